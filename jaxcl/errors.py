@@ -1,0 +1,39 @@
+"""The two kinds of failure, and the checks on arguments that raise the first."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+__all__ = ["InputError", "RunError"]
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """A run that started and could not finish."""
+
+
+def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
+    """Refuses a name that is not one of `choices`."""
+    choices = list(choices)
+    if name not in choices:
+        close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise InputError(f"unknown {kind} {name!r}: choose from {', '.join(choices)}.{hint}")
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuses anything but a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
+    """Refuses anything but a finite number above zero."""
+    number = float(value) if isinstance(value, Real) else math.nan
+    if not (math.isfinite(number) and (number > 0 or (or_zero and number == 0))):
+        least = "of at least 0" if or_zero else "above 0"
+        raise InputError(f"{name} must be a finite number {least}, not {value!r}.")
