@@ -1,0 +1,148 @@
+"""The paper's two regression models, each with its Gaussian prior and its risk minimisers."""
+
+import dataclasses
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.scipy.special import ndtr
+
+from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.oracle.risk import Minimise, Predictors, as_floats, linear_minimisers
+
+Params = dict[str, jax.Array]
+
+# Fresh inputs for a network's spread, the one part of its risk that has no closed form.
+TEST_INPUTS = 2048
+FIT_STEPS, FIT_BATCH, FIT_RATE = 2000, 128, 3e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear:
+    """f(x) = h·x, with the prior h ∼ N(0, I × prior_variance / features)."""
+
+    features: int
+    prior_variance: float = 1 / 3
+
+    def __post_init__(self) -> None:
+        require_count("features", self.features)
+        require_positive("prior_variance", self.prior_variance)
+
+    def prior_scales(self) -> Params:
+        """The prior's standard deviation for every parameter."""
+        return {"slope": jnp.full(self.features, math.sqrt(self.prior_variance / self.features))}
+
+    def prior_spread(self) -> float:
+        """E f(x)² under the prior, whose slope is 0."""
+        return self.prior_variance
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        return x @ params["slope"]
+
+    def describe(self, key: jax.Array, params: Params) -> Predictors:
+        """The slope and spread of one predictor. Both are exact."""
+        return Predictors(params["slope"], jnp.zeros(()))
+
+    def minimiser(self, key: jax.Array) -> Minimise:
+        """A function that gives the exact minimiser of each task's risk."""
+        return linear_minimisers
+
+
+@dataclasses.dataclass(frozen=True)
+class MLP:
+    """f(x) = a·relu(Uᵀx + b) + c. Each prior variance is prior_variance / (the layer's inputs)."""
+
+    features: int
+    width: int = 100
+    prior_variance: float = 1 / 3
+
+    def __post_init__(self) -> None:
+        require_count("features", self.features)
+        require_count("width", self.width)
+        require_positive("prior_variance", self.prior_variance)
+        if self.width < 2 * self.features:
+            raise InputError(
+                f"a width of {self.width} cannot represent every linear task on {self.features} "
+                f"features with one hidden layer: use at least {2 * self.features}."
+            )
+
+    def prior_scales(self) -> Params:
+        """The prior's standard deviation for every parameter."""
+        inner = math.sqrt(self.prior_variance / self.features)
+        outer = math.sqrt(self.prior_variance / self.width)
+        return {
+            # b is the last row, which saves a pass over the activations in each gradient.
+            "hidden": jnp.full((self.features + 1, self.width), inner),
+            "output": jnp.full(self.width, outer),
+            "output_bias": jnp.full((), outer),
+        }
+
+    def prior_spread(self) -> float:
+        """E f(x)² under the prior, whose slope is 0. A ReLU keeps half its input's power."""
+        activation = self.prior_variance * (1 + 1 / self.features) / 2
+        return self.prior_variance * (activation + 1 / self.width)
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        activations = jax.nn.relu(jnp.append(x, jnp.ones_like(x[:, :1]), axis=1) @ params["hidden"])
+        return activations @ params["output"] + params["output_bias"]
+
+    def describe(self, key: jax.Array, params: Params) -> Predictors:
+        """The exact slope of one network, and an unbiased estimate of its spread."""
+        slope, remainders = self._split(key, params)
+        return Predictors(slope, jnp.mean(remainders**2))
+
+    def minimiser(self, key: jax.Array) -> Minimise:
+        """A function that gives an approximate minimiser of each task's risk, by optimisation.
+
+        Adam fits one network with an output for each coordinate of x. Mixing its outputs by w
+        gives an ordinary network for the task w·x, so one optimisation serves every task.
+        """
+        slopes, remainder_covariance = map(as_floats, self._fit_coordinates(key))
+        return lambda weights: Predictors(
+            weights @ slopes.T, np.sum(weights @ remainder_covariance * weights, axis=1)
+        )
+
+    def _split(self, key: jax.Array, params: Params) -> tuple[jax.Array, jax.Array]:
+        """β, and f(x) − β·x at fresh inputs."""
+        # Stein's lemma: β = E ∇f(x), and unit j is on with probability Φ(b_j / ‖u_j‖).
+        directions, biases = params["hidden"][:-1], params["hidden"][-1:]
+        on = ndtr(biases / jnp.linalg.norm(directions, axis=0, keepdims=True))
+        slope = (directions * on) @ params["output"]
+        x = jax.random.normal(key, (TEST_INPUTS, self.features), slope.dtype)
+        return slope, self.apply(params, x) - x @ slope
+
+    @partial(jax.jit, static_argnums=0)
+    def _fit_coordinates(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        start_key, train_key, test_key = jax.random.split(key, 3)
+        params = draw_from_prior(start_key, self) | {
+            "output": jnp.zeros((self.width, self.features)),
+            "output_bias": jnp.zeros((1, self.features)),
+        }
+        # Adam moves every weight at about the same rate, so a wider layer needs a lower one.
+        rate = FIT_RATE * math.sqrt(100 / self.width)
+        optimiser = optax.adam(optax.cosine_decay_schedule(rate, FIT_STEPS))
+
+        def step(
+            carry: tuple[Params, optax.OptState], key: jax.Array
+        ) -> tuple[tuple[Params, optax.OptState], None]:
+            params, state = carry
+            x = jax.random.normal(key, (FIT_BATCH, self.features))
+            gradient = jax.grad(lambda params: jnp.mean((self.apply(params, x) - x) ** 2))(params)
+            updates, state = optimiser.update(gradient, state)
+            return (optax.apply_updates(params, updates), state), None
+
+        keys = jax.random.split(train_key, FIT_STEPS)
+        (params, _), _ = jax.lax.scan(step, (params, optimiser.init(params)), keys)
+        slopes, remainders = self._split(test_key, params)
+        return slopes, remainders.T @ remainders / TEST_INPUTS
+
+
+Model = Linear | MLP
+
+
+def draw_from_prior(key: jax.Array, model: Model) -> Params:
+    scales = model.prior_scales()
+    return jax.tree.map(jnp.multiply, scales, optax.tree.random_like(key, scales))

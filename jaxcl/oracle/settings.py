@@ -1,0 +1,117 @@
+"""Everything that decides an oracle experiment. The defaults follow the paper's appendix B.3."""
+
+import dataclasses
+
+from jaxcl.errors import InputError, require_choice, require_count, require_positive
+
+SCENARIOS = ("stationary", "alternating", "swap", "gradual")
+MODELS = ("linear", "mlp")
+SAMPLERS = {
+    "warm-start": "SGLD on the current task only, started from the previous iterate",
+    "accumulated": "SGLD on the empirical Gibbs posterior of all tasks so far",
+    "empirical": "the exact empirical Gibbs posterior",
+    "expected": "the exact expected Gibbs posterior",
+}
+EXACT_SAMPLERS = ("empirical", "expected")
+
+
+@dataclasses.dataclass(frozen=True)
+class Langevin:
+    """How SGLD is run on each task.
+
+    Attributes:
+      samples: m, the number of training examples in a task.
+      batch_size: Examples in a step. It must divide `samples`.
+      epochs: A task takes `epochs × samples / batch_size` steps.
+      step_size: η, applied to the gradient of the mean, unhalved squared error.
+      temperature: Where the warm-start sampler's temperature begins in each task.
+      cooling: What that temperature is multiplied by after each epoch.
+    """
+
+    samples: int = 2048
+    batch_size: int = 128
+    epochs: int = 20
+    step_size: float = 1e-3
+    temperature: float = 3e-3
+    cooling: float = 0.5
+
+    def __post_init__(self) -> None:
+        for name in ("samples", "batch_size", "epochs"):
+            require_count(name, getattr(self, name))
+        require_positive("step_size", self.step_size)
+        require_positive("temperature", self.temperature, or_zero=True)
+        require_positive("cooling", self.cooling)
+        if self.cooling > 1:
+            raise InputError(f"cooling must be at most 1, not {self.cooling!r}.")
+        if self.samples % self.batch_size:
+            raise InputError(
+                f"batch_size ({self.batch_size}) must divide samples ({self.samples}), "
+                "or an epoch would leave examples out: change one of them."
+            )
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.samples // self.batch_size
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """One experiment, apart from its seed. A field left at `None` takes the default given here.
+
+    Attributes:
+      scenario: One of `SCENARIOS`. See `regression_stream`, also for `noise` and `drift`.
+      model: `linear`, or `mlp` for one hidden layer of ReLUs.
+      sampler: One of `SAMPLERS`.
+      tasks: T.
+      features: The length of an input: 3,000 for `linear` and 10 for `mlp`.
+      active: Non-zero true weights: a fifth of the features for `linear`, and all for `mlp`.
+      width: The hidden units of an `mlp`.
+      inverse_temperature: λ of the Gibbs posteriors. The warm-start sampler does not use it.
+      prior_variance: The prior gives each weight this variance divided by its layer's inputs.
+      radius: Of the ball that gives the linear model's Lipschitz constant: the smallest that
+        holds every true weight vector.
+      langevin: The sample size, and the settings of the two SGLD samplers.
+    """
+
+    scenario: str
+    model: str = "linear"
+    sampler: str = "warm-start"
+    tasks: int = 200
+    features: int | None = None
+    active: int | None = None
+    width: int = 100
+    noise: float = 0.3
+    drift: float = 0.3
+    inverse_temperature: float = 1e4
+    prior_variance: float = 1 / 3
+    radius: float | None = None
+    langevin: Langevin = Langevin()
+
+    def __post_init__(self) -> None:
+        require_choice("scenario", self.scenario, SCENARIOS)
+        require_choice("model", self.model, MODELS)
+        require_choice("sampler", self.sampler, SAMPLERS)
+        require_count("tasks", self.tasks)
+        require_count("features", self.input_size)
+        require_positive("inverse_temperature", self.inverse_temperature)
+        if self.radius is not None:
+            require_positive("radius", self.radius)
+        if self.model != "linear" and self.sampler in EXACT_SAMPLERS:
+            raise InputError(
+                f"the {self.sampler} Gibbs posterior has a closed form for the linear model only. "
+                "For a network, use the sampler 'accumulated'."
+            )
+
+    @property
+    def input_size(self) -> int:
+        """`features`, or the model's default."""
+        if self.features is not None:
+            return self.features
+        return 3000 if self.model == "linear" else 10
+
+    @property
+    def support_size(self) -> int:
+        """`active`, or the model's default."""
+        if self.active is not None:
+            return self.active
+        return max(1, self.input_size // 5) if self.model == "linear" else self.input_size
