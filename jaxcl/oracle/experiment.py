@@ -40,17 +40,16 @@ class OracleResult(NamedTuple):
         return {name: float(curve[-1]) for name, curve in self.curves.items()} | self.constants
 
 
-def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = None) -> OracleResult:
-    """Runs one seed. With the same seed, every sampler meets the same tasks and samples.
+class Problem(NamedTuple):
+    model: Model
+    stream: RegressionStream
+    radius: float
+    chain_key: jax.Array
+    fit_key: jax.Array
 
-    Args:
-      settings: The experiment.
-      seed: Decides the true weights, the samples and the chain.
-      progress: Called now and then with the number of tasks finished.
 
-    Raises:
-      RunError: If the chain diverges. There is then no result that could enter an average.
-    """
+def pose_problem(settings: Settings, seed: int) -> Problem:
+    """All that is fixed before learning starts. It is cheap, and raises every `InputError`."""
     require_count("seed", seed, minimum=0)
     stream_key, chain_key, fit_key = jax.random.split(jax.random.key(seed, impl=FAST_GENERATOR), 3)
     stream = regression_stream(
@@ -67,8 +66,23 @@ def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = No
         if settings.model == "linear"
         else MLP(settings.input_size, settings.width, settings.prior_variance)
     )
+    radius = bounds.ball_radius(stream.weights, settings.radius)
+    return Problem(model, stream, radius, chain_key, fit_key)
+
+
+def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = None) -> OracleResult:
+    """Runs one seed. With the same seed, every sampler meets the same tasks and samples.
+
+    Args:
+      settings: The experiment.
+      seed: Decides the true weights, the samples and the chain.
+      progress: Called now and then with the number of tasks finished.
+
+    Raises:
+      RunError: If the chain diverges. There is then no result that could enter an average.
+    """
+    model, stream, radius, chain_key, fit_key = pose_problem(settings, seed)
     weights = as_floats(stream.weights)
-    radius = bounds.ball_radius(weights, settings.radius)
     try:
         path, kl = _learn(chain_key, settings, model, stream, progress)
     except RunError as error:
@@ -107,9 +121,6 @@ def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = No
                 bounds.effective_loss_bound(radius, settings.noise),
                 settings.langevin.samples,
             )
-    for name, value in (curves | constants).items():
-        if not np.isfinite(value).all():
-            raise RunError(f"seed {seed}: {name} overflowed. Use less extreme settings.")
     return OracleResult(seed, curves, constants)
 
 

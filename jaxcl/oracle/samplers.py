@@ -4,6 +4,7 @@
 `accumulated_sgld` targets the Gibbs posterior of Definition 5, which the oracle bounds are about.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -118,6 +119,17 @@ def _accumulated_task(
     return state.z, model.describe(test_key, state.z)
 
 
+@partial(jax.jit, static_argnums=1)
+def _start_chain(key: jax.Array, model: Model) -> tuple[Params, Predictors, jax.Array]:
+    start_key, test_key, tasks_key = jax.random.split(key, 3)
+    params = draw_from_prior(start_key, model)
+    return (
+        params,
+        jax.tree.map(lambda part: part[None], model.describe(test_key, params)),
+        tasks_key,
+    )
+
+
 def _run_chain(
     task_step: TaskStep,
     key: jax.Array,
@@ -138,9 +150,8 @@ def _run_chain(
         np.max(np.sum(weights**2, axis=1)) + np.square(stream.noise) + model.prior_spread()
     )
 
-    start_key, test_key, tasks_key = jax.random.split(key, 3)
-    params = draw_from_prior(start_key, model)
-    iterates = [jax.tree.map(lambda part: part[None], model.describe(test_key, params))]
+    params, start, tasks_key = _start_chain(key, model)
+    iterates = [start]
     arrays = (tasks_key, stream, inverse_temperature)
     for chunk, _, predictors in scan_in_chunks(
         task_step, (model, langevin), arrays, params, tasks, progress

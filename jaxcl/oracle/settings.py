@@ -14,6 +14,9 @@ SAMPLERS = {
 }
 EXACT_SAMPLERS = ("empirical", "expected")
 
+# Streams and chains are in float32, where sums of squares of anything larger overflow.
+LARGEST_SCALE = 1e15
+
 
 @dataclasses.dataclass(frozen=True)
 class Langevin:
@@ -93,9 +96,14 @@ class Settings:
         require_choice("sampler", self.sampler, SAMPLERS)
         require_count("tasks", self.tasks)
         require_count("features", self.input_size)
-        require_positive("inverse_temperature", self.inverse_temperature)
-        if self.radius is not None:
-            require_positive("radius", self.radius)
+        for name in ("noise", "drift", "inverse_temperature", "prior_variance", "radius"):
+            if (value := getattr(self, name)) is not None:
+                require_positive(name, value, or_zero=name in ("noise", "drift"))
+                if value and not 1 / LARGEST_SCALE <= value <= LARGEST_SCALE:
+                    raise InputError(
+                        f"{name} is too extreme at {value:g}: keep it between "
+                        f"{1 / LARGEST_SCALE:g} and {LARGEST_SCALE:g}."
+                    )
         if self.model != "linear" and self.sampler in EXACT_SAMPLERS:
             raise InputError(
                 f"the {self.sampler} Gibbs posterior has a closed form for the linear model only. "

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.typing import ArrayLike
 from numpyro.handlers import substitute
 from numpyro.infer import init_to_uniform
@@ -121,19 +120,18 @@ class SGLD(MCMCKernel):
             raise InputError("SGLD has not seen its model's sites yet: call `init` first.")
 
         key = jax.random.fold_in(_with_fast_generator(state.rng_key), state.step)
-        noise_key, rows_key = jax.random.split(key)
+        # `split` would do as well, but its array of keys slows a small model's step by a third.
+        noise_key, rows_key = jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
         with substitute(substitute_fn=partial(_random_rows, rows_key)):
             gradient = jax.grad(self._potential_fn)(state.z, *model_args, **(model_kwargs or {}))
 
         step_size = _value_at(self._step_size, state.step)
         noise_scale = jnp.sqrt(2 * step_size * _value_at(self._temperature, state.step))
-        # Leaf by leaf: on a CPU, one flat draw cut into leaves compiles to a far slower loop.
-        noise = optax.tree.random_like(noise_key, state.z)
         z = jax.tree.map(
             lambda z, slope, xi: (z - step_size * slope + noise_scale * xi).astype(z.dtype),
             state.z,
             gradient,
-            noise,
+            _noise_like(noise_key, state.z),
         )
         return SGLDState(z, state.step + 1, state.rng_key)
 
@@ -171,6 +169,16 @@ class SGLD(MCMCKernel):
 
 def _value_at(schedule: Schedule, step: jax.Array) -> jax.Array:
     return jnp.asarray(schedule(step) if callable(schedule) else schedule)
+
+
+def _noise_like(key: jax.Array, tree: Any) -> Any:
+    # Leaf by leaf: on a CPU, one flat draw cut into leaves compiles to a far slower loop.
+    leaves, structure = jax.tree.flatten(tree)
+    noise = [
+        jax.random.normal(jax.random.fold_in(key, index), leaf.shape, leaf.dtype)
+        for index, leaf in enumerate(leaves)
+    ]
+    return jax.tree.unflatten(structure, noise)
 
 
 def _with_fast_generator(key: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Streams of linear regression tasks: y = w_t·x + ε, with x ∼ N(0, I) and ε ∼ N(0, σ²)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ class RegressionStream(NamedTuple):
     weights: jax.Array
     noise: float
 
+    @jax.jit
     def examples(self, tasks: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Inputs and labels of row `rows[i]` of task `tasks[i]`, both counted from 0."""
 
@@ -72,6 +74,15 @@ def regression_stream(
     if active > features:
         raise InputError(f"active ({active}) exceeds features ({features}): lower it.")
 
+    examples_key, weights = _draw_tasks(key, scenario, tasks, features, active, drift)
+    return RegressionStream(examples_key, weights, noise)
+
+
+@partial(jax.jit, static_argnames=("scenario", "tasks", "features"))
+def _draw_tasks(
+    key: jax.Array, scenario: str, tasks: int, features: int, active: int, drift: float
+) -> tuple[jax.Array, jax.Array]:
+    """The examples' key and the true weights."""
     examples_key, support_key, value_key, walk_key = jax.random.split(key, 4)
     in_order = jnp.broadcast_to(jnp.arange(features) < active, (2, features))
     supports = jax.random.permutation(support_key, in_order, axis=1, independent=True)
@@ -82,16 +93,15 @@ def regression_stream(
     else:
         second = {"stationary": 0 * task, "alternating": task % 2, "swap": 2 * task // tasks}
         weights = pair[second[scenario]]
-    return RegressionStream(examples_key, weights, noise)
+    return examples_key, weights
 
 
-@jax.jit
 def _walk_on_sphere(
     key: jax.Array, start: jax.Array, drift: jax.Array, tasks: jax.Array
 ) -> jax.Array:
     def step(point: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights = point / jnp.linalg.norm(point)
         push = jax.random.normal(jax.random.fold_in(key, task), point.shape, point.dtype)
-        return weights + drift * push, weights
+        return (weights + drift * push).astype(point.dtype), weights
 
     return jax.lax.scan(step, start, tasks)[1]

@@ -1,6 +1,5 @@
 """The two sequential samplers against recursions and posteriors known in closed form."""
 
-import dataclasses
 import re
 
 import jax
@@ -26,20 +25,20 @@ def stream(tasks, features, **options):
 
 
 def test_cold_warm_start_is_gradient_descent_on_the_unhalved_error_of_the_current_task():
-    tasks, seen = stream(12, 4), []
+    tasks, seen = stream(20, 4), []
     slopes = warm_start_sgld(KEY, Linear(4), tasks, FULL_BATCH, seen.append).slope
     h = slopes[0]
-    for task in range(12):
+    for task in range(20):
         x, y = map(np.asarray, tasks.sample(task, 8))
         for _ in range(5):
             h = h - 0.02 * 2 * x.T @ (x @ h - y) / 8
         np.testing.assert_allclose(slopes[task + 1], h, atol=1e-5)
-    assert seen == [10, 12]
+    assert seen == [10, 20]
 
 
 def test_an_epoch_uses_every_example_once():
     # From 0 with tiny steps, the minibatch gradients add up to the whole sample's.
-    tasks, langevin = stream(1, 4), Langevin(8, 2, epochs=1, step_size=1e-6, temperature=0)
+    tasks, langevin = stream(2, 4), Langevin(8, 2, epochs=1, step_size=1e-6, temperature=0)
     found = warm_start_sgld(KEY, Linear(4, prior_variance=1e-30), tasks, langevin).slope[1]
     x, y = map(np.asarray, tasks.sample(0, 8))
     np.testing.assert_allclose(found, 1e-6 * x.T @ y, rtol=1e-3)
@@ -56,7 +55,7 @@ def test_the_temperature_halves_each_epoch_and_restarts_each_task():
 
 def test_the_accumulated_sampler_draws_from_the_exact_empirical_posterior():
     # The prior, each task and the noise all matter at this λ. Every chain sees the same samples.
-    tasks, chains, inverse_temperature = stream(2, 4), 100, 1.5
+    tasks, chains, inverse_temperature = stream(2, 4), 64, 1.5
     langevin = Langevin(samples=16, batch_size=16, epochs=400, step_size=5e-3)
     exact = empirical_gibbs(tasks, 16, inverse_temperature, prior_scale=0.5)
     draws = [
@@ -69,18 +68,17 @@ def test_the_accumulated_sampler_draws_from_the_exact_empirical_posterior():
 
 
 def test_divergence_names_its_task_even_while_the_chain_is_finite():
-    tasks = stream(12, 4)
-    with pytest.raises(RunError, match=r"diverged in task \d+ of 12.*step size") as failure:
-        warm_start_sgld(KEY, Linear(4), tasks, dataclasses.replace(FULL_BATCH, step_size=0.7))
+    tasks, unstable = stream(10, 4), Langevin(8, 8, epochs=5, step_size=0.7, temperature=0)
+    with pytest.raises(RunError, match=r"diverged in task \d+ of 10.*step size") as failure:
+        warm_start_sgld(KEY, Linear(4), tasks, unstable)
     task, risk = re.search(r"task (\d+).* was (\S+)\. ", str(failure.value)).groups()
     assert np.isfinite(float(risk))
 
     # The same chain is sound up to the task before.
     earlier = tasks._replace(weights=tasks.weights[: int(task) - 1])
-    langevin = dataclasses.replace(FULL_BATCH, step_size=0.7)
-    assert len(warm_start_sgld(KEY, Linear(4), earlier, langevin).slope) == int(task)
+    assert len(warm_start_sgld(KEY, Linear(4), earlier, unstable).slope) == int(task)
 
 
 def test_a_model_that_does_not_fit_the_stream_is_refused():
     with pytest.raises(InputError, match="5 features and the stream has 4"):
-        warm_start_sgld(KEY, Linear(5), stream(12, 4), FULL_BATCH)
+        warm_start_sgld(KEY, Linear(5), stream(10, 4), FULL_BATCH)

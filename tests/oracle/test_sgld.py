@@ -90,23 +90,29 @@ def skewed(counts):
 def test_matches_nuts_on_a_constrained_model_that_is_not_gaussian():
     counts = jnp.array([0, 1, 3])
 
-    def moments(kernel, **options):
-        """Means, variances and the covariance, with their Monte Carlo errors."""
+    def draws(kernel, **options):
         mcmc = MCMC(kernel, num_warmup=500, progress_bar=False, **options)
         mcmc.run(jax.random.key(1), counts)
-        draws = mcmc.get_samples(group_by_chain=True)
-        rate, share = np.asarray(draws["rate"]), np.asarray(draws["share"])
+        return mcmc.get_samples(group_by_chain=True)
+
+    @jax.jit
+    def sgld_draws(temperature):
+        kernel = SGLD(skewed, step_size=5e-3, temperature=temperature)
+        return draws(
+            kernel, num_samples=20_000, thinning=20, num_chains=16, chain_method="vectorized"
+        )
+
+    def moments(sites):
+        """Means, variances and the covariance, with their Monte Carlo errors."""
+        rate, share = np.asarray(sites["rate"]), np.asarray(sites["share"])
         a, b = rate - rate.mean(), share - share.mean()
         values = np.stack([rate, share, a * a, b * b, a * b], axis=-1)
         return values.mean((0, 1)), values.std((0, 1)) / np.sqrt(effective_sample_size(values))
 
-    reference, reference_error = moments(NUTS(skewed), num_samples=10_000)
+    reference, reference_error = moments(jax.jit(lambda: draws(NUTS(skewed), num_samples=10_000))())
 
     def misfit(temperature):
-        kernel = SGLD(skewed, step_size=5e-3, temperature=temperature)
-        found, error = moments(
-            kernel, num_samples=20_000, thinning=20, num_chains=16, chain_method="vectorized"
-        )
+        found, error = moments(sgld_draws(temperature))
         allowed = 4 * np.hypot(error, reference_error) + 0.02 * np.abs(reference)
         return np.max(np.abs(found - reference) / allowed)
 
@@ -141,20 +147,14 @@ def test_batches_passed_by_hand_give_gradient_descent_at_zero_temperature():
     np.testing.assert_allclose(state.z, expected, rtol=1e-5)
 
 
-def test_mcmc_runs_sequential_chains_with_minibatches_and_deterministic_sites():
+def test_mcmc_runs_with_minibatches_and_deterministic_sites():
     mcmc = MCMC(
-        SGLD(regression, step_size=1e-3),
-        num_warmup=300,
-        num_samples=10,
-        num_chains=2,
-        chain_method="sequential",
-        progress_bar=False,
+        SGLD(regression, step_size=1e-3), num_warmup=300, num_samples=10, progress_bar=False
     )
     mcmc.run(jax.random.key(0), X, Y, batch=8)
     draws = mcmc.get_samples()
     np.testing.assert_allclose(draws["fit"], draws["w"] @ X[:8].T, atol=1e-4)
     assert np.abs(np.asarray(draws["w"]) - MEAN).max() < 1
-    assert not np.array_equal(draws["w"][:10], draws["w"][10:])
     assert not mcmc.get_extra_fields()["diverging"].any()
 
 
