@@ -1,0 +1,133 @@
+"""The certificate: a bound with its terms, its premises and a sentence that states it."""
+
+import dataclasses
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any, NamedTuple
+
+from jaxcl.bounds.premises import Premise
+from jaxcl.bounds.settings import Settings
+
+PREDICTORS = {
+    "fixed": "the model as it stood before it saw that task's bound sample",
+    "drawn": "the one set of weights drawn from that task's posterior",
+    "gibbs": "weights drawn afresh from that task's posterior",
+}
+WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
+SIGNIFICANT_DIGITS = 3
+
+
+class Terms(NamedTuple):
+    """The parts of a bound, in the units of the loss. They sum to its formula's value."""
+
+    empirical_risk: float
+    monte_carlo: float
+    """The allowance for estimating a gibbs predictor's empirical risk from draws."""
+    confidence: float
+    """The slack that would remain at KL = 0."""
+    kl: float
+    """What the KL adds to that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate:
+    """With probability 1 − δ, the mean true risk over some tasks is at most `value`.
+
+    That is so only if `certified` is true. `str` gives the statement in one sentence.
+    """
+
+    value: float
+    """The bound, rounded up, and at most the loss range."""
+    uncapped: float
+    """The value of the bound's formula, which for the paper's bounds can pass the loss range."""
+    terms: Terms
+    kl: float
+    """The total KL in nats; for a drawn predictor, the total log-ratio."""
+    samples: int
+    """The number of bound examples in all."""
+    tasks: int
+    first_task: str
+    last_task: str
+    predictor: str
+    protocol: str | None
+    loss: str | None
+    weighting: str
+    holds_at_all_times: bool
+    """True if it may be checked after every task; false if at one T, fixed in advance."""
+    premises: tuple[Premise, ...]
+    settings: Settings
+
+    @property
+    def empirical_risk(self) -> float:
+        return self.terms.empirical_risk
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why this is not a certificate. Empty if it is one."""
+        failed = (premise for premise in self.premises if premise.status == "failed")
+        return [f"premise {premise.number} fails: {premise.detail}" for premise in failed]
+
+    @property
+    def certified(self) -> bool:
+        return not self.reasons
+
+    @property
+    def premise_summary(self) -> str:
+        if not self.certified:
+            return "a premise fails"
+        if any(premise.status == "checked" for premise in self.premises):
+            return "premises 1 to 4 checked by the run, given i.i.d. data; premise 5 declared"
+        return "premises declared, not checked"
+
+    def meets(self, max_risk: float) -> bool:
+        """A release gate: true if this is a certificate and at most `max_risk`."""
+        return self.certified and self.value <= max_risk
+
+    def __str__(self) -> str:
+        if not self.certified:
+            return "Not a certificate: " + "; ".join(self.reasons) + "."
+        tasks = f"averaged over tasks {self.first_task} to {self.last_task}"
+        tasks = (
+            f"on task {self.first_task}" if self.tasks == 1 else tasks + WEIGHTINGS[self.weighting]
+        )
+        risk = {"0-1": "error", None: "risk"}.get(self.loss, f"risk ({self.loss})")
+        return (
+            f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
+            f"{tasks} is at most {format_upper(self.value, self.settings.largest_loss)}, where "
+            f"each task is predicted by {PREDICTORS[self.predictor]}."
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of `jaxcl certify --json`."""
+        plain = "uncapped", "empirical_risk", "kl", "samples", "tasks", "first_task", "last_task"
+        about = "predictor", "protocol", "loss", "weighting", "holds_at_all_times", "certified"
+        return {
+            "certificate": self.value,
+            **{name: getattr(self, name) for name in plain},
+            "delta": self.settings.delta,
+            "bound": self.settings.bound,
+            **{name: getattr(self, name) for name in about},
+            "reasons": self.reasons,
+            "statement": str(self),
+            "terms": self.terms._asdict(),
+            "premise_summary": self.premise_summary,
+            "premises": [premise._asdict() for premise in self.premises],
+            "settings": dataclasses.asdict(self.settings),
+        }
+
+
+def format_upper(value: float, loss_range: float = 1.0) -> str:
+    """A bound for print, rounded up: as a percentage if losses lie in [0, 1].
+
+    >>> format_upper(0.05671), format_upper(12.341, loss_range=100)
+    ('5.68%', '12.4')
+    """
+    rounded = Context(SIGNIFICANT_DIGITS, ROUND_CEILING).create_decimal(Decimal(value))
+    shown, unit = (rounded.scaleb(2), "%") if loss_range == 1 else (rounded, "")
+    return f"{shown:,f}{unit}" if 1e-6 < shown < 1e7 else f"{shown:e}{unit}"
+
+
+def format_confidence(delta: float) -> str:
+    """1 − δ as an exact percentage, so that a small δ never prints as 100%."""
+    exact = Context(prec=400)
+    return f"{exact.subtract(100, Decimal(repr(float(delta))).scaleb(2)).normalize(exact):f}%"

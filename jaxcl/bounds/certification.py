@@ -1,0 +1,235 @@
+"""From a ledger to a certificate: the window, the weights, and the division of δ."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.bounds.certificate import Certificate, Terms
+from jaxcl.bounds.ledger import Ledger, check_values
+from jaxcl.bounds.paper import best_lam
+from jaxcl.bounds.premises import assess
+from jaxcl.bounds.settings import SETTING_NAMES, Settings
+from jaxcl.bounds.weighted import weighted_anytime
+from jaxcl.errors import InputError, require_count
+
+CURVE_BLOCK = 4096
+"""A curve is computed this many points at a time, which bounds its memory."""
+
+
+def certify(
+    ledger: Ledger,
+    *,
+    last: int | None = None,
+    start: int | None = None,
+    stop: int | None = None,
+    start_fixed: bool = False,
+    **settings: Any,
+) -> Certificate:
+    """Bounds the mean true risk over a ledger's tasks.
+
+    Keyword arguments from `Settings` replace the ledger's own. `last` certifies only the latest
+    tasks, and `start` and `stop` only those rows, counted from 1 and both included. A window
+    that starts at task s gets the share 1/(s(s + 1)) of δ, so that it may move or be chosen
+    afterwards. `start_fixed` declares that `start` was fixed in advance, which costs nothing.
+
+    >>> ledger = Ledger(samples=36, empirical_risk=[0.05] * 365)
+    >>> round(certify(ledger).value, 4), round(certify(ledger, last=30).value, 4)
+    (0.0568, 0.1001)
+    """
+    chosen = _choose_settings(ledger, settings)
+    rows, share = _window(ledger, last, start, stop, start_fixed)
+    tasks = rows.stop - rows.start
+    figures = _figures(ledger, chosen, rows, share, np.array([tasks]))
+    risk, estimated, without_kl, uncapped, kl = (float(figure[0]) for figure in figures)
+    if not math.isfinite(uncapped):
+        raise InputError(f"{chosen.bound} overflows with these settings: use a moderate lam.")
+
+    horizon = chosen.function.horizon
+    lam_is_fixed = chosen.lam is not None or chosen.planned_tasks is not None
+    all_times = horizon == "all" or (horizon == "lam" and lam_is_fixed)
+    failed = dict(ledger.provenance.failed_premises)
+    whole = last is None and start is None
+    if whole and not all_times and chosen.planned_tasks not in (None, tasks):
+        failed.setdefault(
+            5,
+            f"{chosen.bound} holds only at the {chosen.planned_tasks} tasks planned, not at "
+            f"{tasks}; anytime holds at any number",
+        )
+    notes = {5: _note_on_choices(ledger, chosen, all_times)}
+    if ledger.predictor == "gibbs" and ledger.column("draws") is None:
+        notes[4] = "With no draws column, each risk is taken as the posterior's exact mean loss."
+
+    labels = ledger.task
+    return Certificate(
+        value=min(uncapped, chosen.largest_loss),
+        uncapped=uncapped,
+        terms=Terms(risk, estimated - risk, without_kl - estimated, uncapped - without_kl),
+        kl=kl,
+        samples=int(ledger.samples[rows].astype(np.uint64).sum()),
+        tasks=tasks,
+        first_task=labels[rows.start],
+        last_task=labels[rows.stop - 1],
+        predictor=ledger.predictor,
+        protocol=ledger.provenance.protocol,
+        loss=ledger.provenance.loss,
+        weighting=_weighting(ledger, chosen, rows),
+        holds_at_all_times=all_times,
+        premises=tuple(assess(ledger.provenance.checked, failed, notes)),
+        settings=chosen,
+    )
+
+
+def bound_curve(ledger: Ledger, **settings: Any) -> np.ndarray:
+    """The bound after each task, uncapped. It does not look at the premises.
+
+    For a bound that holds at one T, each point stands alone. Never take a minimum over the
+    curve: each point bounds a different mean.
+    """
+    chosen = _choose_settings(ledger, settings)
+    blocks = np.array_split(np.arange(1, len(ledger) + 1), -(-len(ledger) // CURVE_BLOCK))
+    rows = slice(0, len(ledger))
+    return np.concatenate(
+        [_figures(ledger, chosen, rows, 1.0, stops, with_terms=False).bound for stops in blocks]
+    )
+
+
+def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
+    if len(ledger) == 0:
+        raise InputError("the ledger has no tasks: add one before certifying it.")
+    stored, chosen = ledger.settings, ledger.settings.replace(**changes)
+    if chosen.configurations < stored.configurations:
+        raise InputError(
+            f"the ledger records {stored.configurations} configurations tried, so it cannot be "
+            f"certified for {chosen.configurations}."
+        )
+    if math.isfinite(chosen.largest_loss) and chosen.largest_loss < stored.largest_loss:
+        raise InputError(
+            f"the ledger's losses can reach {stored.largest_loss:g}, so it cannot be certified "
+            f"with a loss range of {chosen.loss_range:g}."
+        )
+    check_values({"empirical_risk": ledger.empirical_risk}, chosen.largest_loss)
+    return chosen
+
+
+def _note_on_choices(ledger: Ledger, chosen: Settings, all_times: bool) -> str:
+    notes = [] if all_times else ["The number of tasks must have been fixed in advance too."]
+    changed = [n for n in SETTING_NAMES if getattr(chosen, n) != getattr(ledger.settings, n)]
+    if ledger.provenance.checked and set(changed) - {"configurations"}:
+        notes.append(
+            f"The run recorded other settings ({', '.join(changed)}): these hold only if they "
+            "were not picked for their result."
+        )
+    return " ".join(notes)
+
+
+def _window(
+    ledger: Ledger, last: int | None, start: int | None, stop: int | None, start_fixed: bool
+) -> tuple[slice, float]:
+    """The rows to certify, and their share of δ."""
+    for name, value in {"last": last, "start": start, "stop": stop}.items():
+        if value is not None:
+            require_count(name, value)
+    if last is not None and (start is not None or stop is not None):
+        raise InputError("give either last, or start and stop.")
+    if start_fixed and start is None:
+        raise InputError("start_fixed needs a start: a window of the last tasks is never fixed.")
+    stop = len(ledger) if stop is None else stop
+    first = max(stop - last + 1, 1) if last is not None else start or 1
+    if not first <= stop <= len(ledger):
+        raise InputError(f"rows {first} to {stop} are not within the ledger's 1 to {len(ledger)}.")
+    if start_fixed or (last is None and start is None):
+        return slice(first - 1, stop), 1.0
+    # A ledger that begins at task 300 has lost its early rows, and still pays for them.
+    opening = ledger.task[0]
+    position = first + (max(int(opening) - 1, 0) if opening.isdecimal() else 0)
+    return slice(first - 1, stop), 1 / (position * (position + 1))
+
+
+def _weighting(ledger: Ledger, settings: Settings, rows: slice) -> str:
+    weights = ledger.column("weight")
+    general = settings.function.takes("mixture")
+    weighting = settings.weighting
+    if weighting is None:
+        weighting = "weight" if weights is not None else "sample" if general else "task"
+    if weighting == "weight" and weights is None:
+        raise InputError("weighting by weight needs a weight column in the ledger.")
+    if not general and np.ptp(_weights(ledger, weighting)[rows]) > 0:
+        raise InputError(
+            f"{settings.bound} weights tasks equally, not by {weighting}: use weighting task, "
+            "or the anytime bound."
+        )
+    return weighting
+
+
+def _weights(ledger: Ledger, weighting: str) -> np.ndarray:
+    column = {"sample": "samples", "weight": "weight"}.get(weighting)
+    weights = ledger.column(column) if column else None
+    return np.ones(len(ledger)) if weights is None else weights
+
+
+class _Figures(NamedTuple):
+    empirical_risk: np.ndarray
+    with_monte_carlo: np.ndarray
+    without_kl: np.ndarray
+    bound: np.ndarray
+    kl: np.ndarray
+
+
+def _figures(
+    ledger: Ledger,
+    settings: Settings,
+    rows: slice,
+    share: float,
+    stops: np.ndarray,
+    with_terms: bool = True,
+) -> _Figures:
+    """The bound and its stages on the first `stops[i]` of the window's tasks."""
+    weights = _weights(ledger, _weighting(ledger, settings, rows))[rows]
+    log_ratio, draws = ledger.column("log_ratio"), ledger.column("draws")
+    divergence = (ledger.kl if log_ratio is None else log_ratio)[rows]
+
+    def totals(values: np.ndarray) -> np.ndarray:
+        return np.cumsum(values)[stops - 1]
+
+    # A running sum of n terms is off by less than n rounding errors, which are added back.
+    rounding = (stops + 1) * np.finfo(float).eps
+    largest = settings.largest_loss
+    risk = np.minimum(totals(weights * ledger.empirical_risk[rows]) / totals(weights), largest)
+    kl = totals(divergence)
+    upper_risk = np.minimum(risk * (1 + rounding), largest)
+    upper_kl = kl + rounding * totals(abs(divergence))
+    no_kl = np.zeros(len(stops))
+
+    delta = settings.delta * share / settings.configurations
+    estimated = risk
+    if draws is not None:
+        if math.isinf(largest):
+            raise InputError(f"draws need a bounded loss: {settings.bound} takes exact risks only.")
+        delta /= 2
+        # The mixture is planned for examples, not for draws.
+        untuned = settings.replace(planned_samples=None, planned_risk=None).mixture(delta)
+        allowance = weighted_anytime(draws[rows], weights, stops, untuned, delta)
+        estimated = upper_risk = largest * allowance(upper_risk / largest, no_kl)
+
+    bound = _bound(settings, ledger.samples[rows], weights, stops, delta)
+    value = bound(upper_risk, upper_kl)
+    without_kl = np.minimum(bound(upper_risk, no_kl), value) if with_terms and kl.any() else value
+    return _Figures(risk, estimated, without_kl, value, kl)
+
+
+def _bound(
+    settings: Settings, sizes: np.ndarray, weights: np.ndarray, stops: np.ndarray, delta: float
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """The chosen bound as a function of mean risk and total KL, at each stop."""
+    function, parameters = settings.function, settings.parameters(delta)
+    if function.takes("mixture"):
+        unit_bound = weighted_anytime(sizes, weights, stops, parameters["mixture"], delta)
+        return lambda risk, kl: settings.loss_range * unit_bound(risk / settings.loss_range, kl)
+    if function.horizon == "lam" and settings.lam is None:
+        # Later sizes may follow the data, so λ is set by the first one.
+        tasks = stops if settings.planned_tasks is None else settings.planned_tasks
+        parameters["lam"] = best_lam(function, sizes[0], tasks, parameters)
+    samples = np.minimum.accumulate(sizes)[stops - 1] * stops
+    return lambda risk, kl: function(risk, kl, samples, stops, **parameters)

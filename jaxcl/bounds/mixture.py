@@ -1,0 +1,81 @@
+"""The default bound: a mixture of exponential supermartingales, valid at all times."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcl.bounds.binary_kl import kl_inverse
+from jaxcl.bounds.definition import bound
+from jaxcl.bounds.numerics import largest_root, margin, namespace, round_up
+from jaxcl.types import Numeric
+
+
+class Mixture(NamedTuple):
+    """Rates η and the logs of their weights, which sum to 1. Both are fixed in advance."""
+
+    rates: Numeric
+    log_weights: Numeric
+
+
+GRID_SIZE = 160
+GRID = Mixture(np.geomspace(1e-5, 30, GRID_SIZE), np.full(GRID_SIZE, -math.log(GRID_SIZE)))
+
+
+def tuned_mixture(samples: float, risk: float, kl: float = 0.0, *, delta: float = 0.05) -> Mixture:
+    """The grid, with half the weight moved to the rate that suits a planned ledger.
+
+    `samples` and `kl` are the planned totals, and `risk` is a fraction of the loss range. The
+    bound is valid whatever happens, and a wrong plan costs at most ln 2 nats.
+    """
+    p = kl_inverse(risk, (kl + math.log(2 / delta)) / samples)
+    odds_ratio = p * (1 - risk) / (risk * (1 - p)) if risk > 0 and p < 1 else math.inf
+    best = np.clip(math.log(odds_ratio), GRID.rates[0], GRID.rates[-1])
+    return Mixture(np.append(GRID.rates, best), np.append(GRID.log_weights, 0.0) - math.log(2))
+
+
+def psi(rate: Numeric, p: Numeric) -> Numeric:
+    """ψ_η(p) = −ln(1 − (1 − e^−η) p)."""
+    xp = namespace(rate, p)
+    drop = -xp.expm1(-rate) * p
+    small = drop < 0.5
+    # Near 1, the rounding of `drop` would swamp e^−η.
+    return -xp.where(small, xp.log1p(-xp.where(small, drop, 0)), xp.log(1 - p + xp.exp(-rate) * p))
+
+
+@bound("all")
+def anytime(
+    empirical_risk: Numeric,
+    kl: Numeric,
+    samples: Numeric,
+    tasks: Numeric = 1,
+    *,
+    delta: Numeric = 0.05,
+    loss_range: Numeric = 1.0,
+    mixture: Mixture = GRID,
+) -> Numeric:
+    """The largest L with Σ_j w_j exp(N [ψ_j(L) − η_j r]) ≤ e^KL / δ, scaled to the loss range.
+
+    It bounds the true risk with tasks weighted by their sample sizes, for every T at once. N is
+    `samples`, the total over tasks; the value does not depend on `tasks`.
+
+    >>> round(anytime(0.05, 0.0, samples=36 * 365), 4)
+    0.0568
+    """
+    xp = namespace(empirical_risk)
+    risk = empirical_risk / loss_range
+    # The mixture runs along a new last axis.
+    rates, log_weights = (xp.asarray(x, risk.dtype).reshape(*(1,) * risk.ndim, -1) for x in mixture)
+    budget = kl - xp.log(delta)
+    budget = round_up(budget) + margin(budget)
+
+    def excess(p: Numeric) -> Numeric:
+        gain = psi(rates, p[..., None]) - rates * risk[..., None]
+        exponents = log_weights + samples[..., None] * gain
+        peak = exponents.max(-1, keepdims=True)
+        peak = peak if xp is np else jax.lax.stop_gradient(peak)
+        return peak[..., 0] + xp.log(xp.exp(exponents - peak).sum(-1)) - budget
+
+    root = round_up(largest_root(excess, xp.ones_like(risk)))
+    return loss_range * xp.where(root < 1, root, 1)

@@ -1,0 +1,50 @@
+"""How many labels a task it takes to reach a given slack."""
+
+import bisect
+from typing import Any
+
+from jaxcl.bounds.ledger import MAX_COUNT, MAX_TASKS
+from jaxcl.bounds.settings import Settings
+from jaxcl.errors import InputError, require_count, require_positive
+
+
+def samples_needed(
+    slack: float, risk: float, tasks: int, kl: float = 0.0, *, tuned: bool = False, **settings: Any
+) -> int:
+    """The fewest examples a task for which the certificate is at most `risk + slack`.
+
+    `risk` is the expected empirical risk and `kl` the expected total over all tasks. With
+    `tuned`, `anytime` is planned for that ledger: pass the same `planned_samples`, `planned_risk`
+    and `planned_kl` when certifying. Other keyword arguments are `Settings`.
+
+    >>> samples_needed(slack=0.01, risk=0.05, tasks=365)
+    18
+    """
+    chosen = Settings().replace(**settings)
+    require_positive("slack", slack)
+    require_positive("risk", risk, or_zero=True)
+    require_positive("kl", kl, or_zero=True)
+    require_count("tasks", tasks)
+    if tasks > MAX_TASKS:
+        raise InputError(f"a ledger holds at most {MAX_TASKS:,} tasks, not {tasks:,}.")
+    if risk + slack >= chosen.largest_loss:
+        raise InputError(
+            f"risk + slack is {risk + slack:g}, and no loss is above {chosen.loss_range:g}. "
+            "Write 5% as 0.05."
+        )
+    if tuned and not chosen.function.takes("mixture"):
+        raise InputError(f"only anytime can be tuned, not {chosen.bound}.")
+
+    def bound_at(size: int) -> float:
+        plan = {"planned_samples": size * tasks, "planned_risk": risk, "planned_kl": kl}
+        planned = chosen.replace(**plan) if tuned else chosen
+        parameters = planned.parameters(planned.delta / planned.configurations)
+        return planned.function(risk, kl, size * tasks, tasks, **parameters)
+
+    if (floor := bound_at(MAX_COUNT)) > risk + slack:
+        raise InputError(
+            f"no sample size gives {chosen.bound} a slack of {slack:g} over {tasks} tasks: it "
+            f"stays above {floor - risk:.3g}. Allow more slack or more tasks, or use anytime."
+        )
+    sizes = range(8 if chosen.bound == "single_kl" else 1, MAX_COUNT + 1)
+    return sizes[bisect.bisect_left(sizes, True, key=lambda size: bound_at(size) <= risk + slack)]

@@ -1,0 +1,232 @@
+"""The tuples and protocols that the packages share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import jax
+import numpy as np
+
+__all__ = [
+    "Batch",
+    "Gaussian",
+    "Learner",
+    "Loss",
+    "Model",
+    "PlainLearner",
+    "Plan",
+    "Prior",
+    "Spec",
+    "Stream",
+    "Task",
+    "TaskInfo",
+    "Totals",
+    "Weights",
+]
+
+Tree: TypeAlias = Any
+"""Any pytree of arrays."""
+Numeric: TypeAlias = Any
+"""A Python number, a NumPy array or a JAX array, traced or not."""
+Key: TypeAlias = jax.Array
+Hyper: TypeAlias = Mapping[str, Numeric]
+"""Hyperparameters by name. They are traced, so one compiled program can sweep them."""
+Metrics: TypeAlias = Mapping[str, jax.Array]
+
+PADDING = -1
+"""The id of a row that only fills a fixed shape."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Shapes and capacities, fixed when a run is made."""
+
+    input_shape: tuple[int, ...]
+    classes: int
+    heads: int = 1
+    """How many heads a model with a head per task needs."""
+
+
+class Batch(NamedTuple):
+    """Examples as a learner sees them: no ids, and no labels but the task's own."""
+
+    x: jax.Array
+    """Inputs. Those of type uint8 are pixels, which models scale to [0, 1]."""
+    y: jax.Array
+    mask: jax.Array
+    """False for padding."""
+
+
+class TaskInfo(NamedTuple):
+    """What is known of a task before any of its examples."""
+
+    number: jax.Array
+    """The task's position, from 0."""
+    head: jax.Array
+    classes: jax.Array
+    """A mask of the classes that may be predicted."""
+
+
+class Task(NamedTuple):
+    info: TaskInfo
+    train: Batch
+    """Examples that may shape the prior."""
+    sample: Batch
+    """The bound sample."""
+    test: Batch
+
+
+class Plan(NamedTuple):
+    """The ids of the base examples in each role, with one row per task.
+
+    Rows are filled up with `PADDING`. `extras` holds whatever else the stream needs to build
+    the tasks, also with one row per task.
+    """
+
+    train: Numeric
+    sample: Numeric
+    test: Numeric
+    extras: Tree = None
+
+
+class Stream(Protocol):
+    """A sequence of tasks that knows which base examples each task uses."""
+
+    def __hash__(self) -> int:
+        """Compiled programs are cached by stream. The default, by identity, will do."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    @property
+    def protocol(self) -> str:
+        """`holdout`, `self` or `paper`."""
+
+    @property
+    def tasks(self) -> int:
+        """How many tasks it has."""
+
+    @property
+    def examples(self) -> int:
+        """How many base examples there are. Ids lie below this."""
+
+    @property
+    def failed_premises(self) -> Mapping[int, str]:
+        """Faults of the data that ids cannot show, by the number of the premise."""
+
+    def plan(self, key: Key, start: int, stop: int) -> Plan:
+        """On the host: the ids for tasks `start` to `stop`, whatever other tasks are asked for."""
+
+    def load(self, plan: Plan) -> tuple[Tree, Plan]:
+        """On the host: the arrays that `plan` needs, and the plan as positions in those arrays.
+
+        The plan's leading axes are (runs, tasks).
+        """
+
+    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
+        """Traced: builds one task from its row of the loaded plan."""
+
+
+class Weights(NamedTuple):
+    """A model's weights."""
+
+    shared: Tree
+    heads: Tree = None
+    """Every leaf has a leading axis with one entry per head."""
+    frozen: Tree = None
+    """Never trained, such as batch-norm statistics."""
+
+
+class Model(NamedTuple):
+    init: Callable[[Key, Spec], Weights]
+    apply: Callable[[Weights, TaskInfo, jax.Array], jax.Array]
+    """`apply(weights, info, x)` gives the logits of a batch."""
+    apply_squaring: Callable[[Weights, TaskInfo, jax.Array], jax.Array] | None = None
+    """Optional, for a fast Fisher: `apply`, but its weight gradient is Σ_i (example i's)²."""
+    name: str = "model"
+
+
+class Gaussian(NamedTuple):
+    """Independent normal weights. `scale` is one standard deviation, or a tree like `mean`."""
+
+    mean: Tree
+    scale: Tree
+
+
+class Prior(NamedTuple):
+    """Everything about a predictor that is settled before its bound sample is seen."""
+
+    context: Tree
+    """Weights that the sample cannot change. They cost no KL."""
+    gaussian: Gaussian | None = None
+    """The prior over the other weights; `None` for a fixed predictor."""
+
+
+class Totals(NamedTuple):
+    """A ledger reduced to the four numbers that a bound takes. It can be traced."""
+
+    empirical_risk: Numeric = np.float32(0)
+    """The mean over all examples."""
+    kl: Numeric = np.float32(0)
+    samples: Numeric = np.float32(0)
+    """The number of examples in all tasks together."""
+    tasks: Numeric = np.float32(0)
+
+    def add(self, samples: Numeric, empirical_risk: Numeric, kl: Numeric = 0.0) -> "Totals":
+        """The totals after one more task."""
+        total = self.samples + samples
+        risk = (self.samples * self.empirical_risk + samples * empirical_risk) / total
+        return Totals(risk, self.kl + kl, total, self.tasks + 1)
+
+
+Fit: TypeAlias = Callable[
+    [Key, Hyper, Tree, TaskInfo, Prior, Batch, Totals], tuple[Tree, Gaussian | None, Metrics]
+]
+
+
+class Learner(NamedTuple):
+    """Pure functions that give a prior before they are handed the bound sample.
+
+    The sample reaches predictions only through `z`, which is drawn from the posterior, so the
+    KL that the engine measures covers everything that the sample changed.
+    """
+
+    hyper: Hyper
+    init: Callable[[Key, Hyper, Spec], Tree]
+    """`init(key, hyper, spec) -> state`"""
+    prepare: Callable[[Key, Hyper, Tree, TaskInfo, Batch], tuple[Tree, Prior, Metrics]]
+    """`prepare(key, hyper, state, info, train) -> state, prior, metrics`"""
+    fit: Fit
+    """`fit(key, hyper, state, info, prior, sample, totals) -> state, posterior, metrics`"""
+    predict: Callable[[Tree, Tree, TaskInfo, jax.Array], jax.Array]
+    """`predict(context, z, info, x) -> outputs`. It never sees the state."""
+    predict_latest: Callable[[Tree, TaskInfo, jax.Array], jax.Array]
+    """`predict_latest(state, info, x) -> outputs`: the model as it stands, uncertified."""
+    name: str = "learner"
+
+
+class PlainLearner(NamedTuple):
+    """A continual-learning method that knows nothing of certificates."""
+
+    model: Model
+    hyper: Hyper
+    init: Callable[[Key, Hyper, Spec], Tree]
+    """`init(key, hyper, spec) -> state`"""
+    update: Callable[[Key, Hyper, Tree, TaskInfo, Batch], tuple[Tree, Metrics]]
+    """`update(key, hyper, state, info, batch) -> state, metrics`: learns one task."""
+    weights: Callable[[Tree], Weights]
+    """`weights(state)`"""
+    scale: Callable[[Hyper, Tree], Weights | Numeric] | None = None
+    """`scale(hyper, state)`: the weights' standard deviation. By default 0.01, as in the paper."""
+    name: str = "learner"
+
+
+class Loss(NamedTuple):
+    """A certified loss. `function(outputs, y)` gives one value per example, in [0, `range`].
+
+    A value above the range or not finite counts as `range`, and a negative one as 0.
+    """
+
+    function: Callable[[jax.Array, jax.Array], jax.Array]
+    range: float = 1.0
+    name: str = "loss"
