@@ -1,0 +1,99 @@
+"""A pool of labelled examples, checked once when it is made."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from jaxcl.errors import InputError
+from jaxcl.types import Numeric
+
+# Public image sets hold a few accidental copies. More than this share means that files overlap.
+TOLERATED_COPIES = 0.01
+MAX_CLASSES = 100_000
+
+
+class Examples(Protocol):
+    """An array, or anything else that reads the examples with given ids."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, ids: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Examples and their labels. An example's id is its position."""
+
+    x: Examples
+    y: np.ndarray
+    """Labels from 0, as indices into `class_names`."""
+    class_names: tuple[str, ...]
+    name: str = "arrays"
+    failed_premises: Mapping[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.x, np.ndarray) and not isinstance(self.x, np.memmap)
+
+
+def from_arrays(
+    x: Numeric, y: Numeric, classes: int | Sequence[str] | None = None, *, name: str = "arrays"
+) -> Dataset:
+    """A data set from inputs and whole-number labels that count from 0.
+
+    Inputs of type uint8 are pixels, and stay as they are. Others become float32. A `np.memmap`
+    stays on disk, and is read a few tasks at a time. `classes` is their number or their names.
+    """
+    x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
+    if x.dtype.kind not in "biuf" or y.dtype.kind not in "biuf":
+        raise InputError(f"{name}: x and y must hold numbers, not {x.dtype} and {y.dtype}.")
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if x.ndim < 2 or y.ndim != 1 or len(x) != len(y) or x.size == 0:
+        raise InputError(
+            f"{name}: x has shape {x.shape} and y has shape {y.shape}. Give one row of x and "
+            "one label for each example."
+        )
+    if x.dtype != np.uint8 and not isinstance(x, np.memmap):
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, copy=False)
+        if (broken := ~np.isfinite(x).reshape(len(x), -1).all(1)).any():
+            raise InputError(f"{name}: example {broken.argmax()} has a value that is not finite.")
+
+    names = None if classes is None else _class_names(classes)
+    limit = MAX_CLASSES if names is None else len(names)
+    if (outside := ~((y >= 0) & (y < limit) & (y == np.floor(y)))).any():
+        raise InputError(
+            f"{name}: example {outside.argmax()} has the label {y[outside][0]}, but labels must "
+            f"be whole numbers from 0 to {limit - 1}."
+        )
+    names = names or _class_names(int(y.max()) + 1)
+    if len(names) < 2:
+        raise InputError(f"{name}: every example has the same label; two classes are needed.")
+    return Dataset(x, y.astype(np.int32), names, name, _find_copies(x))
+
+
+def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(str, range(classes) if isinstance(classes, int | np.integer) else classes))
+
+
+def _find_copies(x: np.ndarray) -> dict[int, str]:
+    # Rows of a table repeat by chance, but images do not.
+    if x.ndim < 3 or isinstance(x, np.memmap):
+        return {}
+    return premise_on_copies(len(x), len({hash(image.tobytes()) for image in x}))
+
+
+def premise_on_copies(total: int, distinct: int) -> dict[int, str]:
+    """Premise 1's failure, if so many images are copies that fresh ids are not fresh images."""
+    if total - distinct <= TOLERATED_COPIES * total:
+        return {}
+    return {1: f"{total - distinct:,} of the data set's {total:,} images are copies of others"}

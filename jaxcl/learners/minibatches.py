@@ -1,0 +1,52 @@
+"""Loops over a batch in which padding changes no result."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcl.types import Batch, Key, Tree
+
+
+def masked_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
+    return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def row_keys(key: Key, rows: int) -> Key:
+    """A key for each row, the same however many rows follow."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(rows))
+
+
+def shuffled_rows(key: Key, mask: jax.Array) -> jax.Array:
+    """The rows in random order, with the padding last."""
+    ranks = jax.vmap(jax.random.bits)(row_keys(key, len(mask))) >> 1
+    return jnp.argsort(jnp.where(mask, ranks, jnp.uint32(2**31)))
+
+
+def count_minibatches(rows: jax.Array, size: int) -> jax.Array:
+    return (rows + size - 1) // size
+
+
+def fold_minibatches(
+    step: Callable[[jax.Array, Tree, Batch], Tree],
+    carry: Tree,
+    batch: Batch,
+    order: jax.Array,
+    rows: jax.Array,
+    size: int,
+) -> Tree:
+    """Folds `step(index, carry, minibatch)` over the first `rows` entries of `order`.
+
+    The last minibatch may be short, and is then masked. No example is dropped.
+    """
+    size = min(size, len(order))
+    order = jnp.pad(order, (0, -len(order) % size), mode="wrap").reshape(-1, size)
+
+    def body(index: jax.Array, carry: Tree) -> Tree:
+        real = index * size + jnp.arange(size) < rows
+        # Padding may hold anything, even NaN, so a real row stands in for it.
+        chosen = jnp.where(real, order[index], order[0, 0])
+        return step(index, carry, Batch(batch.x[chosen], batch.y[chosen], real))
+
+    return lax.fori_loop(0, count_minibatches(rows, size), body, carry)

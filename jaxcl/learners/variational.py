@@ -1,0 +1,106 @@
+"""Variational inference with factorised Gaussians: the paper's Algorithm 1."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl
+from jaxcl.errors import require_count, require_positive
+from jaxcl.learners.fine_tuning import PAPER_SCALE, Trained, first_task_part
+from jaxcl.learners.training import Descent, Training
+from jaxcl.models.heads import task_part, with_task_part
+from jaxcl.types import (
+    Batch,
+    Gaussian,
+    Hyper,
+    Key,
+    Metrics,
+    Model,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
+
+PAPER_PRIOR_SCALE = math.sqrt(5e-2)
+
+
+def vi(
+    model: Model,
+    *,
+    kl_weight: float = 1e-5,
+    prior_scale: float = PAPER_PRIOR_SCALE,
+    posterior_scale: float = PAPER_SCALE,
+    learn_scale: bool = False,
+    training_draws: int = 3,
+    **training: Any,
+) -> PlainLearner:
+    """Minimises the expected loss plus `kl_weight` × KL(posterior ‖ previous posterior).
+
+    The first prior is centred on the initial weights, with deviation `prior_scale`. Posteriors
+    have deviation `posterior_scale`; with `learn_scale` they start at most there and are trained.
+    `kl_weight` steers training only: the certificate always pays the whole KL. The defaults are
+    the paper's, and other keyword arguments are those of `Training`.
+    """
+    options = Training(**training)
+    require_positive("kl_weight", kl_weight, or_zero=True)
+    require_positive("prior_scale", prior_scale)
+    require_positive("posterior_scale", posterior_scale)
+    require_count("training_draws", training_draws)
+
+    def to_parameters(hyper: Hyper, prior: Gaussian) -> tuple[Weights, Tree]:
+        if not learn_scale:
+            return prior.mean, None
+        ceiling = hyper["posterior_scale"]
+        return prior.mean, jax.tree.map(lambda s: jnp.log(jnp.minimum(s, ceiling)), prior.scale)
+
+    def to_posterior(hyper: Hyper, parameters: tuple[Weights, Tree]) -> Gaussian:
+        mean, log_scale = parameters
+        if learn_scale:
+            return Gaussian(mean, jax.tree.map(jnp.exp, log_scale))
+        return Gaussian(mean, optax.tree.full_like(mean, hyper["posterior_scale"]))
+
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
+        weights = model.init(key, spec)
+        scale = optax.tree.full_like(weights._replace(frozen=None), hyper["prior_scale"])
+        parameters = to_parameters(
+            hyper, Gaussian(first_task_part(weights), first_task_part(scale))
+        )
+        return Trained(weights, options.transformation(hyper).init(parameters), memory=scale)
+
+    def update(
+        key: Key, hyper: Hyper, state: Trained, info: TaskInfo, batch: Batch
+    ) -> tuple[Trained, Metrics]:
+        prior = Gaussian(task_part(state.weights, info), task_part(state.memory, info))
+        task_loss = options.task_loss(model, state.weights.frozen, info)
+
+        def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
+            posterior = to_posterior(hyper, parameters)
+            keys = jax.random.split(key, training_draws)
+            losses = [task_loss(gaussian_draw(k, posterior), k, minibatch) for k in keys]
+            return jnp.stack(losses).mean()
+
+        def penalty(parameters: Tree) -> jax.Array:
+            return hyper["kl_weight"] * gaussian_kl(to_posterior(hyper, parameters), prior)
+
+        start = Descent(to_parameters(hyper, prior), state.optimizer_state)
+        descent = options.minimise(key, hyper, start, batch, loss, penalty)
+        posterior = to_posterior(hyper, descent.parameters)
+        weights = with_task_part(state.weights, posterior.mean, info)
+        scale = with_task_part(state.memory, posterior.scale, info)
+        return Trained(weights, descent.optimizer_state, scale), {"train_loss": descent.loss}
+
+    scales = {"prior_scale": prior_scale, "posterior_scale": posterior_scale}
+    return PlainLearner(
+        model,
+        {**options.hyper, "kl_weight": kl_weight, **scales},
+        init,
+        update,
+        weights=lambda state: state.weights,
+        scale=lambda hyper, state: state.memory,
+        name="vi",
+    )

@@ -1,0 +1,13 @@
+"""Sequences of tasks, and which example each uses for what."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.permuted_pixels import permuted
+from jaxcl.streams.roles import Roles
+from jaxcl.streams.split_labels import split
+
+__all__ = ["DatasetStream", "Roles", "permuted", "split"]
+
+STREAMS: dict[str, Callable[..., Any]] = {"permuted": permuted, "split": split}

@@ -1,0 +1,108 @@
+"""What all streams over a data set share: planning ids, loading, and building batches."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.data.dataset import Dataset
+from jaxcl.errors import InputError, require_count
+from jaxcl.streams.roles import Pools, Roles, Sizes
+from jaxcl.types import Batch, Key, Plan, Spec, Task, TaskInfo, Tree
+
+
+class DatasetStream(ABC):
+    """A stream whose tasks are transformations of one data set.
+
+    A subclass says what sets a task apart (`describe`) and how that changes the examples
+    (`transform`). Keyword arguments are those of `Roles`.
+    """
+
+    def __init__(self, dataset: Dataset, tasks: int, **roles: Any) -> None:
+        if not isinstance(dataset, Dataset):
+            raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
+        require_count("tasks", tasks)
+        self.dataset, self.tasks, self.examples = dataset, tasks, len(dataset)
+        self.roles = Roles(**roles)
+        self.protocol = self.roles.protocol
+        self.pools = self.roles.pools(len(dataset))
+        self.sizes = self.choose_sizes()
+
+    @property
+    def classes(self) -> int:
+        """The number of outputs that a model needs."""
+        return len(self.dataset.class_names)
+
+    @abstractmethod
+    def describe(self, number: int, random: np.random.RandomState) -> Tree:
+        """On the host: the arrays that define task `number`."""
+
+    @abstractmethod
+    def transform(self, description: Tree, x: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
+        """Traced: base examples and labels, as the task presents them."""
+
+    def info(self, number: jax.Array, description: Tree) -> TaskInfo:
+        return TaskInfo(number, number, jnp.ones(self.classes, bool))
+
+    def choose_sizes(self) -> Sizes:
+        return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
+
+    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
+        """The examples that task `number` draws on, and how many earlier tasks drew on them."""
+        return pools, number
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.dataset.x.shape[1:], self.classes, heads=self.tasks)
+
+    @property
+    def failed_premises(self) -> Mapping[int, str]:
+        if self.protocol == "paper":
+            return {1: "the paper protocol does not keep its bound samples fresh"}
+        return self.dataset.failed_premises
+
+    def plan(self, key: Key, start: int, stop: int) -> Plan:
+        seed = np.asarray(jax.random.key_data(key)).tolist()
+        shuffled = self.pools._replace(
+            bound=np.random.RandomState(seed).permutation(self.pools.bound)
+        )
+        rows = []
+        for number in range(start, stop):
+            # Separate generators, so that a task's description tells nothing of its sample.
+            for_ids, for_task = (np.random.RandomState([*seed, number, use]) for use in (0, 1))
+            pools, turn = self.pools_for(number, shuffled)
+            ids = self.roles.assign(pools, self.sizes, turn, for_ids)
+            rows.append(Plan(*ids, self.describe(number, for_task)))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[jax.Array, jax.Array]:
+        return jax.device_put((self.dataset.x, self.dataset.y))
+
+    def load(self, plan: Plan) -> tuple[Tree, Plan]:
+        if self.dataset.in_memory:
+            return self._on_device, plan
+        roles = plan.train, plan.sample, plan.test
+        ids = np.unique(np.concatenate([role.ravel() for role in roles]))
+        # A fixed size, so that every chunk runs the same compiled program.
+        capacity = min(sum(role.size for role in roles), self.examples)
+        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self.dataset.x.dtype)
+        x[: len(ids)] = self.dataset.x[ids]
+        y = np.resize(self.dataset.y[ids], capacity)
+        train, sample, test = (np.searchsorted(ids, role).astype(np.int32) for role in roles)
+        return (x, y), plan._replace(train=train, sample=sample, test=test)
+
+    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
+        x, y = arrays
+
+        def batch(ids: jax.Array) -> Batch:
+            inputs, labels = self.transform(plan.extras, x[ids], y[ids])
+            return Batch(inputs, labels, jnp.ones(len(ids), bool))
+
+        return Task(
+            self.info(number, plan.extras), *map(batch, (plan.train, plan.sample, plan.test))
+        )

@@ -1,0 +1,29 @@
+"""Permuted-MNIST and its like."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.data.dataset import Dataset
+from jaxcl.streams.dataset_stream import DatasetStream
+
+
+class PermutedPixels(DatasetStream):
+    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
+        return random.permutation(math.prod(self.spec.input_shape[:2])).astype(np.int32)
+
+    def transform(
+        self, description: jax.Array, x: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        pixels = x.reshape(len(x), len(description), *x.shape[3:])
+        return pixels[:, description].reshape(x.shape), y
+
+
+def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
+    """Each task shuffles the pixels in its own way, and keeps the labels.
+
+    Keyword arguments are those of `Roles`, such as `protocol` and `samples`.
+    """
+    return PermutedPixels(dataset, tasks, **roles)

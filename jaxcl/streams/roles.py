@@ -1,0 +1,121 @@
+"""Which base example is used for what, under each protocol."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcl.errors import InputError, require_choice, require_count
+
+PROTOCOLS = ("holdout", "self", "paper")
+POOL_SHARE = 7
+"""A seventh of the data is for testing, and a seventh for `holdout`'s samples: 10,000 of MNIST."""
+DEFAULT_TEST = 2000
+# The pools are the same for every seed, so that tuning can stay off the bound samples.
+POOL_SEED = 0
+
+
+class Pools(NamedTuple):
+    """Disjoint sets of ids."""
+
+    train: np.ndarray
+    """May be trained on again and again."""
+    bound: np.ndarray
+    """Where the bound samples come from."""
+    test: np.ndarray
+
+
+class Sizes(NamedTuple):
+    """Examples a task in each role."""
+
+    train: int
+    sample: int
+    test: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The options that every stream over a data set takes."""
+
+    protocol: str = "holdout"
+    samples: int | None = None
+    """Bound examples a task. By default, as many as there are for each."""
+    train: int | None = None
+    """Examples a task for the prior. By default, `holdout`'s whole pool, and otherwise none."""
+    test: int | None = None
+    """Test examples a task. By default at most 2,000."""
+    bound_pool: int | None = None
+    """How many examples `holdout` keeps for bound samples. By default a seventh."""
+    test_pool: int | None = None
+    """How many examples are kept for testing. By default a seventh."""
+
+    def __post_init__(self) -> None:
+        require_choice("protocol", self.protocol, PROTOCOLS)
+        for name in ("samples", "train", "test", "bound_pool", "test_pool"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), minimum=0 if name == "train" else 1)
+        if self.protocol != "holdout" and self.bound_pool is not None:
+            raise InputError(f"bound_pool is for holdout: {self.protocol} uses all the examples.")
+        if self.protocol == "paper" and self.train:
+            raise InputError("the paper protocol trains on its bound sample: set samples instead.")
+
+    def pools(self, examples: int) -> Pools:
+        # RandomState, because its output is frozen across NumPy's versions.
+        ids = np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
+        test = self.test_pool or examples // POOL_SHARE
+        rest = examples - test
+        bound = self.bound_pool or examples // POOL_SHARE if self.protocol == "holdout" else rest
+        if not (test > 0 and 0 < bound <= rest):
+            raise InputError(
+                f"the data has {examples:,} examples, too few to keep {max(test, 1):,} for testing "
+                f"and {max(bound, 1):,} for bound samples. Use more data or smaller pools."
+            )
+        return Pools(ids[test + bound :], ids[test : test + bound], ids[:test])
+
+    def sizes(self, available: Sizes, tasks: int) -> Sizes:
+        """The sizes when `tasks` tasks share pools of the `available` sizes."""
+        test = min(DEFAULT_TEST, available.test) if self.test is None else self.test
+        if not 0 < test <= available.test:
+            raise InputError(
+                f"a task needs {max(test, 1):,} test examples, but the test pool has "
+                f"{available.test:,} for it. Lower test, or raise test_pool."
+            )
+        train = self.train or 0
+        if self.protocol == "holdout":
+            train = available.train if self.train is None else train
+            if train > available.train:
+                raise InputError(
+                    f"train is {train:,}, but the training pool has {available.train:,} examples "
+                    "for a task. Lower train."
+                )
+        sharing = 1 if self.protocol == "paper" else tasks
+        for_prior = train if self.protocol == "self" else 0
+        sample = self.samples or max(available.sample // sharing - for_prior, 1)
+        if (sample + for_prior) * sharing > available.sample:
+            raise InputError(self._shortage(sample + for_prior, sharing, available.sample))
+        return Sizes(train, sample, test)
+
+    def _shortage(self, each: int, tasks: int, available: int) -> str:
+        remedies = (
+            [f"at most {available // each:,} tasks"] if tasks > 1 and available >= each else []
+        )
+        remedies += (
+            [f"at most {available // tasks:,} examples a task"] if available >= tasks else []
+        )
+        remedies += ["a larger bound_pool"] if self.protocol == "holdout" else ["more data"]
+        return (
+            f"{tasks:,} × {each:,} fresh examples are needed, but the data has {available:,} for "
+            f"bound samples under {self.protocol}. Use {', or '.join(remedies)}."
+        )
+
+    def assign(
+        self, pools: Pools, sizes: Sizes, turn: int, random: np.random.RandomState
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The train, sample and test ids of the task that is `turn`-th to use shuffled `pools`."""
+        test = random.permutation(pools.test)[: sizes.test]
+        if self.protocol == "holdout":
+            sample = pools.bound[turn * sizes.sample :][: sizes.sample]
+            return random.permutation(pools.train)[: sizes.train], sample, test
+        each = sizes.train + sizes.sample
+        own = pools.bound[0 if self.protocol == "paper" else turn * each :][:each]
+        return own[: sizes.train], own[sizes.train :], test

@@ -1,0 +1,32 @@
+"""The paper's Split-MNIST and Split-CIFAR10."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.data.dataset import Dataset
+from jaxcl.streams.dataset_stream import DatasetStream
+
+
+class SplitLabels(DatasetStream):
+    @property
+    def classes(self) -> int:
+        return 2
+
+    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
+        classes = len(self.dataset.class_names)
+        return (random.permutation(classes) < classes // 2).astype(np.int32)
+
+    def transform(
+        self, description: jax.Array, x: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        return x, description[y]
+
+
+def split(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
+    """Each task calls a random half of the classes positive and the rest negative.
+
+    The learner sees those two labels only. Keyword arguments are those of `Roles`.
+    """
+    return SplitLabels(dataset, tasks, **roles)
