@@ -1,0 +1,5 @@
+"""`python -m jaxcl` is the same as `jaxcl`."""
+
+from jaxcl.cli import main
+
+raise SystemExit(main())

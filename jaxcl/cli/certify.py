@@ -1,0 +1,66 @@
+"""Certify a ledger from any training loop."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from jaxcl.cli.options import add_bound_flags, add_loss_flags, fraction, given
+from jaxcl.cli.terminal import print_json
+from jaxcl.errors import InputError
+
+NOT_MET = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ledger", type=Path, help="a CSV file with the columns task, samples, empirical_risk, kl")
+    add("--max-risk", type=fraction, metavar="R", help="exit with 1 unless at most R is certified")
+
+    group = add_bound_flags(parser)
+    add_loss_flags(group)
+    add = group.add_argument
+    add("--weighting", metavar="NAME", help="weight tasks by sample, task or weight")
+    add("--planned-tasks", type=int, metavar="T", help="the number of tasks fixed in advance")
+    add("--planned-samples", type=int, metavar="N", help="tune anytime to N examples in all")
+    add("--planned-risk", type=fraction, metavar="R", help="and to this empirical risk")
+    add("--planned-kl", type=float, metavar="KL", help="and to this total KL (default 0)")
+
+    add = parser.add_argument_group("a window of tasks").add_argument
+    add("--last", type=int, metavar="N", help="only the last N tasks")
+    add("--start", type=int, metavar="S", help="from the S-th task, counting from 1")
+    add("--stop", type=int, metavar="S", help="up to and including the S-th task")
+    add("--start-fixed", action="store_true", help="--start was fixed in advance, so costs nothing")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from jaxcl.bounds.certificate import format_upper
+    from jaxcl.bounds.certification import certify
+    from jaxcl.bounds.settings import SETTING_NAMES
+    from jaxcl.report.text import describe_certificate
+    from jaxcl.store.ledger_file import read_ledger_file
+
+    settings, limit = given(arguments, SETTING_NAMES), arguments.max_risk
+    ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
+    window = given(arguments, ("last", "start", "stop", "start_fixed"))
+    certificate = certify(ledger, **window, **settings)
+    largest = certificate.settings.largest_loss
+    if limit is not None and not 0 <= limit <= largest:
+        # A gate above the loss range would pass every model.
+        raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
+    passed = certificate.certified if limit is None else certificate.meets(limit)
+
+    for warning in warnings:
+        print(f"jaxcl: warning: {warning}", file=sys.stderr)
+    if arguments.json:
+        print_json(
+            certificate.as_dict() | {"max_risk": limit, "passed": passed, "warnings": warnings}
+        )
+    else:
+        print(describe_certificate(certificate))
+        if limit is not None:
+            shown = format_upper(certificate.value, largest) if certificate.certified else "nothing"
+            wanted = f"{100 * limit:.10g}%" if largest == 1 else f"{limit:.10g}"
+            print(
+                f"\nGate {'passed' if passed else 'FAILED'}: {shown} certified, {wanted} allowed."
+            )
+    return 0 if passed else NOT_MET

@@ -1,0 +1,46 @@
+"""Flags that several commands share."""
+
+import argparse
+import math
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+
+def fraction(text: str) -> float:
+    """A number, which may be written as a percentage."""
+    try:
+        number = Decimal(text.strip().removesuffix("%"))
+        value = float(number.scaleb(-2) if text.strip().endswith("%") else number)
+    except (InvalidOperation, ArithmeticError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.05 or 5%")
+    return value
+
+
+def add_bound_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("the certificate")
+    add = group.add_argument
+    add(
+        "--bound",
+        metavar="NAME",
+        help="anytime (default), eq1, eq2, eq3, hoeffding, subgaussian or single_kl",
+    )
+    add("--delta", type=fraction, metavar="D", help="the chance that it is wrong (default 0.05)")
+    add("--configurations", type=int, metavar="K", help="how many were tried; they share delta")
+    add("--lam", type=float, help="the paper's lambda, fixed in advance")
+    add("--delta2", type=float, metavar="D", help="equation 2's second delta")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    return group
+
+
+def add_loss_flags(group: "argparse._ArgumentGroup") -> None:
+    add = group.add_argument
+    add("--loss-range", type=float, metavar="K", help="losses lie in [0, K] (default 1)")
+    add("--variance-proxy", type=float, metavar="S2", help="for the subgaussian bound")
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of `names` that the user set."""
+    return {n: value for n in names if (value := getattr(arguments, n, None)) is not None}

@@ -1,0 +1,104 @@
+"""The traced core: one task's step, and the scan of it over tasks."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcl.engine.scoring import Score, Scoring, score
+from jaxcl.types import Hyper, Key, Learner, Metrics, Plan, Spec, Stream, Task, Totals, Tree
+
+
+class Keys(NamedTuple):
+    """A run's independent sources of randomness."""
+
+    plan: Key
+    task: Key
+    init: Key
+    learner: Key
+    score: Key
+
+    @classmethod
+    def of(cls, key: Key) -> "Keys":
+        return cls(*(jax.random.fold_in(key, use) for use in range(len(cls._fields))))
+
+
+class Carry(NamedTuple):
+    """All that passes from one task to the next."""
+
+    state: Tree
+    totals: Totals
+
+
+class Record(NamedTuple):
+    """All that one task leaves behind."""
+
+    score: Score
+    metrics: Metrics
+    finite: jax.Array
+    """False if training diverged."""
+
+
+def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
+    """The carry before the first task."""
+    return Carry(learner.init(Keys.of(key).init, hyper, spec), Totals())
+
+
+def step(
+    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
+) -> tuple[Carry, Record]:
+    """Learns and scores one task. `key` is the run's own; the task's number is folded into it."""
+    keys, info = Keys.of(key), task.info
+    prepare_key, fit_key = jax.random.split(jax.random.fold_in(keys.learner, info.number))
+    state, prior, prepared = learner.prepare(prepare_key, hyper, carry.state, info, task.train)
+    # Only now, with the prior settled, is the bound sample handed over.
+    state, posterior, fitted = learner.fit(
+        fit_key, hyper, state, info, prior, task.sample, carry.totals
+    )
+    score_key = jax.random.fold_in(keys.score, info.number)
+    scored = score(score_key, scoring, learner, task, prior, posterior)
+
+    divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
+    totals = carry.totals.add(scored.samples, scored.empirical_risk, divergence)
+    metrics = {**prepared, **fitted}
+    finite = _all_finite((state, prior, posterior, metrics, scored.kl, scored.log_ratio))
+    return Carry(state, totals), Record(scored, metrics, finite)
+
+
+def scan_tasks(
+    key: Key,
+    stream: Stream,
+    learner: Learner,
+    hyper: Hyper,
+    scoring: Scoring,
+    carry: Carry,
+    arrays: Tree,
+    plan: Plan,
+    start: jax.Array,
+    stop: jax.Array,
+) -> tuple[Carry, Record]:
+    """`lax.scan` of `step` over the rows of a loaded plan, which begins at task `start`.
+
+    Rows from `stop` on are skipped, so that a short last chunk needs no second compilation.
+    """
+
+    # Under jit, so that finding the record's shape and running the task share one trace.
+    @jax.jit
+    def one_task(carry: Carry, number: jax.Array, row: Plan) -> tuple[Carry, Record]:
+        task = stream.task(jax.random.fold_in(Keys.of(key).task, number), number, arrays, row)
+        return step(key, learner, hyper, scoring, carry, task)
+
+    def body(carry: Carry, inputs: tuple[jax.Array, Plan]) -> tuple[Carry, Record]:
+        _, shapes = one_task.eval_shape(carry, *inputs)
+        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return lax.cond(
+            inputs[0] < stop, one_task, lambda carry, *_: (carry, blank), carry, *inputs
+        )
+
+    return lax.scan(body, carry, (start + jnp.arange(len(plan.sample)), plan))
+
+
+def _all_finite(tree: Tree) -> jax.Array:
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    return jnp.stack([jnp.isfinite(x).all() for x in floats]).all()

@@ -1,0 +1,122 @@
+"""Everything that the runs of a sweep share, checked, and its compiled programs."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from jaxcl.bounds.settings import Settings
+from jaxcl.engine import compiled
+from jaxcl.engine.losses import ZERO_ONE
+from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
+from jaxcl.errors import InputError, require_count
+from jaxcl.learners.protocols import held_out, self_certified
+from jaxcl.types import Hyper, Key, Learner, Loss, PlainLearner, Plan, Stream, Tree
+
+# A chunk holds about this many input values, so that progress shows and loading stays small.
+VALUES_PER_CHUNK = 2**27
+MAX_CHUNK = 16
+
+
+@dataclass(frozen=True)
+class Experiment:
+    stream: Stream
+    learner: Learner
+    """With `hyper` left out, so that it can be hashed: each run has its own."""
+    scoring: Scoring
+    settings: Settings
+    chunk: int
+    """Tasks per call of the compiled scan. It changes no result."""
+
+    def init(self, batched: bool) -> Callable[..., compiled.Carry]:
+        return _programs(self.stream, self.learner, self.scoring, batched)[0]
+
+    def scan(self, batched: bool) -> Callable[..., tuple[compiled.Carry, compiled.Record]]:
+        return _programs(self.stream, self.learner, self.scoring, batched)[1]
+
+
+def make_experiment(
+    stream: Stream,
+    learner: Learner | PlainLearner,
+    tasks: int,
+    *,
+    loss: Loss = ZERO_ONE,
+    predictor: str | None = None,
+    draws: int | None = None,
+    chunk: int | None = None,
+    **settings: Any,
+) -> Experiment:
+    """Checks the options, and wraps a plain learner for the stream's protocol."""
+    if not isinstance(learner, Learner | PlainLearner):
+        raise InputError("the learner must come from a factory, such as jaxcl.learners.sgd(model).")
+    if predictor is None:
+        predictor = "fixed" if stream.protocol == "holdout" else "drawn"
+    if draws is not None and predictor != "gibbs":
+        raise InputError(f"draws is for the gibbs predictor, not {predictor}: drop it.")
+    scoring = Scoring(predictor, loss, DEFAULT_DRAWS if draws is None else draws)
+    first = stream.plan(jax.random.key(0), 0, 1)
+
+    learner = learner._replace(hyper=None)  # type: ignore[arg-type]
+    if isinstance(learner, PlainLearner):
+        learner = _wrap(learner, stream.protocol, predictor, first.train.size > 0)
+    if chunk is None:
+        examples = first.train.size + first.sample.size + first.test.size
+        chunk = VALUES_PER_CHUNK // (examples * math.prod(stream.spec.input_shape))
+        chunk = min(max(chunk, 1), MAX_CHUNK)
+    require_count("chunk", chunk)
+    return Experiment(stream, learner, scoring, _settings(settings, loss, tasks, first), chunk)
+
+
+def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Settings:
+    defaults: dict[str, Any] = {"planned_tasks": tasks, "loss_range": loss.range}
+    if given.get("planned_risk") is not None:
+        defaults["planned_samples"] = tasks * first.sample.size
+    settings = Settings().replace(**defaults | given)
+    if settings.largest_loss != loss.range:
+        raise InputError(
+            f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "
+            "bound for bounded losses."
+        )
+    if settings.weighting == "weight":
+        raise InputError("a run has no task weights: weight by sample or by task.")
+    # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
+    settings.function(
+        0.0, 0.0, tasks * first.sample.size, tasks, **settings.parameters(settings.delta)
+    )
+    return settings
+
+
+# Cached, so that running the same learner again finds its compiled program.
+@functools.lru_cache(maxsize=16)
+def _wrap(plain: PlainLearner, protocol: str, predictor: str, has_training_data: bool) -> Learner:
+    if protocol == "holdout":
+        return held_out(plain, stochastic=predictor != "fixed", absorb=not has_training_data)
+    return held_out(plain, absorb=True) if predictor == "fixed" else self_certified(plain)
+
+
+@functools.lru_cache(maxsize=4)
+def _programs(
+    stream: Stream, learner: Learner, scoring: Scoring, batched: bool
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def init(key: Key, hyper: Hyper) -> compiled.Carry:
+        carry = compiled.init(key, learner, hyper, stream.spec)
+        # A weakly typed leaf would change type in the first chunk, and compile the scan twice.
+        return jax.tree.map(_strongly_typed, carry)
+
+    def scan(key: Key, hyper: Hyper, carry: compiled.Carry, plan: Plan, *shared: Tree) -> Tree:
+        arrays, start, stop = shared
+        return compiled.scan_tasks(
+            key, stream, learner, hyper, scoring, carry, arrays, plan, start, stop
+        )
+
+    if batched:
+        return jax.jit(jax.vmap(init)), jax.jit(jax.vmap(scan, (0, 0, 0, 0, None, None, None)))
+    return jax.jit(init), jax.jit(scan)
+
+
+def _strongly_typed(leaf: Tree) -> jax.Array:
+    array = jax.numpy.asarray(leaf)
+    return array.astype(array.dtype) if getattr(array, "weak_type", False) else array

@@ -1,0 +1,129 @@
+"""`run`, `sweep` and `extend`."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcl.engine.driver import Callback, advance, begin
+from jaxcl.engine.experiment import make_experiment
+from jaxcl.engine.losses import ZERO_ONE
+from jaxcl.engine.results import Run
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.types import Learner, Loss, PlainLearner, Stream
+
+MAX_SEED = 2**32 - 1
+MAX_RUNS = 100_000
+
+
+def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **options: Any) -> Run:
+    """Learns a stream's tasks in turn, in one `lax.scan`, and keeps the ledger.
+
+    The result is a function of `seed` alone. Options are those of `sweep`.
+    """
+    return sweep(stream, learner, [seed], **options)[0]
+
+
+def sweep(
+    stream: Stream,
+    learner: Learner | PlainLearner,
+    seeds: int | Iterable[int],
+    *,
+    hyper: Mapping[str, Sequence[float]] | None = None,
+    tasks: int | None = None,
+    predictor: str | None = None,
+    loss: Loss = ZERO_ONE,
+    draws: int | None = None,
+    chunk: int | None = None,
+    runs_at_once: int | None = None,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> list[Run]:
+    """Runs every seed with every combination of `hyper`, in one compiled program.
+
+    Args:
+        seeds: the seeds, or how many, counting from 0.
+        hyper: values to try for entries of `learner.hyper`. The combinations share δ, so the
+            best of them may be picked afterwards. The best seed may not.
+        tasks: how many to run. By default all of the stream's.
+        predictor: `fixed`, `drawn` or `gibbs`. By default `fixed` under `holdout`, else `drawn`.
+        loss: the certified loss.
+        draws: Monte Carlo draws a task, for `gibbs`.
+        chunk: tasks per call of the compiled scan. It changes no result.
+        runs_at_once: how many runs go through `vmap` together. It changes the rounding only.
+        callback: called after each chunk, with the run and the new tasks' metrics.
+        settings: `Settings` for the certificate, such as `delta` and `bound`.
+
+    Returns:
+        The runs, by combination and then by seed.
+
+    Raises:
+        DivergenceError: if any run diverged, once the others have finished.
+    """
+    tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
+    if runs_at_once is not None:
+        require_count("runs_at_once", runs_at_once)
+    grid = _grid(getattr(learner, "hyper", {}), hyper or {})
+    tried = settings.pop("configurations", 1)
+    require_count("configurations", tried)
+    experiment = make_experiment(
+        stream,
+        learner,
+        tasks,
+        loss=loss,
+        predictor=predictor,
+        draws=draws,
+        chunk=chunk,
+        configurations=tried * len(grid),
+        **settings,
+    )
+    runs = [
+        begin(experiment, s, values) for values, s in itertools.product(grid, list_seeds(seeds))
+    ]
+    return advance(runs, tasks, runs_at_once, callback)
+
+
+def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:
+    """Continues a run until `tasks` are finished in all. The result equals the longer run."""
+    stream = run.experiment.stream
+    tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
+    if tasks < run.tasks:
+        raise InputError(f"the run has {run.tasks} tasks already; tasks is the new total.")
+    return advance([run], tasks, 1, callback)[0]
+
+
+def _check_tasks(stream: Stream, tasks: int) -> int:
+    require_count("tasks", tasks)
+    if tasks > stream.tasks:
+        raise InputError(
+            f"the stream has {stream.tasks} tasks, not {tasks}. Make it with tasks={tasks}."
+        )
+    return tasks
+
+
+def list_seeds(seeds: int | Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        require_count("seeds", seeds)
+        seeds = range(seeds)
+    seeds = list(itertools.islice(seeds, MAX_RUNS + 1))
+    for seed in seeds:
+        require_count("a seed", seed, minimum=0)
+    if not 0 < len(set(seeds)) == len(seeds) <= MAX_RUNS or max(seeds) > MAX_SEED:
+        raise InputError(f"give from 1 to {MAX_RUNS:,} different seeds, none above {MAX_SEED}.")
+    return [int(seed) for seed in seeds]
+
+
+def _grid(
+    defaults: Mapping[str, float], choices: Mapping[str, Sequence[float]]
+) -> list[dict[str, float]]:
+    axes = {}
+    for name, values in choices.items():
+        require_choice("hyperparameter", name, defaults)
+        axis = np.asarray(values, float)
+        if axis.ndim != 1 or axis.size == 0 or not np.isfinite(axis).all():
+            raise InputError(f"hyper[{name!r}] must be a list of finite numbers, not {values!r}.")
+        axes[name] = axis.tolist()
+    return [
+        {**defaults, **dict(zip(axes, v, strict=True))} for v in itertools.product(*axes.values())
+    ]

@@ -1,0 +1,108 @@
+"""Measures a task's risk and KL. The engine does this, never the learner."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
+from jaxcl.engine.losses import ZERO_ONE, example_losses
+from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.learners.minibatches import shuffled_rows
+from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, Tree
+
+PREDICTORS = ("fixed", "drawn", "gibbs")
+DEFAULT_DRAWS = 64
+
+EXAMPLES_PER_DRAW = 256
+"""The allowance depends on the number of draws only, so each sees at most this many examples."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What is certified: which predictor, under which loss."""
+
+    predictor: str = "fixed"
+    loss: Loss = ZERO_ONE
+    draws: int = DEFAULT_DRAWS
+    """Monte Carlo draws a task, for `gibbs`."""
+
+    def __post_init__(self) -> None:
+        require_choice("predictor", self.predictor, PREDICTORS)
+        require_count("draws", self.draws)
+        if not isinstance(self.loss, Loss):
+            raise InputError("loss must be a jaxcl.Loss(function, range), so that it is bounded.")
+        require_positive("the loss's range", self.loss.range)
+
+
+class Score(NamedTuple):
+    samples: jax.Array
+    loss_sums: jax.Array
+    """The sum of the losses on the sample: one entry, or one per draw. The host divides."""
+    examples_per_sum: jax.Array
+    kl: jax.Array
+    log_ratio: jax.Array
+    test_losses: jax.Array
+
+    @property
+    def empirical_risk(self) -> jax.Array:
+        return self.loss_sums.mean(-1) / self.examples_per_sum
+
+
+def score(
+    key: Key,
+    scoring: Scoring,
+    learner: Learner,
+    task: Task,
+    prior: Prior,
+    posterior: Gaussian | None,
+) -> Score:
+    """Scores the named predictor. The learner must never see `key`."""
+
+    def losses(z: Tree, batch: Batch) -> jax.Array:
+        predict = functools.partial(learner.predict, prior.context, z, task.info)
+        return jnp.where(batch.mask, example_losses(scoring.loss, predict, batch.x, batch.y), 0)
+
+    samples, zero = task.sample.mask.sum(), jnp.float32(0)
+
+    def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> Score:
+        total = losses(z, task.sample).sum(keepdims=True)
+        return Score(samples, total, samples, kl, log_ratio, losses(z, task.test))
+
+    if scoring.predictor == "fixed":
+        # The posterior has seen the sample, so a fixed predictor can only be the prior's mean.
+        return exact(None if prior.gaussian is None else prior.gaussian.mean, zero, zero)
+    if prior.gaussian is None or posterior is None:
+        raise InputError(
+            f"the {scoring.predictor} predictor needs a Gaussian prior and posterior, which the "
+            f"learner {learner.name!r} does not give. Use the fixed predictor."
+        )
+    kl = gaussian_kl(posterior, prior.gaussian)
+    if scoring.predictor == "drawn":
+        z = gaussian_draw(key, posterior)
+        return exact(z, kl, gaussian_log_ratio(z, posterior, prior.gaussian))
+
+    tested = len(task.test.mask)
+    # Test example i goes to draw i mod draws.
+    shares = jnp.arange(-(-tested // scoring.draws) * scoring.draws).reshape(-1, scoring.draws).T
+
+    def one_draw(inputs: tuple[Key, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        weight_key, part_key = jax.random.split(inputs[0])
+        z, part = gaussian_draw(weight_key, posterior), task.sample
+        if len(part.mask) > EXAMPLES_PER_DRAW:
+            # Each draw needs its own part: one shared part would not average out.
+            part = _rows(part, shuffled_rows(part_key, part.mask)[:EXAMPLES_PER_DRAW])
+        return losses(z, part).sum(), losses(
+            z, _rows(task.test, jnp.minimum(inputs[1], tested - 1))
+        )
+
+    sums, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
+    per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
+    return Score(samples, sums, per_draw, kl, zero, test_losses.T.ravel()[:tested])
+
+
+def _rows(batch: Batch, rows: jax.Array) -> Batch:
+    return jax.tree.map(lambda leaf: leaf[rows], batch)

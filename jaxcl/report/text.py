@@ -1,0 +1,128 @@
+"""Results as plain text and as JSON."""
+
+import statistics
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from jaxcl.bounds.certificate import Certificate, format_upper
+from jaxcl.bounds.certification import certify
+from jaxcl.engine.results import Run
+
+WIDTH = 100
+
+
+def equation_3(run: Run) -> float:
+    """The paper's bound on the same ledger, uncapped. It is for comparison, not asserted."""
+    return certify(run.ledger, bound="eq3", weighting="task").uncapped
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
+
+
+def summarise(runs: Sequence[Run]) -> dict[str, Any]:
+    """The object that `jaxcl run --json` prints."""
+    seeds = [
+        {"seed": run.seed}
+        | run.certificate.as_dict()
+        | {"test_risk": run.test_risk, "test_risk_standard_error": run.test_risk_standard_error}
+        | {"eq3": equation_3(run)}
+        for run in runs
+    ]
+    figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3"
+    columns = {name: [seed[name] for seed in seeds] for name in figures}
+    return {
+        "seeds": seeds,
+        "mean": {name: statistics.fmean(values) for name, values in columns.items()},
+        "standard_error": {name: standard_error(values) for name, values in columns.items()},
+    }
+
+
+def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
+    """A table with a row per seed, and a sentence that says what is certified."""
+    certificates = [run.certificate for run in runs]
+    first, certified = certificates[0], all(c.certified for c in certificates)
+    scale = first.settings.loss_range
+
+    def cell(name: str, value: float, error: float | None = None) -> str:
+        if name == "kl":
+            return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
+        shown = (
+            format_upper(value, scale) if name in ("certificate", "eq3") else _risk(value, scale)
+        )
+        return shown + ("" if error is None else f" ± {_risk(error, scale).removesuffix('%')}")
+
+    headings = {
+        "empirical_risk": "empirical risk",
+        "kl": "log-ratio (nats)" if first.predictor == "drawn" else "KL (nats)",
+        "test_risk": "test risk",
+        "certificate": "certificate" if certified else "bound (not a certificate)",
+        "eq3": "paper's eq. 3",
+    }
+    rows = [["seed", *headings.values()]]
+    for seed in summary["seeds"]:
+        errors = {name: seed.get(f"{name}_standard_error") for name in headings}
+        rows.append([str(seed["seed"]), *(cell(n, seed[n], errors[n]) for n in headings)])
+    notes = "± is the standard error of the test set."
+    if len(runs) > 1:
+        means, errors = summary["mean"], summary["standard_error"]
+        rows.append(["mean", *(cell(n, means[n], errors[n]) for n in headings)])
+        notes = "± is a standard error: of the test set in a seed's row, over seeds in the last."
+        notes += " The mean is a summary; each seed's certificate holds on its own." * certified
+
+    # Never the best seed, which would be a choice made afterwards.
+    named = next((run for run in runs if not run.certificate.certified), runs[0])
+    sentence = f"{f'Seed {named.seed}: ' if len(runs) > 1 else ''}{named.certificate}"
+    if certified:
+        notes += " The data set is assumed to be an i.i.d. sample that took no part in tuning."
+        if named.certificate.value >= scale:
+            notes += " This bound is vacuous; under the holdout protocol the KL is 0."
+    return "\n\n".join([_aligned(rows), _wrapped(sentence), _wrapped(notes)])
+
+
+def describe_certificate(certificate: Certificate) -> str:
+    """The sentence, the terms and the premises."""
+    settings, scale = certificate.settings, certificate.settings.largest_loss
+    terms = certificate.terms
+    divergence = "log-ratio" if certificate.predictor == "drawn" else "KL"
+    label = "certificate" if certificate.certified else "bound (not a certificate)"
+    rows = [
+        ["empirical risk", _risk(terms.empirical_risk, scale)],
+        *([["+ Monte Carlo", _risk(terms.monte_carlo, scale)]] if terms.monte_carlo else []),
+        ["+ confidence", _risk(terms.confidence, scale)],
+        [f"+ {divergence} of {certificate.kl:,.1f} nats", _risk(terms.kl, scale)],
+        [label, format_upper(certificate.value, scale)],
+    ]
+    when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
+    shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
+    facts = (
+        f"Tasks: {certificate.tasks:,}. Bound examples: {certificate.samples:,}. "
+        f"Bound: {settings.bound}, δ = {settings.delta:g}{shared}, valid {when}."
+    )
+    premises = [
+        textwrap.fill(
+            "{}. [{status}] {statement} {detail}".format(premise.number, **premise._asdict()),
+            WIDTH,
+            subsequent_indent="   ",
+        )
+        for premise in certificate.premises
+    ]
+    status = "\n".join([f"Status: {certificate.premise_summary}.", *premises])
+    return "\n\n".join([_wrapped(str(certificate)), _aligned(rows), _wrapped(facts), status])
+
+
+def _risk(value: float, loss_range: float) -> str:
+    return f"{value:,.2%}" if loss_range == 1 else f"{value:.4g}"
+
+
+def _wrapped(text: str) -> str:
+    # Labels come from users' files, and must not drive the terminal.
+    return textwrap.fill("".join(c if c.isprintable() else "?" for c in text), WIDTH)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )

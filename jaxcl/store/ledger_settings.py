@@ -1,0 +1,113 @@
+"""The columns in which a ledger file stores its settings and provenance.
+
+They are columns rather than comments because spreadsheets and data-frame libraries keep columns.
+Each has its value in one row.
+"""
+
+import dataclasses
+from typing import Any
+
+from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.premises import STATEMENTS
+from jaxcl.bounds.settings import SETTING_NAMES, Settings
+from jaxcl.data.numbers import parse_number
+from jaxcl.data.table import Table, normal_name
+from jaxcl.errors import InputError
+from jaxcl.store.files import original_text
+
+FORMAT_VERSION = 1
+CHECKED, DECLARED, FAILED = "premises checked", "premises declared", "not a certificate"
+TEXT_SETTINGS = ("bound", "weighting")
+WHOLE_SETTINGS = ("configurations", "planned_tasks", "planned_samples")
+ALWAYS_STORED = (
+    *("jaxcl_format", "jaxcl_status", "jaxcl_rows", "predictor"),
+    *("bound", "delta", "loss_range", "configurations"),
+)
+
+
+def stored_cells(ledger: Ledger) -> dict[str, object]:
+    """The value of each settings column."""
+    provenance = ledger.provenance
+    status = FAILED if provenance.failed_premises else CHECKED if provenance.checked else DECLARED
+    cells = {
+        "jaxcl_format": FORMAT_VERSION,
+        "jaxcl_status": status,
+        **{f"premise_{n}_fails": why for n, why in sorted(provenance.failed_premises.items())},
+        "jaxcl_rows": len(ledger),
+        "protocol": provenance.protocol,
+        "predictor": ledger.predictor,
+        "loss": provenance.loss,
+        **dataclasses.asdict(ledger.settings),
+    }
+    return {name: value for name, value in cells.items() if value is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    settings: dict[str, Any]
+    provenance: Provenance
+    predictor: str
+
+
+def read_stored(table: Table, mark: str | None) -> Stored | None:
+    """What a ledger that jaxcl wrote says of itself, or `None` for a bare one."""
+    names = [normal_name(heading) for heading in table.header]
+    if not any(
+        name.startswith("jaxcl") or (name.endswith("fails") and name.startswith("premise"))
+        for name in names
+    ):
+        return None
+
+    def find(name: str) -> tuple[int, int] | None:
+        """The one cell that holds a column's value."""
+        columns = [i for i, found in enumerate(names) if found == normal_name(name)]
+        places = {
+            cell.strip(): (row, column)
+            for column in columns
+            for row, cell in enumerate(table.columns[column])
+            if cell.strip()
+        }
+        if len(places) > 1:
+            raise table.error(*[*places.values()][1], "a second value. Do not merge ledgers.")
+        if not places and (columns or name in ALWAYS_STORED):
+            raise InputError(
+                f"{table.path} was written by jaxcl, but has lost its {name}, which stood in the "
+                "first row. Use the ledger as it was written."
+            )
+        return next(iter(places.values()), None)
+
+    def text(name: str) -> str | None:
+        place = find(name)
+        return None if place is None else original_text(table.columns[place[1]][place[0]])
+
+    def number(name: str) -> float | None:
+        if (place := find(name)) is None:
+            return None
+        try:
+            value = parse_number(table.columns[place[1]][place[0]], mark, "if marked")
+        except ValueError as error:
+            raise table.error(*place, str(error)) from None
+        return int(value) if name in WHOLE_SETTINGS and value.is_integer() else value
+
+    if (version := number("jaxcl_format")) != FORMAT_VERSION:
+        raise InputError(
+            f"{table.path} has ledger format {version:g}, and this jaxcl reads format "
+            f"{FORMAT_VERSION}. Upgrade jaxcl."
+        )
+    failed = {n: why for n in STATEMENTS if (why := text(f"premise_{n}_fails"))}
+    status = str(text("jaxcl_status")).lower()
+    if status not in (CHECKED, DECLARED) and not failed:
+        failed = {5: f"the ledger's status is {status!r}, and its reason has been removed"}
+    if (rows := number("jaxcl_rows")) != len(table.rows):
+        raise InputError(
+            f"{table.path} was written with {rows:g} tasks, but has {len(table.rows)} rows. Use "
+            "the ledger as it was written; jaxcl.read_ledger and Ledger.add can extend it."
+        )
+    settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in SETTING_NAMES}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    try:
+        Settings().replace(**settings)
+    except InputError as error:
+        raise InputError(f"{table.path}: {error}") from None
+    provenance = Provenance(text("protocol"), status == CHECKED, text("loss"), failed)
+    return Stored(settings, provenance, str(text("predictor")).lower())

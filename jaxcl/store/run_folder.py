@@ -1,0 +1,56 @@
+"""The folder that `jaxcl run --out` fills."""
+
+import json
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxcl.engine.results import Run
+from jaxcl.errors import InputError
+from jaxcl.store.files import write_atomically, write_csv
+from jaxcl.store.ledger_file import write_ledger
+
+FORMAT_VERSION = 1
+PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
+
+
+def check_unused(folder: Path) -> None:
+    """Refuses a folder that holds anything, before any work is done."""
+    try:
+        used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    except OSError as error:
+        raise InputError(f"cannot use the folder {folder}: {error.strerror}.") from None
+    if used:
+        raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
+def start_folder(folder: Path, configuration: dict[str, Any]) -> None:
+    """Makes the folder, and stores the configuration with the versions of the software."""
+    check_unused(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Exclusive, so that of two runs that start together only one gets the folder.
+        (folder / "config.json").touch(exist_ok=False)
+    except OSError as error:
+        raise InputError(f"cannot use {folder}: {error.strerror}. Choose another --out.") from None
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
+    device = jax.devices()[0].device_kind
+    write_json(folder / "config.json", configuration | {"versions": versions, "device": device})
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT_VERSION} | document, indent=2, allow_nan=False)
+    write_atomically(path, f"{text}\n".encode())
+
+
+def write_runs(folder: Path, runs: Sequence[Run]) -> None:
+    """Each seed's ledger, and all the metrics as one tidy table."""
+    for run in runs:
+        if run.tasks:
+            write_ledger(run.ledger, folder / f"ledger-seed{run.seed}.csv")
+    if rows := [row for run in runs for row in run.rows()]:
+        write_csv(folder / "metrics.csv", [rows[0], *(row.values() for row in rows)])

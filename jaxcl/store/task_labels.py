@@ -1,0 +1,51 @@
+"""A ledger file's task column: what each row is called, and in which order the rows count."""
+
+import itertools
+import re
+
+from jaxcl.data.table import Table, normal_name
+from jaxcl.store.files import original_text
+
+WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+Z?)?)?")
+SUMMARIES = {
+    "total",
+    "totals",
+    "grandtotal",
+    "subtotal",
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "overall",
+}
+
+
+def read_labels(table: Table, column: int) -> tuple[list[str], list[int], list[str]]:
+    """The labels, the order of the rows in time, and warnings.
+
+    Numbered and ISO-dated tasks are put in order, since a sorted sheet would otherwise change
+    which tasks are the last. Other labels keep the file's order.
+    """
+    labels = [original_text(cell) for cell in table.columns[column]]
+    numbers = [int(match[1]) if (match := WHOLE.fullmatch(label)) else None for label in labels]
+    numbered = [number for number in numbers if number is not None]
+    if len(numbered) < len(labels):
+        for row, label in enumerate(labels):
+            if not label:
+                raise table.error(row, column, "the cell is empty. Name the task.")
+            if numbers[row] is None and (numbered or normal_name(label) in SUMMARIES):
+                problem = "is not a task like the others. Remove any row of totals or notes."
+                raise table.error(row, column, f"{label[:40]!r} {problem}")
+        dated = all(map(ISO_DATE.fullmatch, labels))
+        rows = range(len(labels))
+        return labels, sorted(rows, key=labels.__getitem__) if dated else list(rows), []
+
+    order = sorted(range(len(labels)), key=numbered.__getitem__)
+    gaps = ((a, b) for a, b in itertools.pairwise(numbered[row] for row in order) if b > a + 1)
+    warnings = [
+        f"{table.path} goes from task {before} to task {after}. The certificate holds only if "
+        "no task was left out because of its result."
+        for before, after in itertools.islice(gaps, 1)
+    ]
+    return list(map(str, numbered)), order, warnings
