@@ -1,5 +1,6 @@
 """A pool of labelled examples, checked once when it is made."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,6 +13,9 @@ from jaxcl.types import Numeric
 # Public image sets hold a few accidental copies. More than this share means that files overlap.
 TOLERATED_COPIES = 0.01
 MAX_CLASSES = 100_000
+VALUES_CHECKED_AT_ONCE = 2**24
+WORDNET_ID = re.compile(r"n\d{8}\b")
+IMAGENET_NAME = re.compile(r"image[-_]?net|imagewoof|imagewang", re.IGNORECASE)
 
 
 class Examples(Protocol):
@@ -36,6 +40,8 @@ class Dataset:
     class_names: tuple[str, ...]
     name: str = "arrays"
     failed_premises: Mapping[int, str] = field(default_factory=dict)
+    derived_from: str | None = None
+    """A larger data set that these examples come from, and that pretrained weights may know."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -53,7 +59,10 @@ def from_arrays(
     Inputs of type uint8 are pixels, and stay as they are. Others become float32. A `np.memmap`
     stays on disk, and is read a few tasks at a time. `classes` is their number or their names.
     """
-    x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
+    try:
+        x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
+    except ValueError:
+        raise InputError(f"{name}: every example must have the same shape.") from None
     if x.dtype.kind not in "biuf" or y.dtype.kind not in "biuf":
         raise InputError(f"{name}: x and y must hold numbers, not {x.dtype} and {y.dtype}.")
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
@@ -65,8 +74,8 @@ def from_arrays(
     if x.dtype != np.uint8 and not isinstance(x, np.memmap):
         with np.errstate(over="ignore"):
             x = x.astype(np.float32, copy=False)
-        if (broken := ~np.isfinite(x).reshape(len(x), -1).all(1)).any():
-            raise InputError(f"{name}: example {broken.argmax()} has a value that is not finite.")
+    if x.dtype.kind == "f":
+        _require_finite(x, name)
 
     names = None if classes is None else _class_names(classes)
     limit = MAX_CLASSES if names is None else len(names)
@@ -78,7 +87,23 @@ def from_arrays(
     names = names or _class_names(int(y.max()) + 1)
     if len(names) < 2:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")
-    return Dataset(x, y.astype(np.int32), names, name, _find_copies(x))
+    return Dataset(x, y.astype(np.int32), names, name, _find_copies(x), origin(names))
+
+
+def origin(class_names: Sequence[str], title: str = "") -> str | None:
+    """`Dataset.derived_from`, as far as the names of the classes and of the data set tell."""
+    if IMAGENET_NAME.search(title) or any(map(WORDNET_ID.match, class_names)):
+        return "ImageNet"
+    return None
+
+
+def _require_finite(x: np.ndarray, name: str) -> None:
+    step = max(VALUES_CHECKED_AT_ONCE // x[0].size, 1)
+    for start in range(0, len(x), step):
+        block = x[start : start + step]
+        if (broken := ~np.isfinite(block).reshape(len(block), -1).all(1)).any():
+            example = start + broken.argmax()
+            raise InputError(f"{name}: example {example} has a value that is not finite.")
 
 
 def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
@@ -87,7 +112,7 @@ def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
 
 def _find_copies(x: np.ndarray) -> dict[int, str]:
     # Rows of a table repeat by chance, but images do not.
-    if x.ndim < 3 or isinstance(x, np.memmap):
+    if x.ndim < 3:
         return {}
     return premise_on_copies(len(x), len({hash(image.tobytes()) for image in x}))
 

@@ -35,7 +35,7 @@ def read_idx_files(files: list[Path], name: str) -> Dataset:
         if match := FILE_NAME.fullmatch(path.name):
             # A file and its gzipped twin are one file: reading both would repeat every image.
             parts.setdefault(match[1].lower(), {}).setdefault(match[2].lower(), path)
-    if len(parts) > 2 or len(files) > 2 * sum(map(len, parts.values())) or _repeats(files):
+    if len(parts) > 2 or len(files) > 2 * sum(map(len, parts.values())) or _scattered(files):
         raise InputError(
             f"{name} holds the IDX files of several data sets. Give a folder with just one."
         )
@@ -55,8 +55,10 @@ def read_idx_files(files: list[Path], name: str) -> Dataset:
     return from_arrays(images, indices, [str(label) for label in classes], name=name)
 
 
-def _repeats(files: list[Path]) -> bool:
-    return len({path.name for path in files}) < len(files)
+def _scattered(files: list[Path]) -> bool:
+    """Whether one file name, gzipped or not, occurs in two folders."""
+    places = {(path.name.lower().removesuffix(".gz"), path.parent) for path in files}
+    return len({name for name, _ in places}) < len(places)
 
 
 def _read_pair(pair: dict[str, Path]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,31 +1,75 @@
 """Finds out what a path holds, and reads it."""
 
+import dataclasses
+import hashlib
+import logging
+import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from jaxcl.data.dataset import Dataset, from_arrays
-from jaxcl.data.idx import find_idx_files, read_idx_files
-from jaxcl.errors import InputError
+from jaxcl.data.cache import Contents, cached, fingerprint_files
+from jaxcl.data.cifar import cifar_version, read_cifar
+from jaxcl.data.containers import is_archive, is_hidden, members
+from jaxcl.data.dataset import Dataset, from_arrays, origin
+from jaxcl.data.idx import FILE_NAME, find_idx_files, read_idx_files
+from jaxcl.data.image_folders import has_class_folders, read_images
+from jaxcl.data.images import MAX_IMAGE_SIZE, resize
+from jaxcl.data.npz import read_npz
+from jaxcl.data.tfds import read_tfds
+from jaxcl.errors import InputError, require_count
+
+TFDS_PREFIX = "tfds:"
+MAX_BYTES_IN_MEMORY = 2**30
+"""Decoded images above this size stay on disk, unless `in_memory` says otherwise."""
+
+_log = logging.getLogger(__name__)
+
+Loaded = tuple[Dataset, Sequence[str]]
+"""A data set, and notes on what was left out of it."""
 
 
-def load(source: str | os.PathLike[str] | None = None) -> Dataset:
-    """Reads a folder of MNIST-style IDX files. With no source, gives `mnist_sample`.
+def load(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    image_size: int | None = None,
+    in_memory: bool | None = None,
+) -> Dataset:
+    """Reads a data set. Its splits are pooled, since streams make their own.
 
-    Training and test files are pooled, since streams make their own split.
+    Args:
+        source: `tfds:NAME`, a folder of IDX files, CIFAR's binary archive or folder, an `.npz`
+            file, class-per-folder images in a directory or a tar archive, or a folder of such
+            archives. With none, it gives `mnist_sample`.
+        image_size: scales the shorter side of every image to this, and crops the centre square.
+        in_memory: whether the examples are held in memory, or read from the cache as tasks need
+            them. By default, decoded images above 1 GiB stay on disk.
     """
+    if image_size is not None:
+        require_count("image_size", image_size)
+        if (image_size := int(image_size)) > MAX_IMAGE_SIZE:
+            raise InputError(f"image_size can be at most {MAX_IMAGE_SIZE}, not {image_size}.")
     if source is None:
-        return mnist_sample()
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"{source} does not exist. Check the path to the data.")
-    if path.is_dir() and (files := find_idx_files(path)):
-        return read_idx_files(files, str(source))
-    raise InputError(
-        f"found no data in {source}. Give a folder of IDX files, such as "
-        "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
-    )
+        title = "mnist"
+        dataset, notes = _adjust(mnist_sample(), "MNIST sample", image_size, in_memory)
+    elif isinstance(source, str) and source.startswith(TFDS_PREFIX):
+        title = source.removeprefix(TFDS_PREFIX)
+        dataset, notes = read_tfds(title, image_size)
+    else:
+        path = _existing(source)
+        title = path.name
+        dataset, notes = _read_path(path, str(source), image_size, in_memory)
+    for note in notes:
+        _log.warning("%s: %s", dataset.name, note)
+
+    x = dataset.x
+    if in_memory is None:
+        in_memory = math.prod(x.shape) * x.dtype.itemsize <= MAX_BYTES_IN_MEMORY
+    if in_memory and not dataset.in_memory:
+        x = x[np.arange(len(dataset))]
+    return dataclasses.replace(dataset, x=x, derived_from=origin(dataset.class_names, title))
 
 
 def mnist_sample() -> Dataset:
@@ -34,3 +78,85 @@ def mnist_sample() -> Dataset:
 
     pixels, labels = mnist_data()
     return from_arrays(pixels.astype(np.uint8).reshape(-1, 28, 28), labels, name="MNIST sample")
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise InputError("the source must be a path or tfds:NAME. For arrays, use from_arrays.")
+    try:
+        return Path(source).expanduser().resolve(strict=True)
+    except FileNotFoundError:
+        raise InputError(f"{source} does not exist. Check the path to the data.") from None
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"cannot read {source}: {error}. Check the path to the data.") from None
+
+
+def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | None) -> Loaded:
+    def arrays(dataset: Dataset) -> Loaded:
+        return _adjust(dataset, str(path), image_size, in_memory)
+
+    def images(containers: Sequence[Path], beside: Path | None = None) -> Loaded:
+        files = (member.place for member in members(path)) if path.is_dir() else [path]
+        return cached(
+            name,
+            f"{path} {image_size}",
+            fingerprint_files(files),
+            lambda: read_images(containers, name, image_size, beside),
+        )
+
+    if path.is_dir():
+        if files := find_idx_files(path):
+            return arrays(read_idx_files(files, name))
+        if has_class_folders(path):
+            return images([path])
+        files = sorted(file for file in path.iterdir() if not is_hidden(file.name))
+    else:
+        files = [path]
+    archives = [file for file in files if is_archive(file)]
+    candidates = [path, *archives] if path.is_dir() else archives
+    versions = {container: cifar_version(container) for container in candidates}
+    if binary := [container for container in candidates if versions[container] == "binary"]:
+        if len(binary) > 1 and binary[0] != path:
+            raise InputError(f"{name} holds several CIFAR archives. Give the path of one.")
+        return arrays(read_cifar(binary[0], name))
+    if "python" in versions.values():
+        raise InputError(
+            f"{name} is CIFAR's Python version, which is pickled and so never opened. Download "
+            "the binary version, such as cifar-10-binary.tar.gz."
+        )
+    if archives:
+        return images(archives, path if path.is_dir() else None)
+    if npz_files := [file for file in files if file.suffix.lower() == ".npz"]:
+        return arrays(read_npz(npz_files, name))
+    if FILE_NAME.fullmatch(path.name):
+        raise InputError(f"{name} is only one of a data set's IDX files. Give its folder.")
+    raise InputError(
+        f"found no data in {name}. Give IDX files' folder, CIFAR's binary archive, an .npz file, "
+        "or a directory or tar archive with a folder of images for each of at least two classes."
+    )
+
+
+def _adjust(
+    dataset: Dataset, identity: str, image_size: int | None, in_memory: bool | None
+) -> Loaded:
+    """Resizes a data set that came as arrays, or moves it to disk."""
+    x = np.asarray(dataset.x)
+    if image_size is not None:
+        if x.dtype != np.uint8 or x.ndim < 3 or x.shape[3:] not in ((), (1,), (3,)):
+            raise InputError(
+                f"{dataset.name} holds {x.dtype} inputs of shape {x.shape[1:]}, not uint8 images "
+                "with their channels last, so they cannot be resized. Drop the image size."
+            )
+        if x.shape[1:3] == (image_size, image_size):
+            image_size = None
+    if image_size is None and in_memory is not False:
+        return dataset, ()
+
+    def contents() -> Contents:
+        shape = x.shape[1:] if image_size is None else (image_size, image_size, *x.shape[3:])
+        rows = (row if image_size is None else resize(row, image_size) for row in x)
+        return Contents(shape, dataset.y, dataset.class_names, enumerate(rows), dtype=x.dtype.name)
+
+    digest = hashlib.sha256(np.ascontiguousarray(x).data)
+    digest.update(dataset.y.tobytes() + ascii((x.shape, dataset.class_names)).encode())
+    return cached(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)

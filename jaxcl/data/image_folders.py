@@ -1,0 +1,101 @@
+"""Class-per-folder images, in a directory or in tar archives."""
+
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxcl.data.cache import Contents
+from jaxcl.data.containers import Member, is_archive, members
+from jaxcl.data.images import SUFFIXES, Encoded, Survey, decode_all
+from jaxcl.data.layout import SPLIT_NAME, Folder, folder_classes
+from jaxcl.errors import InputError
+
+
+def is_image(member: Member) -> bool:
+    return member.read is not None and member.name.lower().endswith(SUFFIXES)
+
+
+def has_class_folders(directory: Path) -> bool:
+    folders = {_folder(member.name) for member in members(directory) if is_image(member)}
+    return len(set(folder_classes([folders])[0].values())) > 1
+
+
+def read_images(
+    containers: Sequence[Path], name: str, image_size: int | None, beside: Path | None = None
+) -> Contents:
+    """Pools the containers' images. Ids follow their paths, however an archive was packed.
+
+    `beside` is the directory that holds the archives, whose loose images are strays.
+    """
+    listings = [[(m.name, is_image(m)) for m in members(container)] for container in containers]
+    classes = folder_classes(
+        [{_folder(file) for file, image in listing if image} for listing in listings]
+    )
+    examples, strays = [], []
+    for number, (container, listing) in enumerate(zip(containers, listings, strict=True)):
+        for place, (file, image) in enumerate(listing):
+            label = classes[number].get(_folder(file))
+            if image and label is not None:
+                examples.append((file, number, place, label))
+            elif label is not None or file.lower().endswith(SUFFIXES) or _packs(container, file):
+                strays.append(file)
+    if beside is not None:
+        strays += [member.name for member in members(beside) if is_image(member)]
+
+    examples.sort()
+    class_names = sorted({label for *_, label in examples})
+    _require_classes(class_names, name)
+    index = {label: number for number, label in enumerate(class_names)}
+    labels = np.array([index[label] for *_, label in examples])
+    positions = [np.full(len(listing), -1) for listing in listings]
+    for position, (_, number, place, _) in enumerate(examples):
+        positions[number][place] = position
+
+    def encoded() -> Iterator[Encoded]:
+        for container, listing, wanted in zip(containers, listings, positions, strict=True):
+            for member, listed, position in itertools.zip_longest(
+                members(container), listing, wanted.tolist()
+            ):
+                if member is None or (member.name, is_image(member)) != listed:
+                    raise InputError(f"{container} changed while it was being read. Run again.")
+                if position >= 0 and member.read is not None:
+                    yield Encoded(position, member.place, member.read())
+
+    survey = Survey()
+    for image_file in encoded():
+        survey.add(io.BytesIO(image_file.content), image_file.place)
+    shape = survey.shape(image_size)
+    rows = decode_all(encoded(), shape, len(labels))
+    return Contents(shape, labels, class_names, rows, _describe_strays(strays))
+
+
+def _folder(file: str) -> Folder:
+    return tuple(file.split("/")[:-1])
+
+
+def _packs(container: Path, file: str) -> bool:
+    """Whether this is an archive beside the class folders, which may hold further examples."""
+    return "/" not in file and is_archive(container / file)
+
+
+def _require_classes(names: list[str], source: str) -> None:
+    if len(names) < 2 or all(map(SPLIT_NAME.fullmatch, names)):
+        found = f"has images only in {' and '.join(names)}" if names else "has no folder of images"
+        raise InputError(
+            f"{source} {found}. Put each class in its own folder, as in cat/1.jpg and dog/1.jpg, "
+            "or in train/cat/1.jpg and so on."
+        )
+
+
+def _describe_strays(strays: list[str]) -> list[str]:
+    if not strays:
+        return []
+    if len(strays) == 1:
+        return [f"left out {strays[0]}, which is not an image in a class folder."]
+    return [
+        f"left out {len(strays):,} files that are not images in a class folder, such as "
+        f"{min(strays)}."
+    ]

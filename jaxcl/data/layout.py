@@ -1,0 +1,61 @@
+"""Which folder on an image's path names its class."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+SPLIT_NAME = re.compile(
+    r"(.*[-_. ])?(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_ ]?(set|data|images)|\d+)?",
+    re.IGNORECASE,
+)
+
+Folder = tuple[str, ...]
+"""The names of the folders on the way down to a file."""
+
+
+def folder_classes(containers: Sequence[Iterable[Folder]]) -> list[dict[Folder, str]]:
+    """For each container, the class of each folder that holds images. Strays get none.
+
+    The classes are the first level at which folders differ, or the level below if that one is
+    made of splits such as `train` and `val`.
+    """
+    splits = [[_classes(*split) for split in _splits(set(folders))] for folders in containers]
+    names = [set(classes.values()) for container in splits for classes in container]
+    known = set().union(*(found for found in names if len(found) > 1))
+    # A split with one folder, such as val/images, has no labels unless that is a known class.
+    return [
+        {
+            folder: name
+            for classes in container
+            for folder, name in classes.items()
+            if name in known or not known
+        }
+        for container in splits
+    ]
+
+
+def _below_wrappers(folders: set[Folder], depth: int) -> int:
+    """The first depth, from `depth` on, that is not one folder wrapped around others."""
+    while len({f[depth] for f in folders if len(f) > depth}) == 1 and any(
+        len(f) > depth + 1 for f in folders
+    ):
+        depth += 1
+    return depth
+
+
+def _splits(folders: set[Folder]) -> list[tuple[set[Folder], int]]:
+    """The folders of each split, and the depth at which its contents start."""
+    depth = _below_wrappers(folders, 0)
+    # Inside a split, a folder called `train` is a class.
+    if depth and SPLIT_NAME.fullmatch(max(folders, key=len)[depth - 1]):
+        return [(folders, depth)]
+    splits: dict[str, set[Folder]] = defaultdict(set)
+    for folder in folders:
+        if len(folder) > depth + 1 and SPLIT_NAME.fullmatch(folder[depth]):
+            splits[folder[depth]].add(folder)
+    return [(split, depth + 1) for split in splits.values()] or [(folders, depth)]
+
+
+def _classes(folders: set[Folder], depth: int) -> dict[Folder, str]:
+    depth = _below_wrappers(folders, depth)
+    return {folder: folder[depth] for folder in folders if len(folder) > depth}

@@ -1,0 +1,127 @@
+"""NumPy's `.npz` files. Nothing in them is unpickled."""
+
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxcl.data.dataset import Dataset, from_arrays
+from jaxcl.data.idx import MAX_BYTES
+from jaxcl.errors import InputError
+
+INPUTS, LABELS = "x|images?|inputs|features|data", "y|labels?|targets?"
+CLASS_NAMES = "class_names"
+
+
+def read_npz(files: Sequence[Path], name: str) -> Dataset:
+    """Pools every pair of inputs and labels, such as `x_train` and `y_train`."""
+    pairs, class_lists = [], set()
+    for path in files:
+        arrays = _read_arrays(path)
+        if CLASS_NAMES in arrays:
+            class_lists.add(tuple(arrays[CLASS_NAMES].astype(str).ravel().tolist()))
+        pairs += _pair_up(arrays, path)
+    if len(class_lists) > 1 or len({(x.shape[1:], x.dtype == np.uint8) for x, _ in pairs}) > 1:
+        raise InputError(
+            f"the parts of {name} differ in their inputs' shape or type, or in their class names. "
+            "Give arrays of one data set."
+        )
+    x, y = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
+    classes = class_lists.pop() if class_lists else None
+    if y.dtype.kind in "US":
+        words = y.astype(str)
+        classes = classes or tuple(np.unique(words).tolist())
+        if unknown := set(words.tolist()) - set(classes):
+            raise InputError(f"{name}: the label {min(unknown)!r} is not among its class names.")
+        y = np.array(list(map({word: i for i, word in enumerate(classes)}.get, words.tolist())))
+    dataset = from_arrays(_as_pixels(x), y, classes, name=name)
+    used = np.unique(dataset.y)
+    if classes is None and 2 * len(used) < len(dataset.class_names):
+        raise InputError(
+            f"{name}: example {dataset.y.argmax()} has the label {used[-1]}, but only {len(used)} "
+            f"labels occur. Number the classes from 0, or list them all in `{CLASS_NAMES}`."
+        )
+    return dataset
+
+
+def _as_pixels(x: np.ndarray) -> np.ndarray:
+    """Images saved with a wider integer type become uint8, so that models scale them."""
+    if x.ndim > 2 and x.dtype.kind in "iu" and x.size and 0 <= x.min() <= x.max() <= 255:
+        return x.astype(np.uint8, copy=False)
+    return x
+
+
+def _role(key: str) -> tuple[str, str] | None:
+    """Whether an array holds inputs or labels, and of which split."""
+    for role, words in (("inputs", INPUTS), ("labels", LABELS)):
+        pattern = rf"(?:([a-z0-9]+)_)?(?:{words})(?:_(train|test|val|valid|validation))?"
+        if match := re.fullmatch(pattern, key.lower()):
+            return role, match[1] or match[2] or ""
+    return None
+
+
+def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+    splits: dict[str, dict[str, str]] = {}
+    for key in sorted(arrays):
+        if found := _role(key):
+            role, split = found
+            if (other := splits.setdefault(split, {}).setdefault(role, key)) != key:
+                raise InputError(f"{path} has both `{other}` and `{key}` as {role}. Keep one.")
+    # Further labels, such as `coarse_labels`, leave no example out. Unlabelled inputs would.
+    splits = {split: keys for split, keys in splits.items() if "inputs" in keys}
+    if not splits or any("labels" not in keys for keys in splits.values()):
+        raise InputError(
+            f"{path} holds {', '.join(sorted(arrays)) or 'no arrays'}. It needs inputs and labels "
+            "in pairs: `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`."
+        )
+    pairs = []
+    for split in sorted(splits, key=lambda split: (split != "train", split)):
+        inputs, labels = splits[split]["inputs"], splits[split]["labels"]
+        x, y = arrays[inputs], arrays[labels]
+        if x.ndim < 2 or y.shape not in ((len(x),), (len(x), 1)):
+            raise InputError(
+                f"{path}: `{inputs}` has shape {x.shape} and `{labels}` has shape {y.shape}. Give "
+                "one row of inputs and one label for each example."
+            )
+        pairs.append((x, y.ravel()))
+    return pairs
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays by name. Those that play no part are left empty."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            files = {file.removesuffix(".npy"): file for file in archive.namelist()}
+            return {
+                key: _read_array(archive, file) if _role(key) or key == CLASS_NAMES else np.empty(0)
+                for key, file in files.items()
+            }
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+        raise InputError(f"{path} is not a sound .npz file ({error}). Save it again.") from None
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    npy = np.lib.format
+    with archive.open(name) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            raise InputError(
+                f"{name} holds Python objects, which are never unpickled. Save numbers or text."
+            )
+        if math.prod(shape) * dtype.itemsize > MAX_BYTES:
+            raise InputError(
+                f"{name} has the shape {shape}, above the limit of {MAX_BYTES >> 30} GiB. Pass a "
+                "np.memmap to jaxcl.data.from_arrays instead."
+            )
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

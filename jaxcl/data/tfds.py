@@ -1,0 +1,140 @@
+"""Image data sets that tensorflow-datasets has prepared, read without TensorFlow."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxcl.data.cache import Contents, cached, fingerprint_files
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.images import Encoded, Survey, decode_all
+from jaxcl.data.tfds_download import DOWNLOADABLE, download_and_prepare
+from jaxcl.data.tfds_shards import read_examples
+from jaxcl.errors import InputError
+
+NAME = re.compile(r"[a-z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", re.ASCII)
+UNLABELLED = -1
+
+
+def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]]:
+    """Every labelled example of every split, and notes on what was left out."""
+    if not NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} is not a tensorflow-datasets name. Write it as in tfds:mnist or "
+            "tfds:imagenette/160px:1.0.0."
+        )
+    source = f"tfds:{name}"
+    if name in DOWNLOADABLE:
+        # These never change, so a cached copy needs no import of tensorflow-datasets.
+        def read() -> Contents:
+            builder = _find_prepared(name) or download_and_prepare(_import_tfds(), name)
+            return _read_prepared(builder, source, image_size)
+
+        return cached(source, f"{source} {image_size}", name, read)
+
+    if (builder := _find_prepared(name)) is None:
+        raise InputError(
+            f"{source} is not prepared in {_data_dir()}, and only {', '.join(DOWNLOADABLE)} can "
+            f"be prepared without TensorFlow. Check the name, prepare it with `tfds build {name}`, "
+            "set TFDS_DATA_DIR, or give local files with --data PATH."
+        )
+    folder = Path(builder.data_dir)
+    return cached(
+        source,
+        f"{folder} {image_size}",
+        fingerprint_files(sorted(folder.iterdir())),
+        lambda: _read_prepared(builder, source, image_size),
+    )
+
+
+def _import_tfds() -> ModuleType:
+    # Otherwise Google's client libraries look for a cloud metadata server.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    try:
+        import tensorflow_datasets
+    except ImportError as error:
+        raise InputError(
+            f"tensorflow-datasets cannot be imported ({error}). Install it with `pip install "
+            "tensorflow-datasets`, or give local files with --data PATH."
+        ) from None
+    return tensorflow_datasets
+
+
+def _data_dir() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+
+def _find_prepared(name: str) -> Any:
+    if not (_data_dir() / re.split("[/:]", name)[0]).is_dir():
+        return None
+    tfds = _import_tfds()
+    from tensorflow_datasets.core.read_only_builder import builder_from_files
+
+    try:
+        # Unlike `tfds.builder`, this never looks for the name online.
+        return builder_from_files(name, data_dir=str(_data_dir()))
+    except tfds.core.DatasetNotFoundError:
+        return None
+    # It raises whatever its JSON and protobuf parsers do, with no common base.
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot open tfds:{name} in {_data_dir()} ({reason}). Prepare it again."
+        ) from None
+
+
+def _choose_features(info: Any, source: str) -> tuple[str, str]:
+    """The keys of the image and of its label."""
+    kinds = _import_tfds().features
+    features = dict(info.features.items()) if isinstance(info.features, kinds.FeaturesDict) else {}
+
+    def choose(kind: type, usual: str) -> str:
+        keys = [key for key, feature in features.items() if isinstance(feature, kind)]
+        for key in (*(info.supervised_keys or ()), usual, *(keys if len(keys) == 1 else ())):
+            if key in keys:
+                return key
+        raise InputError(
+            f"{source} has the features {', '.join(sorted(features))}, with no one {usual} among "
+            "them. Use an image classification data set."
+        )
+
+    return choose(kinds.Image, "image"), choose(kinds.ClassLabel, "label")
+
+
+def _read_prepared(builder: Any, source: str, image_size: int | None) -> Contents:
+    info = builder.info
+    image_key, label_key = _choose_features(info, source)
+    class_names = info.features[label_key].names
+    if len(class_names) < 2:
+        raise InputError(f"{source} has fewer than two classes. Use another data set.")
+
+    def labelled() -> Iterator[tuple[str, bytes, int]]:
+        for split in sorted(info.splits, key=lambda split: (split != "train", split)):
+            shards = info.splits[split]
+            for path, count in zip(shards.filepaths, shards.shard_lengths, strict=True):
+                for place, image, label in read_examples(Path(path), count, image_key, label_key):
+                    if not UNLABELLED <= label < len(class_names):
+                        raise InputError(
+                            f"{place} has the label {label}, but labels go from 0 to "
+                            f"{len(class_names) - 1}. Prepare the data set again."
+                        )
+                    if label != UNLABELLED:
+                        yield place, image, label
+
+    survey, labels = Survey(), []
+    for place, image, label in labelled():
+        survey.add(io.BytesIO(image), place)
+        labels.append(label)
+    if not labels:
+        raise InputError(f"{source} has no labelled examples. Use another data set.")
+    shape = survey.shape(image_size)
+    images = (Encoded(i, place, image) for i, (place, image, _) in enumerate(labelled()))
+    unlabelled = info.splits.total_num_examples - len(labels)
+    notes = [f"left out {unlabelled:,} examples that have no label."] if unlabelled else []
+    rows = decode_all(images, shape, len(labels))
+    return Contents(shape, np.array(labels), class_names, rows, notes)
