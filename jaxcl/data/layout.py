@@ -46,14 +46,15 @@ def _below_wrappers(folders: set[Folder], depth: int) -> int:
 def _splits(folders: set[Folder]) -> list[tuple[set[Folder], int]]:
     """The folders of each split, and the depth at which its contents start."""
     depth = _below_wrappers(folders, 0)
-    # Inside a split, a folder called `train` is a class.
-    if depth and SPLIT_NAME.fullmatch(max(folders, key=len)[depth - 1]):
-        return [(folders, depth)]
-    splits: dict[str, set[Folder]] = defaultdict(set)
+    by_name: dict[str, set[Folder]] = defaultdict(set)
     for folder in folders:
         if len(folder) > depth + 1 and SPLIT_NAME.fullmatch(folder[depth]):
-            splits[folder[depth]].add(folder)
-    return [(split, depth + 1) for split in splits.values()] or [(folders, depth)]
+            by_name[folder[depth]].add(folder)
+    splits = [(split, depth + 1) for split in by_name.values()]
+    # A folder called `train` that holds no classes is a class itself.
+    if any(len(set(_classes(*split).values())) > 1 for split in splits):
+        return splits
+    return [(folders, depth)]
 
 
 def _classes(folders: set[Folder], depth: int) -> dict[Folder, str]:

@@ -46,6 +46,8 @@ LAYOUTS = {
     "one split": {"train/cat/a": "cat", "train/dog/a": "dog", "samples/a": None},
     "nested": {"cat/x/a": "cat", "cat/y/a": "cat", "dog/a": "dog"},
     "a class called train": {"car/a": "car", "train/a": "train"},
+    "that class nested": {"car/images/a": "car", "steam_train/images/a": "steam_train"},
+    "wrapped splits": {"my_test/train/cat/a": "cat", "my_test/train/dog/a": "dog"},
     "that class in a split": {"train/car/a": "car", "train/train/x/a": "train"},
     "unlabelled splits": {
         "train/cat/images/a": "cat",
