@@ -3,10 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
+from jaxcl.models.adapters import from_equinox, from_functions, from_linen, from_nnx
 from jaxcl.models.convolution import conv2d
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.models.networks import cnn, linear, mlp
+from jaxcl.models.resnet import resnet18
 
-__all__ = ["cnn", "conv2d", "linear", "mlp", "task_part", "with_task_part"]
+__all__ = [
+    "cnn",
+    "conv2d",
+    "from_equinox",
+    "from_functions",
+    "from_linen",
+    "from_nnx",
+    "linear",
+    "mlp",
+    "resnet18",
+    "task_part",
+    "with_task_part",
+]
 
-MODELS: dict[str, Callable[..., Any]] = {"linear": linear, "mlp": mlp, "cnn": cnn}
+MODELS: dict[str, Callable[..., Any]] = {
+    "linear": linear,
+    "mlp": mlp,
+    "cnn": cnn,
+    "resnet18": resnet18,
+}

@@ -1,0 +1,147 @@
+"""ResNet-18 (He et al., 2016), with batch-norm statistics that never move.
+
+Modules carry the names that torchvision and timm give them, so checkpoints map one to one.
+"""
+
+import functools
+import os
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.errors import InputError, require_choice
+from jaxcl.models.checkpoints import read_checkpoint
+from jaxcl.models.convolution import convolve
+from jaxcl.models.heads import HEADS, with_heads
+from jaxcl.types import Key, Model, Weights
+
+DEFAULT_WEIGHTS = "timm/resnet18.a1_in1k"
+WIDTHS = (64, 128, 256, 512)
+EPSILON = 1e-5
+# Constants of the pretraining, so no statistic of the run's own data leaks in.
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Fixed statistics normalise nothing at random weights, so branches start small to keep the scale.
+BRANCH_SCALE = 0.25
+
+
+def _by_channel(values: Any) -> jax.Array:
+    return jnp.asarray(values).reshape(1, 1, 1, -1)
+
+
+class Convolution(nn.Module):
+    """Padded as PyTorch pads, on (height, width, batch, channels)."""
+
+    channels: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = self.size, self.size, x.shape[-1], self.channels
+        kernel = self.param("weight", nn.initializers.he_normal(), shape)
+        centre = self.size // 2
+        # Small images shrink to one position, where all but the centre would meet padding.
+        if x.shape[:2] == (1, 1):
+            return x @ kernel[centre, centre][None, None]
+        return convolve(x, kernel, self.stride, centre)
+
+
+class FixedBatchNorm(nn.Module):
+    """Batch norm as at test time. It has no mode in which examples affect one another."""
+
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        channels = x.shape[-1:]
+        scale = self.param("weight", nn.initializers.constant(self.initial_scale), channels)
+        bias = self.param("bias", nn.initializers.zeros, channels)
+        mean = self.variable("batch_stats", "running_mean", jnp.zeros, channels).value
+        variance = self.variable("batch_stats", "running_var", jnp.ones, channels).value
+        factor = scale * jax.lax.rsqrt(variance + EPSILON)
+        return x * _by_channel(factor) + _by_channel(bias - mean * factor)
+
+
+class Block(nn.Module):
+    channels: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        branch = Convolution(self.channels, 3, self.stride, name="conv1")(x)
+        branch = nn.relu(FixedBatchNorm(name="bn1")(branch))
+        branch = Convolution(self.channels, 3, name="conv2")(branch)
+        branch = FixedBatchNorm(BRANCH_SCALE, name="bn2")(branch)
+        if self.stride > 1:
+            x = Convolution(self.channels, 1, self.stride, name="downsample.0")(x)
+            x = FixedBatchNorm(name="downsample.1")(x)
+        return nn.relu(x + branch)
+
+
+class ResNetTrunk(nn.Module):
+    """From images in [0, 1] to 512 features."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if x.ndim < 3 or x.shape[3:] not in ((), (1,), (3,)):
+            raise InputError(
+                "ResNet-18 needs grey or RGB images with their channels last, not inputs of shape "
+                f"{x.shape[1:]}. Use the MLP."
+            )
+        x = x.reshape(*x.shape[:3], -1).transpose(1, 2, 0, 3)
+        x = (x - _by_channel(IMAGENET_MEAN)) / _by_channel(IMAGENET_DEVIATION)
+        x = FixedBatchNorm(name="bn1")(Convolution(WIDTHS[0], 7, 2, name="conv1")(x))
+        x = _overlapping_max_pool(nn.relu(x))
+        for stage, width in enumerate(WIDTHS, 1):
+            x = Block(width, 1 if stage == 1 else 2, name=f"layer{stage}.0")(x)
+            x = Block(width, 1, name=f"layer{stage}.1")(x)
+        return x.mean((0, 1))
+
+
+def _overlapping_max_pool(x: jax.Array) -> jax.Array:
+    """3 × 3 windows at stride 2. Padding with zeros is right, since `x` follows a ReLU."""
+    x = jnp.pad(x, [(1, 1), (1, 1), (0, 0), (0, 0)])
+    for axis in (0, 1):
+        ends = [(start, x.shape[axis] - 2 + start) for start in range(3)]
+        x = functools.reduce(jnp.maximum, [jax.lax.slice_in_dim(x, *e, 2, axis) for e in ends])
+    return x
+
+
+def resnet18(
+    weights: str | os.PathLike[str] | None = DEFAULT_WEIGHTS,
+    *,
+    frozen: bool = False,
+    heads: str = "shared",
+) -> Model:
+    """ResNet-18's trunk under new linear heads.
+
+    Args:
+        weights: a model on the Hugging Face hub, or a safetensors file, in the layout of
+            torchvision and timm. `None` starts from random weights.
+        frozen: trains the heads alone, on the trunk's features.
+        heads: `"shared"`, or `"task"` for one each.
+    """
+    require_choice("kind of heads", heads, HEADS)
+    trunk, checkpoint = ResNetTrunk(), None
+    if weights is not None:
+        example = np.zeros((1, 32, 32, 3), np.float32)
+        checkpoint = read_checkpoint(
+            weights, jax.eval_shape(trunk.init, jax.random.key(0), example)
+        )
+
+    # Only `init` closes over the checkpoint. From then on, the weights are arguments.
+    def init(key: Key, x: jax.Array) -> Weights:
+        if checkpoint is None:
+            variables = dict(trunk.init(key, x))
+        else:
+            variables = jax.tree.map(jnp.asarray, checkpoint.variables)
+        return Weights({} if frozen else variables.pop("params"), frozen=variables)
+
+    def features(weights: Weights, x: jax.Array, squaring: bool) -> Any:
+        return trunk.apply({"params": weights.shared, **weights.frozen}, x)
+
+    model = with_heads(init, features, heads, "resnet18")
+    return model if checkpoint is None else model._replace(pretrained_on=checkpoint.trained_on)

@@ -1,0 +1,215 @@
+"""One network in four frameworks: a linear layer, batch norm, dropout, tanh, a linear layer."""
+
+import functools
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcl
+from jaxcl import InputError
+from jaxcl.models import from_equinox, from_functions, from_linen, from_nnx
+from jaxcl.types import Spec, TaskInfo
+
+KEY, HIDDEN, CLASSES = jax.random.key(0), 16, 10
+SPEC = Spec((8, 8), CLASSES, heads=3)
+INFO = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(CLASSES, bool))
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def default_rank_promotion():
+    """Users' layers broadcast as their frameworks do."""
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def plain_init(key, x):
+    first, second = jax.random.split(key)
+    params = {
+        "first": jax.random.normal(first, (x[0].size, HIDDEN)) / 8,
+        "second": jax.random.normal(second, (HIDDEN, CLASSES)) / 4,
+    }
+    return params, {"mean": jnp.zeros(HIDDEN), "variance": jnp.ones(HIDDEN)}
+
+
+def plain_apply(params, state, x):
+    hidden = x.reshape(len(x), -1) @ params["first"] - state["mean"]
+    return jnp.tanh(hidden / jnp.sqrt(state["variance"] + 1e-5)) @ params["second"]
+
+
+class LinenNet(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=True):
+        x = nn.Dense(HIDDEN, use_bias=False)(x.reshape(len(x), -1))
+        x = nn.BatchNorm(not train, use_bias=False, use_scale=False)(x)
+        x = nn.Dropout(0.5, deterministic=not train)(x)
+        return nn.Dense(CLASSES, use_bias=False)(jnp.tanh(x))
+
+
+def import_nnx():
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
+def nnx_net(rngs):
+    nnx = import_nnx()
+    return nnx.Sequential(
+        lambda x: x.reshape(len(x), -1),
+        nnx.Linear(64, HIDDEN, use_bias=False, rngs=rngs),
+        nnx.BatchNorm(HIDDEN, use_bias=False, use_scale=False, rngs=rngs),
+        nnx.Dropout(0.5, rngs=rngs),
+        jnp.tanh,
+        nnx.Linear(HIDDEN, CLASSES, use_bias=False, rngs=rngs),
+    )
+
+
+def equinox_net(key):
+    first, second = jax.random.split(key)
+    return eqx.nn.Sequential(
+        [
+            eqx.nn.Lambda(jnp.ravel),
+            eqx.nn.Linear(64, HIDDEN, use_bias=False, key=first),
+            eqx.nn.BatchNorm(HIDDEN, "batch", channelwise_affine=False, mode="ema"),
+            eqx.nn.Dropout(0.5),
+            eqx.nn.Lambda(jnp.tanh),
+            eqx.nn.Linear(HIDDEN, CLASSES, use_bias=False, key=second),
+        ]
+    )
+
+
+def equinox_pair(key):
+    network, state = eqx.nn.make_with_state(equinox_net)(key)
+    # Equinox starts the variances at 0, where the others start them at 1.
+    statistics = jnp.zeros(HIDDEN), jnp.ones(HIDDEN)
+    return network, state.set(network.layers[2].ema_state_index, statistics)
+
+
+@pytest.fixture(params=["functions", "linen", "nnx", "equinox"])
+def adapt(request):
+    if request.param == "nnx":
+        import_nnx()
+    return {
+        "functions": functools.partial(from_functions, plain_init, plain_apply, has_state=True),
+        "linen": functools.partial(from_linen, LinenNet(), arguments={"train": False}),
+        "nnx": functools.partial(from_nnx, nnx_net),
+        "equinox": functools.partial(from_equinox, equinox_pair),
+    }[request.param]
+
+
+def by_hand(params):
+    """The network at its initial statistics, whichever way round its matrices are stored."""
+    first, second = sorted(map(np.asarray, jax.tree.leaves(params)), key=np.size, reverse=True)
+    first, second = (m if m.shape[0] > m.shape[1] else m.T for m in (first, second))
+    return np.tanh(PIXELS.reshape(4, 64) / 255 @ first / np.sqrt(1 + 1e-5)) @ second
+
+
+def test_the_whole_network_runs_in_test_mode_with_only_its_weights_trainable(adapt):
+    model = adapt()
+    weights = model.init(KEY, SPEC)
+    assert sorted(leaf.size for leaf in jax.tree.leaves(weights.shared)) == [160, 1024]
+    assert sum(leaf.shape == (HIDDEN,) for leaf in jax.tree.leaves(weights.frozen)) == 2
+    assert weights.heads is None and model.pretrained_on is None
+    one_at_a_time = jax.vmap(lambda x: model.apply(weights, INFO, x[None])[0])
+    for logits in (jax.jit(model.apply)(weights, INFO, PIXELS), jax.jit(one_at_a_time)(PIXELS)):
+        np.testing.assert_allclose(logits, by_hand(weights.shared), atol=1e-5)
+    only = np.eye(CLASSES, dtype=bool)[[7, 0, 3, 3]]
+    masked = jax.jit(model.apply)(weights, INFO._replace(classes=only), PIXELS)
+    assert masked.argmax(1).tolist() == [7, 0, 3, 3]
+
+
+def test_the_frozen_state_is_what_the_forward_pass_uses(adapt):
+    model = adapt()
+    weights = model.init(KEY, SPEC)
+    shifted = jax.tree.map(lambda x: x + 1 if x.shape == (HIDDEN,) else x, weights.frozen)
+    moved = model.apply(weights._replace(frozen=shifted), INFO, PIXELS)
+    assert np.abs(moved - by_hand(weights.shared)).max() > 0.1
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_trunk_gets_heads_and_each_example_may_bring_its_own(adapt, frozen):
+    model = adapt(heads="task", frozen=frozen)
+    weights = model.init(KEY, SPEC)
+    assert (jax.tree.leaves(weights.shared) == []) == frozen
+    heads, classes = np.array([2, 0, 1, 2]), np.arange(CLASSES) >= np.arange(4)[:, None]
+    logits = jax.jit(model.apply)(weights, TaskInfo(0, heads, classes), PIXELS)
+    features = by_hand(weights.frozen["params"] if frozen else weights.shared)
+    expected = np.einsum("bf,bfc->bc", features, np.asarray(weights.heads["kernel"])[heads])
+    np.testing.assert_allclose(logits[classes], expected[classes], atol=1e-5)
+    assert (logits[~classes] < -1e20).all()
+
+
+@pytest.mark.parametrize("adapt", ["nnx", "equinox"], indirect=True)
+def test_it_learns_from_the_bound_sample_while_its_state_stands_still(adapt, digits):
+    model = adapt()
+    stream = jaxcl.streams.permuted(digits, 1, protocol="self")
+    learner = jaxcl.learners.sgd(model, learning_rate=0.01, epochs=8)
+    run = jaxcl.run(stream, learner)
+    assert run.rows()[0]["test_risk"] < 0.25 and run.rows()[0]["kl"] > 0
+    floats = [
+        [leaf for leaf in jax.tree.leaves(weights.frozen) if leaf.dtype == jnp.float32]
+        for weights in (learner.weights(run.carry.state), model.init(KEY, SPEC))
+    ]
+    assert len(floats[0]) == 2
+    np.testing.assert_array_equal(*floats)
+
+
+def test_each_seed_gets_its_own_initial_weights(adapt):
+    model = adapt()
+    first, second = (jax.tree.leaves(model.init(key, SPEC).shared) for key in jax.random.split(KEY))
+    assert [np.array_equal(a, b) for a, b in zip(first, second, strict=True)] == [False, False]
+
+
+@pytest.mark.parametrize("framework", ["linen", "nnx", "equinox"])
+def test_ready_made_weights_are_kept_and_marked_as_pretrained(framework):
+    x = PIXELS / np.float32(255)
+    if framework == "linen":
+        variables = LinenNet().init(jax.random.key(5), x, train=False)
+        adapt = functools.partial(from_linen, LinenNet(), variables, arguments={"train": False})
+        expected = LinenNet().apply(variables, x, train=False)
+    elif framework == "nnx":
+        network = nnx_net(import_nnx().Rngs(5))
+        network(x)  # One step in training mode, which moves the statistics.
+        adapt = functools.partial(from_nnx, network)
+        adapt()
+        assert not network.layers[3].deterministic
+        network.eval()
+        expected = network(x)
+    else:
+        mlp = eqx.nn.MLP(64, CLASSES, HIDDEN, 1, key=jax.random.key(5))
+        network = eqx.nn.Sequential([eqx.nn.Lambda(jnp.ravel), mlp])
+        adapt, expected = functools.partial(from_equinox, network), jax.vmap(network)(x)
+    model = adapt()
+    np.testing.assert_allclose(
+        model.apply(model.init(KEY, SPEC), INFO, PIXELS), expected, atol=1e-5
+    )
+    assert model.pretrained_on == "unknown data"
+    assert adapt(pretrained_on="ImageNet", heads="shared").pretrained_on == "ImageNet"
+
+
+def ones(key, x):
+    return jnp.ones(())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: from_linen(LinenNet()), "test mode"),
+        (lambda: from_linen(nn.Dropout(0.5, deterministic=False), heads="shared"), "test mode"),
+        (lambda: from_linen(LinenNet), "instance of"),
+        (lambda: from_linen(nn.Dense(3), {"params": {"kernel": np.ones((2, 3))}}), "do not fit"),
+        (lambda: from_linen(nn.Dense(3), {"kernel": np.ones((8, 3))}), "do not fit"),
+        (lambda: from_equinox(equinox_net), "make_with_state"),
+        (lambda: from_equinox(lambda key: None), "needs an eqx.Module"),
+        (lambda: from_functions(ones, lambda w, x: x[:, 0]), r"\(8,\), but the stream has 10"),
+        (lambda: from_functions(ones, lambda w, x: (x, w)), "one array"),
+        (lambda: from_functions(lambda key, x: {"n": jnp.int32(3)}, None), r"\['n'\].*floats"),
+        (lambda: from_functions(ones, None, frozen=True), "needs a head"),
+        (lambda: from_functions(ones, None, heads="tasks"), "Did you mean 'task'"),
+    ],
+)
+def test_a_model_that_cannot_work_is_refused_before_training(make, message):
+    with pytest.raises(InputError, match=message):
+        jax.eval_shape(lambda: make().init(KEY, SPEC))
