@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 __all__ = [
@@ -45,6 +46,7 @@ class Spec:
     classes: int
     heads: int = 1
     """How many heads a model with a head per task needs."""
+    input_dtype: str = "float32"
 
 
 class Batch(NamedTuple):
@@ -65,6 +67,15 @@ class TaskInfo(NamedTuple):
     head: jax.Array
     classes: jax.Array
     """A mask of the classes that may be predicted."""
+
+    def as_of(self, now: "TaskInfo") -> "TaskInfo":
+        """This task, met again during the task `now`. Leading axes may hold several tasks.
+
+        Where the classes have only grown since, it competes with the new ones too.
+        """
+        current = jnp.broadcast_to(now.classes, self.classes.shape)
+        grown = (current | ~self.classes).all(-1, keepdims=True)
+        return self._replace(classes=jnp.where(grown, current, self.classes))
 
 
 class Task(NamedTuple):
@@ -87,6 +98,8 @@ class Plan(NamedTuple):
     sample: Numeric
     test: Numeric
     extras: Tree = None
+    reserve: Numeric | None = None
+    """Examples that influence nothing, kept to certify the final model."""
 
 
 class Stream(Protocol):
@@ -113,6 +126,10 @@ class Stream(Protocol):
     @property
     def failed_premises(self) -> Mapping[int, str]:
         """Faults of the data that ids cannot show, by the number of the premise."""
+
+    @property
+    def derived_from(self) -> str | None:
+        """A data set that these examples come from, which pretrained weights may have seen."""
 
     def plan(self, key: Key, start: int, stop: int) -> Plan:
         """On the host: the ids for tasks `start` to `stop`, whatever other tasks are asked for."""
@@ -144,6 +161,8 @@ class Model(NamedTuple):
     apply_squaring: Callable[[Weights, TaskInfo, jax.Array], jax.Array] | None = None
     """Optional, for a fast Fisher: `apply`, but its weight gradient is Σ_i (example i's)²."""
     name: str = "model"
+    pretrained_on: str | None = None
+    """The data that the initial weights have seen, if any. Premise 2 keeps samples out of it."""
 
 
 class Gaussian(NamedTuple):

@@ -25,7 +25,7 @@ def _invert(q: Numeric, c: Numeric) -> Numeric:
     xp = namespace(q, c)
     # The slope is infinite at q = 0 and at c = 0. Raising both a little keeps gradients finite.
     tiny = float(np.finfo(q.dtype).eps) ** 2
-    rest = 1 - q + tiny
+    rest = xp.maximum(1 - q, tiny)
     room = rest * (1 - margin(q))
 
     def excess(shift: Numeric) -> Numeric:

@@ -15,6 +15,8 @@ PREDICTORS = {
 }
 WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
 SIGNIFICANT_DIGITS = 3
+RESERVE = "reserve"
+"""The protocol of a ledger that scores one final model on every task."""
 
 
 class Terms(NamedTuple):
@@ -90,11 +92,12 @@ class Certificate:
         tasks = (
             f"on task {self.first_task}" if self.tasks == 1 else tasks + WEIGHTINGS[self.weighting]
         )
+        predictor = "the final model" if self.protocol == RESERVE else PREDICTORS[self.predictor]
         risk = {"0-1": "error", None: "risk"}.get(self.loss, f"risk ({self.loss})")
         return (
             f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
             f"{tasks} is at most {format_upper(self.value, self.settings.largest_loss)}, where "
-            f"each task is predicted by {PREDICTORS[self.predictor]}."
+            f"each task is predicted by {predictor}."
         )
 
     def as_dict(self) -> dict[str, Any]:

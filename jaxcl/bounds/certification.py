@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.bounds.certificate import Certificate, Terms
+from jaxcl.bounds.certificate import RESERVE, Certificate, Terms
 from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import assess
@@ -49,6 +49,8 @@ def certify(
     horizon = chosen.function.horizon
     lam_is_fixed = chosen.lam is not None or chosen.planned_tasks is not None
     all_times = horizon == "all" or (horizon == "lam" and lam_is_fixed)
+    # Each number of tasks has another final model.
+    all_times = all_times and ledger.provenance.protocol != RESERVE
     failed = dict(ledger.provenance.failed_premises)
     whole = last is None and start is None
     if whole and not all_times and chosen.planned_tasks not in (None, tasks):

@@ -92,8 +92,7 @@ class Bound:
         given = dict(arguments.arguments)
         if namespace(given) is np:
             return self._evaluate_on_host(given)
-        # Python integers above 2³¹ would overflow on their way into jit.
-        return self._traced(jax.tree.map(lambda x: float(x) if isinstance(x, int) else x, given))
+        return self._traced(jax.tree.map(_for_jit, given))
 
     def _numbers(self, given: dict[str, Any]) -> list[str]:
         return [name for name in self._domains if given.get(name) is not None]
@@ -138,6 +137,14 @@ class Bound:
             # Log-ratios can sum below zero, where the inequality may have no solution.
             given = given | {"kl": xp.where(given["kl"] < 0, 0, given["kl"])}
         return xp.asarray(self._formula(**given))
+
+
+def _for_jit(value: Numeric) -> Numeric:
+    # Integers above 2³¹ would overflow. Arrays are copied because JAX remembers a NumPy array's
+    # precision, which breaks a call under `enable_x64` after one outside it.
+    if isinstance(value, int):
+        return float(value)
+    return value.astype(float) if isinstance(value, np.ndarray) else value
 
 
 def bound(

@@ -17,6 +17,8 @@ MARGIN_IN_ULPS = 128
 SERIES_BELOW = 0.1
 SERIES_TERMS = 17
 
+SECANT_STEPS = range(8, 24)
+
 
 def namespace(*values: Tree) -> ModuleType:
     """`jax.numpy` if any value is being traced, otherwise `numpy`."""
@@ -48,27 +50,45 @@ def largest_root(excess: Callable[[Numeric], Numeric], upper: Numeric) -> Numeri
     `excess` is increasing and elementwise. Gradients come from the implicit function theorem,
     and mean nothing where the result is `upper` itself.
     """
-    xp = namespace(upper)
     steps = np.finfo(upper.dtype).nmant + 16
-
-    def halve(function: Callable[[Numeric], Numeric], bracket: Tree) -> Tree:
-        low, high = bracket
-        middle = (low + high) / 2
-        # A NaN compares false, which moves the bracket up: the safe side.
-        beyond = function(middle) > 0
-        return xp.where(beyond, low, middle), xp.where(beyond, middle, high)
-
-    if xp is np:
-        bracket = np.zeros_like(upper), upper
-        for _ in range(steps):
-            bracket = halve(excess, bracket)
-        return bracket[1]
+    if namespace(upper) is np:
+        return _root_on_host(excess, upper, steps)
 
     def solve(function: Callable[[Numeric], Numeric], top: Numeric) -> Numeric:
-        start = jnp.zeros_like(top), top
-        return lax.fori_loop(0, steps, lambda _, bracket: halve(function, bracket), start)[1]
+        def halve(_: Numeric, bracket: Tree) -> Tree:
+            middle = sum(bracket) / 2
+            return _narrow(bracket, middle, function(middle))
+
+        return lax.fori_loop(0, steps, halve, (jnp.zeros_like(top), top))[1]
 
     def divide_by_slope(linear: Callable[[Numeric], Numeric], y: Numeric) -> Numeric:
         return y / jnp.maximum(linear(jnp.ones_like(y)), np.finfo(y.dtype).eps ** 2)
 
     return lax.custom_root(excess, lax.stop_gradient(upper), solve, divide_by_slope)
+
+
+def _narrow(bracket: Tree, point: Numeric, excess: Numeric) -> Tree:
+    """The top moves only to a point that is shown to be beyond the root. A NaN shows nothing."""
+    xp = namespace(bracket, point, excess)
+    return xp.where(excess > 0, bracket[0], point), xp.where(excess > 0, point, bracket[1])
+
+
+def _root_on_host(excess: Callable[[Numeric], Numeric], upper: Numeric, steps: int) -> Numeric:
+    """Bisection, with a few secant steps that usually finish the job in a third of the time."""
+    low, high = np.zeros_like(upper), upper
+    recent: list[tuple[Numeric, Numeric]] = []
+    tolerance = margin(upper)
+    for step in range(steps + len(SECANT_STEPS)):
+        if (high - low <= tolerance * high).all():
+            break
+        point = (low + high) / 2
+        if step in SECANT_STEPS:
+            (before, was), (last, now) = recent
+            with np.errstate(all="ignore"):
+                guess = last - now * (last - before) / (now - was)
+            # Aimed just past the root, so that both ends of the bracket close in.
+            guess = guess * (1 + np.where(now > 0, -tolerance, tolerance) / 4)
+            point = np.where((low < guess) & (guess < high), guess, point)
+        recent = [*recent[-1:], (point, excess(point))]
+        low, high = _narrow((low, high), *recent[-1])
+    return high

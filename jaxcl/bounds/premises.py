@@ -14,7 +14,7 @@ STATEMENTS = {
 # What the engine establishes, and what it must still take on trust.
 ENGINE_CHECKS = {
     1: "No bound example was used before. The data set is assumed to be an i.i.d. sample.",
-    2: "Each prior was given before its sample. The learner is assumed not to be tuned on them.",
+    2: "Each prior came before its sample. Tuning and pretraining are assumed to avoid it.",
     3: "The sample reached predictions only through weights whose KL the engine summed.",
     4: "The engine measured each risk.",
 }

@@ -20,6 +20,7 @@ from jaxcl.models import MODELS
 from jaxcl.streams import STREAMS, DatasetStream, Roles
 from jaxcl.types import PlainLearner
 
+DEFAULT_TASKS = 10
 OPTIMIZERS = ("adam", "adamw", "adagrad", "adabelief", "lamb", "lion", "nadam", "rmsprop", "sgd")
 
 
@@ -51,6 +52,8 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
         if len(arguments.hidden) > 1:
             raise InputError("the cnn has one hidden layer: give --hidden one width.")
         model_options["hidden"] = arguments.hidden[0]
+    if model_options.get("weights") == "random":
+        model_options["weights"] = None
     training = _fields(Training) | {"optimizer": "adam"} | given(arguments, _fields(Training))
     del training["surrogate"]
     require_choice("optimizer", training["optimizer"], OPTIMIZERS)
@@ -60,16 +63,24 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
         model, **learner_options, **training | {"optimizer": optimizer}
     )
 
-    dataset = data.load(arguments.data)
-    stream = STREAMS[arguments.stream](dataset, arguments.tasks, **stream_options, **roles)
-    options = given(arguments, ("predictor", "draws")) | settings
-    experiment = make_experiment(stream, learner, arguments.tasks, **options)
+    dataset = data.load(arguments.data, image_size=arguments.image_size)
+    stream_options.setdefault(
+        "tasks", DEFAULT_TASKS if arguments.tasks is None else arguments.tasks
+    )
+    stream = STREAMS[arguments.stream](dataset, **stream_options, **roles)
+    options = given(arguments, ("predictor", "draws", "matrix")) | settings
+    experiment = make_experiment(stream, learner, stream.tasks, **options)
     jax.eval_shape(lambda key: model.init(key, stream.spec), jax.random.key(0))
 
     scoring, sizes = experiment.scoring, stream.sizes
     configuration = {
-        "data": {"name": dataset.name, "examples": len(dataset), "classes": dataset.class_names},
-        "stream": {"name": arguments.stream, "tasks": stream.tasks, **stream_options},
+        "data": {
+            "name": dataset.name,
+            "examples": len(dataset),
+            "shape": stream.spec.input_shape,
+            "classes": dataset.class_names,
+        },
+        "stream": {"name": arguments.stream, **stream_options, "tasks": stream.tasks},
         "protocol": stream.protocol,
         "examples_per_task": sizes._asdict(),
         "pools": {role: len(ids) for role, ids in stream.pools._asdict().items()},
@@ -86,7 +97,8 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
     )
     description = (
         f"{dataset.name} ({len(dataset):,} examples): {title}.\n{stream.tasks:,} tasks, each with "
-        f"{sizes.sample:,} bound examples and {sizes.train:,} others to train on."
+        f"{sizes.sample:,} bound examples and {'up to ' * stream.has_padding}{sizes.train:,} "
+        "others to train on."
     )
     return Job(stream, learner, seeds, options, configuration, title, description)
 
@@ -107,8 +119,9 @@ def _options(
     name = getattr(arguments, kind)
     require_choice(kind, name, factories)
     defaults = _defaults(factories[name])
+    taken = inspect.signature(factories[name]).parameters.keys()
     for other, factory in factories.items():
-        if stray := given(arguments, _defaults(factory).keys() - defaults.keys()):
+        if stray := given(arguments, _defaults(factory).keys() - taken):
             flag = "--" + min(stray).replace("_", "-")
             raise InputError(f"{flag} is for the {kind} {other}, not {name}. Drop it.")
     return defaults | given(arguments, defaults)

@@ -17,14 +17,20 @@ def _widths(text: str) -> tuple[int, ...]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stream", nargs="?", default="permuted", help="permuted (default) or split")
-    add("--data", metavar="PATH", help="a folder of IDX files (default: 5,000 MNIST digits)")
-    add("--learner", default="sgd", metavar="NAME", help="sgd (default), ewc or vi")
-    add("--model", default="mlp", metavar="NAME", help="mlp (default), cnn or linear")
+    add("stream", nargs="?", default="permuted", help="permuted (default), split or classes")
+    add(
+        "--data",
+        metavar="PATH",
+        help="a folder, an archive or tfds:NAME (default: 5,000 MNIST digits)",
+    )
+    add("--image-size", type=int, metavar="PIXELS", help="resize images to this square")
+    add("--learner", default="sgd", metavar="NAME", help="sgd (default), ewc, si, replay or vi")
+    add("--model", default="mlp", metavar="NAME", help="mlp (default), linear, cnn or resnet18")
     add("--protocol", default="holdout", metavar="NAME", help="holdout (default), self or paper")
-    add("--tasks", type=int, default=10, metavar="T", help="default 10")
+    add("--tasks", type=int, metavar="T", help="default 10, or one per group of classes")
     add("--seeds", type=int, default=3, metavar="N", help="default 3")
     add("--first-seed", type=int, default=0, metavar="S", help="default 0")
+    add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
     add("--out", type=Path, metavar="DIR", help="a new folder for ledgers, metrics and the plot")
 
     add = add_bound_flags(parser).add_argument
@@ -47,8 +53,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--test", type=int, metavar="N", help="for the test risk (default: at most 2,000)")
     add("--bound-pool", type=int, metavar="N", help="kept for holdout, in all (default: a seventh)")
     add("--test-pool", type=int, metavar="N", help="kept for testing, in all (default: a seventh)")
+    add("--reserve-pool", type=int, metavar="N", help="kept to certify the final model, in all")
+
+    add = parser.add_argument_group("the classes stream").add_argument
+    add("--classes-per-task", type=int, metavar="N", help="default 2")
+    add("--incremental", metavar="FORM", help="task (default), domain or class")
 
     add = parser.add_argument_group("the model").add_argument
+    add("--weights", metavar="ID|FILE", help="resnet18: pretrained weights, or `random`")
+    add("--frozen", action="store_true", default=None, help="resnet18: train the head only")
     add("--heads", metavar="KIND", help="shared (default), or task for a head per task")
     add("--hidden", type=_widths, metavar="W,W", help="hidden widths (mlp: 400,400)")
 
@@ -57,9 +70,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="a task (default 1)")
     add("--batch-size", type=int, metavar="N", help="default 128")
     add("--optimizer", metavar="NAME", help="one of optax's, such as sgd (default adam)")
+    add("--weight-decay", type=float, metavar="W", help="decoupled, as in AdamW (default 0)")
     add("--anneal", action="store_true", default=None, help="shrink the steps to 0 over each task")
     add("--posterior-scale", type=float, metavar="S", help="the weights' deviation (default 0.01)")
-    add("--strength", type=float, help="ewc: the weight of the penalty (default 100)")
+    add("--strength", type=float, help="the penalty's weight (ewc: 100, si: 1)")
+    add("--buffer-size", type=int, metavar="N", help="replay: examples kept (default 1,000)")
     add("--fisher-examples", type=int, metavar="N", help="ewc: for the Fisher (default: all)")
     add("--kl-weight", type=float, metavar="W", help="vi: the KL's training weight (default 1e-5)")
     add("--prior-scale", type=float, metavar="S", help="vi: the first prior's deviation (0.22)")
@@ -83,7 +98,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     latest: dict[int, Run] = {}
     try:
-        with progress_bar(arguments.tasks * arguments.seeds) as show:
+        with progress_bar(job.stream.tasks * len(job.seeds)) as show:
 
             def on_chunk(run: Run, _: object) -> None:
                 latest[run.seed] = run

@@ -5,6 +5,7 @@ from jaxcl.engine.driver import DivergenceError
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import extend, run, sweep
 from jaxcl.engine.scoring import Score, Scoring
+from jaxcl.engine.transfer import Transfer
 
 __all__ = [
     "Carry",
@@ -13,6 +14,7 @@ __all__ = [
     "Run",
     "Score",
     "Scoring",
+    "Transfer",
     "extend",
     "init",
     "run",

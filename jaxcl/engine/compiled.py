@@ -7,7 +7,19 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.engine.scoring import Score, Scoring, score
-from jaxcl.types import Hyper, Key, Learner, Metrics, Plan, Spec, Stream, Task, Totals, Tree
+from jaxcl.types import (
+    Hyper,
+    Key,
+    Learner,
+    Metrics,
+    Plan,
+    Spec,
+    Stream,
+    Task,
+    TaskInfo,
+    Totals,
+    Tree,
+)
 
 
 class Keys(NamedTuple):
@@ -21,7 +33,12 @@ class Keys(NamedTuple):
 
     @classmethod
     def of(cls, key: Key) -> "Keys":
-        return cls(*(jax.random.fold_in(key, use) for use in range(len(cls._fields))))
+        return _keys(key)
+
+
+@jax.jit
+def _keys(key: Key) -> Keys:
+    return Keys(*(jax.random.fold_in(key, use) for use in range(len(Keys._fields))))
 
 
 class Carry(NamedTuple):
@@ -34,6 +51,7 @@ class Carry(NamedTuple):
 class Record(NamedTuple):
     """All that one task leaves behind."""
 
+    info: TaskInfo
     score: Score
     metrics: Metrics
     finite: jax.Array
@@ -60,10 +78,15 @@ def step(
     scored = score(score_key, scoring, learner, task, prior, posterior)
 
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
-    totals = carry.totals.add(scored.samples, scored.empirical_risk, divergence)
+    row = scored.samples, scored.empirical_risk, divergence
+    totals = carry.totals.add(*(jnp.asarray(value, jnp.float32) for value in row))
     metrics = {**prepared, **fitted}
     finite = _all_finite((state, prior, posterior, metrics, scored.kl, scored.log_ratio))
-    return Carry(state, totals), Record(scored, metrics, finite)
+    return Carry(state, totals), Record(info, scored, metrics, finite)
+
+
+def build_task(stream: Stream, key: Key, number: jax.Array, arrays: Tree, row: Plan) -> Task:
+    return stream.task(jax.random.fold_in(Keys.of(key).task, number), number, arrays, row)
 
 
 def scan_tasks(
@@ -86,7 +109,7 @@ def scan_tasks(
     # Under jit, so that finding the record's shape and running the task share one trace.
     @jax.jit
     def one_task(carry: Carry, number: jax.Array, row: Plan) -> tuple[Carry, Record]:
-        task = stream.task(jax.random.fold_in(Keys.of(key).task, number), number, arrays, row)
+        task = build_task(stream, key, number, arrays, row)
         return step(key, learner, hyper, scoring, carry, task)
 
     def body(carry: Carry, inputs: tuple[jax.Array, Plan]) -> tuple[Carry, Record]:
@@ -96,7 +119,7 @@ def scan_tasks(
             inputs[0] < stop, one_task, lambda carry, *_: (carry, blank), carry, *inputs
         )
 
-    return lax.scan(body, carry, (start + jnp.arange(len(plan.sample)), plan))
+    return lax.scan(body, carry, (start + jnp.arange(len(plan.sample), dtype=jnp.int32), plan))
 
 
 def _all_finite(tree: Tree) -> jax.Array:

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.engine.audit import Audit, check_plan
+from jaxcl.engine.bookkeeping import advanced, with_matrix_row
 from jaxcl.engine.compiled import Keys
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.results import Run, advanced, seed_key
+from jaxcl.engine.results import Run, seed_key
 from jaxcl.errors import RunError
 from jaxcl.types import Hyper, Tree
 
@@ -35,7 +36,8 @@ def begin(experiment: Experiment, seed: int, hyper: Mapping[str, float]) -> Run:
     """A run with no task finished."""
     examples = experiment.stream.examples
     carry = experiment.init(batched=False)(seed_key(seed), _traceable(hyper))
-    return Run(experiment, seed, hyper, carry, Audit(np.zeros(examples, bool)), np.zeros(examples))
+    audit = Audit(np.zeros(examples, bool))
+    return with_matrix_row(Run(experiment, seed, hyper, carry, audit, np.zeros(examples)))
 
 
 def advance(
@@ -95,7 +97,7 @@ def _chunk(runs: Sequence[Run], stop: int, width: int) -> list[Run]:
         stacked = _stack(own + own[-1:] * (width - len(own)))
         results = _unstack(experiment.scan(batched=True)(*stacked, loaded, *shared))
     return [
-        advanced(run, plan, jax.device_get(record), carry)
+        with_matrix_row(advanced(run, plan, jax.device_get(record), carry))
         for run, plan, (carry, record) in zip(runs, plans, results, strict=False)
     ]
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,10 @@ class Experiment:
     settings: Settings
     chunk: int
     """Tasks per call of the compiled scan. It changes no result."""
+    failed_premises: Mapping[int, str]
+    """Those that fail whatever the samples are."""
+    matrix: bool
+    """Whether every task is tested after every task."""
 
     def init(self, batched: bool) -> Callable[..., compiled.Carry]:
         return _programs(self.stream, self.learner, self.scoring, batched)[0]
@@ -47,6 +51,7 @@ def make_experiment(
     predictor: str | None = None,
     draws: int | None = None,
     chunk: int | None = None,
+    matrix: bool = False,
     **settings: Any,
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
@@ -59,15 +64,21 @@ def make_experiment(
     scoring = Scoring(predictor, loss, DEFAULT_DRAWS if draws is None else draws)
     first = stream.plan(jax.random.key(0), 0, 1)
 
+    failed = dict(stream.failed_premises)
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
     if isinstance(learner, PlainLearner):
+        if stream.derived_from is not None and stream.derived_from == learner.model.pretrained_on:
+            failed[2] = (
+                f"the weights were pretrained on {stream.derived_from}, the data's own source"
+            )
         learner = _wrap(learner, stream.protocol, predictor, first.train.size > 0)
     if chunk is None:
         examples = first.train.size + first.sample.size + first.test.size
         chunk = VALUES_PER_CHUNK // (examples * math.prod(stream.spec.input_shape))
         chunk = min(max(chunk, 1), MAX_CHUNK)
     require_count("chunk", chunk)
-    return Experiment(stream, learner, scoring, _settings(settings, loss, tasks, first), chunk)
+    chosen = _settings(settings, loss, tasks, first)
+    return Experiment(stream, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix)
 
 
 def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Settings:
@@ -75,6 +86,9 @@ def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Set
     if given.get("planned_risk") is not None:
         defaults["planned_samples"] = tasks * first.sample.size
     settings = Settings().replace(**defaults | given)
+    if first.reserve is not None:
+        # The final model's certificate is asserted beside the run's, so the two share δ.
+        settings = settings.replace(configurations=2 * settings.configurations)
     if settings.largest_loss != loss.range:
         raise InputError(
             f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "

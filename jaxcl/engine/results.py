@@ -2,20 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 
-from jaxcl.bounds.certificate import Certificate
+from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.engine.audit import Audit
-from jaxcl.engine.compiled import Carry, Record
+from jaxcl.engine.compiled import Carry
+from jaxcl.engine.evaluation import latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
-from jaxcl.types import PADDING, Key, Plan, Tree
+from jaxcl.types import Key, Numeric, TaskInfo, Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,9 @@ class Run:
     metrics: Mapping[str, np.ndarray] = field(repr=False, default_factory=dict)
     """One value per task: `samples`, `empirical_risk`, `kl`, `test_risk`, and the learner's."""
     draw_variance: float = field(repr=False, default=0.0)
+    last_task: TaskInfo | None = field(repr=False, default=None)
+    risk_rows: tuple[np.ndarray, ...] = field(repr=False, default=())
+    """With `matrix`: the risk on every task, before training and after each task."""
 
     @property
     def key(self) -> Key:
@@ -58,7 +63,9 @@ class Run:
     def ledger(self) -> Ledger:
         """A new ledger of the finished tasks."""
         stream, scoring = self.experiment.stream, self.experiment.scoring
-        failed = {**stream.failed_premises, **self.audit.failed_premises}
+        failed = {**self.experiment.failed_premises, **self.audit.failed_premises}
+        if stream.protocol == "paper":
+            failed.setdefault(1, "the paper protocol does not keep its bound samples fresh")
         if self.diverged:
             # The rows that remain are sound, but must not pass for the run that was planned.
             failed[5] = f"training diverged in task {self.tasks + 1}, which the ledger leaves out"
@@ -79,14 +86,79 @@ class Run:
     @property
     def test_risk(self) -> float:
         """The certified quantity, estimated on examples that nothing else touched."""
-        weights = _task_weights(self.experiment, self.metrics["samples"])
+        weights = task_weights(self.experiment, self.metrics["samples"])
         return float(np.average(self.metrics["test_risk"], weights=weights))
 
     @property
     def test_risk_standard_error(self) -> float:
         """Tasks share test examples, so errors are summed per example before they are squared."""
-        total = _task_weights(self.experiment, self.metrics["samples"]).sum()
+        total = task_weights(self.experiment, self.metrics["samples"]).sum()
         return float(np.sqrt((self.test_residuals**2).sum() + self.draw_variance) / total)
+
+    @functools.cached_property
+    def average_loss(self) -> float:
+        """The latest model's test risk, averaged over the tasks so far: the paper's AL / T."""
+        if self.risk_rows:
+            return float(self.risk_rows[-1][: self.tasks].mean())
+        return float(np.mean([risk for _, risk in self._latest_risks(self.tasks, "test")]))
+
+    @property
+    def accuracy_matrix(self) -> np.ndarray:
+        """Entry (i, j) is 1 − risk / range on task j after task i. It needs `matrix=True`."""
+        return self._accuracies()[1:]
+
+    @property
+    def transfer(self) -> Transfer:
+        """Forgetting, and backward and forward transfer. It needs `matrix=True`."""
+        if self.tasks < 2:
+            raise InputError("forgetting and transfer need at least two tasks.")
+        accuracies = self._accuracies()
+        return transfer(accuracies[1:], accuracies[0])
+
+    @property
+    def has_reserve(self) -> bool:
+        return self.experiment.stream.plan(self.key, 0, 1).reserve is not None
+
+    @functools.cached_property
+    def final_certificate(self) -> Certificate:
+        """A certificate for `average_loss`, from a reserve that was never trained on."""
+        settings = self.experiment.settings
+        if not self.has_reserve:
+            raise InputError("the stream has no reserve: make it with reserve_pool.")
+        ids, risks = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
+        failed, pooled = dict(self.experiment.failed_premises), np.concatenate(ids)
+        if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
+            failed[1] = "the reserve has examples that were trained on, or that repeat"
+        if self.tasks != settings.planned_tasks:
+            failed[5] = f"the reserve is for the model after task {settings.planned_tasks} alone"
+        provenance = Provenance(RESERVE, True, self.experiment.scoring.loss.name, failed)
+        shared = {n: getattr(settings, n) for n in ("delta", "loss_range", "configurations")}
+        sizes = list(map(len, ids))
+        return certify(Ledger(sizes, risks, provenance=provenance, weighting="task", **shared))
+
+    def predict(self, x: Numeric, task: int | None = None) -> jax.Array:
+        """The latest model's outputs, which no certificate of the run covers.
+
+        `task` counts from 1 and is by default the last. `x` must be as that task presents it.
+        """
+        stream, task = self.experiment.stream, self.tasks if task is None else task
+        if not 1 <= task <= stream.tasks:
+            raise InputError(f"task must be from 1 to {stream.tasks}, not {task}.")
+        if np.shape(x)[1:] != stream.spec.input_shape:
+            raise InputError(
+                f"x must be a batch of shape {stream.spec.input_shape} inputs, not {np.shape(x)}."
+            )
+        info = load_for_testing(stream, self.key, task - 1)[1].info
+        info = info.as_of(self.last_task or info)
+        return self.experiment.learner.predict_latest(self.state, info, jax.numpy.asarray(x))
+
+    def _latest_risks(self, tasks: int, role: str) -> Iterator[tuple[np.ndarray, float]]:
+        return latest_risks(self.experiment, self.key, self.state, self.last_task, tasks, role)
+
+    def _accuracies(self) -> np.ndarray:
+        if not self.experiment.matrix:
+            raise InputError("the run kept no accuracy matrix: run it with matrix=True.")
+        return 1 - np.stack(self.risk_rows)[:, : self.tasks] / self.experiment.scoring.loss.range
 
     def rows(self, start: int = 0) -> list[dict[str, float]]:
         """The metrics as tidy rows, one per task from position `start` on."""
@@ -98,51 +170,15 @@ class Run:
 
 
 def seed_key(seed: int) -> Key:
+    return _seed_key(np.uint32(seed))
+
+
+@jax.jit
+def _seed_key(seed: Numeric) -> Key:
     return jax.random.fold_in(jax.random.key(0), seed)
 
 
-def _task_weights(experiment: Experiment, samples: np.ndarray) -> np.ndarray:
+def task_weights(experiment: Experiment, samples: np.ndarray) -> np.ndarray:
     settings = experiment.settings
     by_sample = settings.function.takes("mixture") and settings.weighting != "task"
     return samples.astype(float) if by_sample else np.ones(len(samples))
-
-
-def advanced(run: Run, plan: Plan, record: Record, carry: Carry) -> Run:
-    """The run after the planned tasks, or after those before the first that diverged."""
-    finished = int(np.logical_and.accumulate(record.finite[: len(plan.sample)]).sum())
-    survivor = carry if finished == len(plan.sample) else None
-    if finished == 0:
-        return dataclasses.replace(run, carry=survivor)
-    plan, record = jax.tree.map(lambda leaf: leaf[:finished], (plan, record))
-    score, scoring = record.score, run.experiment.scoring
-    if (score.samples != (plan.sample != PADDING).sum(1)).any():
-        raise InputError("the stream's masks do not match its plan: padding must be masked out.")
-
-    tested = plan.test != PADDING
-    counts = np.maximum(tested.sum(1), 1)
-    test_risk = score.test_losses.sum(1, dtype=float) / counts
-    risks = score.loss_sums.astype(float) / score.examples_per_sum[:, None]
-    latest = {
-        **record.metrics,
-        "samples": score.samples,
-        "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
-        "kl": score.kl.astype(float),
-        **({"log_ratio": score.log_ratio.astype(float)} if scoring.predictor == "drawn" else {}),
-        "test_risk": test_risk,
-    }
-    metrics = {k: np.append(run.metrics.get(k, v[:0]), v, axis=0) for k, v in latest.items()}
-
-    weights = _task_weights(run.experiment, score.samples)
-    pulls = (weights / counts)[:, None] * (score.test_losses - test_risk[:, None])
-    residuals = run.test_residuals.copy()
-    np.add.at(residuals, plan.test[tested], pulls[tested])
-    # Under gibbs, test examples share draws too. The spread of the draws' risks covers that.
-    draw_variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
-    return dataclasses.replace(
-        run,
-        carry=survivor,
-        audit=run.audit.after(plan, run.tasks),
-        test_residuals=residuals,
-        metrics=metrics,
-        draw_variance=run.draw_variance + draw_variance,
-    )

@@ -35,6 +35,7 @@ def sweep(
     predictor: str | None = None,
     loss: Loss = ZERO_ONE,
     draws: int | None = None,
+    matrix: bool = False,
     chunk: int | None = None,
     runs_at_once: int | None = None,
     callback: Callback | None = None,
@@ -50,6 +51,7 @@ def sweep(
         predictor: `fixed`, `drawn` or `gibbs`. By default `fixed` under `holdout`, else `drawn`.
         loss: the certified loss.
         draws: Monte Carlo draws a task, for `gibbs`.
+        matrix: test every task after every task, for `Run.accuracy_matrix`. It costs T².
         chunk: tasks per call of the compiled scan. It changes no result.
         runs_at_once: how many runs go through `vmap` together. It changes the rounding only.
         callback: called after each chunk, with the run and the new tasks' metrics.
@@ -75,6 +77,7 @@ def sweep(
         predictor=predictor,
         draws=draws,
         chunk=chunk,
+        matrix=matrix,
         configurations=tried * len(grid),
         **settings,
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxcl.errors import require_count, require_positive
+from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.learners.minibatches import (
     count_minibatches,
     fold_minibatches,
@@ -38,6 +38,8 @@ class Training:
         optax.adam
     )
     """Any optax optimiser, or a function from the learning rate to one, which can be swept."""
+    weight_decay: float = 0.0
+    """Each step also shrinks the weights by this times the learning rate, as in AdamW."""
     anneal: bool = False
     """Shrinks the steps linearly to zero over each task."""
     reset_optimizer: bool = False
@@ -49,6 +51,9 @@ class Training:
 
     def __post_init__(self) -> None:
         require_positive("learning_rate", self.learning_rate)
+        require_positive("weight_decay", self.weight_decay, or_zero=True)
+        if self.weight_decay and not callable(self.optimizer):
+            raise InputError("a ready-made optimizer must bring its own weight decay.")
         require_count("epochs", self.epochs)
         require_count("batch_size", self.batch_size)
 
@@ -103,12 +108,15 @@ class Training:
                 if penalty is not None:
                     penalised = optax.tree.add(gradient, jax.grad(penalty)(parameters))
                 update, state = optimizer.update(penalised, state, parameters, value=value)
+                if self.weight_decay:
+                    shrinkage = -self.weight_decay * hyper["learning_rate"]
+                    update = optax.tree.add_scale(update, shrinkage, parameters)
                 if self.anneal:
                     done = (number * steps + index) / (self.epochs * steps)
                     update = optax.tree.scale(1 - done, update)
                 if track is not None:
                     tracked = track(tracked, gradient, update)
-                total += value * minibatch.mask.sum() / rows
+                total += (value * minibatch.mask.sum() / rows).astype(total.dtype)
                 return Descent(optax.apply_updates(parameters, update), state, total, tracked)
 
             order = shuffled_rows(order_key, batch.mask)

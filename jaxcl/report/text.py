@@ -10,6 +10,7 @@ from jaxcl.bounds.certification import certify
 from jaxcl.engine.results import Run
 
 WIDTH = 100
+LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
 
 
 def equation_3(run: Run) -> float:
@@ -28,15 +29,27 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         | run.certificate.as_dict()
         | {"test_risk": run.test_risk, "test_risk_standard_error": run.test_risk_standard_error}
         | {"eq3": equation_3(run)}
+        | _latest_model(run)
         for run in runs
     ]
-    figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3"
-    columns = {name: [seed[name] for seed in seeds] for name in figures}
+    figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3", *LATEST_MODEL
+    columns = {name: [seed[name] for seed in seeds] for name in figures if name in seeds[0]}
     return {
         "seeds": seeds,
         "mean": {name: statistics.fmean(values) for name, values in columns.items()},
         "standard_error": {name: standard_error(values) for name, values in columns.items()},
     }
+
+
+def _latest_model(run: Run) -> dict[str, Any]:
+    """The optional figures, which need the latest model tested on earlier tasks."""
+    figures: dict[str, Any] = {}
+    if run.experiment.matrix:
+        figures["accuracy_matrix"] = run.accuracy_matrix.tolist()
+        figures |= run.transfer._asdict() if run.tasks > 1 else {}
+    if run.has_reserve:
+        figures["final_model"] = run.final_certificate.as_dict()
+    return figures | {"average_loss": run.average_loss} if figures else {}
 
 
 def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
@@ -78,7 +91,18 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         notes += " The data set is assumed to be an i.i.d. sample that took no part in tuning."
         if named.certificate.value >= scale:
             notes += " This bound is vacuous; under the holdout protocol the KL is 0."
-    return "\n\n".join([_aligned(rows), _wrapped(sentence), _wrapped(notes)])
+    sentences = [_wrapped(sentence)]
+    if named.has_reserve:
+        sentences.append(
+            _wrapped(f"From its reserve, and sharing that δ: {named.final_certificate}")
+        )
+    latest = [
+        [name.replace("_", " "), cell(name, summary["mean"][name], summary["standard_error"][name])]
+        for name in LATEST_MODEL
+        if name in summary["mean"]
+    ]
+    tables = [_aligned(table) for table in (rows, latest) if table]
+    return "\n\n".join([*tables, *sentences, _wrapped(notes)])
 
 
 def describe_certificate(certificate: Certificate) -> str:

@@ -28,10 +28,10 @@ ALWAYS_STORED = (
 def stored_cells(ledger: Ledger) -> dict[str, object]:
     """The value of each settings column."""
     provenance = ledger.provenance
-    status = FAILED if provenance.failed_premises else CHECKED if provenance.checked else DECLARED
+    status = CHECKED if provenance.checked else DECLARED
     cells = {
         "jaxcl_format": FORMAT_VERSION,
-        "jaxcl_status": status,
+        "jaxcl_status": f"{FAILED}: {status}" if provenance.failed_premises else status,
         **{f"premise_{n}_fails": why for n, why in sorted(provenance.failed_premises.items())},
         "jaxcl_rows": len(ledger),
         "protocol": provenance.protocol,
@@ -109,5 +109,5 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         Settings().replace(**settings)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    provenance = Provenance(text("protocol"), status == CHECKED, text("loss"), failed)
+    provenance = Provenance(text("protocol"), status.endswith(CHECKED), text("loss"), failed)
     return Stored(settings, provenance, str(text("predictor")).lower())

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from jaxcl.streams.class_groups import classes
 from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.streams.permuted_pixels import permuted
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.split_labels import split
 
-__all__ = ["DatasetStream", "Roles", "permuted", "split"]
+__all__ = ["DatasetStream", "Roles", "classes", "permuted", "split"]
 
-STREAMS: dict[str, Callable[..., Any]] = {"permuted": permuted, "split": split}
+STREAMS: dict[str, Callable[..., Any]] = {"permuted": permuted, "split": split, "classes": classes}

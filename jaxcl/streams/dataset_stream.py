@@ -12,7 +12,7 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_count
 from jaxcl.streams.roles import Pools, Roles, Sizes
-from jaxcl.types import Batch, Key, Plan, Spec, Task, TaskInfo, Tree
+from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree
 
 
 class DatasetStream(ABC):
@@ -21,6 +21,9 @@ class DatasetStream(ABC):
     A subclass says what sets a task apart (`describe`) and how that changes the examples
     (`transform`). Keyword arguments are those of `Roles`.
     """
+
+    has_padding = False
+    """Without it the masks are constants, so that runs under `vmap` share one loop count."""
 
     def __init__(self, dataset: Dataset, tasks: int, **roles: Any) -> None:
         if not isinstance(dataset, Dataset):
@@ -36,6 +39,10 @@ class DatasetStream(ABC):
     def classes(self) -> int:
         """The number of outputs that a model needs."""
         return len(self.dataset.class_names)
+
+    @property
+    def heads(self) -> int:
+        return self.tasks
 
     @abstractmethod
     def describe(self, number: int, random: np.random.RandomState) -> Tree:
@@ -57,12 +64,15 @@ class DatasetStream(ABC):
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.dataset.x.shape[1:], self.classes, heads=self.tasks)
+        dtype = jax.dtypes.canonicalize_dtype(self.dataset.x.dtype).name
+        return Spec(self.dataset.x.shape[1:], self.classes, self.heads, dtype)
+
+    @property
+    def derived_from(self) -> str | None:
+        return self.dataset.derived_from
 
     @property
     def failed_premises(self) -> Mapping[int, str]:
-        if self.protocol == "paper":
-            return {1: "the paper protocol does not keep its bound samples fresh"}
         return self.dataset.failed_premises
 
     def plan(self, key: Key, start: int, stop: int) -> Plan:
@@ -76,7 +86,7 @@ class DatasetStream(ABC):
             for_ids, for_task = (np.random.RandomState([*seed, number, use]) for use in (0, 1))
             pools, turn = self.pools_for(number, shuffled)
             ids = self.roles.assign(pools, self.sizes, turn, for_ids)
-            rows.append(Plan(*ids, self.describe(number, for_task)))
+            rows.append(ids._replace(extras=self.describe(number, for_task)))
         return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
     @functools.cached_property
@@ -87,13 +97,16 @@ class DatasetStream(ABC):
         if self.dataset.in_memory:
             return self._on_device, plan
         roles = plan.train, plan.sample, plan.test
-        ids = np.unique(np.concatenate([role.ravel() for role in roles]))
+        ids = np.setdiff1d(np.concatenate([role.ravel() for role in roles]), [PADDING])
         # A fixed size, so that every chunk runs the same compiled program.
         capacity = min(sum(role.size for role in roles), self.examples)
         x = np.zeros((capacity, *self.dataset.x.shape[1:]), self.dataset.x.dtype)
         x[: len(ids)] = self.dataset.x[ids]
         y = np.resize(self.dataset.y[ids], capacity)
-        train, sample, test = (np.searchsorted(ids, role).astype(np.int32) for role in roles)
+        train, sample, test = (
+            np.where(role == PADDING, PADDING, np.searchsorted(ids, role)).astype(np.int32)
+            for role in roles
+        )
         return (x, y), plan._replace(train=train, sample=sample, test=test)
 
     def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
@@ -101,7 +114,9 @@ class DatasetStream(ABC):
 
         def batch(ids: jax.Array) -> Batch:
             inputs, labels = self.transform(plan.extras, x[ids], y[ids])
-            return Batch(inputs, labels, jnp.ones(len(ids), bool))
+            return Batch(
+                inputs, labels, ids != PADDING if self.has_padding else jnp.ones(len(ids), bool)
+            )
 
         return Task(
             self.info(number, plan.extras), *map(batch, (plan.train, plan.sample, plan.test))

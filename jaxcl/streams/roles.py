@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.types import PADDING, Plan
 
 PROTOCOLS = ("holdout", "self", "paper")
 POOL_SHARE = 7
@@ -23,6 +24,7 @@ class Pools(NamedTuple):
     bound: np.ndarray
     """Where the bound samples come from."""
     test: np.ndarray
+    reserve: np.ndarray
 
 
 class Sizes(NamedTuple):
@@ -31,6 +33,7 @@ class Sizes(NamedTuple):
     train: int
     sample: int
     test: int
+    reserve: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +51,15 @@ class Roles:
     """How many examples `holdout` keeps for bound samples. By default a seventh."""
     test_pool: int | None = None
     """How many examples are kept for testing. By default a seventh."""
+    reserve_pool: int = 0
+    """How many examples are never trained on, and are shared out to certify the final model."""
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PROTOCOLS)
         for name in ("samples", "train", "test", "bound_pool", "test_pool"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), minimum=0 if name == "train" else 1)
+        require_count("reserve_pool", self.reserve_pool, minimum=0)
         if self.protocol != "holdout" and self.bound_pool is not None:
             raise InputError(f"bound_pool is for holdout: {self.protocol} uses all the examples.")
         if self.protocol == "paper" and self.train:
@@ -63,14 +69,16 @@ class Roles:
         # RandomState, because its output is frozen across NumPy's versions.
         ids = np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
         test = self.test_pool or examples // POOL_SHARE
-        rest = examples - test
+        rest = examples - test - self.reserve_pool
         bound = self.bound_pool or examples // POOL_SHARE if self.protocol == "holdout" else rest
         if not (test > 0 and 0 < bound <= rest):
             raise InputError(
-                f"the data has {examples:,} examples, too few to keep {max(test, 1):,} for testing "
-                f"and {max(bound, 1):,} for bound samples. Use more data or smaller pools."
+                f"the data has {examples:,} examples, too few to keep {max(test, 1):,} for "
+                f"testing, {max(bound, 1):,} for bound samples and {self.reserve_pool:,} in "
+                "reserve. Use more data or smaller pools."
             )
-        return Pools(ids[test + bound :], ids[test : test + bound], ids[:test])
+        end = test + rest
+        return Pools(ids[test + bound : end], ids[test : test + bound], ids[:test], ids[end:])
 
     def sizes(self, available: Sizes, tasks: int) -> Sizes:
         """The sizes when `tasks` tasks share pools of the `available` sizes."""
@@ -93,7 +101,11 @@ class Roles:
         sample = self.samples or max(available.sample // sharing - for_prior, 1)
         if (sample + for_prior) * sharing > available.sample:
             raise InputError(self._shortage(sample + for_prior, sharing, available.sample))
-        return Sizes(train, sample, test)
+        if self.reserve_pool and available.reserve < tasks:
+            raise InputError(
+                "the reserve does not have an example for each task: raise reserve_pool."
+            )
+        return Sizes(train, sample, test, available.reserve // tasks)
 
     def _shortage(self, each: int, tasks: int, available: int) -> str:
         remedies = (
@@ -108,14 +120,16 @@ class Roles:
             f"bound samples under {self.protocol}. Use {', or '.join(remedies)}."
         )
 
-    def assign(
-        self, pools: Pools, sizes: Sizes, turn: int, random: np.random.RandomState
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The train, sample and test ids of the task that is `turn`-th to use shuffled `pools`."""
+    def assign(self, pools: Pools, sizes: Sizes, turn: int, random: np.random.RandomState) -> Plan:
+        """The ids of the task that is `turn`-th to use the shuffled `pools`."""
         test = random.permutation(pools.test)[: sizes.test]
+        reserve = pools.reserve[turn * sizes.reserve :][: sizes.reserve] if sizes.reserve else None
         if self.protocol == "holdout":
+            train = random.permutation(pools.train)[: sizes.train]
+            train = np.pad(train, (0, sizes.train - len(train)), constant_values=PADDING)
             sample = pools.bound[turn * sizes.sample :][: sizes.sample]
-            return random.permutation(pools.train)[: sizes.train], sample, test
-        each = sizes.train + sizes.sample
-        own = pools.bound[0 if self.protocol == "paper" else turn * each :][:each]
-        return own[: sizes.train], own[sizes.train :], test
+        else:
+            each = sizes.train + sizes.sample
+            own = pools.bound[0 if self.protocol == "paper" else turn * each :][:each]
+            train, sample = own[: sizes.train], own[sizes.train :]
+        return Plan(train, sample, test, reserve=reserve)

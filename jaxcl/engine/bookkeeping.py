@@ -1,0 +1,65 @@
+"""Adds a chunk's records to a run, on the host and in float64."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jaxcl.engine.compiled import Carry, Record
+from jaxcl.engine.evaluation import latest_risks
+from jaxcl.engine.results import Run, task_weights
+from jaxcl.errors import InputError
+from jaxcl.types import PADDING, Plan
+
+
+def advanced(run: Run, plan: Plan, record: Record, carry: Carry) -> Run:
+    """The run after the planned tasks, or after those before the first that diverged."""
+    finished = int(np.logical_and.accumulate(record.finite[: len(plan.sample)]).sum())
+    survivor = carry if finished == len(plan.sample) else None
+    if finished == 0:
+        return dataclasses.replace(run, carry=survivor)
+    plan, record = jax.tree.map(lambda leaf: leaf[:finished], (plan, record))
+    score, scoring = record.score, run.experiment.scoring
+    if (score.samples != (plan.sample != PADDING).sum(1)).any():
+        raise InputError("the stream's masks do not match its plan: padding must be masked out.")
+
+    tested = plan.test != PADDING
+    counts = np.maximum(tested.sum(1), 1)
+    test_risk = score.test_losses.sum(1, dtype=float) / counts
+    risks = score.loss_sums.astype(float) / score.examples_per_sum[:, None]
+    latest = {
+        **record.metrics,
+        "samples": score.samples,
+        "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
+        "kl": score.kl.astype(float),
+        **({"log_ratio": score.log_ratio.astype(float)} if scoring.predictor == "drawn" else {}),
+        "test_risk": test_risk,
+    }
+    metrics = {k: np.append(run.metrics.get(k, v[:0]), v, axis=0) for k, v in latest.items()}
+
+    weights = task_weights(run.experiment, score.samples)
+    pulls = (weights / counts)[:, None] * (score.test_losses - test_risk[:, None])
+    residuals = run.test_residuals.copy()
+    np.add.at(residuals, plan.test[tested], pulls[tested])
+    # Under gibbs, test examples share draws too. The spread of the draws' risks covers that.
+    draw_variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
+    return dataclasses.replace(
+        run,
+        carry=survivor,
+        audit=run.audit.after(plan, run.tasks),
+        test_residuals=residuals,
+        metrics=metrics,
+        last_task=jax.tree.map(lambda leaf: leaf[-1], record.info),
+        draw_variance=run.draw_variance + draw_variance,
+    )
+
+
+def with_matrix_row(run: Run) -> Run:
+    """The run with its latest model tested on every task, if it keeps a matrix."""
+    experiment = run.experiment
+    if not experiment.matrix or run.diverged:
+        return run
+    tasks = experiment.stream.tasks
+    risks = latest_risks(experiment, run.key, run.state, run.last_task, tasks, "test")
+    row = np.array([risk for _, risk in risks])
+    return dataclasses.replace(run, risk_rows=(*run.risk_rows, row))

@@ -1,0 +1,116 @@
+import csv
+import json
+import statistics
+import subprocess
+import sys
+
+import pytest
+
+from jaxcl import learners, streams
+
+
+@pytest.fixture
+def run(jaxcl_command, digits_folder):
+    small = "--data", digits_folder, "--tasks", 3, "--seeds", 1, "--model", "linear"
+    return lambda *words: jaxcl_command("run", *small, *words)
+
+
+def test_with_no_arguments_it_certifies_real_data_well_below_chance(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+    command = [sys.executable, "-m", "jaxcl", "run"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    out, err = " ".join(result.stdout.split()), result.stderr
+    assert "left" in err
+    assert "With probability at least 95%" in out
+    assert float(out.split("at most")[1].split("%")[0]) < 25
+
+
+def test_the_folder_reproduces_each_seeds_certificate(run, jaxcl_command, tmp_path):
+    status, out, _ = run(
+        "--seeds", 2, "--delta", 0.01, "--planned-risk", 0.5, "--out", tmp_path, "--json"
+    )
+    summary = json.loads(out)
+    assert status == 0
+    values = [seed["certificate"] for seed in summary["seeds"]]
+    assert summary["standard_error"]["certificate"] == pytest.approx(
+        statistics.stdev(values) / 2**0.5
+    )
+    for seed in summary["seeds"]:
+        again = json.loads(
+            jaxcl_command("certify", tmp_path / f"ledger-seed{seed['seed']}.csv", "--json").out
+        )
+        assert all(again[field] == seed[field] for field in again.keys() & seed.keys())
+        assert (again["certificate"], again["delta"]) == (seed["certificate"], 0.01)
+
+    configuration = json.loads((tmp_path / "config.json").read_text())
+    assert configuration["learner"]["batch_size"] == 128
+    assert "jax" in configuration["versions"]
+    assert (tmp_path / "risk.png").read_bytes().startswith(b"\x89PNG")
+    assert len(list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))) == 6
+    assert "not an empty folder" in run("--out", tmp_path).err
+
+
+def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
+    status, out, _ = run("split", "--protocol", "paper", "--out", tmp_path)
+    assert status == 0
+    assert "Not a certificate: premise 1" in out
+    assert "With probability" not in out
+    assert "not a certificate" in (tmp_path / "ledger-seed0.csv").read_text()
+    assert jaxcl_command("certify", tmp_path / "ledger-seed0.csv").status == 1
+    assert jaxcl_command("certify", tmp_path / "ledger-seed0.csv", "--max-risk", 1).status == 1
+
+
+@pytest.mark.parametrize("protocol", ["holdout", "self", "paper"])
+@pytest.mark.parametrize("stream", streams.STREAMS)
+@pytest.mark.parametrize("learner", learners.LEARNERS)
+def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, stream, protocol):
+    status, out, _ = run(stream, "--learner", learner, "--protocol", protocol, "--json")
+    (seed,) = json.loads(out)["seeds"]
+    assert status == 0
+    assert seed["certified"] == (protocol != "paper") == (not seed["reasons"])
+    assert (seed["kl"] == 0) == (protocol == "holdout")
+    assert 0 < seed["empirical_risk"] < seed["certificate"] <= 1
+
+
+def test_forgetting_and_the_final_model(run):
+    status, out, _ = run("--matrix", "--reserve-pool", 90)
+    assert status == 0
+    assert "forgetting" in out
+    assert "the final model" in " ".join(out.split())
+
+
+def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command, tmp_path):
+    wild = "--learner", "ewc", "--strength", 1e30, "--optimizer", "sgd"
+    status, out, err = run(*wild, "--out", tmp_path)
+    assert (status, out) == (3, "")
+    assert "diverged (seed 0 in task 2)" in err
+    status, out, _ = jaxcl_command("certify", tmp_path / "ledger-seed0.csv", "--json")
+    assert (status, json.loads(out)["tasks"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--data", "nowhere"], "nowhere does not exist"),
+        (["--delta", "1.5"], "between 0 and 1"),
+        (["--delta", "nan"], "not a number"),
+        (["--tasks", "5000"], "at most 256 tasks"),
+        (["--seeds", "0"], "seeds must be"),
+        (["permutted"], "Did you mean 'permuted'"),
+        (["--learner", "EWC"], "Did you mean 'ewc'"),
+        (["--model", "vit"], "unknown model"),
+        (["--model", "cnn"], "Use the MLP"),
+        (["--protocol", "none"], "unknown protocol"),
+        (["--bound", "eq9"], "unknown bound"),
+        (["--strength", "5"], "--strength is for the learner ewc"),
+        (["--incremental", "class"], "is for the stream classes"),
+        (["--learning-rate", "-1"], "learning_rate"),
+        (["--task", "5"], "unrecognized arguments"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_work(run, tmp_path, words, cause):
+    status, out, err = run(*words, "--out", tmp_path / "new")
+    assert (status, out) == (2, "")
+    assert cause in err
+    assert len(err.splitlines()) == 1
+    assert not (tmp_path / "new").exists()

@@ -1,0 +1,42 @@
+import gzip
+import os
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+from sklearn.datasets import load_digits
+
+import jaxcl
+
+# The suite's time is mostly compilation, which these flags halve. Only JAX 0.10 knows the second.
+QUICK = ["--xla_backend_optimization_level=0"]
+QUICK += ["--xla_cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+os.environ["XLA_FLAGS"] = " ".join([*QUICK, os.environ.get("XLA_FLAGS", "")])
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Many tests compile the same small programs."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """scikit-learn's 1,797 real 8 × 8 digits."""
+    source = load_digits()
+    return jaxcl.data.from_arrays((source.images * 15).astype(np.uint8), source.target)
+
+
+@pytest.fixture(scope="session")
+def digits_folder(digits, tmp_path_factory):
+    """The same digits as gzipped IDX files."""
+    folder = tmp_path_factory.mktemp("digits")
+    for name, array in {"images-idx3": digits.x, "labels-idx1": digits.y.astype(np.uint8)}.items():
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (folder / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+    return folder

@@ -1,0 +1,107 @@
+"""What every learner must do."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxcl import engine, learners, models
+from jaxcl.types import Batch, Spec, Task, TaskInfo
+
+SPEC = Spec((5,), classes=3, heads=2)
+MODEL = models.mlp([4], heads="task")
+OPTIONS = {
+    "ewc": {"fisher_labels": "sampled"},
+    "vi": {"learn_scale": True, "training_draws": 1},
+    "replay": {"buffer_size": 6},
+}
+KEY = jax.random.key(0)
+every_learner = pytest.mark.parametrize("name", learners.LEARNERS)
+
+
+def make(name, model=MODEL, **options):
+    return learners.LEARNERS[name](model, batch_size=4, **OPTIONS.get(name, {}), **options)
+
+
+def batch(rows, padding=0):
+    x = np.random.default_rng(rows).normal(size=(rows, 5)).astype(np.float32)
+    padded = np.concatenate([x, np.full((padding, 5), np.nan, np.float32)])
+    y = np.pad(x[:, :3].argmax(1), (0, padding)).astype(np.int32)
+    return jax.tree.map(jnp.asarray, Batch(padded, y, np.arange(rows + padding) < rows))
+
+
+def task(number, padding=0):
+    info = TaskInfo(jnp.int32(number), jnp.int32(number), jnp.ones(3, bool))
+    return Task(info, batch(0), batch(10, padding), batch(3))
+
+
+@functools.cache
+def functions(name):
+    learner = learners.self_certified(make(name))
+    scoring = engine.Scoring("drawn")
+    return (
+        jax.jit(lambda key: engine.init(key, learner, learner.hyper, SPEC)),
+        lambda key, carry, task: engine.step(key, learner, learner.hyper, scoring, carry, task),
+    )
+
+
+@every_learner
+def test_eager_jit_and_vmap_agree_and_no_tracer_leaks(name):
+    init, step = functions(name)
+    keys = jax.random.split(KEY)
+    with jax.checking_leaks():
+        jitted = jax.jit(step)(keys[1], init(keys[1]), task(0))
+    mapped = jax.jit(jax.vmap(lambda key: step(key, init(key), task(0))))(keys)
+    eager = step(keys[1], init(keys[1]), task(0))
+    for other in (eager, jax.tree.map(lambda leaf: leaf[1], mapped)):
+        chex.assert_trees_all_close(jitted, other, rtol=1e-3, atol=1e-5)
+
+
+@every_learner
+def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
+    init, step = functions(name)
+    chex.clear_trace_counter()
+    once = jax.jit(chex.assert_max_traces(step, 1))
+    start = jax.tree.map(np.asarray, init(KEY))
+    first, _ = once(KEY, start, task(0))
+    second, record = once(KEY, first, task(1))
+    chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
+    assert record.finite
+    assert not np.array_equal(
+        first.state.weights.heads["bias"][1], second.state.weights.heads["bias"][1]
+    )
+
+
+@every_learner
+def test_padding_changes_nothing(name):
+    init, step = functions(name)
+
+    def two_tasks(padding):
+        carry, _ = jax.jit(step)(KEY, init(KEY), task(0, padding))
+        return jax.jit(step)(KEY, carry, task(1, padding))
+
+    chex.assert_trees_all_close(two_tasks(0), two_tasks(7), rtol=1e-4, atol=1e-6)
+
+
+@every_learner
+def test_frozen_weights_never_move_and_any_optimiser_works(name):
+    def apply(weights, info, x):
+        return MODEL.apply(weights, info, x * weights.frozen)
+
+    def init(key, spec):
+        return MODEL.init(key, spec)._replace(frozen=jnp.float32(2))
+
+    optimizer = optax.chain(
+        optax.clip(1.0), optax.adamw(optax.linear_schedule(0.1, 0, 9), weight_decay=1)
+    )
+    plain = make(
+        name, MODEL._replace(init=init, apply=apply, apply_squaring=None), optimizer=optimizer
+    )
+    before = plain.init(KEY, plain.hyper, SPEC)
+    after, _ = jax.jit(plain.update)(KEY, plain.hyper, before, task(0).info, batch(10))
+    assert after.weights.frozen == 2
+    assert not np.allclose(after.weights.heads["kernel"][0], before.weights.heads["kernel"][0])
