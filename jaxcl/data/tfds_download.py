@@ -30,6 +30,8 @@ DOWNLOADABLE = ("mnist", "fashion_mnist", "cifar10")
 MIRROR_VARIABLE = "JAXCL_TFDS_MIRROR"
 VERSION = "1.0.0"
 PROBE_SECONDS = 4
+# The Parquet writer of tensorflow-datasets 4.9.10 skips examples past a shard's first hundred.
+EXAMPLES_A_SHARD = 100
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
@@ -149,6 +151,7 @@ def _prepare(tfds: ModuleType, dataset_name: str, dataset: Dataset, folder: Path
 
     # Parquet, since array_record does not install on every system.
     builder = Builder(data_dir=folder / "prepared", file_format="parquet")
-    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    shards = -(-len(dataset) // EXAMPLES_A_SHARD)
+    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=shards)
     builder.download_and_prepare(download_config=config)
     return Path(builder.data_dir)

@@ -37,8 +37,9 @@ def read_examples(
         if found != count:
             raise EOFError(f"it has {found:,} of its {count:,} examples")
     except (OSError, EOFError, ValueError, RuntimeError, DecodeError, struct.error) as error:
+        how = " in another file format" if file_format == "parquet" else ""
         raise InputError(
-            f"{path} is missing or damaged ({error}). Remove its folder and prepare it again."
+            f"{path} is missing or damaged ({error}). Remove its folder and prepare it again{how}."
         ) from None
 
 

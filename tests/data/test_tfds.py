@@ -19,8 +19,10 @@ from jaxcl import InputError
 from jaxcl.data import load, tfds_download
 from tests.data.samples import cifar10_files, encode, idx, pixels, write_archive, write_folder
 
-GREY, COLOUR = pixels(30, 28, 28), pixels(30, 32, 32, 3)
-LABELS = np.arange(30, dtype=np.uint8) * 3 % 10
+# Enough to meet the Parquet writer of tensorflow-datasets, which drops rows from long shards.
+COUNT = 330
+GREY, COLOUR = pixels(COUNT, 28, 28), pixels(COUNT, 32, 32, 3)
+LABELS = (np.arange(COUNT) * 3 % 10).astype(np.uint8)
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def only_loopback(monkeypatch):
 @pytest.fixture
 def mirror(tfds, tmp_path, monkeypatch):
     """Serves small files under the real names, and gives the list of downloads so far."""
-    parts = {"train": slice(20), "t10k": slice(20, 30)}
+    parts = {"train": slice(20), "t10k": slice(20, COUNT)}
     files = {
         f"{part}-{kind}-ubyte.gz": gzip.compress(idx(array[rows]))
         for part, rows in parts.items()
@@ -102,7 +104,7 @@ def test_it_downloads_once_and_prepares_without_tensorflow(
         np.testing.assert_array_equal(dataset.x, images, strict=True)
         np.testing.assert_array_equal(dataset.y, LABELS)
     assert dataset.class_names[-1] == last_class and dataset.derived_from is None
-    assert load(f"tfds:{name}", image_size=8).x.shape[:3] == (30, 8, 8)
+    assert load(f"tfds:{name}", image_size=8).x.shape[:3] == (COUNT, 8, 8)
     assert len(trusted_mirror) == files
     assert "tensorflow" not in sys.modules and capsys.readouterr().out == ""
 
@@ -136,7 +138,7 @@ def test_a_name_that_cannot_be_read_gets_a_remedy(name, message):
 
 
 def prepare(tfds, dataset_name, file_format, label_key="label"):
-    """Prepares `COLOUR` in two shards a split, with the last five images unlabelled."""
+    """Prepares 30 of `COLOUR` in two shards a split, with the last five unlabelled."""
     features = {"photo": tfds.features.Image(), "id": np.int64}
     features |= {label_key: tfds.features.ClassLabel(num_classes=10)} if label_key else {}
 
