@@ -7,6 +7,8 @@ from numbers import Integral, Real
 
 __all__ = ["InputError", "RunError"]
 
+LARGEST_COUNT = 10**19
+
 
 class InputError(ValueError):
     """Bad usage or input. The message names the cause and the remedy."""
@@ -29,6 +31,8 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
     """Refuses anything but a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if int(value) > LARGEST_COUNT:
+        raise InputError(f"{name} is above the limit of {LARGEST_COUNT:.0e}.")
 
 
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:

@@ -222,6 +222,7 @@ class Learner(NamedTuple):
     predict_latest: Callable[[Tree, TaskInfo, jax.Array], jax.Array]
     """`predict_latest(state, info, x) -> outputs`: the model as it stands, uncertified."""
     name: str = "learner"
+    pretrained_on: str | None = None
 
 
 class PlainLearner(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxcl.bounds.premises import Premise
 from jaxcl.bounds.settings import Settings
+from jaxcl.errors import InputError
 
 PREDICTORS = {
     "fixed": "the model as it stood before it saw that task's bound sample",
@@ -83,6 +84,11 @@ class Certificate:
 
     def meets(self, max_risk: float) -> bool:
         """A release gate: true if this is a certificate and at most `max_risk`."""
+        if not 0 <= max_risk <= (largest := self.settings.largest_loss):
+            # A gate above the loss range would pass every model.
+            raise InputError(
+                f"max_risk {max_risk:g} is outside [0, {largest:g}]. Write 5% as 0.05."
+            )
         return self.certified and self.value <= max_risk
 
     def __str__(self) -> str:

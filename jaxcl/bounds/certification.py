@@ -12,7 +12,8 @@ from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import assess
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.bounds.weighted import weighted_anytime
-from jaxcl.errors import InputError, require_count
+from jaxcl.bounds.windows import window
+from jaxcl.errors import InputError
 
 CURVE_BLOCK = 4096
 """A curve is computed this many points at a time, which bounds its memory."""
@@ -39,7 +40,7 @@ def certify(
     (0.0568, 0.1001)
     """
     chosen = _choose_settings(ledger, settings)
-    rows, share = _window(ledger, last, start, stop, start_fixed)
+    rows, share = window(ledger, last, start, stop, start_fixed)
     tasks = rows.stop - rows.start
     figures = _figures(ledger, chosen, rows, share, np.array([tasks]))
     risk, estimated, without_kl, uncapped, kl = (float(figure[0]) for figure in figures)
@@ -52,14 +53,17 @@ def certify(
     # Each number of tasks has another final model.
     all_times = all_times and ledger.provenance.protocol != RESERVE
     failed = dict(ledger.provenance.failed_premises)
-    whole = last is None and start is None
-    if whole and not all_times and chosen.planned_tasks not in (None, tasks):
+    # The union over starts also pays for the end of a window of given length.
+    paid_for = last == tasks or (share < 1 and stop is not None)
+    if not (all_times or paid_for or chosen.planned_tasks in (None, rows.stop)):
         failed.setdefault(
             5,
             f"{chosen.bound} holds only at the {chosen.planned_tasks} tasks planned, not at "
-            f"{tasks}; anytime holds at any number",
+            f"{rows.stop}; anytime holds at any number",
         )
     notes = {5: _note_on_choices(ledger, chosen, all_times)}
+    if chosen.variance_proxy is not None:
+        notes[1] = f"The loss is sub-Gaussian, with variance proxy {chosen.variance_proxy:g}."
     if ledger.predictor == "gibbs" and ledger.column("draws") is None:
         notes[4] = "With no draws column, each risk is taken as the posterior's exact mean loss."
 
@@ -98,6 +102,10 @@ def bound_curve(ledger: Ledger, **settings: Any) -> np.ndarray:
 
 
 def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
+    if not isinstance(ledger, Ledger):
+        raise InputError(
+            "certify takes a Ledger: for a file use read_ledger, for a run its .ledger."
+        )
     if len(ledger) == 0:
         raise InputError("the ledger has no tasks: add one before certifying it.")
     stored, chosen = ledger.settings, ledger.settings.replace(**changes)
@@ -111,42 +119,28 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
             f"the ledger's losses can reach {stored.largest_loss:g}, so it cannot be certified "
             f"with a loss range of {chosen.loss_range:g}."
         )
+    if ledger.provenance.checked:
+        if replanned := [n for n in _changed(ledger, chosen) if n.startswith("planned")]:
+            raise InputError(f"the run is over, so {replanned[0]} can no longer be planned.")
+        if chosen.variance_proxy is not None:
+            raise InputError("the run's loss is bounded: use hoeffding in place of subgaussian.")
     check_values({"empirical_risk": ledger.empirical_risk}, chosen.largest_loss)
     return chosen
 
 
+def _changed(ledger: Ledger, chosen: Settings) -> list[str]:
+    return [n for n in SETTING_NAMES if getattr(chosen, n) != getattr(ledger.settings, n)]
+
+
 def _note_on_choices(ledger: Ledger, chosen: Settings, all_times: bool) -> str:
     notes = [] if all_times else ["The number of tasks must have been fixed in advance too."]
-    changed = [n for n in SETTING_NAMES if getattr(chosen, n) != getattr(ledger.settings, n)]
+    changed = _changed(ledger, chosen)
     if ledger.provenance.checked and set(changed) - {"configurations"}:
         notes.append(
             f"The run recorded other settings ({', '.join(changed)}): these hold only if they "
             "were not picked for their result."
         )
     return " ".join(notes)
-
-
-def _window(
-    ledger: Ledger, last: int | None, start: int | None, stop: int | None, start_fixed: bool
-) -> tuple[slice, float]:
-    """The rows to certify, and their share of δ."""
-    for name, value in {"last": last, "start": start, "stop": stop}.items():
-        if value is not None:
-            require_count(name, value)
-    if last is not None and (start is not None or stop is not None):
-        raise InputError("give either last, or start and stop.")
-    if start_fixed and start is None:
-        raise InputError("start_fixed needs a start: a window of the last tasks is never fixed.")
-    stop = len(ledger) if stop is None else stop
-    first = max(stop - last + 1, 1) if last is not None else start or 1
-    if not first <= stop <= len(ledger):
-        raise InputError(f"rows {first} to {stop} are not within the ledger's 1 to {len(ledger)}.")
-    if start_fixed or (last is None and start is None):
-        return slice(first - 1, stop), 1.0
-    # A ledger that begins at task 300 has lost its early rows, and still pays for them.
-    opening = ledger.task[0]
-    position = first + (max(int(opening) - 1, 0) if opening.isdecimal() else 0)
-    return slice(first - 1, stop), 1 / (position * (position + 1))
 
 
 def _weighting(ledger: Ledger, settings: Settings, rows: slice) -> str:

@@ -77,18 +77,43 @@ def _by_name(tree: Tree) -> dict[str, Numeric]:
 def _as_float64(leaf: Numeric, name: str) -> np.ndarray:
     if hasattr(leaf, "detach"):  # a PyTorch tensor, which may need its gradient or be on a GPU
         leaf = leaf.detach().cpu().double()
-    array = np.asarray(leaf, np.float64)
+    try:
+        array = np.asarray(leaf, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} is not an array of numbers.") from None
     if not np.isfinite(array).all():
         raise InputError(f"{name} has a value that is not finite.")
     return array
 
 
+def _refuse_shared_memory(posterior: Gaussian, prior: Gaussian) -> None:
+    """Training in place moves an uncopied prior along with the posterior, and the KL reads 0."""
+    priors = _by_name(prior)
+    for name, ours in _by_name(posterior).items():
+        theirs = priors.get(name)
+        if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
+            shared = np.shares_memory(ours, theirs)
+        else:
+            tensors = hasattr(ours, "data_ptr") and hasattr(theirs, "data_ptr")
+            shared = tensors and ours.data_ptr() == priors[name].data_ptr()
+        if shared and np.ndim(ours) > 0:
+            raise InputError(
+                f"the prior and the posterior share the memory of {name[1:]}, so training in "
+                "place has moved both. Copy the prior before training, with copy.deepcopy."
+            )
+
+
 def _compare(weights: Tree, posterior: Gaussian, prior: Gaussian) -> Iterator[tuple[Numeric, ...]]:
     """Per array: (μ_Q − μ_P)/σ_P, σ_Q/σ_P − 1, ln(σ_Q/σ_P) and (weights − μ_Q)/σ_Q."""
+    if not (isinstance(posterior, Gaussian) and isinstance(prior, Gaussian)):
+        raise InputError("give the posterior and the prior as Gaussian(mean, scale).")
     xp = namespace(weights, posterior, prior)
     reference = _by_name(posterior.mean)
     if not reference:
         raise InputError("the posterior has no weights.")
+
+    if xp is np:
+        _refuse_shared_memory(posterior, prior)
 
     def aligned(tree: Tree, role: str, is_scale: bool = False) -> Iterator[Numeric]:
         leaves: dict[str, Numeric] = (

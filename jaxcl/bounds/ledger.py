@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.bounds.premises import STATEMENTS
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError
 from jaxcl.types import Numeric
@@ -39,6 +40,10 @@ class Provenance:
     """The name of the certified loss."""
     failed_premises: Mapping[int, str] = field(default_factory=dict)
     """Why each failed premise fails, by its number."""
+
+    def __post_init__(self) -> None:
+        if unknown := self.failed_premises.keys() - STATEMENTS.keys():
+            raise InputError(f"premises are numbered 1 to 5, not {unknown.pop()!r}.")
 
 
 class Ledger:
@@ -76,6 +81,7 @@ class Ledger:
         self.provenance = provenance or Provenance()
         self._columns: dict[str, array[float]] = {}
         self._tasks: dict[str, None] = {}
+        self._has_kl = False
         self._extend((samples, empirical_risk, kl, log_ratio, draws, weight), task)
 
     def add(
@@ -136,7 +142,7 @@ class Ledger:
     def predictor(self) -> str:
         if "log_ratio" in self._columns:
             return "drawn"
-        return "gibbs" if "draws" in self._columns or self.kl.any() else "fixed"
+        return "gibbs" if "draws" in self._columns or self._has_kl else "fixed"
 
     def _summarise(self, losses: Numeric) -> tuple[int, float]:
         values, largest = _numbers("losses", losses), self.settings.largest_loss
@@ -153,6 +159,12 @@ class Ledger:
     def _extend(self, values: Iterable[Numeric | None], labels: Iterable[object] | None) -> None:
         given = zip(COLUMNS, values, strict=True)
         columns = {name: _numbers(name, value) for name, value in given if value is not None}
+        if not {"samples", "empirical_risk"} <= columns.keys():
+            raise InputError("a ledger needs both samples and empirical_risk.")
+        if "kl" not in columns and self._has_kl and "log_ratio" not in columns:
+            raise RowError(
+                len(self), "kl", "earlier tasks have a KL, so give this one's, even if 0."
+            )
         start, count = len(self), len(columns["empirical_risk"])
         if start + count > MAX_TASKS:
             raise InputError(f"a ledger holds at most {MAX_TASKS:,} tasks: merge short tasks.")
@@ -174,6 +186,7 @@ class Ledger:
         check_values(columns, self.settings.largest_loss, start)
         self._check_new(names)
 
+        self._has_kl |= bool(columns["kl"].any())
         self._tasks.update(dict.fromkeys(names))
         for name, column in columns.items():
             self._columns.setdefault(name, array("d")).frombytes(column.tobytes())

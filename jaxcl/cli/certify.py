@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jaxcl.cli.options import add_bound_flags, add_loss_flags, fraction, given
 from jaxcl.cli.terminal import print_json
-from jaxcl.errors import InputError
 
 NOT_MET = 1
 
@@ -44,9 +43,6 @@ def execute(arguments: argparse.Namespace) -> int:
     window = given(arguments, ("last", "start", "stop", "start_fixed"))
     certificate = certify(ledger, **window, **settings)
     largest = certificate.settings.largest_loss
-    if limit is not None and not 0 <= limit <= largest:
-        # A gate above the loss range would pass every model.
-        raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
     passed = certificate.certified if limit is None else certificate.meets(limit)
 
     for warning in warnings:

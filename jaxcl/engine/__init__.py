@@ -4,12 +4,13 @@ from jaxcl.engine.compiled import Carry, Record, init, scan_tasks, step
 from jaxcl.engine.driver import DivergenceError
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import extend, run, sweep
-from jaxcl.engine.scoring import Score, Scoring
+from jaxcl.engine.scoring import Predictor, Score, Scoring
 from jaxcl.engine.transfer import Transfer
 
 __all__ = [
     "Carry",
     "DivergenceError",
+    "Predictor",
     "Record",
     "Run",
     "Score",

@@ -8,11 +8,12 @@ import numpy as np
 from jaxcl.engine.compiled import Carry, Record
 from jaxcl.engine.evaluation import latest_risks
 from jaxcl.engine.results import Run, task_weights
+from jaxcl.engine.scoring import Predictor
 from jaxcl.errors import InputError
 from jaxcl.types import PADDING, Plan
 
 
-def advanced(run: Run, plan: Plan, record: Record, carry: Carry) -> Run:
+def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Predictor) -> Run:
     """The run after the planned tasks, or after those before the first that diverged."""
     finished = int(np.logical_and.accumulate(record.finite[: len(plan.sample)]).sum())
     survivor = carry if finished == len(plan.sample) else None
@@ -46,6 +47,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry) -> Run:
     return dataclasses.replace(
         run,
         carry=survivor,
+        predictor=None if survivor is None else predictor,
         audit=run.audit.after(plan, run.tasks),
         test_residuals=residuals,
         metrics=metrics,

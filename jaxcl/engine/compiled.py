@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcl.engine.scoring import Score, Scoring, score
+from jaxcl.engine.scoring import Predictor, Score, Scoring, score
 from jaxcl.types import (
     Hyper,
     Key,
@@ -65,7 +65,7 @@ def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
 
 def step(
     key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
-) -> tuple[Carry, Record]:
+) -> tuple[Carry, Record, Predictor]:
     """Learns and scores one task. `key` is the run's own; the task's number is folded into it."""
     keys, info = Keys.of(key), task.info
     prepare_key, fit_key = jax.random.split(jax.random.fold_in(keys.learner, info.number))
@@ -75,14 +75,14 @@ def step(
         fit_key, hyper, state, info, prior, task.sample, carry.totals
     )
     score_key = jax.random.fold_in(keys.score, info.number)
-    scored = score(score_key, scoring, learner, task, prior, posterior)
+    scored, predictor = score(score_key, scoring, learner, task, prior, posterior)
 
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
     row = scored.samples, scored.empirical_risk, divergence
     totals = carry.totals.add(*(jnp.asarray(value, jnp.float32) for value in row))
     metrics = {**prepared, **fitted}
     finite = _all_finite((state, prior, posterior, metrics, scored.kl, scored.log_ratio))
-    return Carry(state, totals), Record(info, scored, metrics, finite)
+    return Carry(state, totals), Record(info, scored, metrics, finite), predictor
 
 
 def build_task(stream: Stream, key: Key, number: jax.Array, arrays: Tree, row: Plan) -> Task:
@@ -100,26 +100,33 @@ def scan_tasks(
     plan: Plan,
     start: jax.Array,
     stop: jax.Array,
-) -> tuple[Carry, Record]:
+) -> tuple[Carry, Record, Predictor]:
     """`lax.scan` of `step` over the rows of a loaded plan, which begins at task `start`.
 
     Rows from `stop` on are skipped, so that a short last chunk needs no second compilation.
+    The records are stacked; the predictor is the last task's.
     """
 
     # Under jit, so that finding the record's shape and running the task share one trace.
     @jax.jit
-    def one_task(carry: Carry, number: jax.Array, row: Plan) -> tuple[Carry, Record]:
+    def one_task(carry: Carry, number: jax.Array, row: Plan) -> tuple[Carry, Record, Predictor]:
         task = build_task(stream, key, number, arrays, row)
         return step(key, learner, hyper, scoring, carry, task)
 
-    def body(carry: Carry, inputs: tuple[jax.Array, Plan]) -> tuple[Carry, Record]:
-        _, shapes = one_task.eval_shape(carry, *inputs)
-        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        return lax.cond(
-            inputs[0] < stop, one_task, lambda carry, *_: (carry, blank), carry, *inputs
-        )
+    numbers = start + jnp.arange(len(plan.sample), dtype=jnp.int32)
+    _, *shapes = one_task.eval_shape(carry, *jax.tree.map(lambda leaf: leaf[0], (numbers, plan)))
+    no_record, no_predictor = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
-    return lax.scan(body, carry, (start + jnp.arange(len(plan.sample), dtype=jnp.int32), plan))
+    def body(latest: tuple[Carry, Predictor], inputs: tuple[jax.Array, Plan]) -> Tree:
+        carry, record, predictor = lax.cond(
+            inputs[0] < stop,
+            lambda: one_task(latest[0], *inputs),
+            lambda: (latest[0], no_record, latest[1]),
+        )
+        return (carry, predictor), record
+
+    (carry, predictor), records = lax.scan(body, (carry, no_predictor), (numbers, plan))
+    return carry, records, predictor
 
 
 def _all_finite(tree: Tree) -> jax.Array:

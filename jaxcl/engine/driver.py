@@ -97,8 +97,8 @@ def _chunk(runs: Sequence[Run], stop: int, width: int) -> list[Run]:
         stacked = _stack(own + own[-1:] * (width - len(own)))
         results = _unstack(experiment.scan(batched=True)(*stacked, loaded, *shared))
     return [
-        with_matrix_row(advanced(run, plan, jax.device_get(record), carry))
-        for run, plan, (carry, record) in zip(runs, plans, results, strict=False)
+        with_matrix_row(advanced(run, plan, jax.device_get(record), carry, predictor))
+        for run, plan, (carry, record, predictor) in zip(runs, plans, results, strict=False)
     ]
 
 

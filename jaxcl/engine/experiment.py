@@ -11,10 +11,10 @@ import jax
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
 from jaxcl.engine.losses import ZERO_ONE
-from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
+from jaxcl.engine.scoring import DEFAULT_DRAWS, Predictor, Scoring
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.protocols import held_out, self_certified
-from jaxcl.types import Hyper, Key, Learner, Loss, PlainLearner, Plan, Stream, Tree
+from jaxcl.types import Hyper, Key, Learner, Loss, Model, PlainLearner, Plan, Stream, Tree
 
 # A chunk holds about this many input values, so that progress shows and loading stays small.
 VALUES_PER_CHUNK = 2**27
@@ -38,7 +38,9 @@ class Experiment:
     def init(self, batched: bool) -> Callable[..., compiled.Carry]:
         return _programs(self.stream, self.learner, self.scoring, batched)[0]
 
-    def scan(self, batched: bool) -> Callable[..., tuple[compiled.Carry, compiled.Record]]:
+    def scan(
+        self, batched: bool
+    ) -> Callable[..., tuple[compiled.Carry, compiled.Record, Predictor]]:
         return _programs(self.stream, self.learner, self.scoring, batched)[1]
 
 
@@ -57,6 +59,8 @@ def make_experiment(
     """Checks the options, and wraps a plain learner for the stream's protocol."""
     if not isinstance(learner, Learner | PlainLearner):
         raise InputError("the learner must come from a factory, such as jaxcl.learners.sgd(model).")
+    if isinstance(learner, PlainLearner) and not isinstance(learner.model, Model):
+        raise InputError("the model must come from a factory, such as jaxcl.models.mlp().")
     if predictor is None:
         predictor = "fixed" if stream.protocol == "holdout" else "drawn"
     if draws is not None and predictor != "gibbs":
@@ -67,11 +71,9 @@ def make_experiment(
     failed = dict(stream.failed_premises)
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
     if isinstance(learner, PlainLearner):
-        if stream.derived_from is not None and stream.derived_from == learner.model.pretrained_on:
-            failed[2] = (
-                f"the weights were pretrained on {stream.derived_from}, the data's own source"
-            )
         learner = _wrap(learner, stream.protocol, predictor, first.train.size > 0)
+    if stream.derived_from is not None and stream.derived_from == learner.pretrained_on:
+        failed[2] = f"the weights were pretrained on {stream.derived_from}, the data's own source"
     if chunk is None:
         examples = first.train.size + first.sample.size + first.test.size
         chunk = VALUES_PER_CHUNK // (examples * math.prod(stream.spec.input_shape))

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
+from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
 from jaxcl.engine.evaluation import latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
 from jaxcl.types import Key, Numeric, TaskInfo, Tree
@@ -36,6 +38,8 @@ class Run:
     """One value per task: `samples`, `empirical_risk`, `kl`, `test_risk`, and the learner's."""
     draw_variance: float = field(repr=False, default=0.0)
     last_task: TaskInfo | None = field(repr=False, default=None)
+    predictor: Predictor | None = field(repr=False, default=None)
+    """The weights that the last task's row certifies."""
     risk_rows: tuple[np.ndarray, ...] = field(repr=False, default=())
     """With `matrix`: the risk on every task, before training and after each task."""
 
@@ -144,13 +148,30 @@ class Run:
         stream, task = self.experiment.stream, self.tasks if task is None else task
         if not 1 <= task <= stream.tasks:
             raise InputError(f"task must be from 1 to {stream.tasks}, not {task}.")
-        if np.shape(x)[1:] != stream.spec.input_shape:
-            raise InputError(
-                f"x must be a batch of shape {stream.spec.input_shape} inputs, not {np.shape(x)}."
-            )
         info = load_for_testing(stream, self.key, task - 1)[1].info
         info = info.as_of(self.last_task or info)
-        return self.experiment.learner.predict_latest(self.state, info, jax.numpy.asarray(x))
+        return self.experiment.learner.predict_latest(self.state, info, self._inputs(x))
+
+    def predict_certified(self, x: Numeric, key: Key | None = None) -> jax.Array:
+        """The outputs, on the last task, of the predictor that its row certifies.
+
+        Under `drawn` that is the very draw that was scored. `gibbs` draws with `key`, which must
+        be fresh each time. With `chunk=1`, a callback meets every task's predictor.
+        """
+        if self.diverged or self.predictor is None or self.last_task is None:
+            raise RunError(f"seed {self.seed} has no certified predictor.")
+        context, z, posterior = self.predictor
+        if posterior is not None:
+            if key is None:
+                raise InputError("the gibbs predictor draws its weights: give a fresh key.")
+            z = gaussian_draw(key, posterior)
+        return self.experiment.learner.predict(context, z, self.last_task, self._inputs(x))
+
+    def _inputs(self, x: Numeric) -> jax.Array:
+        shape = self.experiment.stream.spec.input_shape
+        if np.shape(x)[1:] != shape:
+            raise InputError(f"x must be a batch of inputs of shape {shape}, not {np.shape(x)}.")
+        return jax.numpy.asarray(x)
 
     def _latest_risks(self, tasks: int, role: str) -> Iterator[tuple[np.ndarray, float]]:
         return latest_risks(self.experiment, self.key, self.state, self.last_task, tasks, role)

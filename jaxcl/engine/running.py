@@ -63,6 +63,8 @@ def sweep(
     Raises:
         DivergenceError: if any run diverged, once the others have finished.
     """
+    if not hasattr(stream, "plan"):
+        raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
     tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
     if runs_at_once is not None:
         require_count("runs_at_once", runs_at_once)

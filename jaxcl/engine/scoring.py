@@ -38,6 +38,15 @@ class Scoring:
         require_positive("the loss's range", self.loss.range)
 
 
+class Predictor(NamedTuple):
+    """What a task's row certifies: `learner.predict(context, z, info, x)`."""
+
+    context: Tree
+    z: Tree = None
+    posterior: Gaussian | None = None
+    """For `gibbs`, where `z` is drawn from this for each prediction."""
+
+
 class Score(NamedTuple):
     samples: jax.Array
     loss_sums: jax.Array
@@ -59,7 +68,7 @@ def score(
     task: Task,
     prior: Prior,
     posterior: Gaussian | None,
-) -> Score:
+) -> tuple[Score, Predictor]:
     """Scores the named predictor. The learner must never see `key`."""
 
     def losses(z: Tree, batch: Batch) -> jax.Array:
@@ -68,9 +77,10 @@ def score(
 
     samples, zero = task.sample.mask.sum(), jnp.float32(0)
 
-    def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> Score:
+    def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> tuple[Score, Predictor]:
         total = losses(z, task.sample).sum(keepdims=True)
-        return Score(samples, total, samples, kl, log_ratio, losses(z, task.test))
+        scored = Score(samples, total, samples, kl, log_ratio, losses(z, task.test))
+        return scored, Predictor(prior.context, z)
 
     if scoring.predictor == "fixed":
         # The posterior has seen the sample, so a fixed predictor can only be the prior's mean.
@@ -95,13 +105,13 @@ def score(
         if len(part.mask) > EXAMPLES_PER_DRAW:
             # Each draw needs its own part: one shared part would not average out.
             part = _rows(part, shuffled_rows(part_key, part.mask)[:EXAMPLES_PER_DRAW])
-        return losses(z, part).sum(), losses(
-            z, _rows(task.test, jnp.minimum(inputs[1], tested - 1))
-        )
+        test = _rows(task.test, jnp.minimum(inputs[1], tested - 1))
+        return losses(z, part).sum(), losses(z, test)
 
     sums, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
     per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
-    return Score(samples, sums, per_draw, kl, zero, test_losses.T.ravel()[:tested])
+    scored = Score(samples, sums, per_draw, kl, zero, test_losses.T.ravel()[:tested])
+    return scored, Predictor(prior.context, posterior=posterior)
 
 
 def _rows(batch: Batch, rows: jax.Array) -> Batch:

@@ -72,4 +72,5 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit) -> Learner:
     def predict_latest(state: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
         return plain.model.apply(plain.weights(state), info, x)
 
-    return Learner(plain.hyper, plain.init, prepare, fit, predict, predict_latest, plain.name)
+    functions = plain.init, prepare, fit, predict, predict_latest
+    return Learner(plain.hyper, *functions, plain.name, plain.model.pretrained_on)

@@ -15,7 +15,7 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replaces `path` whole, or leaves it as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         with partial.open("wb") as file:
             file.write(content)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,21 +10,19 @@ import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.data.numbers import decimal_mark, read_numbers
-from jaxcl.data.table import Table, normal_name, read_table
+from jaxcl.data.table import read_table
 from jaxcl.errors import InputError
-from jaxcl.store.files import write_csv
+from jaxcl.store.files import original_text, write_csv
+from jaxcl.store.ledger_columns import (
+    POSITION,
+    bare_provenance,
+    find_columns,
+    ignored_columns,
+    name_of,
+    read_column,
+)
 from jaxcl.store.ledger_settings import read_stored, stored_cells
 from jaxcl.store.task_labels import read_labels
-
-NAMES = {normal_name(name): name for name in ("task", *COLUMNS)}
-UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
-# Were one of these passed over as an extra column, the certificate would come out too low.
-LOOKALIKES = {
-    "kl": re.compile(r"(?<![a-z])(d?kl(d|s|div)?|(sum|total)kl)(?![a-z])|divergence|kullback"),
-    "log_ratio": re.compile(r"(log|ln).*ratio|density.*ratio"),
-    "draws": re.compile(r"draw(?!n|down)|(?<![a-z])mc.?samples|monte.?carlo"),
-    "weight": re.compile(r"^\W*(task.?)?weights?\W*$"),
-}
 
 
 class LedgerFile(NamedTuple):
@@ -44,6 +41,10 @@ def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
             columns[name] = (
                 values.astype(int) if name in ("samples", "draws") else values
             ).tolist()
+    positions = range(1, len(ledger) + 1)
+    if columns["task"] != list(map(str, positions)):
+        # Other labels do not tell the order, and a window depends on it.
+        columns[POSITION] = list(positions)
     columns |= {name: [value] for name, value in stored_cells(ledger).items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
     write_csv(Path(path), itertools.chain([columns], rows))
@@ -63,25 +64,32 @@ def read_ledger(path: str | os.PathLike[str], **settings: Any) -> Ledger:
 
 
 def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile:
-    table = read_table(path, ("samples", "empirical_risk"), MAX_TASKS, _name_of)
-    places = _find_columns(table)
+    table = read_table(path, ("samples", "empirical_risk"), COLUMNS, MAX_TASKS, name_of)
+    places = find_columns(table)
     if not table.rows:
         raise InputError(f"{path} has a header but no tasks.")
-    mark = decimal_mark(table, (column for name, column in places.items() if name != "task"))
+    mark = decimal_mark(table, (column for name, column in places.items() if name in COLUMNS))
     stored = read_stored(table, mark)
+    if stored is None:
+        settings, provenance = settings_if_bare, bare_provenance(table, settings_if_bare)
+        notes = ignored_columns(table, places)
+    else:
+        settings, provenance, notes = stored.settings, stored.provenance, []
 
     labels, order = None, list(range(len(table.rows)))
-    notes: list[str] = []
-    if "task" in places:
-        names, order, notes = read_labels(table, places["task"])
-        labels = [names[row] for row in order]
+    if POSITION in places:
+        order = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable").tolist()
+        if "task" in places:
+            labels = [original_text(table.columns[places["task"]][row]) for row in order]
+    elif "task" in places:
+        names, order, gaps = read_labels(table, places["task"])
+        labels, notes = [names[row] for row in order], notes + gaps
+    unit_range = settings.get("loss_range", 1) == 1
     columns = {
-        name: read_numbers(table, column, mark, _percent(name, table.header[column]))[order]
+        name: read_column(table, name, column, mark, unit_range)[order]
         for name, column in places.items()
-        if name != "task"
+        if name in COLUMNS
     }
-    settings = settings_if_bare if stored is None else stored.settings
-    provenance = None if stored is None else stored.provenance
     try:
         ledger = Ledger(**columns, task=labels, provenance=provenance, **settings)
     except RowError as error:
@@ -92,30 +100,3 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
             "draws have been changed or removed. Use the ledger as it was written."
         )
     return LedgerFile(ledger, stored is not None, notes)
-
-
-def _name_of(heading: str) -> str:
-    return normal_name(UNIT.sub("", heading[:200]))
-
-
-def _percent(name: str, heading: str) -> str:
-    if name not in ("empirical_risk", "weight"):
-        return "never"
-    return "always" if "%" in heading else "if marked"
-
-
-def _find_columns(table: Table) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for column, heading in enumerate(table.header):
-        name = NAMES.get(_name_of(heading))
-        if name is not None and places.setdefault(name, column) != column:
-            raise InputError(f"{table.path} has two columns named {name}. Keep one.")
-    for column, heading in enumerate(table.header):
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()
-        for name, lookalike in LOOKALIKES.items():
-            if name not in places and column not in places.values() and lookalike.search(words):
-                raise InputError(
-                    f"{table.path} has no column {name}, but has {heading.strip()!r}. If that is "
-                    f"the {name}, name it so; if not, give it a name less like it."
-                )
-    return places

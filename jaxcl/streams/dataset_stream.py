@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.errors import InputError, require_count
+from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree
 
@@ -30,6 +30,8 @@ class DatasetStream(ABC):
             raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
         require_count("tasks", tasks)
         self.dataset, self.tasks, self.examples = dataset, tasks, len(dataset)
+        for name in roles:
+            require_choice("option", name, Roles.__dataclass_fields__)
         self.roles = Roles(**roles)
         self.protocol = self.roles.protocol
         self.pools = self.roles.pools(len(dataset))

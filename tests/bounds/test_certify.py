@@ -132,6 +132,26 @@ def test_the_papers_bounds_use_the_smallest_sample_and_say_when_they_hold():
     assert "premise 5" in certify(ledger, bound="eq3", planned_tasks=9).reasons[0]
 
 
+def test_a_window_does_not_excuse_stopping_early():
+    ledger = Ledger(100, [0.1] * 7, bound="eq3", planned_tasks=10)
+    for window in ({"start": 1, "start_fixed": True}, {"last": 100}, {"start": 2}):
+        assert not certify(ledger, **window).certified
+    assert certify(ledger, last=5).certified
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"planned_tasks": 4},
+        {"planned_samples": 670, "planned_risk": 0.08},
+        {"bound": "subgaussian", "variance_proxy": 1e-6},
+    ],
+)
+def test_a_finished_run_cannot_be_given_new_plans_or_assumptions(changes):
+    with pytest.raises(InputError, match="the run"):
+        certify(Ledger(SIZES, RISKS, provenance=bounds.Provenance(checked=True)), **changes)
+
+
 def test_a_planned_number_of_tasks_fixes_lam():
     planned = certify(Ledger(36, [0.05] * 10), bound="eq1", planned_tasks=365).uncapped
     assert planned == close(bounds.eq1(0.05, 0, 360, 10, lam=math.sqrt(36 * math.log(20) / 365)))
@@ -155,8 +175,10 @@ def test_adding_tasks_in_any_form_gives_the_same_ledger():
     ledger = Ledger()
     ledger.add(4, 0.25)
     ledger.add(np.int64(2), np.array([0.5]), kl=np.float32(1.5))
-    ledger.add(losses=np.array([True, False, False, False, False]))
-    ledger.add(losses=[0.0, math.nan])
+    with pytest.raises(InputError, match="earlier tasks have a KL"):
+        ledger.add(4, 0.25)
+    ledger.add(losses=np.array([True, False, False, False, False]), kl=0)
+    ledger.add(losses=[0.0, math.nan], kl=0)
     assert ledger.samples.tolist() == [4, 2, 5, 2]
     assert ledger.empirical_risk.tolist() == [0.25, 0.5, 0.2, 0.5]
     assert ledger.kl.tolist() == [0, 1.5, 0, 0]

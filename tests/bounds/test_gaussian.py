@@ -42,7 +42,7 @@ def test_kl_of_a_million_float32_weights_does_not_cancel(ratio):
 
 
 def test_a_single_scale_counts_once_per_weight():
-    mean = {"w": np.zeros((10, 7))}
+    mean = {"w": jax.numpy.zeros((10, 7))}
     assert gaussian_kl(Gaussian(mean, 1.0), Gaussian(mean, 2.0)) == pytest.approx(
         70 * precise_kl(0, 1, 0, 2)
     )
@@ -77,3 +77,11 @@ def test_arrays_are_matched_by_name():
 def test_mismatches_are_named(prior, cause):
     with pytest.raises(InputError, match=cause):
         gaussian_kl(Gaussian({"w": np.zeros(3), "head": np.zeros(2)}, 1.0), prior)
+
+
+def test_a_prior_that_was_trained_in_place_is_refused():
+    weights = np.zeros((2, 3))
+    prior = Gaussian({"w": weights}, 1.0)
+    weights += 5
+    with pytest.raises(InputError, match="Copy the prior"):
+        gaussian_kl(Gaussian({"w": weights[:]}, 1.0), prior)

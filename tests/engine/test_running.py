@@ -126,6 +126,18 @@ def test_the_kl_covers_the_trunk_and_the_head_in_use(digits, heads):
     assert after.certificate.kl == pytest.approx(after.metrics["log_ratio"].sum())
 
 
+@pytest.mark.parametrize("predictor", ["fixed", "drawn"])
+def test_the_predictor_that_was_scored_can_be_deployed(digits, predictor):
+    stream = streams.classes(digits, 2, classes_per_task=10, protocol="self")
+    run = jaxcl.run(stream, learners.sgd(MODEL, posterior_scale=0.3, epochs=9), predictor=predictor)
+    (ids,) = stream.plan(jax.random.fold_in(run.key, 0), 1, 2).sample
+    certified, latest = (
+        np.mean(np.asarray(predict(digits.x[ids])).argmax(1) != digits.y[ids])
+        for predict in (run.predict_certified, run.predict)
+    )
+    assert certified == run.ledger.empirical_risk[1] != latest
+
+
 def test_gibbs_with_no_noise_is_the_fixed_predictor_plus_an_allowance(digits):
     stream = streams.split(digits, 2, bound_pool=800)
     learner = learners.sgd(MODEL, posterior_scale=1e-12)
@@ -159,8 +171,9 @@ def test_reuse_is_detected_whatever_the_stream_declares(digits):
 
 def test_weights_pretrained_on_the_data_are_not_certified(digits):
     stream = streams.split(dataclasses.replace(digits, derived_from="ImageNet"), 1)
-    run = jaxcl.run(stream, learners.sgd(MODEL._replace(pretrained_on="ImageNet")))
-    assert "premise 2" in run.certificate.reasons[0]
+    plain = learners.sgd(MODEL._replace(pretrained_on="ImageNet"))
+    for learner in (plain, learners.held_out(plain)):
+        assert "premise 2" in jaxcl.run(stream, learner).certificate.reasons[0]
 
 
 def test_batch_statistics_cannot_carry_the_sample_into_a_prediction(digits):

@@ -67,8 +67,8 @@ def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     chex.clear_trace_counter()
     once = jax.jit(chex.assert_max_traces(step, 1))
     start = jax.tree.map(np.asarray, init(KEY))
-    first, _ = once(KEY, start, task(0))
-    second, record = once(KEY, first, task(1))
+    first, *_ = once(KEY, start, task(0))
+    second, record, _ = once(KEY, first, task(1))
     chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
     assert record.finite
     assert not np.array_equal(
@@ -81,7 +81,7 @@ def test_padding_changes_nothing(name):
     init, step = functions(name)
 
     def two_tasks(padding):
-        carry, _ = jax.jit(step)(KEY, init(KEY), task(0, padding))
+        carry, *_ = jax.jit(step)(KEY, init(KEY), task(0, padding))
         return jax.jit(step)(KEY, carry, task(1, padding))
 
     chex.assert_trees_all_close(two_tasks(0), two_tasks(7), rtol=1e-4, atol=1e-6)

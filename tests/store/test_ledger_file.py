@@ -32,6 +32,7 @@ SAME = {
     "blank rows": CLEAN.replace("\n2", "\n\n,,,\n  \n2") + "\n\n",
     "headings": " Task , SAMPLES,Empirical Risk, KL (nats)\n" + "".join(ROWS),
     "extra columns": CLEAN.replace("\n", ',"a, b",\n'),
+    "trailing commas": HEADER + "".join(ROWS).replace("\n", ",\n"),
     "index column": "," + HEADER + "".join(f"{i},{row}" for i, row in enumerate(ROWS)),
     "percent": CLEAN.replace("0.045", "4.5%").replace("0.07", "7 %"),
     "percent in the heading": "task,samples,empirical risk (%),kl\n"
@@ -68,6 +69,12 @@ REFUSED = {
     CLEAN.replace(",kl", ",n_draws"): "no column draws",
     CLEAN.replace(",kl", ",Samples"): "two columns named samples",
     CLEAN.replace("empirical_risk", "error"): "no column named empirical_risk. Its header has",
+    CLEAN.replace(",kl", ",KLterm"): "no column kl",
+    "samples,empirical_risk,kl,notes\n5000,0.02,1,234.5,\n": "row 2 has 5 cells",
+    'task,model,samples,empirical_risk\ntue,",10,0.6\nwed,",10,0.1\n': "row 2: a quoted cell",
+    "a,10,0.6,x,y\ntask,samples,empirical_risk,b,c\nz,10,0.1,x,y\n": "row 1 looks like data",
+    "samples,empirical_risk (%)\n10,0.2\n10,0.25\n": "row 3.*fractions or percentages",
+    "samples,empirical_risk,loss_range\n10,0.2,10\n": "Give it as --loss-range",
     HEADER: "no tasks",
     "": "is empty",
     "PK\x03\x04\x14\0\0\0\x08\0" + "x" * 40: "Save it as CSV",
@@ -104,6 +111,21 @@ def test_a_gap_in_the_numbering_is_reported(read):
         read(HEADER + ROWS[0] + ROWS[2])
 
 
+@pytest.mark.parametrize("columns", ["complexity,model", "kl_head,kl"])
+def test_a_column_that_might_hold_a_kl_is_reported(read, columns):
+    with pytest.warns(UserWarning, match=f"'{columns.split(',')[0]}'.* ignored"):
+        read(f"samples,empirical_risk,{columns}\n10,0.1,900,0\n")
+
+
+def test_a_bare_ledger_that_admits_the_paper_protocol_is_not_certified(read):
+    assert not certify(read("samples,empirical_risk,protocol\n10,0.1,paper\n")).certified
+
+
+def test_percentages_are_refused_for_other_loss_ranges(read):
+    with pytest.raises(InputError, match="loss range of 1"):
+        read("samples,empirical_risk\n10,20%\n", loss_range=100)
+
+
 def test_dates_are_put_in_order(read):
     ledger = read("task,samples,empirical_risk\n2026-01-02,5,0.2\n2025-12-31,5,0.4\n")
     assert certify(ledger, last=1).empirical_risk == 0.2
@@ -126,6 +148,7 @@ WRITTEN = {
         50, RANDOM.random(3), [1, 2, 3], log_ratio=[-1 / 3, 2.125, 1e-9], bound="eq1", lam=1.234
     ),
     "gibbs": Ledger(50, 3 * RANDOM.random(3), draws=[5, 6, 7], weight=[1, 2, 0.1], loss_range=3),
+    "unordered": Ledger(9, [0.1, 0.2, 0.3, 0.4], task=[17, "warm-up", 42, 5]),
     "labels": Ledger(9, [0.1] * 3, task=["=1+1", "'@x", 'é, "b"'], configurations=3),
     "failed": Ledger(
         9, [0.1] * 3, provenance=Provenance("paper", True, "0-1", {1: "reuse, twice"})

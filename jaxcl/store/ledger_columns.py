@@ -1,0 +1,103 @@
+"""What each column of a ledger file means, and which ones are unsafe to ignore."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from jaxcl.bounds.ledger import COLUMNS, Provenance
+from jaxcl.data.numbers import read_numbers
+from jaxcl.data.table import NUMBER_LIKE, Table, normal_name
+from jaxcl.errors import InputError
+
+POSITION = "jaxcl_position"
+NAMES = {normal_name(name): name for name in ("task", POSITION, *COLUMNS)}
+UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
+# Were one of these passed over as an extra column, the certificate would come out too low.
+LOOKALIKES = {
+    "kl": re.compile(r"(?<![a-z])(d|sum|total)?kl(?!ass)|divergence|kullback|relative.?entropy"),
+    "log_ratio": re.compile(r"(log|ln|density).?(density.?)?ratio"),
+    "draws": re.compile(r"draw(?!n|down)|(?<![a-z])mc.?samples|monte.?carlo"),
+    "weight": re.compile(r"^\W*(task.?)?weights?\W*$"),
+}
+SETTINGS_THAT_RAISE = ("loss_range", "configurations", "variance_proxy")
+
+
+def name_of(heading: str) -> str:
+    return normal_name(UNIT.sub("", heading[:200]))
+
+
+def _resembles(heading: str, name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:200]).lower()
+    return LOOKALIKES[name].search(words) is not None
+
+
+def _others(table: Table, places: dict[str, int]) -> dict[int, str]:
+    return {i: h.strip() for i, h in enumerate(table.header) if i not in places.values()}
+
+
+def find_columns(table: Table) -> dict[str, int]:
+    """The position of each ledger column that the table has."""
+    places: dict[str, int] = {}
+    for column, heading in enumerate(table.header):
+        name = NAMES.get(name_of(heading))
+        if name is not None and places.setdefault(name, column) != column:
+            raise InputError(f"{table.path} has two columns named {name}. Keep one.")
+    for heading in _others(table, places).values():
+        for name in LOOKALIKES:
+            if name not in places and name_of(heading) != "plannedkl" and _resembles(heading, name):
+                raise InputError(
+                    f"{table.path} has no column {name}, but has {heading!r}. If that is the "
+                    f"{name}, name it so; if not, give it a name less like it."
+                )
+    return places
+
+
+def ignored_columns(table: Table, places: dict[str, int]) -> list[str]:
+    """A warning, if columns that are passed over might hold a KL."""
+    has_kl = "kl" in places or "log_ratio" in places
+    suspects = [
+        repr(heading)
+        for column, heading in _others(table, places).items()
+        if heading
+        and NUMBER_LIKE.fullmatch(table.columns[column][0])
+        and (not has_kl or _resembles(heading, "kl"))
+    ]
+    counted = "the kl column must hold the whole KL" if has_kl else "the KL is taken as 0"
+    return [f"{table.path}: {', '.join(suspects)} ignored; {counted}."] if suspects else []
+
+
+def bare_provenance(table: Table, declared: Collection[str]) -> Provenance:
+    """What a ledger that jaxcl did not write admits of itself."""
+    columns = dict(zip(map(name_of, table.header), table.columns, strict=True))
+    for name in SETTINGS_THAT_RAISE:
+        if normal_name(name) in columns and name not in declared:
+            raise InputError(
+                f"{table.path} has a column {name}, which is read only from a ledger that jaxcl "
+                f"wrote. Give it as --{name.replace('_', '-')}."
+            )
+    if "paper" in map(normal_name, set(columns.get("protocol", ()))):
+        return Provenance("paper", failed_premises={1: "the paper protocol reuses its samples"})
+    return Provenance()
+
+
+def read_column(
+    table: Table, name: str, column: int, mark: str | None, unit_range: bool
+) -> np.ndarray:
+    """One of `COLUMNS`. Percentages are for weights, and for risks when losses lie in [0, 1]."""
+    cells, in_heading = "".join(table.columns[column]), "%" in table.header[column]
+    if name != "empirical_risk":
+        return read_numbers(table, column, mark, "if marked" if name == "weight" else "never")
+    if not unit_range and (in_heading or "%" in cells):
+        raise table.error(
+            0, column, "percentages need a loss range of 1. Write risks in the loss's own units."
+        )
+    values = read_numbers(table, column, mark, "always" if in_heading else "if marked")
+    if in_heading and "%" not in cells and 0 < values.max() <= 0.01:
+        raise table.error(
+            int(values.argmax()),
+            column,
+            "no value is above 1, so these could be fractions or percentages. Drop the % from "
+            "the heading, or put it in each cell.",
+        )
+    return values
