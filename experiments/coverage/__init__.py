@@ -1,0 +1,1 @@
+"""How often certificates fail, on problems whose true risk is known exactly."""
