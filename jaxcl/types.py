@@ -37,6 +37,9 @@ Metrics: TypeAlias = Mapping[str, jax.Array]
 PADDING = -1
 """The id of a row that only fills a fixed shape."""
 
+UNKNOWN_DATA = "unknown data"
+"""`Model.pretrained_on`, for weights whose training data jaxcl cannot tell."""
+
 
 @dataclass(frozen=True)
 class Spec:

@@ -19,8 +19,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Many tests compile the same small programs."""
+def caches(tmp_path_factory):
+    """Keeps out of the user's cache. Many tests compile the same small programs."""
+    os.environ["JAXCL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 

@@ -72,6 +72,10 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
     experiment = make_experiment(stream, learner, stream.tasks, **options)
     jax.eval_shape(lambda key: model.init(key, stream.spec), jax.random.key(0))
 
+    if arguments.runs_at_once is not None:
+        require_count("runs_at_once", arguments.runs_at_once)
+        options["runs_at_once"] = arguments.runs_at_once
+
     scoring, sizes = experiment.scoring, stream.sizes
     configuration = {
         "data": {

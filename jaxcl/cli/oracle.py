@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxcl.cli.runtime import use_compilation_cache
 from jaxcl.cli.terminal import print_json, progress_bar
 from jaxcl.errors import InputError, RunError, require_count
 
@@ -67,6 +68,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.oracle.experiment import pose_problem, run_oracle
     from jaxcl.report import oracle as report
 
+    use_compilation_cache()
     settings = _settings(arguments)
     require_count("--seeds", arguments.seeds)
     if arguments.out is not None:

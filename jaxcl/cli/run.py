@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from jaxcl.cli.options import add_bound_flags, fraction
+from jaxcl.cli.runtime import add_cluster_flags, join_cluster, use_compilation_cache
 from jaxcl.cli.terminal import print_json, progress_bar
 
 
@@ -79,6 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kl-weight", type=float, metavar="W", help="vi: the KL's training weight (default 1e-5)")
     add("--prior-scale", type=float, metavar="S", help="vi: the first prior's deviation (0.22)")
     add("--learn-scale", action="store_true", default=None, help="vi: train the deviations too")
+    add_cluster_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -91,7 +93,12 @@ def execute(arguments: argparse.Namespace) -> int:
     out = arguments.out
     if out is not None:
         run_folder.check_unused(out)
+    use_compilation_cache()
+    writes = join_cluster(arguments)
     job = prepare_job(arguments)
+    if not writes:
+        sweep(job.stream, job.learner, job.seeds, **job.options)
+        return 0
     if out is not None:
         run_folder.start_folder(out, job.configuration)
     print(job.description, file=sys.stderr)

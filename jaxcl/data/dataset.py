@@ -12,6 +12,8 @@ from jaxcl.types import Numeric
 
 # Public image sets hold a few accidental copies. More than this share means that files overlap.
 TOLERATED_COPIES = 0.01
+FLATTENED_IMAGE = 256
+"""Rows at least this wide are checked for copies, as images are."""
 MAX_CLASSES = 100_000
 VALUES_CHECKED_AT_ONCE = 2**24
 WORDNET_ID = re.compile(r"n\d{8}\b")
@@ -112,7 +114,7 @@ def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
 
 def _find_copies(x: np.ndarray) -> dict[int, str]:
     # Rows of a table repeat by chance, but images do not.
-    if x.ndim < 3:
+    if x.ndim < 3 and x.shape[1] < FLATTENED_IMAGE:
         return {}
     return premise_on_copies(len(x), len({hash(image.tobytes()) for image in x}))
 

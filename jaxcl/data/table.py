@@ -9,6 +9,7 @@ import csv
 import gzip
 import io
 import itertools
+import math
 import re
 import unicodedata
 import zlib
@@ -55,6 +56,7 @@ def normal_name(heading: str) -> str:
 def read_table(
     path: Path,
     required: Collection[str],
+    optional: Collection[str],
     max_rows: int,
     name_of: Callable[[str], str] = normal_name,
 ) -> Table:
@@ -65,15 +67,20 @@ def read_table(
     separator, header_row = _find_header(path, text, required, name_of)
     records = _records(path, text, separator, header_row)
     _, header = next(records)
+    written = len(header)
     while not header[-1].strip():
         header.pop()
+    # An unquoted comma in a number shifts the cells after it. If the last column may be empty,
+    # a surplus empty cell is the only sign of that.
+    last_is_filled = name_of(header[-1]) in map(name_of, [*required, *optional])
+    widest = written if separator == "," and not last_is_filled else math.inf
 
     width, rows, cells = len(header), [], []
     for row, record in records:
         if not "".join(record).strip():
             continue
         if len(record) != width:
-            record = _fit(path, row, record, width, separator)
+            record = _fit(path, row, record, width, widest, separator)
         rows.append(row)
         cells += record
     return Table(path, separator, header, [cells[i::width] for i in range(width)], rows)
@@ -124,7 +131,8 @@ def _find_header(
         names = set(map(name_of, cells))
         absent = [name for name in required if name_of(name) not in names]
         if not absent and _is_header(cells, separator, lines[row + 1 :]):
-            _check_titles(path, lines[:row], separator)
+            places = [i for i, cell in enumerate(cells) if name_of(cell) in map(name_of, required)]
+            _check_titles(path, lines[:row], separator, places)
             return separator, row
         if 0 < len(absent) < len(missing):
             closest, missing = cells, absent
@@ -146,11 +154,10 @@ def _is_header(cells: list[str], separator: str, below: list[str]) -> bool:
     return separator != " " or len(following.split()) == len(" ".join(cells).split())
 
 
-def _check_titles(path: Path, titles: list[str], separator: str) -> None:
+def _check_titles(path: Path, titles: list[str], separator: str, required: list[int]) -> None:
     for row, line in enumerate(titles, 1):
-        cells = [cell for cell in _cells(line, separator) if cell.strip()]
-        numbers = sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in cells)
-        if numbers >= 2 and 2 * numbers >= len(cells):
+        cells = _cells(line, separator)
+        if all(i < len(cells) and NUMBER_LIKE.fullmatch(cells[i]) for i in required):
             raise InputError(
                 f"{path}, row {row} looks like data, but stands above the header. Move it below."
             )
@@ -179,15 +186,17 @@ def _trim(line: str) -> str:
 
 def _check_line_breaks(path: Path, row: int, record: list[str], separator: str) -> None:
     """Two stray quotation marks would hide the rows between them inside one cell."""
-    for line in itertools.chain.from_iterable(cell.splitlines()[1:] for cell in record):
+    for line in itertools.chain.from_iterable(c.splitlines() for c in record if "\n" in c):
         if sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in line.split(separator)) >= 2:
             raise InputError(
                 f"{path}, row {row}: a quoted cell runs on into the next rows. Close the quotes."
             )
 
 
-def _fit(path: Path, row: int, record: list[str], width: int, separator: str) -> list[str]:
-    if "".join(record[width:]).strip():
+def _fit(
+    path: Path, row: int, record: list[str], width: int, widest: float, separator: str
+) -> list[str]:
+    if len(record) > widest or "".join(record[width:]).strip():
         hint = " Numbers with commas need quotes, or another separator." if separator == "," else ""
         raise InputError(
             f"{path}, row {row} has {len(record)} cells, but the header has {width}.{hint}"

@@ -11,10 +11,23 @@ import jax
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
 from jaxcl.engine.losses import ZERO_ONE
-from jaxcl.engine.scoring import DEFAULT_DRAWS, Predictor, Scoring
+from jaxcl.engine.placement import Layout, place
+from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.protocols import held_out, self_certified
-from jaxcl.types import Hyper, Key, Learner, Loss, Model, PlainLearner, Plan, Stream, Tree
+from jaxcl.types import (
+    UNKNOWN_DATA,
+    Hyper,
+    Key,
+    Learner,
+    Loss,
+    Model,
+    PlainLearner,
+    Plan,
+    Spec,
+    Stream,
+    Tree,
+)
 
 # A chunk holds about this many input values, so that progress shows and loading stays small.
 VALUES_PER_CHUNK = 2**27
@@ -34,14 +47,16 @@ class Experiment:
     """Those that fail whatever the samples are."""
     matrix: bool
     """Whether every task is tested after every task."""
+    task_values: int
+    """How many input values one task holds."""
 
-    def init(self, batched: bool) -> Callable[..., compiled.Carry]:
-        return _programs(self.stream, self.learner, self.scoring, batched)[0]
+    @property
+    def init(self) -> Callable[[Key, Hyper], compiled.Carry]:
+        return _init_program(self.learner, self.stream.spec)
 
-    def scan(
-        self, batched: bool
-    ) -> Callable[..., tuple[compiled.Carry, compiled.Record, Predictor]]:
-        return _programs(self.stream, self.learner, self.scoring, batched)[1]
+    def scan(self, layout: Layout) -> Callable[..., list[Tree]]:
+        """`scan_tasks` for a list of runs' (key, hyper, carry, plan), and (arrays, start, stop)."""
+        return _scan_program(self.stream, self.learner, self.scoring, layout)
 
 
 def make_experiment(
@@ -72,15 +87,18 @@ def make_experiment(
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
     if isinstance(learner, PlainLearner):
         learner = _wrap(learner, stream.protocol, predictor, first.train.size > 0)
-    if stream.derived_from is not None and stream.derived_from == learner.pretrained_on:
-        failed[2] = f"the weights were pretrained on {stream.derived_from}, the data's own source"
+    source, pretraining = stream.derived_from, learner.pretrained_on
+    if source is not None and pretraining in (source, UNKNOWN_DATA):
+        failed[2] = f"the data comes from {source}, and the weights were trained on {pretraining}"
+    examples = first.train.size + first.sample.size + first.test.size
+    values = examples * math.prod(stream.spec.input_shape)
     if chunk is None:
-        examples = first.train.size + first.sample.size + first.test.size
-        chunk = VALUES_PER_CHUNK // (examples * math.prod(stream.spec.input_shape))
-        chunk = min(max(chunk, 1), MAX_CHUNK)
+        chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK)
     require_count("chunk", chunk)
     chosen = _settings(settings, loss, tasks, first)
-    return Experiment(stream, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix)
+    return Experiment(
+        stream, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix, values
+    )
 
 
 def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Settings:
@@ -113,24 +131,27 @@ def _wrap(plain: PlainLearner, protocol: str, predictor: str, has_training_data:
     return held_out(plain, absorb=True) if predictor == "fixed" else self_certified(plain)
 
 
-@functools.lru_cache(maxsize=4)
-def _programs(
-    stream: Stream, learner: Learner, scoring: Scoring, batched: bool
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
+@functools.lru_cache(maxsize=8)
+def _init_program(learner: Learner, spec: Spec) -> Callable[[Key, Hyper], compiled.Carry]:
+    @jax.jit
     def init(key: Key, hyper: Hyper) -> compiled.Carry:
-        carry = compiled.init(key, learner, hyper, stream.spec)
         # A weakly typed leaf would change type in the first chunk, and compile the scan twice.
-        return jax.tree.map(_strongly_typed, carry)
+        return jax.tree.map(_strongly_typed, compiled.init(key, learner, hyper, spec))
 
-    def scan(key: Key, hyper: Hyper, carry: compiled.Carry, plan: Plan, *shared: Tree) -> Tree:
-        arrays, start, stop = shared
+    return init
+
+
+@functools.lru_cache(maxsize=8)
+def _scan_program(
+    stream: Stream, learner: Learner, scoring: Scoring, layout: Layout
+) -> Callable[..., list[Tree]]:
+    def scan(own: Tree, shared: Tree) -> Tree:
+        (key, hyper, carry, plan), (arrays, start, stop) = own, shared
         return compiled.scan_tasks(
             key, stream, learner, hyper, scoring, carry, arrays, plan, start, stop
         )
 
-    if batched:
-        return jax.jit(jax.vmap(init)), jax.jit(jax.vmap(scan, (0, 0, 0, 0, None, None, None)))
-    return jax.jit(init), jax.jit(scan)
+    return place(scan, layout)
 
 
 def _strongly_typed(leaf: Tree) -> jax.Array:

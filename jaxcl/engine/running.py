@@ -53,7 +53,8 @@ def sweep(
         draws: Monte Carlo draws a task, for `gibbs`.
         matrix: test every task after every task, for `Run.accuracy_matrix`. It costs T².
         chunk: tasks per call of the compiled scan. It changes no result.
-        runs_at_once: how many runs go through `vmap` together. It changes the rounding only.
+        runs_at_once: how many runs go through `vmap` together on each device. By default it
+            follows from the device, the model and memory. It changes the rounding only.
         callback: called after each chunk, with the run and the new tasks' metrics.
         settings: `Settings` for the certificate, such as `delta` and `bound`.
 

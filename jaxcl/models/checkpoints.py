@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from jaxcl.errors import InputError
-from jaxcl.types import Tree
+from jaxcl.types import UNKNOWN_DATA, Tree
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 HUB_FILE = "model.safetensors"
@@ -19,7 +19,6 @@ UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
 FLOATS = ("F16", "BF16", "F32", "F64")
 IMAGENET_TAG = re.compile(r"imagenet|(?<![a-z])in\d+k", re.IGNORECASE)
 IMAGENET_CLASSES = 1000
-UNKNOWN_DATA = "unknown data"
 
 
 class Checkpoint(NamedTuple):

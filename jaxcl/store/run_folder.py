@@ -38,8 +38,8 @@ def start_folder(folder: Path, configuration: dict[str, Any]) -> None:
     except OSError as error:
         raise InputError(f"cannot use {folder}: {error.strerror}. Choose another --out.") from None
     versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
-    device = jax.devices()[0].device_kind
-    write_json(folder / "config.json", configuration | {"versions": versions, "device": device})
+    devices = [device.device_kind for device in jax.devices()]
+    write_json(folder / "config.json", configuration | {"versions": versions, "devices": devices})
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:

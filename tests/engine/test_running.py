@@ -172,7 +172,7 @@ def test_reuse_is_detected_whatever_the_stream_declares(digits):
 def test_weights_pretrained_on_the_data_are_not_certified(digits):
     stream = streams.split(dataclasses.replace(digits, derived_from="ImageNet"), 1)
     plain = learners.sgd(MODEL._replace(pretrained_on="ImageNet"))
-    for learner in (plain, learners.held_out(plain)):
+    for learner in (plain, learners.held_out(plain)._replace(pretrained_on="unknown data")):
         assert "premise 2" in jaxcl.run(stream, learner).certificate.reasons[0]
 
 

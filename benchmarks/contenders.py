@@ -1,0 +1,156 @@
+"""The sides of the speed benchmark. Each lives in a process of its own."""
+
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from workloads import load_images, make_stream
+
+_job = None
+
+
+def make_learner(work):
+    from jaxcl import learners, models
+
+    model = {
+        "mlp": lambda: models.mlp(work.hidden),
+        "resnet18": lambda: models.resnet18(None),
+    }.get(work.model, getattr(models, work.model))()
+    return getattr(learners, work.learner)(model, batch_size=work.batch_size, epochs=work.epochs)
+
+
+def jaxcl_job(work, data, one_by_one=False):
+    import jaxcl
+
+    stream, learner = make_stream(work, load_images(work, *data)), make_learner(work)
+
+    def job():
+        groups = [[seed] for seed in range(work.seeds)] if one_by_one else [range(work.seeds)]
+        runs = [run for seeds in groups for run in jaxcl.sweep(stream, learner, seeds)]
+        assert all(run.certificate.value > 0 for run in runs)
+        return float(np.mean([run.test_risk for run in runs]))
+
+    return job
+
+
+def certifying_job(work, data, certify):
+    """A run with one test example, or the same training with no scoring, audit or bound."""
+    import jax
+
+    import jaxcl
+
+    dataset, learner = load_images(work, *data), make_learner(work)
+    stream = jaxcl.streams.permuted(
+        dataset, work.tasks, train=work.train, samples=83, test=1, bound_pool=83 * work.tasks
+    )
+    key, init = (
+        jax.random.key(0),
+        jax.jit(lambda key: learner.init(key, learner.hyper, stream.spec)),
+    )
+
+    @jax.jit
+    def train(state, arrays, plan):
+        def one_task(state, inputs):
+            task = stream.task(key, inputs[0], arrays, inputs[1])
+            task_key = jax.random.fold_in(key, inputs[0])
+            return learner.update(task_key, learner.hyper, state, task.info, task.train)
+
+        return jax.lax.scan(one_task, state, (np.arange(work.tasks), plan))
+
+    def job():
+        if certify:
+            assert jaxcl.run(stream, learner).certificate.value > 0
+        else:
+            jax.block_until_ready(train(init(key), *stream.load(stream.plan(key, 0, work.tasks))))
+
+    return job
+
+
+def planned_examples(work, data):
+    """What the peer needs, as plain arrays, so that its process never imports JAX."""
+    import jax
+
+    dataset = load_images(work, *data)
+    stream, plans = make_stream(work, dataset), []
+    for seed in range(work.seeds):
+        plan = stream.plan(
+            jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seed), 0), 0, work.tasks
+        )
+        extras = [None] * work.tasks if work.stream == "plain" else plan.extras
+        plans.append(list(zip(plan.train, plan.sample, plan.test, extras, strict=True)))
+    return dataset.x, dataset.y, plans, stream.classes
+
+
+def pytorch_job(work, examples, channels_last):
+    from peers.pytorch import Peer
+
+    return Peer(work, *examples, channels_last)
+
+
+def matmul_peak():
+    """GFLOP/s in a large float32 product."""
+    import jax
+
+    size = 2048 if jax.default_backend() == "cpu" else 16384
+    square, matrix = jax.jit(lambda a: a @ a), jax.random.normal(jax.random.key(0), (size, size))
+    best = min(_timed(lambda: square(matrix).block_until_ready())[0] for _ in range(12))
+    return 2 * size**3 / best / 1e9, jax.devices()[0].device_kind
+
+
+def _timed(job):
+    start = time.perf_counter()
+    result = job()
+    return time.perf_counter() - start, result
+
+
+def _prepare(make, *arguments):
+    global _job
+    _job = make(*arguments)
+
+
+def _run():
+    return _timed(_job)
+
+
+def _peak_mebibytes():
+    # Not `ru_maxrss`, which a process inherits from its parent.
+    status = Path("/proc/self/status")
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else None
+    )
+
+
+def new_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def in_new_process(function, *arguments):
+    with new_process() as process:
+        return process.submit(function, *arguments).result()
+
+
+class Contender:
+    """A job in its own process, which has run once to compile and warm up."""
+
+    def __init__(self, make, *arguments):
+        self.process, self.seconds = new_process(), []
+        self.process.submit(_prepare, make, *arguments).result()
+        self.first, self.error = self.process.submit(_run).result()
+
+    def run(self):
+        self.seconds.append(self.process.submit(_run).result()[0])
+
+    def finish(self):
+        median = float(np.median(self.seconds))
+        with self.process:
+            memory = self.process.submit(_peak_mebibytes).result()
+        compiling = max(self.first - median, 0.0)
+        return {
+            "seconds": median,
+            "compile_seconds": compiling,
+            "peak_mib": memory,
+            "test_error": self.error,
+        }

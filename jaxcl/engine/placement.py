@@ -1,0 +1,103 @@
+"""Where runs go: how many through `vmap` together, and on which devices and machines."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcl.types import Tree
+
+# On a CPU, `vmap` over runs pays only while their states together stay in the cache.
+BATCHED_STATE_BYTES_ON_CPU = 2**21
+# A rough allowance for gradients and activations, as a multiple of a run's state and task.
+WORKING_MEMORY_FACTOR = 16
+FALLBACK_DEVICE_BYTES = 4 * 2**30
+
+BY_RUN, EVERYWHERE = PartitionSpec("runs"), PartitionSpec()
+
+
+class Layout(NamedTuple):
+    """The runs that one call of the compiled program takes."""
+
+    per_device: int = 1
+    devices: int = 1
+
+    @property
+    def runs(self) -> int:
+        return self.per_device * self.devices
+
+
+def choose_layout(runs: int, state_bytes: int, task_bytes: int, runs_at_once: int | None) -> Layout:
+    """Spreads runs over every device, and batches them on each as far as that pays and fits."""
+    # Every process must take part in a program, so across machines no device is left out.
+    devices = jax.device_count() if jax.process_count() > 1 else min(jax.device_count(), runs)
+    if runs_at_once is None:
+        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        needed = WORKING_MEMORY_FACTOR * (state_bytes + task_bytes)
+        runs_at_once = (memory or FALLBACK_DEVICE_BYTES) // needed
+        if jax.default_backend() == "cpu":
+            runs_at_once = min(runs_at_once, BATCHED_STATE_BYTES_ON_CPU // max(state_bytes, 1))
+    each = -(-runs // devices)
+    calls = -(-each // max(runs_at_once, 1))
+    # Even batches waste the least on padding.
+    return Layout(-(-each // calls), devices)
+
+
+def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., list[Tree]]:
+    """Compiles `function(own, shared)` as a function of a list of up to `layout.runs` `own`s.
+
+    Every process gets every run's result, so all of them take the same decisions.
+    """
+
+    def on_one_device(own: Tree, shared: Tree) -> Tree:
+        if layout.per_device > 1:
+            return jax.vmap(function, (0, None))(own, shared)
+        return jax.tree.map(lambda leaf: leaf[None], function(take(own, 0), shared))
+
+    if layout.runs == 1:
+        alone = jax.jit(function)
+        return lambda owns, shared: [alone(*owns, shared)]
+    program = jax.jit(on_one_device) if layout.devices == 1 else _sharded(on_one_device, layout)
+
+    def together(owns: Sequence[Tree], shared: Tree) -> list[Tree]:
+        stacked = _stack([*owns, *[owns[-1]] * (layout.runs - len(owns))])
+        return _unstack(program(stacked, shared))[: len(owns)]
+
+    return together
+
+
+def _sharded(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., Tree]:
+    mesh = Mesh(np.array(jax.devices()[: layout.devices]), ("runs",))
+    mapped = jax.shard_map(
+        function, mesh=mesh, in_specs=(BY_RUN, EVERYWHERE), out_specs=BY_RUN, check_vma=False
+    )
+    program = jax.jit(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
+
+    def spread(spec: PartitionSpec, leaf: Any) -> jax.Array:
+        leaf = jnp.asarray(leaf)
+        return jax.make_array_from_callback(leaf.shape, NamedSharding(mesh, spec), leaf.__getitem__)
+
+    def call(own: Tree, shared: Tree) -> Tree:
+        own = jax.tree.map(functools.partial(spread, BY_RUN), own)
+        shared = jax.tree.map(functools.partial(spread, EVERYWHERE), shared)
+        return jax.tree.map(lambda leaf: leaf.addressable_data(0), program(own, shared))
+
+    return call
+
+
+def take(tree: Tree, index: int) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+@jax.jit
+def _stack(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+@jax.jit
+def _unstack(tree: Tree) -> list[Tree]:
+    return [take(tree, index) for index in range(len(jax.tree.leaves(tree)[0]))]

@@ -1,0 +1,97 @@
+"""Seeds over several devices and several processes give the ledgers of a single one."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from jaxcl import read_ledger
+from jaxcl.engine import placement
+
+SEEDS = 5
+
+
+@pytest.fixture(scope="module")
+def start(digits_folder):
+    def start(out, *words, devices=1, **environment):
+        options = f"split --tasks 3 --seeds {SEEDS} --model linear --protocol self --json".split()
+        command = [sys.executable, "-m", "jaxcl", "run", *options, "--data", digits_folder]
+        environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        return subprocess.Popen(
+            [*map(str, [*command, "--out", out, *words])],
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    return start
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out
+
+
+@pytest.fixture(scope="module")
+def alone(start, tmp_path_factory):
+    folder, cache = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("cache")
+    finish(start(folder, "--runs-at-once", 1, JAXCL_CACHE=str(cache)))
+    assert any((cache / "compiled").iterdir())
+    return folder
+
+
+def assert_same_ledgers(folder, other):
+    for seed in range(SEEDS):
+        ours, theirs = (read_ledger(place / f"ledger-seed{seed}.csv") for place in (folder, other))
+        assert ours.empirical_risk.tolist() == theirs.empirical_risk.tolist()
+        np.testing.assert_allclose(ours.column("log_ratio"), theirs.column("log_ratio"), atol=1e-3)
+
+
+def test_five_seeds_on_three_devices(start, alone, tmp_path):
+    finish(start(tmp_path, devices=3))
+    assert (tmp_path / "config.json").read_text().count('"cpu"') == 3
+    assert_same_ledgers(tmp_path, alone)
+
+
+@pytest.mark.parametrize("slurm", [False, True])
+def test_five_seeds_in_two_processes_of_which_one_writes(start, alone, tmp_path, slurm):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def process(number):
+        words = ["--coordinator", address, "--runs-at-once", 1]
+        if not slurm:
+            return start(tmp_path / str(number), *words, "--processes", 2, "--process-id", number)
+        step = {"JOB_ID": "1", "STEP_NODELIST": "localhost", "NTASKS": "2", "LOCALID": "0"}
+        environment = {f"SLURM_{k}": v for k, v in (step | {"PROCID": str(number)}).items()}
+        return start(tmp_path / str(number), *words, "--slurm", **environment)
+
+    first, second = map(finish, [process(0), process(1)])
+    assert first.startswith("{")
+    assert not second
+    assert not (tmp_path / "1").exists()
+    assert_same_ledgers(tmp_path / "0", alone)
+
+
+@pytest.mark.parametrize(
+    ("runs", "state_bytes", "task_bytes", "override", "per_device"),
+    [
+        (32, 10**4, 10**5, None, 32),
+        (32, 10**7, 10**5, None, 1),
+        (32, 10**4, 10**9, None, 1),
+        (5, 10**7, 10**5, 4, 3),
+    ],
+)
+def test_only_small_runs_are_batched_on_a_cpu(runs, state_bytes, task_bytes, override, per_device):
+    if placement.jax.default_backend() != "cpu" or placement.jax.device_count() > 1:
+        pytest.skip("needs one CPU device")
+    assert placement.choose_layout(runs, state_bytes, task_bytes, override) == (per_device, 1)

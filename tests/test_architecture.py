@@ -1,0 +1,40 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import jaxcl
+
+SOURCE = Path(jaxcl.__file__).parent
+CORE = {"bounds", "models", "data", "streams", "learners"}
+MAY_IMPORT = {
+    "bounds": set(),
+    "models": set(),
+    "data": set(),
+    "streams": {"data"},
+    "learners": {"bounds", "models"},
+    "engine": CORE,
+    "oracle": CORE | {"engine"},
+    "store": CORE | {"engine", "oracle"},
+    "report": CORE | {"engine", "oracle", "store"},
+}
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (prefix + alias.name for alias in node.names)
+            yield from (name.split(".")[1] for name in names if name.startswith("jaxcl."))
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    found = {name for path in (SOURCE / package).glob("*.py") for name in imported_packages(path)}
+    assert package in found
+    assert found <= MAY_IMPORT[package] | {package, "types", "errors"}
+
+
+def test_every_public_name_exists():
+    for module in (jaxcl, *(getattr(jaxcl, name) for name in [*CORE, "engine", "types"])):
+        assert all(hasattr(module, name) for name in module.__all__)
