@@ -114,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--data", help="MNIST (default: the 5,000 digits that come with jaxcl)")
     parser.add_argument("--cifar", help="CIFAR-10 (default: those digits, padded and tinted)")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--rows", default="1,2,3,4,5,6,7", help="8 is the full Split-MNIST run, for a GPU"
     )

@@ -27,7 +27,7 @@ class Work(NamedTuple):
     def flops(self):
         """Nominal: 6 per weight and use, with convolutions counted as direct sums."""
         if self.model == "cnn" and self.colour:
-            products = 900 * 27 * 64 + (169 + 16) * 576 * 64 + 256 * 800 + 8000
+            products = 784 * 27 * 64 + (144 + 16) * 576 * 64 + 256 * 800 + 8000
         elif self.model == "cnn":
             products = 576 * 25 * 64 + 64 * 1600 * 64 + 1024 * 400 + 4000
         else:

@@ -92,6 +92,9 @@ class Peer:
             x = x.flatten(1).gather(1, pixels.expand(len(x), -1)).view(x.shape)
         elif self.work.stream == "split":
             y = torch.as_tensor(extras, device=self.device).long()[y]
+        if self.work.colour:
+            # As in jaxcl: pooling keeps the last two rows and columns from reaching the output.
+            x = x[:, :30, :30]
         return (x.permute(0, 3, 1, 2) / 255).contiguous(memory_format=self.format), y
 
     def __call__(self):

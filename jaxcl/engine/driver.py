@@ -1,5 +1,7 @@
 """The host's loop: plans and loads a chunk of tasks, runs the compiled scan, and repeats."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
@@ -10,7 +12,7 @@ from jaxcl.engine.audit import Audit, check_plan
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
 from jaxcl.engine.compiled import Keys
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.placement import Layout, choose_layout, take
+from jaxcl.engine.placement import Layout, choose_layout, side_by_side, take
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.errors import RunError
 from jaxcl.types import Hyper, Tree
@@ -44,19 +46,23 @@ def advance(
     """Takes runs that stand at the same task up to task `stop`. A diverged one stops alone."""
     runs = list(runs)
     state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(runs[0].carry))
-    layout = choose_layout(len(runs), state_bytes, runs[0].experiment.task_values, runs_at_once)
-    width = layout.runs
-    start = runs[0].tasks
-    while start < stop and (alive := [i for i, run in enumerate(runs) if not run.diverged]):
-        # The first task goes alone, so that progress shows early.
-        end = min(start + runs[0].experiment.chunk, stop) if start else 1
-        for first in range(0, len(alive), width):
-            group = alive[first : first + width]
-            for i, run in zip(group, _chunk([runs[i] for i in group], end, layout), strict=True):
+    experiment, start = runs[0].experiment, runs[0].tasks
+    layout, threads = choose_layout(len(runs), state_bytes, experiment.task_values, runs_at_once)
+    experiment.scan(layout)  # made once, before any thread asks for it
+    with side_by_side(threads) as map_groups:
+        while start < stop and (alive := [i for i, run in enumerate(runs) if not run.diverged]):
+            # The first task goes alone, so that progress shows early.
+            end = min(start + experiment.chunk, stop) if start else 1
+            groups = [
+                [runs[i] for i in alive[first:][: layout.runs]]
+                for first in range(0, len(alive), layout.runs)
+            ]
+            results = map_groups(functools.partial(_chunk, stop=end, layout=layout), groups)
+            for i, run in zip(alive, itertools.chain.from_iterable(results), strict=True):
                 runs[i] = run
                 if callback is not None:
                     callback(run, run.rows(start))
-        start = end
+            start = end
     if any(run.diverged for run in runs):
         raise DivergenceError(runs)
     return runs

@@ -1,7 +1,10 @@
 """Where runs go: how many through `vmap` together, and on which devices and machines."""
 
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -31,20 +34,44 @@ class Layout(NamedTuple):
         return self.per_device * self.devices
 
 
-def choose_layout(runs: int, state_bytes: int, task_bytes: int, runs_at_once: int | None) -> Layout:
-    """Spreads runs over every device, and batches them on each as far as that pays and fits."""
+def choose_layout(
+    runs: int, state_bytes: int, task_bytes: int, runs_at_once: int | None
+) -> tuple[Layout, int]:
+    """The layout of a call, and how many calls to make side by side in threads.
+
+    Runs are spread over every device, and batched on each as far as that pays and fits.
+    """
     # Every process must take part in a program, so across machines no device is left out.
     devices = jax.device_count() if jax.process_count() > 1 else min(jax.device_count(), runs)
+    each, on_cpu = -(-runs // devices), jax.default_backend() == "cpu"
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", FALLBACK_DEVICE_BYTES)
+    fitting = max(memory // (WORKING_MEMORY_FACTOR * (state_bytes + task_bytes)), 1)
+    # Cores are better used by a run each than by sharing out one run's small operations.
+    threads = min(count_cores(), each, fitting) if on_cpu and devices == 1 else 1
     if runs_at_once is None:
-        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        needed = WORKING_MEMORY_FACTOR * (state_bytes + task_bytes)
-        runs_at_once = (memory or FALLBACK_DEVICE_BYTES) // needed
-        if jax.default_backend() == "cpu":
+        runs_at_once = min(fitting // threads, -(-each // threads))
+        if on_cpu:
             runs_at_once = min(runs_at_once, BATCHED_STATE_BYTES_ON_CPU // max(state_bytes, 1))
-    each = -(-runs // devices)
     calls = -(-each // max(runs_at_once, 1))
     # Even batches waste the least on padding.
-    return Layout(-(-each // calls), devices)
+    return Layout(-(-each // calls), devices), min(threads, calls)
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def side_by_side(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Yields a `map` that uses threads, unless a scope such as `enable_x64` would miss them."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        usable = (
+            threads > 1 and pool.submit(lambda: jax.config.values).result() == jax.config.values
+        )
+        yield pool.map if usable else map
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., list[Tree]]:

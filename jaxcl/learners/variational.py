@@ -29,6 +29,11 @@ from jaxcl.types import (
 PAPER_PRIOR_SCALE = math.sqrt(5e-2)
 
 
+def _fast_keys(key: Key, count: int) -> Key:
+    """Noise is most of a step's work, and Philox makes it several times faster than Threefry."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (count, 2), jnp.uint32), impl="philox4x32")
+
+
 def vi(
     model: Model,
     *,
@@ -80,7 +85,7 @@ def vi(
 
         def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
             posterior = to_posterior(hyper, parameters)
-            keys = jax.random.split(key, training_draws)
+            keys = _fast_keys(key, training_draws)
             losses = [task_loss(gaussian_draw(k, posterior), k, minibatch) for k in keys]
             return jnp.stack(losses).mean()
 

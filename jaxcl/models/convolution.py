@@ -4,7 +4,6 @@ Images are held as (height, width, batch, channels), so that slicing out a windo
 transforming over positions, needs no transposition.
 """
 
-import functools
 
 import chex
 import jax
@@ -12,8 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcl.models.transforms import spectral_convolution, winograd_convolution
+
 # The transforms are dense matrices with about 1.5 × positions² entries.
 MAX_SPECTRAL_POSITIONS = 1024
+# Building patches, and scattering their gradient, takes about as long as multiplying them.
+PATCH_OVERHEAD = 2
+# Smaller images waste most of a tile, and larger ones have so many tiles that they compile slowly.
+WINOGRAD_SIDES = range(12, 33)
+WINOGRAD_CHANNELS = 16
 
 
 def conv2d(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str | int = 0) -> jax.Array:
@@ -37,6 +43,8 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str | in
         layout = "HWNC", "HWIO", "HWNC"
         return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
     x = jnp.pad(x, [*pads, (0, 0), (0, 0)])
+    if stride == 1 and _suits_winograd(x.shape, kernel.shape):
+        return winograd_convolution(x, kernel)
     if stride == 1 and _spectral_is_cheaper(x.shape, kernel.shape):
         return spectral_convolution(x, kernel)
     return patch_convolution(x, kernel, stride)
@@ -58,49 +66,15 @@ def patch_convolution(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.A
     return product.reshape(*windows.shape[:3], -1)
 
 
-def spectral_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """By the convolution theorem: transform both, mix channels at each frequency, invert."""
-    height, width, batch, inputs = x.shape
-    rows, columns, _, outputs = kernel.shape
-    matrices = _fourier_matrices(height, width, rows, columns)
-    of_image, of_kernel, inverse = (matrix.astype(x.dtype) for matrix in matrices)
-    spectrum = (of_image @ x.reshape(height * width, -1)).reshape(-1, batch, inputs)
-    response = (of_kernel @ kernel.reshape(rows * columns, -1)).reshape(-1, inputs, outputs)
-    result = inverse @ (spectrum @ response).reshape(-1, batch * outputs)
-    return result.reshape(height - rows + 1, width - columns + 1, batch, outputs)
+def _suits_winograd(image: tuple[int, ...], kernel: tuple[int, ...]) -> bool:
+    sides_fit = all(side in WINOGRAD_SIDES for side in image[:2])
+    return kernel[:2] == (3, 3) and sides_fit and kernel[2] >= WINOGRAD_CHANNELS
 
 
 def _spectral_is_cheaper(image: tuple[int, ...], kernel: tuple[int, ...]) -> bool:
     (height, width, _, inputs), (rows, columns, _, outputs) = image, kernel
     positions, results = height * width, (height - rows + 1) * (width - columns + 1)
     spectral = 1.5 * positions * (positions * inputs + inputs * outputs + results * outputs)
-    direct = results * rows * columns * inputs * outputs
+    spectral += 1.5 * positions * inputs * outputs  # the kernel's transform, shared by a batch
+    direct = PATCH_OVERHEAD * results * rows * columns * inputs * outputs
     return positions <= MAX_SPECTRAL_POSITIONS and spectral < direct
-
-
-@functools.cache
-def _fourier_matrices(height: int, width: int, rows: int, columns: int) -> tuple[np.ndarray, ...]:
-    """Real matrices for the image's transform, the kernel's, and the inverse.
-
-    A real image needs one frequency of each conjugate pair, and Gauss's trick does each complex
-    product with three real ones. The circular wrap-around falls outside the valid outputs.
-    """
-    of_image, of_kernel, inverse = [], [], []
-    for u, v in np.ndindex(height, width):
-        conjugate = -u % height, -v % width
-        if conjugate < (u, v):
-            continue
-        turns = u * np.arange(height)[:, None] / height + v * np.arange(width) / width
-        wave = np.exp(2j * np.pi * turns)
-        image = wave.conj().ravel()
-        kernel = wave[:rows, :columns].ravel()
-        back = wave[: height - rows + 1, : width - columns + 1].ravel() / (height * width)
-        if conjugate == (u, v):
-            of_image += [image.real]
-            of_kernel += [kernel.real]
-            inverse += [back.real]
-        else:
-            of_image += [image.real + image.imag, image.real, image.imag]
-            of_kernel += [kernel.real, kernel.imag - kernel.real, kernel.real + kernel.imag]
-            inverse += [2 * (back.real - back.imag), -2 * back.imag, -2 * back.real]
-    return np.array(of_image), np.array(of_kernel), np.array(inverse).T

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxcl.models.convolution import convolve, patches
 from jaxcl.models.pooling import max_pool
@@ -38,8 +39,29 @@ def _bias_squares(x: jax.Array, bias: jax.Array, cotangent: jax.Array) -> jax.Ar
 
 
 def _kernel_squares(x: jax.Array, kernel: jax.Array, cotangent: jax.Array) -> jax.Array:
-    gradients = jnp.einsum("hwbk,hwbo->bko", patches(x, kernel.shape[:2]), cotangent)
-    return (gradients**2).sum(0).reshape(kernel.shape)
+    window, outputs = kernel.shape[:2], kernel.shape[-1]
+    if jax.default_backend() != "cpu":
+        gradients = jnp.einsum("hwbk,hwbo->bko", patches(x, window), cotangent)
+        return (gradients**2).sum(0).reshape(kernel.shape)
+
+    # One example at a time, whose gradient stays in the cache: several times faster on a CPU.
+    few_inputs = kernel.size < outputs**2
+
+    def add_example(total: jax.Array, index: jax.Array) -> tuple[jax.Array, None]:
+        image, pulled = (lax.dynamic_slice_in_dim(a, index, 1, axis=2) for a in (x, cotangent))
+        pair = (
+            patches(image, window).reshape(-1, kernel.size // outputs),
+            pulled.reshape(-1, outputs),
+        )
+        # The barriers keep XLA from folding the transposition or the square into a slow product.
+        narrow, wide = pair if few_inputs else pair[::-1]
+        return total + lax.optimization_barrier(
+            lax.optimization_barrier(narrow.T) @ wide
+        ) ** 2, None
+
+    zeros = jnp.zeros(sorted([outputs, kernel.size // outputs]), cotangent.dtype)
+    total = lax.scan(add_example, zeros, jnp.arange(x.shape[2]))[0]
+    return (total if few_inputs else total.T).reshape(kernel.shape)
 
 
 _add_squaring = _squaring(_add, _bias_squares)

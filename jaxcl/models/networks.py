@@ -42,7 +42,9 @@ class CnnTrunk(nn.Module):
                 f"the CNN needs images of at least {smallest} × {smallest} pixels, not inputs of "
                 f"shape {shape}. Use the MLP."
             )
-        x = x.transpose(1, 2, 0, 3)
+        # Pooling drops an odd last row or column, so pixels that reach only those go first.
+        height, width = (side - (side - smallest) % 2**blocks for side in x.shape[1:3])
+        x = x[:, :height, :width].transpose(1, 2, 0, 3)
         for _ in range(blocks):
             x = jnp.tanh(PooledConvolution(CHANNELS, size)(x, squaring))
         x = x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)

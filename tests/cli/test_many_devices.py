@@ -83,15 +83,20 @@ def test_five_seeds_in_two_processes_of_which_one_writes(start, alone, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("runs", "state_bytes", "task_bytes", "override", "per_device"),
+    ("runs", "state_bytes", "task_bytes", "override", "per_device", "threads"),
     [
-        (32, 10**4, 10**5, None, 32),
-        (32, 10**7, 10**5, None, 1),
-        (32, 10**4, 10**9, None, 1),
-        (5, 10**7, 10**5, 4, 3),
+        (32, 10**4, 10**5, None, 16, 2),
+        (32, 10**7, 10**5, None, 1, 2),
+        (32, 10**4, 10**9, None, 1, 1),
+        (5, 10**7, 10**5, 4, 3, 2),
+        (5, 10**7, 10**5, 5, 5, 1),
     ],
 )
-def test_only_small_runs_are_batched_on_a_cpu(runs, state_bytes, task_bytes, override, per_device):
+def test_only_small_runs_are_batched_on_two_cores(
+    monkeypatch, runs, state_bytes, task_bytes, override, per_device, threads
+):
     if placement.jax.default_backend() != "cpu" or placement.jax.device_count() > 1:
         pytest.skip("needs one CPU device")
-    assert placement.choose_layout(runs, state_bytes, task_bytes, override) == (per_device, 1)
+    monkeypatch.setattr(placement, "count_cores", lambda: 2)
+    chosen = placement.choose_layout(runs, state_bytes, task_bytes, override)
+    assert chosen == ((per_device, 1), threads)

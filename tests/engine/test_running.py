@@ -111,7 +111,7 @@ def test_one_trace_serves_any_number_of_tasks(digits):
         traces.append(1)
         return SGD.update(*arguments)
 
-    jaxcl.run(streams.split(digits, 23, train=32), SGD._replace(update=update), chunk=5)
+    jaxcl.sweep(streams.split(digits, 23, train=32), SGD._replace(update=update), 2, chunk=5)
     assert len(traces) == 1
 
 
@@ -250,7 +250,8 @@ def test_the_reserve_certifies_the_final_model_and_shares_delta(digits):
 def test_a_process_in_float64_can_run_too(digits, name):
     with jax.enable_x64(True):
         stream = streams.split(digits, 2, protocol="self")
-        assert jaxcl.run(stream, learners.LEARNERS[name](models.linear())).tasks == 2
+        _, run = jaxcl.sweep(stream, learners.LEARNERS[name](models.linear()), seeds=2)
+        assert run.state.weights.heads["bias"].dtype == np.float64
 
 
 @pytest.mark.parametrize(
