@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,12 +66,13 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from jaxcl.oracle.experiment import pose_problem, run_oracle
     from jaxcl.report import oracle as report
+    from jaxcl.store.files import require_unused_folder
 
     use_compilation_cache()
     settings = _settings(arguments)
     require_count("--seeds", arguments.seeds)
     if arguments.out is not None:
-        _require_unused_folder(arguments.out)
+        require_unused_folder(arguments.out)
     for seed in range(arguments.seeds):
         pose_problem(settings, seed)  # a radius may suit the first seed and not the last
 
@@ -122,12 +122,3 @@ def _settings(arguments: argparse.Namespace) -> "Settings":
     unbatched = {} if settings.sampler in SGLD_SAMPLERS else {"batch_size": 1}
     langevin = Langevin(**unbatched, **{name: given[name] for name in of_langevin})
     return dataclasses.replace(settings, langevin=langevin)
-
-
-def _require_unused_folder(folder: Path) -> None:
-    """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
-        raise InputError(f"{nearest} is not a folder that can be written to: pass another --out.")
-    if nearest == folder and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty: pass a new or empty folder as --out.")

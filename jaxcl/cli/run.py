@@ -88,11 +88,11 @@ def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.engine import Run, sweep
     from jaxcl.report.text import describe_runs, summarise
     from jaxcl.store import run_folder
-    from jaxcl.store.files import write_atomically
+    from jaxcl.store.files import require_unused_folder, write_atomically
 
     out = arguments.out
     if out is not None:
-        run_folder.check_unused(out)
+        require_unused_folder(out)
     use_compilation_cache()
     writes = join_cluster(arguments)
     job = prepare_job(arguments)

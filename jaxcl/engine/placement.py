@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcl.types import Tree
 
-# On a CPU, `vmap` over runs pays only while their states together stay in the cache.
-BATCHED_STATE_BYTES_ON_CPU = 2**21
+# On a CPU, `vmap` over runs pays only for states so small that overheads dominate their steps.
+BATCHED_STATE_BYTES_ON_CPU = 2**18
 # A rough allowance for gradients and activations, as a multiple of a run's state and task.
 WORKING_MEMORY_FACTOR = 16
 FALLBACK_DEVICE_BYTES = 4 * 2**30

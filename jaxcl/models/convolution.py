@@ -4,7 +4,6 @@ Images are held as (height, width, batch, channels), so that slicing out a windo
 transforming over positions, needs no transposition.
 """
 
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -68,7 +67,7 @@ def patch_convolution(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.A
 
 def _suits_winograd(image: tuple[int, ...], kernel: tuple[int, ...]) -> bool:
     sides_fit = all(side in WINOGRAD_SIDES for side in image[:2])
-    return kernel[:2] == (3, 3) and sides_fit and kernel[2] >= WINOGRAD_CHANNELS
+    return kernel[:2] in ((3, 3), (5, 5)) and sides_fit and kernel[2] >= WINOGRAD_CHANNELS
 
 
 def _spectral_is_cheaper(image: tuple[int, ...], kernel: tuple[int, ...]) -> bool:

@@ -9,10 +9,13 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcl.models.convolution import convolve, patches
 from jaxcl.models.pooling import max_pool
+
+EXAMPLES_IN_CACHE = 8
 
 Operation = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -39,28 +42,37 @@ def _bias_squares(x: jax.Array, bias: jax.Array, cotangent: jax.Array) -> jax.Ar
 
 
 def _kernel_squares(x: jax.Array, kernel: jax.Array, cotangent: jax.Array) -> jax.Array:
-    window, outputs = kernel.shape[:2], kernel.shape[-1]
+    (rows, columns, batch, outputs), window = cotangent.shape, kernel.shape[:2]
     if jax.default_backend() != "cpu":
         gradients = jnp.einsum("hwbk,hwbo->bko", patches(x, window), cotangent)
         return (gradients**2).sum(0).reshape(kernel.shape)
 
-    # One example at a time, whose gradient stays in the cache: several times faster on a CPU.
-    few_inputs = kernel.size < outputs**2
+    # A few examples at a time, whose gradients stay in the cache, and with the narrower operand
+    # transposed. The barriers keep XLA from fusing all this into one very slow operation.
+    count, few_inputs, barrier = (
+        EXAMPLES_IN_CACHE,
+        kernel.size < outputs**2,
+        lax.optimization_barrier,
+    )
+    padded = [jnp.pad(a, [(0, 0), (0, 0), (0, -batch % count), (0, 0)]) for a in (x, cotangent)]
 
-    def add_example(total: jax.Array, index: jax.Array) -> tuple[jax.Array, None]:
-        image, pulled = (lax.dynamic_slice_in_dim(a, index, 1, axis=2) for a in (x, cotangent))
-        pair = (
-            patches(image, window).reshape(-1, kernel.size // outputs),
-            pulled.reshape(-1, outputs),
+    def add_examples(total: jax.Array, first: jax.Array) -> tuple[jax.Array, None]:
+        images, pulled = (
+            lax.dynamic_slice_in_dim(a, first, count, 2).transpose(2, 0, 1, 3) for a in padded
         )
-        # The barriers keep XLA from folding the transposition or the square into a slow product.
-        narrow, wide = pair if few_inputs else pair[::-1]
-        return total + lax.optimization_barrier(
-            lax.optimization_barrier(narrow.T) @ wide
-        ) ** 2, None
+        pulled = pulled.reshape(count, rows * columns, outputs)
+        shifted = [images[:, i : i + rows, j : j + columns] for i, j in np.ndindex(*window)]
+        if few_inputs:
+            planes = [part.reshape(count, rows * columns, -1).mT for part in shifted]
+            gradients = barrier(jnp.concatenate(planes, 1)) @ barrier(pulled)
+        else:
+            gradients = barrier(pulled.mT) @ jnp.concatenate(shifted, 3).reshape(
+                count, rows * columns, -1
+            )
+        return total + sum(gradient**2 for gradient in barrier(gradients)), None
 
     zeros = jnp.zeros(sorted([outputs, kernel.size // outputs]), cotangent.dtype)
-    total = lax.scan(add_example, zeros, jnp.arange(x.shape[2]))[0]
+    total, _ = lax.scan(add_examples, zeros, jnp.arange(0, batch, count))
     return (total if few_inputs else total.T).reshape(kernel.shape)
 
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# Winograd's F(6, 3) evaluates at these points and at infinity. More would lose too much precision.
+# Winograd's method evaluates at these points and at infinity. More would lose too much precision.
 WINOGRAD_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
-TILE, TILE_OUTPUTS = 8, 6
+TILE = 8
 
 
 def _transformed(matrices: tuple[np.ndarray, ...], x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -31,12 +31,13 @@ def spectral_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def winograd_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """A 3 × 3 kernel, on overlapping 8 × 8 tiles that each give 6 × 6 outputs."""
-    height, width, batch, step = x.shape[0] - 2, x.shape[1] - 2, x.shape[2], TILE_OUTPUTS
+    """A square kernel, on overlapping 8 × 8 tiles: F(6, 3) for 3 × 3, and F(4, 5) for 5 × 5."""
+    size, batch = len(kernel), x.shape[2]
+    height, width, step = (side - size + 1 for side in (*x.shape[:2], TILE))
     x = jnp.pad(x, [(0, -height % step), (0, -width % step), (0, 0), (0, 0)])
     tops, lefts = range(0, height, step), range(0, width, step)
     tiles = jnp.concatenate([x[i : i + TILE, j : j + TILE] for i in tops for j in lefts], axis=2)
-    result = _transformed(_winograd_matrices(), tiles, kernel)
+    result = _transformed(_winograd_matrices(size), tiles, kernel)
     result = result.reshape(step, step, len(tops), len(lefts), batch, -1).transpose(
         2, 0, 3, 1, 4, 5
     )
@@ -44,13 +45,17 @@ def winograd_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 @functools.cache
-def _winograd_matrices() -> tuple[np.ndarray, ...]:
+def _winograd_matrices(size: int) -> tuple[np.ndarray, ...]:
     """Correlation is the transpose of multiplying polynomials by evaluation and interpolation."""
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(WINOGRAD_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
-    along_one_axis = np.linalg.inv(evaluation(TILE)).T, evaluation(3), evaluation(TILE_OUTPUTS).T
+    along_one_axis = (
+        np.linalg.inv(evaluation(TILE)).T,
+        evaluation(size),
+        evaluation(TILE - size + 1).T,
+    )
     return tuple(np.kron(matrix, matrix) for matrix in along_one_axis)
 
 

@@ -13,6 +13,15 @@ from jaxcl.errors import InputError
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+def require_unused_folder(folder: Path) -> None:
+    """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
+        raise InputError(f"{nearest} is not a folder that can be written to: pass another --out.")
+    if nearest == folder and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty: pass a new or empty folder as --out.")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replaces `path` whole, or leaves it as it was."""
     partial = path.parent / f".{path.name}.{os.getpid()}.partial"

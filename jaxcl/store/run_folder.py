@@ -11,26 +11,16 @@ import jax
 
 from jaxcl.engine.results import Run
 from jaxcl.errors import InputError
-from jaxcl.store.files import write_atomically, write_csv
+from jaxcl.store.files import require_unused_folder, write_atomically, write_csv
 from jaxcl.store.ledger_file import write_ledger
 
 FORMAT_VERSION = 1
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
 
 
-def check_unused(folder: Path) -> None:
-    """Refuses a folder that holds anything, before any work is done."""
-    try:
-        used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    except OSError as error:
-        raise InputError(f"cannot use the folder {folder}: {error.strerror}.") from None
-    if used:
-        raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
-
-
 def start_folder(folder: Path, configuration: dict[str, Any]) -> None:
     """Makes the folder, and stores the configuration with the versions of the software."""
-    check_unused(folder)
+    require_unused_folder(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Exclusive, so that of two runs that start together only one gets the folder.

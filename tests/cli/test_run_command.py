@@ -47,7 +47,7 @@ def test_the_folder_reproduces_each_seeds_certificate(run, jaxcl_command, tmp_pa
     assert "jax" in configuration["versions"]
     assert (tmp_path / "risk.png").read_bytes().startswith(b"\x89PNG")
     assert len(list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))) == 6
-    assert "not an empty folder" in run("--out", tmp_path).err
+    assert "is not empty" in run("--out", tmp_path).err
 
 
 def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
