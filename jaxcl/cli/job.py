@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
-from jaxcl import data
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
+from jaxcl.cli.images import load_images
 from jaxcl.cli.options import given
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.running import list_seeds
@@ -63,7 +63,7 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
         model, **learner_options, **training | {"optimizer": optimizer}
     )
 
-    dataset = data.load(arguments.data, image_size=arguments.image_size)
+    dataset = load_images(arguments)
     stream_options.setdefault(
         "tasks", DEFAULT_TASKS if arguments.tasks is None else arguments.tasks
     )

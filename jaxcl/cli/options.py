@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -44,3 +44,7 @@ def add_loss_flags(group: "argparse._ArgumentGroup") -> None:
 def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """Those of `names` that the user set."""
     return {n: value for n in names if (value := getattr(arguments, n, None)) is not None}
+
+
+def fill_unset(arguments: argparse.Namespace, values: Mapping[str, Any]) -> None:
+    vars(arguments).update(dict(values) | given(arguments, values))

@@ -4,32 +4,35 @@ import argparse
 import sys
 from pathlib import Path
 
-from jaxcl.cli.options import add_bound_flags, fraction
+from jaxcl.cli.images import add_image_flags
+from jaxcl.cli.learner_flags import add_learner_flags
+from jaxcl.cli.options import add_bound_flags, fill_unset, fraction
+from jaxcl.cli.presets import add_preset_flag, apply_preset
 from jaxcl.cli.runtime import add_cluster_flags, join_cluster, use_compilation_cache
 from jaxcl.cli.terminal import print_json, progress_bar
 
-
-def _widths(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 400,400") from None
+DEFAULTS = {
+    "stream": "permuted",
+    "learner": "sgd",
+    "model": "mlp",
+    "protocol": "holdout",
+    "seeds": 3,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stream", nargs="?", default="permuted", help="permuted (default), split or classes")
+    add("stream", nargs="?", help="permuted (default), split or classes")
     add(
         "--data",
         metavar="PATH",
         help="a folder, an archive or tfds:NAME (default: 5,000 MNIST digits)",
     )
-    add("--image-size", type=int, metavar="PIXELS", help="resize images to this square")
-    add("--learner", default="sgd", metavar="NAME", help="sgd (default), ewc, si, replay or vi")
-    add("--model", default="mlp", metavar="NAME", help="mlp (default), linear, cnn or resnet18")
-    add("--protocol", default="holdout", metavar="NAME", help="holdout (default), self or paper")
+    add_image_flags(parser)
+    add_preset_flag(parser)
+    add("--protocol", metavar="NAME", help="holdout (default), self or paper")
     add("--tasks", type=int, metavar="T", help="default 10, or one per group of classes")
-    add("--seeds", type=int, default=3, metavar="N", help="default 3")
+    add("--seeds", type=int, metavar="N", help="default 3")
     add("--first-seed", type=int, default=0, metavar="S", help="default 0")
     add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
     add("--out", type=Path, metavar="DIR", help="a new folder for ledgers, metrics and the plot")
@@ -60,26 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--classes-per-task", type=int, metavar="N", help="default 2")
     add("--incremental", metavar="FORM", help="task (default), domain or class")
 
-    add = parser.add_argument_group("the model").add_argument
-    add("--weights", metavar="ID|FILE", help="resnet18: pretrained weights, or `random`")
-    add("--frozen", action="store_true", default=None, help="resnet18: train the head only")
-    add("--heads", metavar="KIND", help="shared (default), or task for a head per task")
-    add("--hidden", type=_widths, metavar="W,W", help="hidden widths (mlp: 400,400)")
-
-    add = parser.add_argument_group("training").add_argument
-    add("--learning-rate", type=float, metavar="LR", help="default 0.001")
-    add("--epochs", type=int, metavar="N", help="a task (default 1)")
-    add("--batch-size", type=int, metavar="N", help="default 128")
-    add("--optimizer", metavar="NAME", help="one of optax's, such as sgd (default adam)")
-    add("--weight-decay", type=float, metavar="W", help="decoupled, as in AdamW (default 0)")
-    add("--anneal", action="store_true", default=None, help="shrink the steps to 0 over each task")
-    add("--posterior-scale", type=float, metavar="S", help="the weights' deviation (default 0.01)")
-    add("--strength", type=float, help="the penalty's weight (ewc: 100, si: 1)")
-    add("--buffer-size", type=int, metavar="N", help="replay: examples kept (default 1,000)")
-    add("--fisher-examples", type=int, metavar="N", help="ewc: for the Fisher (default: all)")
-    add("--kl-weight", type=float, metavar="W", help="vi: the KL's training weight (default 1e-5)")
-    add("--prior-scale", type=float, metavar="S", help="vi: the first prior's deviation (0.22)")
-    add("--learn-scale", action="store_true", default=None, help="vi: train the deviations too")
+    add_learner_flags(parser)
     add_cluster_flags(parser)
 
 
@@ -90,6 +74,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.store import run_folder
     from jaxcl.store.files import require_unused_folder, write_atomically
 
+    apply_preset(arguments)
+    fill_unset(arguments, DEFAULTS)
     out = arguments.out
     if out is not None:
         require_unused_folder(out)
