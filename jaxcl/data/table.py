@@ -1,204 +1,185 @@
-"""The one reader of delimited text, as people and spreadsheets really save it.
+"""The one reader of tables, as people and spreadsheets really save them.
 
-It finds the encoding, the separator and the header. It passes over blank rows and titles, and
-over nothing else.
+It passes over titles, blank rows and exact repeats of the header, and over no other row.
 """
 
-import codecs
-import csv
-import gzip
-import io
-import itertools
-import math
+import os
 import re
-import unicodedata
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxcl.data.delimited import read_delimited
+from jaxcl.data.headings import loose_name, no_such_column, normal_name
+from jaxcl.data.table_file import (
+    MAX_CELLS,
+    MAX_ROWS,
+    Limits,
+    as_text,
+    first_bytes,
+    open_content,
+)
 from jaxcl.errors import InputError
 
-MAX_BYTES = 512 * 2**20
-SEPARATORS = ",;\t| "
-HEADER_WITHIN_ROWS = 100
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-NUMBER_LIKE = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*%?\s*")
+ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
+TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt"}
+AVERAGES = {"mean", "average", "avg", "overall"}
+LAST_ROWS_CHECKED = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     path: Path
-    separator: str
-    header: list[str]
-    """As written."""
-    columns: list[list[str]]
-    rows: list[int]
+    names: list[str]
+    columns: list[pa.ChunkedArray] = field(repr=False)
+    """Stripped text without nulls, or one of Parquet's other types."""
+    rows: np.ndarray = field(repr=False)
     """Each row's number in the file, from 1."""
+    separator: str
+    """Empty for Parquet, and for a file of one column."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def find(self, name: str) -> int | None:
+        """The column of that name, or the only one like it but for case and spacing."""
+        if name.strip() in self.names:
+            return self.names.index(name.strip())
+        wanted = loose_name(name)
+        alike = [place for place, other in enumerate(self.names) if loose_name(other) == wanted]
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str) -> int:
+        if (column := self.find(name)) is None:
+            raise no_such_column(self.path, [name], self.names)
+        return column
 
     def error(self, row: int, column: int, problem: str) -> InputError:
-        """An error that names a cell, given by its positions in `rows` and `header`."""
-        place = f"row {self.rows[row]}, column {self.header[column].strip()!r}"
+        """An error that names a cell, given by its positions in `rows` and `names`."""
+        place = f"row {self.rows[row]}, column {self.names[column]!r}"
         return InputError(f"{self.path}, {place}: {problem}")
 
+    def text(self, column: int) -> pa.ChunkedArray:
+        """A column as text, which is empty where Parquet has a null."""
+        cells = self.columns[column]
+        if cells.type == pa.string():
+            return cells
+        try:
+            return cells.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            raise InputError(
+                f"{self.path}, column {self.names[column]!r} holds {cells.type}, not numbers, text "
+                "or times. Convert it, or name it in --ignore."
+            ) from None
 
-def normal_name(heading: str) -> str:
-    """A heading without its case, spacing or punctuation: `Empirical Risk` is `empiricalrisk`."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
+    def cell(self, row: int, column: int) -> str:
+        return self.text(column)[int(row)].as_py()
 
 
 def read_table(
-    path: Path,
-    required: Collection[str],
-    optional: Collection[str],
-    max_rows: int,
-    name_of: Callable[[str], str] = normal_name,
+    path: str | os.PathLike[str],
+    required: Collection[str] = (),
+    optional: Collection[str] = (),
+    max_rows: int = MAX_ROWS,
+    name_of: Callable[[str], str] = loose_name,
+    *,
+    max_cells: int = MAX_CELLS,
+    verbatim: bool = False,
 ) -> Table:
-    """Reads the table whose header has the `required` columns, as `name_of` spells them."""
-    text = _decode(path, _read_bytes(path))
-    if max(text.count("\n"), text.count("\r")) > max_rows + HEADER_WITHIN_ROWS:
-        raise InputError(f"{path} has more than {max_rows:,} rows, which is the limit.")
-    separator, header_row = _find_header(path, text, required, name_of)
-    records = _records(path, text, separator, header_row)
-    _, header = next(records)
-    written = len(header)
-    while not header[-1].strip():
-        header.pop()
-    # An unquoted comma in a number shifts the cells after it. If the last column may be empty,
-    # a surplus empty cell is the only sign of that.
-    last_is_filled = name_of(header[-1]) in map(name_of, [*required, *optional])
-    widest = written if separator == "," and not last_is_filled else math.inf
+    """Reads the table whose header has the `required` columns, as `name_of` spells them.
 
-    width, rows, cells = len(header), [], []
-    for row, record in records:
-        if not "".join(record).strip():
+    `verbatim` is for a caller that judges every row and column itself, and that refuses empty
+    cells in the `required` and `optional` ones. It then gets row indices, repeated headers and
+    totals too, and a quoted cell may hold nothing like a row of numbers.
+    """
+    path, limits = Path(path), Limits(max_rows, max_cells)
+    with open_content(path) as content:
+        if first_bytes(content).startswith(b"PAR1\x15"):
+            from jaxcl.data.parquet import read_parquet  # Slow to import.
+
+            grid = read_parquet(path, content, limits)
+        else:
+            filled = [*required, *optional] if verbatim else []
+            text = as_text(path, content)
+            grid = read_delimited(path, text, required, filled, name_of, limits, verbatim)
+    table = Table(path, *grid)
+    if not verbatim:
+        if table.separator:
+            table = _without_repeated_headers(table)
+            _check_last_rows(table)
+        table = _named_columns(table)
+    names = set(map(name_of, table.names))
+    if missing := [name for name in required if name_of(name) not in names]:
+        raise no_such_column(path, missing, table.names)
+    return table
+
+
+def _named_columns(table: Table) -> Table:
+    kept: dict[str, pa.ChunkedArray] = {}
+    for place, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
+        if ROW_INDEX.fullmatch(name) or not (name or kept):
             continue
-        if len(record) != width:
-            record = _fit(path, row, record, width, widest, separator)
-        rows.append(row)
-        cells += record
-    return Table(path, separator, header, [cells[i::width] for i in range(width)], rows)
+        if re.fullmatch(r"(Unnamed: \d+)?", name):
+            row = pc.index(pc.not_equal(table.text(place), ""), True).as_py()
+            if row < 0:
+                continue
+            if not name:
+                raise InputError(
+                    f"{table.path}, row {table.rows[row]} has a value in column {place + 1}, "
+                    "which has no heading. Name that column, or remove it."
+                )
+        if name in kept:
+            raise InputError(f"{table.path} has two columns named {name!r}. Rename or remove one.")
+        kept[name] = cells
+    return Table(table.path, list(kept), list(kept.values()), table.rows, table.separator)
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            gzipped = file.peek(2)[:2] == b"\x1f\x8b"
-            content = (gzip.GzipFile(fileobj=file) if gzipped else file).read(MAX_BYTES + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a truncated or damaged gzip file. Save it again.") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    return content
-
-
-def _decode(path: Path, content: bytes) -> str:
-    encodings = [name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark)][:1]
-    if not encodings and content[:200].count(0) > len(content[:200]) / 3:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ("utf-8", "cp1252", "latin-1"):
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
+def _without_repeated_headers(table: Table) -> Table:
+    """Files joined end to end repeat their header, perhaps with its byte-order mark."""
+    named = [place for place, name in enumerate(table.names) if name]
+    headings = pa.array([table.names[place] for place in named])
+    repeats = np.arange(len(table))
+    for place in reversed(named):
+        cells = table.columns[place].take(repeats)
+        repeats = repeats[pc.is_in(pc.utf8_trim(cells, '\ufeff"'), headings).to_numpy()]
+        if not len(repeats):
+            return table
+    kept = np.ones(len(table), bool)
+    for row in repeats:
+        found = [table.cell(row, place).strip('\ufeff"') for place in named]
+        if len(set(found)) < len(found):
             continue
-        if "\0" not in text:
-            # Old Windows tools end a file with Ctrl-Z.
-            return text.lstrip("\ufeff").removesuffix("\x1a")
-    raise InputError(f"{path} is not a text table, or is damaged. Save it as CSV.")
-
-
-def _split(lines: Iterator[str] | list[str], separator: str, strict: bool) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _find_header(
-    path: Path, text: str, required: Collection[str], name_of: Callable[[str], str]
-) -> tuple[str, int]:
-    """The separator, and the header's row counted from 0."""
-    lines = list(itertools.islice(io.StringIO(text[: 2**20], newline=""), HEADER_WITHIN_ROWS))
-    closest: list[str] = []
-    missing = list(required)
-    for (row, line), separator in itertools.product(enumerate(lines), SEPARATORS):
-        cells = _cells(line, separator)
-        names = set(map(name_of, cells))
-        absent = [name for name in required if name_of(name) not in names]
-        if not absent and _is_header(cells, separator, lines[row + 1 :]):
-            places = [i for i, cell in enumerate(cells) if name_of(cell) in map(name_of, required)]
-            _check_titles(path, lines[:row], separator, places)
-            return separator, row
-        if 0 < len(absent) < len(missing):
-            closest, missing = cells, absent
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    found = (
-        f" Its header has {', '.join(repr(c.strip()) for c in closest[:20])}." if closest else ""
-    )
-    raise InputError(f"{path} has no column named {' or '.join(missing)}.{found}")
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return next(_split([line[: csv.field_size_limit()]], separator, strict=False), [])
-
-
-def _is_header(cells: list[str], separator: str, below: list[str]) -> bool:
-    # A sentence that mentions the columns also splits at spaces, but unlike the rows below it.
-    following = next((line for line in below if line.strip()), "")
-    return separator != " " or len(following.split()) == len(" ".join(cells).split())
-
-
-def _check_titles(path: Path, titles: list[str], separator: str, required: list[int]) -> None:
-    for row, line in enumerate(titles, 1):
-        cells = _cells(line, separator)
-        if all(i < len(cells) and NUMBER_LIKE.fullmatch(cells[i]) for i in required):
+        if found != headings.to_pylist():
             raise InputError(
-                f"{path}, row {row} looks like data, but stands above the header. Move it below."
+                f"{table.path}, row {table.rows[row]} repeats the header in another order. Give "
+                "every part of the file the same order of columns."
             )
+        kept[row] = False
+    for place, cells in enumerate(table.columns):  # In place, to hold one copy at a time.
+        table.columns[place] = cells.filter(kept)
+    return Table(table.path, table.names, table.columns, table.rows[kept], table.separator)
 
 
-def _records(path: Path, text: str, separator: str, skip: int) -> Iterator[tuple[int, list[str]]]:
-    lines = itertools.islice(io.StringIO(text, newline=""), skip, None)
-    reader = _split(map(_trim, lines), separator, strict=True)
-    row = skip + 1
-    try:
-        for record in reader:
-            following = skip + reader.line_num + 1
-            if following > row + 1:
-                _check_line_breaks(path, row, record, separator)
-            yield row, record
-            row = following
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, row {row}: a quotation mark is out of place ({error})."
-        ) from None
-
-
-def _trim(line: str) -> str:
-    return line.rstrip(" \r\n") + "\n"
-
-
-def _check_line_breaks(path: Path, row: int, record: list[str], separator: str) -> None:
-    """Two stray quotation marks would hide the rows between them inside one cell."""
-    for line in itertools.chain.from_iterable(c.splitlines() for c in record if "\n" in c):
-        if sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in line.split(separator)) >= 2:
-            raise InputError(
-                f"{path}, row {row}: a quoted cell runs on into the next rows. Close the quotes."
-            )
-
-
-def _fit(
-    path: Path, row: int, record: list[str], width: int, widest: float, separator: str
-) -> list[str]:
-    if len(record) > widest or "".join(record[width:]).strip():
-        hint = " Numbers with commas need quotes, or another separator." if separator == "," else ""
-        raise InputError(
-            f"{path}, row {row} has {len(record)} cells, but the header has {width}.{hint}"
-        )
-    return record[:width] + [""] * (width - len(record))
+def _check_last_rows(table: Table) -> None:
+    """Totals and footnotes are refused, not dropped, since they might be data after all."""
+    for row in range(max(1, len(table) - LAST_ROWS_CHECKED), len(table)):
+        cells = [table.cell(row, place) for place in range(len(table.names))]
+        words = [place for place, cell in enumerate(cells) if re.match(r"[#*\s]*[^\W\d]", cell)]
+        if len(words) != 1 or any(cells[: words[0]]):
+            continue
+        place, word = words[0], normal_name(cells[words[0]])
+        if pc.sum(pc.equal(table.columns[place], cells[place])).as_py() > 1:
+            continue
+        among_numbers = re.match(r"[-+]?\d", table.cell(0, place))
+        is_alone = len(cells) > 2 and not any(cells[place + 1 :])
+        if (
+            word in TOTALS
+            or (word in AVERAGES and (among_numbers or not all(cells)))
+            or (is_alone and (among_numbers or " " in cells[place]))
+        ):
+            problem = "seems to begin a row of totals or notes. Remove that row."
+            raise table.error(row, place, f"{cells[place][:40]!r} {problem}")

@@ -6,8 +6,10 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, Provenance
-from jaxcl.data.numbers import read_numbers
-from jaxcl.data.table import NUMBER_LIKE, Table, normal_name
+from jaxcl.data.header_search import NUMBER_LIKE
+from jaxcl.data.headings import normal_name
+from jaxcl.data.numbers import contains, read_numbers
+from jaxcl.data.table import Table
 from jaxcl.errors import InputError
 
 POSITION = "jaxcl_position"
@@ -33,13 +35,13 @@ def _resembles(heading: str, name: str) -> bool:
 
 
 def _others(table: Table, places: dict[str, int]) -> dict[int, str]:
-    return {i: h.strip() for i, h in enumerate(table.header) if i not in places.values()}
+    return {i: h for i, h in enumerate(table.names) if i not in places.values()}
 
 
 def find_columns(table: Table) -> dict[str, int]:
     """The position of each ledger column that the table has."""
     places: dict[str, int] = {}
-    for column, heading in enumerate(table.header):
+    for column, heading in enumerate(table.names):
         name = NAMES.get(name_of(heading))
         if name is not None and places.setdefault(name, column) != column:
             raise InputError(f"{table.path} has two columns named {name}. Keep one.")
@@ -60,7 +62,7 @@ def ignored_columns(table: Table, places: dict[str, int]) -> list[str]:
         repr(heading)
         for column, heading in _others(table, places).items()
         if heading
-        and NUMBER_LIKE.fullmatch(table.columns[column][0])
+        and NUMBER_LIKE.fullmatch(table.cell(0, column))
         and (not has_kl or _resembles(heading, "kl"))
     ]
     counted = "the kl column must hold the whole KL" if has_kl else "the KL is taken as 0"
@@ -69,14 +71,15 @@ def ignored_columns(table: Table, places: dict[str, int]) -> list[str]:
 
 def bare_provenance(table: Table, declared: Collection[str]) -> Provenance:
     """What a ledger that jaxcl did not write admits of itself."""
-    columns = dict(zip(map(name_of, table.header), table.columns, strict=True))
+    columns = {name_of(heading): column for column, heading in enumerate(table.names)}
     for name in SETTINGS_THAT_RAISE:
         if normal_name(name) in columns and name not in declared:
             raise InputError(
                 f"{table.path} has a column {name}, which is read only from a ledger that jaxcl "
                 f"wrote. Give it as --{name.replace('_', '-')}."
             )
-    if "paper" in map(normal_name, set(columns.get("protocol", ()))):
+    protocols = table.text(columns["protocol"]).unique() if "protocol" in columns else []
+    if any(normal_name(protocol.as_py()) == "paper" for protocol in protocols):
         return Provenance("paper", failed_premises={1: "the paper protocol reuses its samples"})
     return Provenance()
 
@@ -85,15 +88,15 @@ def read_column(
     table: Table, name: str, column: int, mark: str | None, unit_range: bool
 ) -> np.ndarray:
     """One of `COLUMNS`. Percentages are for weights, and for risks when losses lie in [0, 1]."""
-    cells, in_heading = "".join(table.columns[column]), "%" in table.header[column]
+    in_cells, in_heading = contains(table.text(column), "%"), "%" in table.names[column]
     if name != "empirical_risk":
         return read_numbers(table, column, mark, "if marked" if name == "weight" else "never")
-    if not unit_range and (in_heading or "%" in cells):
+    if not unit_range and (in_heading or in_cells):
         raise table.error(
             0, column, "percentages need a loss range of 1. Write risks in the loss's own units."
         )
     values = read_numbers(table, column, mark, "always" if in_heading else "if marked")
-    if in_heading and "%" not in cells and 0 < values.max() <= 0.01:
+    if in_heading and not in_cells and 0 < values.max() <= 0.01:
         raise table.error(
             int(values.argmax()),
             column,

@@ -24,6 +24,10 @@ from jaxcl.store.ledger_columns import (
 from jaxcl.store.ledger_settings import read_stored, stored_cells
 from jaxcl.store.task_labels import read_labels
 
+REQUIRED = ("samples", "empirical_risk")
+# Room for the longest ledger with all its settings, whose columns are nearly empty.
+MAX_CELLS = 30 * MAX_TASKS
+
 
 class LedgerFile(NamedTuple):
     ledger: Ledger
@@ -36,7 +40,7 @@ def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
     columns: dict[str, list[Any]] = {"task": ledger.task}
     for name in COLUMNS:
         values = ledger.column(name)
-        if values is not None or name in ("samples", "empirical_risk"):
+        if values is not None or name in REQUIRED:
             values = np.empty(0) if values is None else values
             columns[name] = (
                 values.astype(int) if name in ("samples", "draws") else values
@@ -64,9 +68,11 @@ def read_ledger(path: str | os.PathLike[str], **settings: Any) -> Ledger:
 
 
 def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile:
-    table = read_table(path, ("samples", "empirical_risk"), COLUMNS, MAX_TASKS, name_of)
+    table = read_table(
+        path, REQUIRED, COLUMNS, MAX_TASKS, name_of, max_cells=MAX_CELLS, verbatim=True
+    )
     places = find_columns(table)
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{path} has a header but no tasks.")
     mark = decimal_mark(table, (column for name, column in places.items() if name in COLUMNS))
     stored = read_stored(table, mark)
@@ -76,11 +82,11 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
     else:
         settings, provenance, notes = stored.settings, stored.provenance, []
 
-    labels, order = None, list(range(len(table.rows)))
+    labels, order = None, list(range(len(table)))
     if POSITION in places:
         order = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable").tolist()
         if "task" in places:
-            labels = [original_text(table.columns[places["task"]][row]) for row in order]
+            labels = list(map(original_text, table.text(places["task"]).to_numpy()[order]))
     elif "task" in places:
         names, order, gaps = read_labels(table, places["task"])
         labels, notes = [names[row] for row in order], notes + gaps

@@ -7,11 +7,14 @@ Each has its value in one row.
 import dataclasses
 from typing import Any
 
+import pyarrow.compute as pc
+
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import STATEMENTS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
-from jaxcl.data.numbers import parse_number
-from jaxcl.data.table import Table, normal_name
+from jaxcl.data.headings import normal_name
+from jaxcl.data.numbers import read_numbers
+from jaxcl.data.table import Table
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
 
@@ -37,6 +40,7 @@ def stored_cells(ledger: Ledger) -> dict[str, object]:
         "protocol": provenance.protocol,
         "predictor": ledger.predictor,
         "loss": provenance.loss,
+        "sampling": provenance.sampling,
         **dataclasses.asdict(ledger.settings),
     }
     return {name: value for name, value in cells.items() if value is not None}
@@ -51,7 +55,7 @@ class Stored:
 
 def read_stored(table: Table, mark: str | None) -> Stored | None:
     """What a ledger that jaxcl wrote says of itself, or `None` for a bare one."""
-    names = [normal_name(heading) for heading in table.header]
+    names = [normal_name(heading) for heading in table.names]
     if not any(
         name.startswith("jaxcl") or (name.endswith("fails") and name.startswith("premise"))
         for name in names
@@ -62,10 +66,10 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         """The one cell that holds a column's value."""
         columns = [i for i, found in enumerate(names) if found == normal_name(name)]
         places = {
-            cell.strip(): (row, column)
+            cell: (pc.index(table.text(column), cell).as_py(), column)
             for column in columns
-            for row, cell in enumerate(table.columns[column])
-            if cell.strip()
+            for cell in table.text(column).unique()[:3].to_pylist()
+            if cell
         }
         if len(places) > 1:
             raise table.error(*[*places.values()][1], "a second value. Do not merge ledgers.")
@@ -78,15 +82,12 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
 
     def text(name: str) -> str | None:
         place = find(name)
-        return None if place is None else original_text(table.columns[place[1]][place[0]])
+        return None if place is None else original_text(table.cell(*place))
 
     def number(name: str) -> float | None:
         if (place := find(name)) is None:
             return None
-        try:
-            value = parse_number(table.columns[place[1]][place[0]], mark, "if marked")
-        except ValueError as error:
-            raise table.error(*place, str(error)) from None
+        value = read_numbers(table, place[1], mark, "if marked", row=place[0]).item()
         return int(value) if name in WHOLE_SETTINGS and value.is_integer() else value
 
     if (version := number("jaxcl_format")) != FORMAT_VERSION:
@@ -98,9 +99,9 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
     status = str(text("jaxcl_status")).lower()
     if status not in (CHECKED, DECLARED) and not failed:
         failed = {5: f"the ledger's status is {status!r}, and its reason has been removed"}
-    if (rows := number("jaxcl_rows")) != len(table.rows):
+    if (rows := number("jaxcl_rows")) != len(table):
         raise InputError(
-            f"{table.path} was written with {rows:g} tasks, but has {len(table.rows)} rows. Use "
+            f"{table.path} was written with {rows:g} tasks, but has {len(table)} rows. Use "
             "the ledger as it was written; jaxcl.read_ledger and Ledger.add can extend it."
         )
     settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in SETTING_NAMES}
@@ -109,5 +110,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         Settings().replace(**settings)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    provenance = Provenance(text("protocol"), status.endswith(CHECKED), text("loss"), failed)
+    provenance = Provenance(
+        text("protocol"), status.endswith(CHECKED), text("loss"), failed, text("sampling")
+    )
     return Stored(settings, provenance, str(text("predictor")).lower())

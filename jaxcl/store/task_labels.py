@@ -3,22 +3,13 @@
 import itertools
 import re
 
-from jaxcl.data.table import Table, normal_name
+from jaxcl.data.headings import normal_name
+from jaxcl.data.table import AVERAGES, TOTALS, Table
 from jaxcl.store.files import original_text
 
 WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+Z?)?)?")
-SUMMARIES = {
-    "total",
-    "totals",
-    "grandtotal",
-    "subtotal",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "overall",
-}
+SUMMARIES = TOTALS | AVERAGES
 
 
 def read_labels(table: Table, column: int) -> tuple[list[str], list[int], list[str]]:
@@ -27,7 +18,7 @@ def read_labels(table: Table, column: int) -> tuple[list[str], list[int], list[s
     Numbered and ISO-dated tasks are put in order, since a sorted sheet would otherwise change
     which tasks are the last. Other labels keep the file's order.
     """
-    labels = [original_text(cell) for cell in table.columns[column]]
+    labels = [original_text(cell) for cell in table.text(column).to_numpy()]
     numbers = [int(match[1]) if (match := WHOLE.fullmatch(label)) else None for label in labels]
     numbered = [number for number in numbers if number is not None]
     if len(numbered) < len(labels):

@@ -1,0 +1,234 @@
+"""A table's column as numbers, categories or times. `column` is a position in `table.names`."""
+
+import unicodedata
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxcl.data.dates import CellError, from_numbers, from_text, from_timestamps
+from jaxcl.data.numbers import (
+    AMBIGUOUS,
+    NUMBER,
+    cleaned,
+    contains,
+    marks_shown,
+    matches,
+    plain_values,
+    values_of,
+    why_unreadable,
+)
+from jaxcl.data.table import Table
+from jaxcl.errors import require_choice
+
+__all__ = ["Categories", "Times", "categories", "kind", "numbers", "times"]
+
+MISSING = (
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
+    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
+)
+ALWAYS_MISSING = ("", "nan", "NaN")
+BOOLEANS = ("false", "true")
+INFINITY = r"(?i)[+-]?(inf|infinity|∞)"
+CURRENCY = "[$€£¥₹]"
+NEARLY_ALL = 0.9
+ROWS_THAT_SHOW_THE_MARK = 2_000
+
+
+class Categories(NamedTuple):
+    codes: np.ndarray
+    """Each row's position in `values` as int32, or -1 where it is missing."""
+    values: list[str]
+    """In order of first appearance."""
+
+
+class Times(NamedTuple):
+    values: np.ndarray
+    """Microseconds since 1970 as int64 if `calendar`, or else the column's numbers."""
+    calendar: bool
+
+
+def kind(
+    table: Table, column: int, rows: np.ndarray | None = None
+) -> Literal["number", "text", "empty"]:
+    """What the column holds in `rows`. A column of true and false counts as numbers."""
+    rows = np.arange(len(table)) if rows is None else np.asarray(rows, int)
+    if _is_numeric(table.columns[column].type):
+        return "empty" if np.isnan(_stored_numbers(table, column)[rows]).all() else "number"
+    cells = table.text(column).take(rows)
+    present = ~_among(cells, MISSING)
+    if not present.any():
+        return "empty"
+    if _are_booleans(cells, present):
+        return "number"
+    odd = present & ~matches(_bare(cells)[0], f"{NUMBER}|{INFINITY}")
+    if not odd.any():
+        return "number"
+    if present.sum() - odd.sum() < NEARLY_ALL * present.sum():
+        return "text"
+    row = rows[odd].min()
+    raise table.error(
+        row,
+        column,
+        f"{table.cell(row, column)[:40]!r} is not a number, though nearly all of the column is. "
+        "Mend it, or name the column in --categorical or --ignore.",
+    )
+
+
+def numbers(table: Table, column: int) -> np.ndarray:
+    """The column in float64, with NaN where it is missing."""
+    if _is_numeric(table.columns[column].type):
+        values = _stored_numbers(table, column)
+        wrong = np.isinf(values)
+    else:
+        cells = table.text(column)
+        present = ~_among(cells, MISSING)
+        values = _written_numbers(table, cells, present)
+        wrong = present & ~np.isfinite(values)
+    if wrong.any():
+        row = int(wrong.argmax())
+        remedy = " Mend it, or leave it empty."
+        raise table.error(row, column, why_unreadable(table.cell(row, column), remedy))
+    return values
+
+
+def categories(table: Table, column: int) -> Categories:
+    """The column's distinct values, each in one spelling whichever program wrote the file."""
+    codes, texts = _encoded(table.text(column))
+    if contains(texts, "'"):  # The guard against formulas that `write_csv` adds.
+        texts = pc.replace_substring_regex(texts, r"^'('*[=+\-@\t\r])", r"\1")
+    texts = pc.if_else(_among(texts, BOOLEANS), pc.ascii_lower(texts), texts)
+    present = ~_among(texts, MISSING)
+    is_number = matches(cleaned(texts)[0], NUMBER)
+    if present.any() and (is_number[present].all() or _are_booleans(texts, present)):
+        is_stored = table.columns[column].type != pa.string()
+        texts = _plainly_spelled(texts, "." if is_stored else _mark(table, texts))
+    else:
+        present = ~np.asarray(pc.is_in(texts, pa.array(ALWAYS_MISSING)), bool)
+        if is_number.any():
+            texts = pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)[.,]00?$", r"\1")
+        if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+            # Arrow's own normalisation does not compose characters in every version.
+            texts = pa.chunked_array([[unicodedata.normalize("NFC", x) for x in _listed(texts)]])
+    merged, values = _encoded(pc.if_else(present, texts, None))
+    return Categories(merged[codes], _listed(values))
+
+
+def times(
+    table: Table, column: int, date_order: str | None = None, calendar: bool | None = None
+) -> Times:
+    """The column as points in time, none of them missing.
+
+    Plain numbers stay numbers unless `calendar` is true. If it is false, dates are refused.
+    """
+    if date_order is not None:
+        require_choice("date order", date_order, ("dmy", "mdy"))
+    stored = table.columns[column]
+    if not len(table):
+        return Times(np.empty(0, np.int64 if calendar else float), bool(calendar))
+    is_dated = pa.types.is_timestamp(stored.type) or pa.types.is_date(stored.type)
+    missing = np.asarray(stored.is_null()) if is_dated else _among(table.text(column), MISSING)
+    if missing.any():
+        problem = "the time is missing. Fill it in, or remove the row."
+        raise table.error(int(missing.argmax()), column, problem)
+    are_numbers = not is_dated and matches(table.text(column)[:1000], NUMBER).mean() > 0.5
+    try:
+        if are_numbers:
+            values = numbers(table, column)
+            return Times(from_numbers(values), True) if calendar else Times(values, False)
+        values = from_timestamps(stored) if is_dated else from_text(table.text(column), date_order)
+        if calendar is False:
+            raise CellError(0, "is a date, not a number. Give --every a unit, such as 1d.")
+    except CellError as error:
+        problem = f"{table.cell(error.row, column)[:60]!r} {error.problem}"
+        raise table.error(error.row, column, problem) from None
+    return Times(values, True)
+
+
+def _is_numeric(stored: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(stored) for test in tests)
+
+
+def _stored_numbers(table: Table, column: int) -> np.ndarray:
+    cells = table.columns[column]
+    if pa.types.is_decimal(cells.type):  # Through text, which rounds as a CSV file's would.
+        cells = cells.cast(pa.string())
+    return cells.cast(pa.float64(), safe=False).to_numpy().copy()
+
+
+def _written_numbers(table: Table, cells: pa.ChunkedArray, present: np.ndarray) -> np.ndarray:
+    if _are_booleans(cells, present):
+        return np.where(present, _among(cells, ("true",)), np.nan)
+    text, percent = _bare(cells)
+    mark = _mark(table, text)
+    if not percent.any() and not contains(text, {".": ",", ",": ".", None: ".,"}[mark]):
+        plain = pc.replace_substring(text, ",", ".") if mark == "," else text
+        values = plain_values(plain if present.all() else pc.if_else(present, plain, None))
+        if values is not None:
+            return values
+    return values_of(text, mark, percent)
+
+
+def _mark(table: Table, cells: pa.ChunkedArray) -> str | None:
+    """The decimal mark that the cells show, or else the one that the table's other numbers do."""
+    if not contains(cells, ".,"):
+        return "."
+    first = marks_shown(cells[:ROWS_THAT_SHOW_THE_MARK])
+    if len(first) == 1 and not contains(cells, "," if first == {"."} else "."):
+        return first.pop()
+    marks = marks_shown(cells)
+    if not marks and matches(cells, AMBIGUOUS).any():
+        for other in table.columns:
+            if other.type == pa.string() and "," not in marks:
+                sample = _bare(other[:ROWS_THAT_SHOW_THE_MARK])[0]
+                if (matches(sample, NUMBER) | _among(sample, MISSING)).all():
+                    marks |= marks_shown(sample)
+        if not marks and table.separator == "," and not contains(cells, ","):
+            return "."
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _bare(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:
+    """Cells without a currency sign or an accountant's brackets, and which are percentages."""
+    cells, percent = cleaned(cells)
+    if contains(cells, "("):
+        cells = pc.replace_substring_regex(cells, r"^\((.*[.,]\d.*|[$€£¥₹].*|\d+)\)$", r"-\1")
+    if contains(cells, "$") or not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.replace_substring_regex(cells, f"^(-?){CURRENCY} ?| ?{CURRENCY}$", r"\1")
+    return cells, percent
+
+
+def _among(cells: pa.ChunkedArray, words: tuple[str, ...]) -> np.ndarray:
+    return np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(words)), bool)
+
+
+def _are_booleans(cells: pa.ChunkedArray, present: np.ndarray) -> bool:
+    if not present.any() or cells[int(present.argmax())].as_py().lower() not in BOOLEANS:
+        return False
+    return bool(_among(cells, BOOLEANS)[present].all())
+
+
+def _plainly_spelled(texts: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+    """Each number in its shortest form. Codes such as 007 and long ids keep every digit."""
+    if contains(texts, ".,"):
+        zeros = rf"[.,](00?|0000+)|[{mark}]0*" if mark else "[.,](00?|0000+)"
+        texts = pc.replace_substring_regex(texts, rf"^(-?[1-9]\d*)(?:{zeros})$", r"\1")
+    settled = matches(texts, r"0|-?[1-9]\d*|[+-]?0\d.*|\+\d{7,}|.*%")
+    if settled.all():
+        return texts
+    values = values_of(cleaned(texts)[0], mark, np.zeros(len(texts), bool))
+    is_whole = (values == np.round(values)) & (np.abs(values) <= 2**53)
+    whole = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
+    shortest = pc.if_else(is_whole, whole, pa.array(values).cast(pa.string()))
+    return pc.if_else(settled | ~np.isfinite(values), texts, shortest)
+
+
+def _encoded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    encoded = cells.combine_chunks().dictionary_encode()
+    return np.array(encoded.indices.fill_null(-1)), pa.chunked_array([encoded.dictionary])
+
+
+def _listed(texts: pa.ChunkedArray) -> list[str]:
+    return texts.to_numpy().tolist()
