@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
     from jaxcl.engine import DivergenceError, Run, extend, run, sweep
     from jaxcl.errors import InputError, RunError
+    from jaxcl.features import with_features
     from jaxcl.store import read_ledger, write_ledger
     from jaxcl.types import Loss
 
@@ -33,6 +34,7 @@ __all__ = [
     "streams",
     "sweep",
     "types",
+    "with_features",
     "write_ledger",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "bounds": ("Certificate", "Ledger", "certify", "samples_needed"),
     "engine": ("DivergenceError", "Run", "extend", "run", "sweep"),
     "errors": ("InputError", "RunError"),
+    "features": ("with_features",),
     "store": ("read_ledger", "write_ledger"),
     "types": ("Loss",),
 }

@@ -12,6 +12,7 @@ import optax
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.cli.images import load_images
 from jaxcl.cli.options import given
+from jaxcl.cli.presets import preset_roles
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_choice, require_count
@@ -64,6 +65,7 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
     )
 
     dataset = load_images(arguments)
+    roles = preset_roles(arguments, len(dataset), **roles)
     stream_options.setdefault(
         "tasks", DEFAULT_TASKS if arguments.tasks is None else arguments.tasks
     )
@@ -123,7 +125,8 @@ def _options(
     name = getattr(arguments, kind)
     require_choice(kind, name, factories)
     defaults = _defaults(factories[name])
-    taken = inspect.signature(factories[name]).parameters.keys()
+    # The settings are for every run, though a learner that descends the bound takes them too.
+    taken = {*inspect.signature(factories[name]).parameters, *SETTING_NAMES}
     for other, factory in factories.items():
         if stray := given(arguments, _defaults(factory).keys() - taken):
             flag = "--" + min(stray).replace("_", "-")

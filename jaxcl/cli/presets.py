@@ -1,12 +1,69 @@
-"""Named sets of flags for `jaxcl run`."""
+"""Named sets of flags for `jaxcl run`. docs/optimisation.md says how they were tuned."""
 
 import argparse
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxcl.cli.options import fill_unset
-from jaxcl.errors import require_choice
+from jaxcl.errors import InputError, require_choice
 
-PRESETS: dict[str, dict[str, Any]] = {}
+TASKS = 120
+SELF_SAMPLES = 500
+"""The most bound examples that a preset gives a task under `self`."""
+IMAGE_MODELS = ("cnn", "resnet18")
+
+
+class Preset(NamedTuple):
+    stream: str
+    protocol: dict[str, Any]
+    """The flag of that name, and those that only suit its value. Likewise the next two."""
+    model: dict[str, Any]
+    learner: dict[str, Any]
+    train: int
+    """The most training examples that it gives a task under `holdout`."""
+    features: str | None = None
+
+
+_BAYES_HEAD = {
+    "learner": "bayes_head",
+    "learning_rate": 0.003,
+    "anneal": True,
+    "weight_decay": 0.1,
+    "input_dropout": 0.2,
+}
+
+PRESETS = {
+    "split-mnist": Preset(
+        "split",
+        {"protocol": "holdout", "planned_risk": 0.005},
+        {"model": "mlp", "hidden": (128,)},
+        _BAYES_HEAD,
+        train=5000,
+        features="edges",
+    ),
+    "permuted-mnist": Preset(
+        "permuted",
+        {"protocol": "holdout", "planned_risk": 0.02},
+        {"model": "mlp", "hidden": (256,)},
+        {"learner": "align", "anneal": True},
+        train=10_000,
+    ),
+    "split-cifar10": Preset(
+        "split",
+        {"protocol": "holdout", "planned_risk": 0.12, "bound_pool": 10_000, "test_pool": 10_000},
+        {"model": "mlp", "hidden": (128,)},
+        _BAYES_HEAD,
+        train=5000,
+        features="resnet18",
+    ),
+    "split-mnist-self": Preset(
+        "split",
+        {"protocol": "self"},
+        {"model": "mlp", "hidden": (128,)},
+        _BAYES_HEAD,
+        train=5000,
+        features="edges",
+    ),
+}
 
 
 def add_preset_flag(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +71,38 @@ def add_preset_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def apply_preset(arguments: argparse.Namespace) -> None:
-    """Flags that the user gave win over the preset's."""
-    if arguments.preset is not None:
-        require_choice("preset", arguments.preset, PRESETS)
-        fill_unset(arguments, PRESETS[arguments.preset])
+    """Flags that the user gave win, and another learner, model or protocol gets its defaults."""
+    if arguments.preset is None:
+        return
+    require_choice("preset", arguments.preset, PRESETS)
+    preset = PRESETS[arguments.preset]
+    if arguments.stream not in (None, preset.stream):
+        raise InputError(
+            f"the preset {arguments.preset} is for the {preset.stream} stream, not "
+            f"{arguments.stream}. Drop one of the two."
+        )
+    values: dict[str, Any] = {"stream": preset.stream, "tasks": TASKS}
+    if preset.stream == "split":
+        values["heads"] = "task"
+    if arguments.model not in IMAGE_MODELS:
+        values["features"] = preset.features
+    for name in ("protocol", "model", "learner"):
+        flags = getattr(preset, name)
+        values |= flags if getattr(arguments, name) in (None, flags[name]) else {}
+    fill_unset(arguments, values)
+
+
+def preset_roles(arguments: argparse.Namespace, examples: int, **given: Any) -> dict[str, Any]:
+    """The `given` options of `Roles`, and the preset's sizes, cut down to what the data has."""
+    from jaxcl.streams import Roles
+
+    if arguments.preset is None:
+        return given
+    roles = Roles(**given)
+    pools = roles.pools(examples)
+    if roles.protocol == "holdout":
+        return {"train": min(PRESETS[arguments.preset].train, len(pools.train))} | given
+    if roles.protocol == "self":
+        each = len(pools.bound) // max(arguments.tasks, 1)
+        return {"samples": max(min(SELF_SAMPLES, each) - (roles.train or 0), 1)} | given
+    return given

@@ -1,0 +1,84 @@
+"""A data set of fixed features in place of images, computed once and cached."""
+
+import dataclasses
+import hashlib
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.data.cache import Contents, cached
+from jaxcl.data.dataset import Dataset
+from jaxcl.errors import InputError, require_choice
+from jaxcl.models.extractors import EXTRACTORS, Extractor
+from jaxcl.types import UNKNOWN_DATA
+
+__all__ = ["with_features"]
+
+FEATURES_VERSION = 1
+"""Raised when an extractor's output changes, so that cached features are computed again."""
+PIXELS_AT_ONCE = 200 * 32 * 32
+
+_log = logging.getLogger(__name__)
+
+
+def with_features(dataset: Dataset, name: str, **options: Any) -> Dataset:
+    """The data set with each image replaced by its `edges` or `resnet18` features.
+
+    An image's features depend on that image alone, so no bound sample leaks into a prior. Ids,
+    labels and failed premises carry over, and premise 2 fails if the extractor's weights may have
+    seen the images. `resnet18` takes `weights`, as the model does.
+    """
+    require_choice("kind of features", name, EXTRACTORS)
+    shape = dataset.x.shape[1:]
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"{name} features need grey or RGB images with their channels last, but "
+            f"{dataset.name} has inputs of shape {shape}. Use it without features."
+        )
+    extractor = EXTRACTORS[name](**options)
+
+    def contents() -> Contents:
+        _log.warning("%s: computing %s features, which are then cached", dataset.name, name)
+        output = jax.eval_shape(extractor.apply, extractor.weights, next(_blocks(dataset)))
+        rows = zip(range(len(dataset)), _rows(dataset, extractor), strict=False)
+        return Contents(output.shape[1:], dataset.y, dataset.class_names, rows, dtype="float32")
+
+    digest = _digest(dataset, extractor)
+    stored, _ = cached(dataset.name, f"{name} {digest}", str(FEATURES_VERSION), contents)
+    x = stored.x[np.arange(len(dataset))]
+    if not np.isfinite(x).all():
+        raise InputError(f"some {name} features of {dataset.name} overflow: use other weights.")
+    failed = dict(dataset.failed_premises)
+    source, pretraining = dataset.derived_from, extractor.pretrained_on
+    if source is not None and pretraining in (source, UNKNOWN_DATA):
+        failed[2] = f"the data comes from {source}, and the features were trained on {pretraining}"
+    return dataclasses.replace(
+        dataset, x=x, name=f"{name} features of {dataset.name}", failed_premises=failed
+    )
+
+
+def _blocks(dataset: Dataset) -> Iterator[np.ndarray]:
+    """Batches of one shape, so that one compilation serves. The last repeats its last image."""
+    height, width = dataset.x.shape[1:3]
+    size = min(math.ceil(PIXELS_AT_ONCE / (height * width)), len(dataset))
+    for start in range(0, len(dataset), size):
+        ids = np.minimum(np.arange(start, start + size), len(dataset) - 1)
+        yield dataset.x[ids].reshape(size, height, width, -1)
+
+
+def _rows(dataset: Dataset, extractor: Extractor) -> Iterator[np.ndarray]:
+    apply = jax.jit(extractor.apply)
+    for block in _blocks(dataset):
+        yield from np.asarray(apply(extractor.weights, block))
+
+
+def _digest(dataset: Dataset, extractor: Extractor) -> str:
+    digest = hashlib.sha256(ascii((dataset.x.shape, dataset.x.dtype)).encode())
+    for arrays in (jax.tree.leaves(extractor.weights), _blocks(dataset)):
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,109 @@
+"""A trunk and a head for each task, trained together on a buffer of the past."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcl.errors import InputError, require_count
+from jaxcl.learners.augmentation import drop_inputs, shift_images
+from jaxcl.learners.gaussian_head import head_logits
+from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.rehearsal import EMPTY, Reservoir
+from jaxcl.learners.training import Descent, Training
+from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
+
+EXAMPLES_FOR_MOMENTS = 1024
+
+
+class Past(NamedTuple):
+    """All that was learned so far. None of it costs KL."""
+
+    weights: Weights
+    """The trunk."""
+    heads: jax.Array
+    counts: jax.Array
+    """How many tasks each head has served."""
+    buffer: Reservoir
+    optimizer_state: optax.OptState
+
+    @property
+    def buffered(self) -> jax.Array:
+        return (self.buffer.priority > EMPTY).sum()
+
+    def random_slots(self, key: Key, count: int) -> jax.Array:
+        return jax.random.randint(key, (count,), 0, jnp.maximum(self.buffered, 1))
+
+
+@dataclass(frozen=True)
+class Consolidation:
+    """How the trunk learns between tasks. `model` is the trunk: its outputs are the features."""
+
+    model: Model
+    training: Training
+    width: int
+    buffer_size: int
+    replay_examples: int
+    shift: int
+    drops_inputs: bool
+
+    def __post_init__(self) -> None:
+        require_count("head_width", self.width)
+        require_count("buffer_size", self.buffer_size)
+        require_count("replay_examples", self.replay_examples)
+        require_count("shift", self.shift, minimum=0)
+
+    def start(self, key: Key, hyper: Hyper, spec: Spec) -> Past:
+        if spec.classes < 2:
+            raise InputError("a Gaussian head needs at least two classes: use another learner.")
+        trunk = self.model.init(key, Spec(spec.input_shape, self.width, 1, spec.input_dtype))
+        heads = jnp.zeros((spec.heads, self.width + 1, spec.classes - 1))
+        optimizer_state = self.training.transformation(hyper).init(_trainable(trunk, heads))
+        buffer = Reservoir.empty(self.buffer_size, spec)
+        return Past(trunk, heads, jnp.zeros(spec.heads), buffer, optimizer_state)
+
+    def features(self, trunk: Weights, x: jax.Array) -> jax.Array:
+        """The trunk's outputs, and a 1 for the bias. They are the same in every task."""
+        any_task = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(self.width, bool))
+        return jnp.pad(self.model.apply(trunk, any_task, x), [(0, 0), (0, 1)], constant_values=1)
+
+    def moments(self, key: Key, past: Past) -> jax.Array:
+        """E φφᵀ over the buffer, or the identity while it is empty."""
+        x = past.buffer.x[past.random_slots(key, EXAMPLES_FOR_MOMENTS)]
+        features = self.features(past.weights, x)
+        moments = features.T @ features / len(features)
+        return jnp.where(past.buffered > 0, moments, jnp.eye(len(moments)))
+
+    def replay(self, key: Key, hyper: Hyper, past: Past, now: TaskInfo) -> tuple[Past, jax.Array]:
+        """Trains on `replay_examples` draws from the buffer, and gives their mean loss too."""
+        slot_key, train_key = jax.random.split(key)
+        buffer, frozen = past.buffer, past.weights.frozen
+
+        def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
+            (trunk, heads), slots = parameters, minibatch.x
+            info = jax.tree.map(lambda leaf: leaf[slots], buffer.info).as_of(now)
+            x = self._augment(key, hyper, buffer.x[slots])
+            features = self.features(trunk._replace(frozen=frozen), x)
+            logits = head_logits((features[..., None] * heads[info.head]).sum(1), info)
+            return masked_mean(self.training.surrogate(logits, minibatch.y), minibatch.mask)
+
+        # Slots stand in for the inputs, so that only a minibatch is ever copied.
+        slots = past.random_slots(slot_key, self.replay_examples)
+        draws = Batch(slots, buffer.y[slots], jnp.full(len(slots), past.buffered > 0))
+        start = Descent(_trainable(past.weights, past.heads), past.optimizer_state)
+        (trunk, heads), optimizer_state, mean_loss, _ = self.training.minimise(
+            train_key, hyper, start, draws, loss
+        )
+        past = past._replace(weights=trunk._replace(frozen=frozen), heads=heads)
+        return past._replace(optimizer_state=optimizer_state), mean_loss
+
+    def _augment(self, key: Key, hyper: Hyper, x: jax.Array) -> jax.Array:
+        shift_key, drop_key = jax.random.split(key)
+        x = shift_images(shift_key, x, self.shift) if self.shift else x
+        return drop_inputs(drop_key, x, hyper["input_dropout"]) if self.drops_inputs else x
+
+
+def _trainable(trunk: Weights, heads: jax.Array) -> tuple[Weights, jax.Array]:
+    return trunk._replace(frozen=None), heads

@@ -1,0 +1,95 @@
+"""A linear head with Gaussian weights: its risk in closed form, and a prior from earlier heads.
+
+A head has a row for each feature and a column for each of the C − 1 contrasts between C classes.
+A shift of all the logits changes no prediction, so a C-th column would only cost KL.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+
+from jaxcl.learners.minibatches import masked_mean
+from jaxcl.models.heads import mask_classes
+from jaxcl.types import Batch, Gaussian, Numeric, TaskInfo
+
+LOGIT_DEVIATION = 5.0
+"""The size of the logits under the prior before any head is known: that of a confident model."""
+RIDGE = 1e-3
+ALPHA = 0.5
+
+
+class HeadBasis(NamedTuple):
+    """Heads as `origin + axes @ z`, so that z ∼ N(0, I) gives a prior with a full covariance."""
+
+    origin: jax.Array
+    axes: jax.Array
+
+    def head(self, z: jax.Array) -> jax.Array:
+        return self.origin + self.axes @ z
+
+    @property
+    def standard_normal(self) -> Gaussian:
+        return Gaussian(jnp.zeros_like(self.origin), jnp.ones_like(self.origin))
+
+
+def contrasts(classes: int) -> np.ndarray:
+    """Helmert's orthonormal rows, each of which sums to zero."""
+    order = np.arange(1, classes)[:, None]
+    rows = (np.arange(classes) < order) - order * (np.arange(classes) == order)
+    return (rows / np.sqrt(order * (order + 1))).astype(np.float32)
+
+
+def head_logits(scores: jax.Array, info: TaskInfo) -> jax.Array:
+    """From `features @ head` to one logit a class."""
+    return mask_classes(scores @ contrasts(scores.shape[-1] + 1), info)
+
+
+def probit_risk(basis: HeadBasis, posterior: Gaussian, info: TaskInfo, batch: Batch) -> jax.Array:
+    """The mean 0-1 loss of a head drawn from `posterior`, on a batch of features.
+
+    The label's margin over each other class is normal. With two classes the result is exact; with
+    more, the margins are taken as independent.
+    """
+    coordinates = batch.x @ basis.axes
+    means = batch.x @ basis.origin + coordinates @ posterior.mean
+    variances = coordinates**2 @ posterior.scale**2
+    classes = len(info.classes)
+    rivals = (batch.y[:, None] + jnp.arange(1, classes)[None]) % classes
+    columns = jnp.asarray(contrasts(classes).T)
+    gaps = columns[batch.y][:, None] - columns[rivals]
+    margins = (gaps * means[:, None]).sum(-1)
+    deviations = jnp.sqrt((gaps**2 * variances[:, None]).sum(-1) + np.finfo(np.float32).eps)
+    wins = jnp.where(info.classes[rivals], ndtr(margins / deviations), 1)
+    return masked_mean(1 - wins.prod(-1), batch.mask)
+
+
+def learn_basis(
+    heads: jax.Array, counts: jax.Array, moments: jax.Array, prior_tasks: Numeric
+) -> HeadBasis:
+    """The Gaussian that fits earlier heads, mixed with a vague one worth `prior_tasks` of them.
+
+    Args:
+        heads: of shape (heads, features, contrasts).
+        counts: how many tasks each head has served.
+        moments: the features' second moments, E φφᵀ.
+    """
+    width, columns = heads.shape[1:]
+    moments += RIDGE * jnp.trace(moments) / width * jnp.eye(width)
+    strengths, directions = jnp.linalg.eigh(moments)
+    # Halfway to whitening: faint directions of the features get a say, but not an equal one.
+    vague = (directions * strengths[None] ** -ALPHA) @ directions.T
+    vague *= LOGIT_DEVIATION**2 / (strengths ** (1 - ALPHA)).sum()
+
+    total = counts.sum() + prior_tasks
+    origin = jnp.einsum("h,hfc->fc", counts, heads) / total
+    offsets = heads - origin[None]
+    scatter = jnp.einsum("h,hfc,hgc->fg", counts, offsets, offsets) / columns
+    variances, directions = jnp.linalg.eigh((scatter + prior_tasks * vague) / total)
+    root = directions * jnp.sqrt(jnp.maximum(variances, 0))[None]
+    # Any rotation of z leaves the prior as it is. This one decorrelates the features, which is
+    # where a posterior with independent coordinates loses least.
+    _, rotation = jnp.linalg.eigh(root.T @ moments @ root)
+    return HeadBasis(origin, root @ rotation)

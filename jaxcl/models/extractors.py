@@ -1,0 +1,73 @@
+"""Fixed maps from an image to a vector, which use no statistic of the data they are applied to."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.models.heads import as_float
+from jaxcl.models.resnet import DEFAULT_WEIGHTS, ResNetTrunk, resnet18
+from jaxcl.types import Spec, Tree
+
+DIRECTIONS, ZONES = 8, 7
+RESNET_MIN_SIDE = 64
+"""At 32 pixels the trunk's last stage has one position left, and its features are poor."""
+
+
+class Extractor(NamedTuple):
+    apply: Callable[[Tree, jax.Array], jax.Array]
+    """`apply(weights, images)`, for a batch of shape (batch, height, width, channels)."""
+    weights: Tree = None
+    pretrained_on: str | None = None
+
+
+def _zone_weights(side: int) -> np.ndarray:
+    """A Gaussian window over one axis for each zone, as wide as its spacing needs."""
+    spacing = side / ZONES
+    offsets = np.arange(side) + 0.5 - spacing * (np.arange(ZONES)[:, None] + 0.5)
+    windows = np.exp(-0.5 * (offsets * math.pi / (math.sqrt(2) * spacing)) ** 2)
+    return (windows / windows.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _edge_histograms(_: None, images: jax.Array) -> jax.Array:
+    x = as_float(images).transpose(0, 3, 1, 2)
+    grey = jnp.pad(x.mean(1, keepdims=True), [(0, 0), (0, 0), (1, 1), (1, 1)], mode="edge")
+    down, across = grey[..., 2:, :] - grey[..., :-2, :], grey[..., 2:] - grey[..., :-2]
+    down = (down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]) / 4
+    across = (across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]) / 4
+    # An edge's strength is shared between the two directions on either side of its own.
+    turn = jnp.arctan2(down, across) * DIRECTIONS / (2 * math.pi)
+    gap = (turn - jnp.arange(DIRECTIONS).reshape(1, -1, 1, 1)) % DIRECTIONS
+    edges = jnp.hypot(down, across) * jnp.maximum(1 - jnp.minimum(gap, DIRECTIONS - gap), 0)
+    rows, columns = map(_zone_weights, x.shape[2:])
+    zones = jnp.einsum("ih,bchw,jw->bcij", rows, jnp.concatenate([edges, x], 1), columns)
+    # The root evens out the variances of strong and faint zones.
+    return (jnp.sign(zones) * jnp.sqrt(abs(zones))).reshape(len(x), -1)
+
+
+def edges() -> Extractor:
+    """Sobel edge strength in 8 directions, and each channel's brightness, over 7 × 7 zones."""
+    return Extractor(_edge_histograms)
+
+
+def _resnet_features(weights: Tree, images: jax.Array) -> jax.Array:
+    batch, height, width, channels = images.shape
+    zoom = max(RESNET_MIN_SIDE / min(height, width), 1)
+    shape = batch, round(zoom * height), round(zoom * width), channels
+    return jnp.asarray(
+        ResNetTrunk().apply(weights, jax.image.resize(as_float(images), shape, "cubic"))
+    )
+
+
+def resnet18_features(weights: str | os.PathLike[str] | None = DEFAULT_WEIGHTS) -> Extractor:
+    """ResNet-18's 512 pooled features. Images are first enlarged to at least 64 pixels."""
+    model = resnet18(weights, frozen=True)
+    trunk = model.init(jax.random.key(0), Spec((8, 8, 3), classes=2)).frozen
+    return Extractor(_resnet_features, trunk, model.pretrained_on)
+
+
+EXTRACTORS: dict[str, Callable[..., Extractor]] = {"edges": edges, "resnet18": resnet18_features}
