@@ -4,12 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxcl import bounds, data, engine, learners, models, oracle, streams, types
+    from jaxcl import bounds, daily, data, engine, learners, models, oracle, streams, types
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
     from jaxcl.engine import DivergenceError, Run, extend, run, sweep
     from jaxcl.errors import InputError, RunError
     from jaxcl.features import with_features
-    from jaxcl.store import read_ledger, write_ledger
+    from jaxcl.report.page import html_report
+    from jaxcl.store.contents import read_folder
+    from jaxcl.store.ledger_file import read_ledger, write_ledger
+    from jaxcl.store.resumable import resumable_sweep
+    from jaxcl.store.saved_models import load_model
     from jaxcl.types import Loss
 
 __all__ = [
@@ -22,13 +26,18 @@ __all__ = [
     "RunError",
     "bounds",
     "certify",
+    "daily",
     "data",
     "engine",
     "extend",
+    "html_report",
     "learners",
+    "load_model",
     "models",
     "oracle",
+    "read_folder",
     "read_ledger",
+    "resumable_sweep",
     "run",
     "samples_needed",
     "streams",
@@ -44,7 +53,11 @@ _HOMES = {
     "engine": ("DivergenceError", "Run", "extend", "run", "sweep"),
     "errors": ("InputError", "RunError"),
     "features": ("with_features",),
-    "store": ("read_ledger", "write_ledger"),
+    "report.page": ("html_report",),
+    "store.contents": ("read_folder",),
+    "store.ledger_file": ("read_ledger", "write_ledger"),
+    "store.resumable": ("resumable_sweep",),
+    "store.saved_models": ("load_model",),
     "types": ("Loss",),
 }
 

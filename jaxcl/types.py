@@ -23,6 +23,7 @@ __all__ = [
     "TaskInfo",
     "Totals",
     "Weights",
+    "Windows",
 ]
 
 Tree: TypeAlias = Any
@@ -50,6 +51,10 @@ class Spec:
     heads: int = 1
     """How many heads a model with a head per task needs."""
     input_dtype: str = "float32"
+    label_dtype: str = "int32"
+    """`float32` for regression, where `classes` is 1."""
+    categories: tuple[int, ...] = ()
+    """For a table: its last inputs are category codes, each below its entry here."""
 
 
 class Batch(NamedTuple):
@@ -106,7 +111,11 @@ class Plan(NamedTuple):
 
 
 class Stream(Protocol):
-    """A sequence of tasks that knows which base examples each task uses."""
+    """A sequence of tasks that knows which base examples each task uses.
+
+    It may also have a `fingerprint`, a text that changes with its data, and, over a table,
+    `windows`.
+    """
 
     def __hash__(self) -> int:
         """Compiled programs are cached by stream. The default, by identity, will do."""
@@ -166,6 +175,8 @@ class Model(NamedTuple):
     name: str = "model"
     pretrained_on: str | None = None
     """The data that the initial weights have seen, if any. Premise 2 keeps samples out of it."""
+    reads_tables: bool = False
+    """Whether it takes a table's raw rows, with their missing values and category codes."""
 
 
 class Gaussian(NamedTuple):
@@ -253,3 +264,18 @@ class Loss(NamedTuple):
     function: Callable[[jax.Array, jax.Array], jax.Array]
     range: float = 1.0
     name: str = "loss"
+
+
+class Windows(NamedTuple):
+    """A stream's tasks, where each is a window of a table's rows."""
+
+    sizes: np.ndarray
+    """The rows in each."""
+    labelled: int | None
+    """How many random rows of each form its sample. `None`: all do, and must be i.i.d."""
+    loss: Loss | None = None
+    """The loss that the labels call for, if not 0-1."""
+
+    @property
+    def samples(self) -> np.ndarray:
+        return self.sizes if self.labelled is None else np.minimum(self.sizes, self.labelled)

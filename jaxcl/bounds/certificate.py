@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
-from jaxcl.bounds.premises import Premise
+from jaxcl.bounds.premises import IID, SUBSET, Premise
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError
 
@@ -54,6 +54,7 @@ class Certificate:
     predictor: str
     protocol: str | None
     loss: str | None
+    sampling: str | None
     weighting: str
     holds_at_all_times: bool
     """True if it may be checked after every task; false if at one T, fixed in advance."""
@@ -79,7 +80,8 @@ class Certificate:
         if not self.certified:
             return "a premise fails"
         if any(premise.status == "checked" for premise in self.premises):
-            return "premises 1 to 4 checked by the run, given i.i.d. data; premise 5 declared"
+            given = "" if self.sampling == SUBSET else ", given i.i.d. data"
+            return f"premises 1 to 4 checked by the run{given}; premise 5 declared"
         return "premises declared, not checked"
 
     def meets(self, max_risk: float) -> bool:
@@ -94,28 +96,34 @@ class Certificate:
     def __str__(self) -> str:
         if not self.certified:
             return "Not a certificate: " + "; ".join(self.reasons) + "."
-        tasks = f"averaged over tasks {self.first_task} to {self.last_task}"
-        tasks = (
-            f"on task {self.first_task}" if self.tasks == 1 else tasks + WEIGHTINGS[self.weighting]
-        )
+        span = f"tasks {self.first_task} to {self.last_task}"
+        span = f"task {self.first_task}" if self.tasks == 1 else span
+        if self.sampling == SUBSET and (self.weighting == "weight" or self.tasks == 1):
+            tasks = f"over all rows of {span}"
+        elif self.tasks == 1:
+            tasks = f"on {span}"
+        else:
+            tasks = f"averaged over {span}{WEIGHTINGS[self.weighting]}"
         predictor = "the final model" if self.protocol == RESERVE else PREDICTORS[self.predictor]
         risk = {"0-1": "error", None: "risk"}.get(self.loss, f"risk ({self.loss})")
+        proviso = ", provided that each task's rows are i.i.d" * (self.sampling == IID)
         return (
             f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
             f"{tasks} is at most {format_upper(self.value, self.settings.largest_loss)}, where "
-            f"each task is predicted by {predictor}."
+            f"each task is predicted by {predictor}{proviso}."
         )
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl certify --json`."""
         plain = "uncapped", "empirical_risk", "kl", "samples", "tasks", "first_task", "last_task"
-        about = "predictor", "protocol", "loss", "weighting", "holds_at_all_times", "certified"
+        about = "predictor", "protocol", "loss", "sampling", "weighting", "holds_at_all_times"
         return {
             "certificate": self.value,
             **{name: getattr(self, name) for name in plain},
             "delta": self.settings.delta,
             "bound": self.settings.bound,
             **{name: getattr(self, name) for name in about},
+            "certified": self.certified,
             "reasons": self.reasons,
             "statement": str(self),
             "terms": self.terms._asdict(),

@@ -1,7 +1,7 @@
 """From a ledger to a certificate: the window, the weights, and the division of δ."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,21 +80,27 @@ def certify(
         predictor=ledger.predictor,
         protocol=ledger.provenance.protocol,
         loss=ledger.provenance.loss,
+        sampling=ledger.provenance.sampling,
         weighting=_weighting(ledger, chosen, rows),
         holds_at_all_times=all_times,
-        premises=tuple(assess(ledger.provenance.checked, failed, notes)),
+        premises=tuple(
+            assess(ledger.provenance.checked, failed, notes, ledger.provenance.sampling)
+        ),
         settings=chosen,
     )
 
 
-def bound_curve(ledger: Ledger, **settings: Any) -> np.ndarray:
-    """The bound after each task, uncapped. It does not look at the premises.
+def bound_curve(ledger: Ledger, after: Sequence[int] | None = None, **settings: Any) -> np.ndarray:
+    """The uncapped bound after each task, or `after` so many. It does not look at the premises.
 
     For a bound that holds at one T, each point stands alone. Never take a minimum over the
     curve: each point bounds a different mean.
     """
     chosen = _choose_settings(ledger, settings)
-    blocks = np.array_split(np.arange(1, len(ledger) + 1), -(-len(ledger) // CURVE_BLOCK))
+    points = np.arange(1, len(ledger) + 1) if after is None else np.asarray(after)
+    if points.dtype.kind not in "iu" or not ((points >= 1) & (points <= len(ledger))).all():
+        raise InputError(f"after must list numbers of tasks from 1 to {len(ledger)}.")
+    blocks = np.array_split(points, -(-len(points) // CURVE_BLOCK))
     rows = slice(0, len(ledger))
     return np.concatenate(
         [_figures(ledger, chosen, rows, 1.0, stops, with_terms=False).bound for stops in blocks]
@@ -141,6 +147,11 @@ def _note_on_choices(ledger: Ledger, chosen: Settings, all_times: bool) -> str:
             "were not picked for their result."
         )
     return " ".join(notes)
+
+
+def task_weights(ledger: Ledger) -> np.ndarray:
+    """How much each task counts in the mean that the ledger certifies."""
+    return _weights(ledger, _weighting(ledger, ledger.settings, slice(None)))
 
 
 def _weighting(ledger: Ledger, settings: Settings, rows: slice) -> str:

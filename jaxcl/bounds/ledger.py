@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.premises import STATEMENTS
+from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS
 from jaxcl.bounds.settings import Settings
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, require_choice
 from jaxcl.types import Numeric
 
 COLUMNS = ("samples", "empirical_risk", "kl", "log_ratio", "draws", "weight")
@@ -40,8 +40,12 @@ class Provenance:
     """The name of the certified loss."""
     failed_premises: Mapping[int, str] = field(default_factory=dict)
     """Why each failed premise fails, by its number."""
+    sampling: str | None = None
+    """For a table: a random `subset` of each window, or all its rows, taken to be `iid`."""
 
     def __post_init__(self) -> None:
+        if self.sampling is not None:
+            require_choice("sampling", self.sampling, SAMPLINGS)
         if unknown := self.failed_premises.keys() - STATEMENTS.keys():
             raise InputError(f"premises are numbered 1 to 5, not {unknown.pop()!r}.")
 

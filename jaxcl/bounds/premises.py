@@ -19,6 +19,13 @@ ENGINE_CHECKS = {
     4: "The engine measured each risk.",
 }
 
+SUBSET, IID = "subset", "iid"
+# What stands behind premise 1 where the tasks are windows of a table.
+SAMPLINGS = {
+    SUBSET: "Each sample was drawn at random from its window's rows. They need not be independent.",
+    IID: "Each window's rows are assumed to be new and i.i.d., which a time series rarely is.",
+}
+
 
 class Premise(NamedTuple):
     number: int
@@ -27,14 +34,22 @@ class Premise(NamedTuple):
     detail: str = ""
 
 
-def assess(checked: bool, failed: Mapping[int, str], notes: Mapping[int, str]) -> list[Premise]:
+def assess(
+    checked: bool, failed: Mapping[int, str], notes: Mapping[int, str], sampling: str | None
+) -> list[Premise]:
     """Each premise with its status. `notes` adds detail to those that are only declared."""
+    checks = dict(ENGINE_CHECKS) if checked else {}
+    if sampling == SUBSET and checked:
+        checks[1] = SAMPLINGS[SUBSET]
+    elif sampling is not None:
+        checks.pop(1, None)
+        notes = {1: SAMPLINGS[sampling], **notes}
     premises = []
     for number, statement in STATEMENTS.items():
         if number in failed:
             premises.append(Premise(number, statement, "failed", failed[number]))
-        elif checked and number in ENGINE_CHECKS:
-            premises.append(Premise(number, statement, "checked", ENGINE_CHECKS[number]))
+        elif number in checks:
+            premises.append(Premise(number, statement, "checked", checks[number]))
         else:
             premises.append(Premise(number, statement, "declared", notes.get(number, "")))
     return premises

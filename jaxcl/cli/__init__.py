@@ -13,7 +13,7 @@ from jaxcl.errors import InputError, RunError
 
 __all__ = ["main"]
 
-COMMANDS = ("run", "certify", "plan", "oracle")
+COMMANDS = ("run", "update", "sample", "record", "predict", "report", "certify", "plan", "oracle")
 
 BAD_INPUT, RUN_FAILED, INTERRUPTED = 2, 3, 130
 

@@ -1,13 +1,10 @@
 """Certify a ledger from any training loop."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from jaxcl.cli.options import add_bound_flags, add_loss_flags, fraction, given
-from jaxcl.cli.terminal import print_json
-
-NOT_MET = 1
+from jaxcl.cli.terminal import NOT_MET, print_json, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,21 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.bounds.certificate import format_upper
     from jaxcl.bounds.certification import certify
     from jaxcl.bounds.settings import SETTING_NAMES
-    from jaxcl.report.text import describe_certificate
+    from jaxcl.report.text import describe_certificate, describe_gate
     from jaxcl.store.ledger_file import read_ledger_file
 
     settings, limit = given(arguments, SETTING_NAMES), arguments.max_risk
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
     window = given(arguments, ("last", "start", "stop", "start_fixed"))
     certificate = certify(ledger, **window, **settings)
-    largest = certificate.settings.largest_loss
     passed = certificate.certified if limit is None else certificate.meets(limit)
 
-    for warning in warnings:
-        print(f"jaxcl: warning: {warning}", file=sys.stderr)
+    warn(warnings)
     if arguments.json:
         print_json(
             certificate.as_dict() | {"max_risk": limit, "passed": passed, "warnings": warnings}
@@ -54,9 +48,5 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         print(describe_certificate(certificate))
         if limit is not None:
-            shown = format_upper(certificate.value, largest) if certificate.certified else "nothing"
-            wanted = f"{100 * limit:.10g}%" if largest == 1 else f"{limit:.10g}"
-            print(
-                f"\nGate {'passed' if passed else 'FAILED'}: {shown} certified, {wanted} allowed."
-            )
+            print(f"\n{describe_gate(certificate, limit)}")
     return 0 if passed else NOT_MET

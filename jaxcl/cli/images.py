@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jaxcl.data import Dataset
 
 NO_FEATURES = "none"
+IMAGE_OPTIONS = ("image_size", "features", "feature_weights")
 
 
 def add_image_flags(parser: argparse.ArgumentParser) -> None:

@@ -19,19 +19,29 @@ def fraction(text: str) -> float:
     return value
 
 
-def add_bound_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_delta_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    add_json_flag(parser)
     group = parser.add_argument_group("the certificate")
+    add = group.add_argument
+    add("--delta", type=fraction, metavar="D", help="the chance that it is wrong (default 0.05)")
+    add("--configurations", type=int, metavar="K", help="how many were tried; they share delta")
+    return group
+
+
+def add_bound_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = add_delta_flags(parser)
     add = group.add_argument
     add(
         "--bound",
         metavar="NAME",
         help="anytime (default), eq1, eq2, eq3, hoeffding, subgaussian or single_kl",
     )
-    add("--delta", type=fraction, metavar="D", help="the chance that it is wrong (default 0.05)")
-    add("--configurations", type=int, metavar="K", help="how many were tried; they share delta")
     add("--lam", type=float, help="the paper's lambda, fixed in advance")
     add("--delta2", type=float, metavar="D", help="equation 2's second delta")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     return group
 
 

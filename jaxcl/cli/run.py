@@ -2,40 +2,39 @@
 
 import argparse
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jaxcl.cli.images import add_image_flags
 from jaxcl.cli.learner_flags import add_learner_flags
-from jaxcl.cli.options import add_bound_flags, fill_unset, fraction
+from jaxcl.cli.options import add_bound_flags, fraction
 from jaxcl.cli.presets import add_preset_flag, apply_preset
 from jaxcl.cli.runtime import add_cluster_flags, join_cluster, use_compilation_cache
-from jaxcl.cli.terminal import print_json, progress_bar
+from jaxcl.cli.table_flags import add_table_flags
+from jaxcl.cli.terminal import print_json, progress_bar, warn
 
-DEFAULTS = {
-    "stream": "permuted",
-    "learner": "sgd",
-    "model": "mlp",
-    "protocol": "holdout",
-    "seeds": 3,
-}
+if TYPE_CHECKING:
+    from jaxcl.cli.job import Job
+    from jaxcl.engine import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stream", nargs="?", help="permuted (default), split or classes")
+    add("stream", nargs="?", help="permuted (default), split, classes or table")
     add(
         "--data",
         metavar="PATH",
-        help="a folder, an archive or tfds:NAME (default: 5,000 MNIST digits)",
+        help="a folder, an archive, a table or tfds:NAME (default: 5,000 MNIST digits)",
     )
     add_image_flags(parser)
     add_preset_flag(parser)
     add("--protocol", metavar="NAME", help="holdout (default), self or paper")
     add("--tasks", type=int, metavar="T", help="default 10, or one per group of classes")
-    add("--seeds", type=int, metavar="N", help="default 3")
+    add("--seeds", type=int, metavar="N", help="default 3, or 1 for a table")
     add("--first-seed", type=int, default=0, metavar="S", help="default 0")
     add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
-    add("--out", type=Path, metavar="DIR", help="a new folder for ledgers, metrics and the plot")
+    add("--out", type=Path, metavar="DIR", help="a folder to save to; repeat the command to resume")
 
     add = add_bound_flags(parser).add_argument
     add(
@@ -63,55 +62,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--classes-per-task", type=int, metavar="N", help="default 2")
     add("--incremental", metavar="FORM", help="task (default), domain or class")
 
+    add_table_flags(parser)
     add_learner_flags(parser)
     add_cluster_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.cli.job import prepare_job
-    from jaxcl.engine import Run, sweep
     from jaxcl.report.text import describe_runs, summarise
-    from jaxcl.store import run_folder
-    from jaxcl.store.files import require_unused_folder, write_atomically
+    from jaxcl.store.checkpoints import Checkpoints
 
     apply_preset(arguments)
-    fill_unset(arguments, DEFAULTS)
-    out = arguments.out
-    if out is not None:
-        require_unused_folder(out)
+    if (out := arguments.out) is not None:
+        Checkpoints(out).load_or_claim()
     use_compilation_cache()
     writes = join_cluster(arguments)
     job = prepare_job(arguments)
+    runs = _learn(job, out, arguments.runs_at_once, quiet=not writes)
     if not writes:
-        sweep(job.stream, job.learner, job.seeds, **job.options)
         return 0
-    if out is not None:
-        run_folder.start_folder(out, job.configuration)
-    print(job.description, file=sys.stderr)
-
-    latest: dict[int, Run] = {}
-    try:
-        with progress_bar(job.stream.tasks * len(job.seeds)) as show:
-
-            def on_chunk(run: Run, _: object) -> None:
-                latest[run.seed] = run
-                show(sum(run.tasks for run in latest.values()))
-
-            runs = sweep(job.stream, job.learner, job.seeds, callback=on_chunk, **job.options)
-    finally:
-        # Divergence and Ctrl-C keep the finished tasks too.
-        if out is not None:
-            run_folder.write_runs(out, list(latest.values()))
 
     summary = summarise(runs)
+    if out is not None:
+        _write_summary(out, summary, job.title)
+    warn(summary["warnings"])
     if arguments.json:
         print_json(summary)
     else:
         print(f"\n{describe_runs(runs, summary)}")
     if out is not None:
-        from jaxcl.report.plots import risk_plot
-
-        run_folder.write_json(out / "summary.json", summary)
-        write_atomically(out / "risk.png", risk_plot(runs, job.title))
-        print(f"\nLedgers, metrics, configuration and plot are in {out}", file=sys.stderr)
+        print(f"\nLedgers, metrics, models, configuration and plot are in {out}", file=sys.stderr)
     return 0
+
+
+def _learn(job: "Job", out: Path | None, runs_at_once: int | None, quiet: bool) -> list["Run"]:
+    from jaxcl.engine.driver import advance
+    from jaxcl.engine.running import begin_sweep
+    from jaxcl.store.resumable import saved_in
+
+    runs = begin_sweep(job.stream, job.learner, job.seeds, **job.options)
+    tasks, after_chunk = runs[0].experiment.tasks, None
+    with ExitStack() as stack:
+        if out is not None:
+            runs, after_chunk = stack.enter_context(saved_in(out, runs, job.configuration))
+        if quiet:
+            return advance(runs, tasks, runs_at_once, None, after_chunk)
+        finished = {run.seed: run.tasks for run in runs}
+        resumed = f" {done:,} were finished before." if (done := max(finished.values())) else ""
+        print(job.description + resumed, file=sys.stderr)
+        show = stack.enter_context(progress_bar(tasks * len(runs), sum(finished.values())))
+
+        def on_chunk(run: "Run", _: object) -> None:
+            finished[run.seed] = run.tasks
+            show(sum(finished.values()))
+
+        return advance(runs, tasks, runs_at_once, on_chunk, after_chunk)
+
+
+def _write_summary(out: Path, summary: dict[str, Any], title: str) -> None:
+    from jaxcl.report.plots import png, risk_figure
+    from jaxcl.store.checkpoint_file import FORMAT_VERSION
+    from jaxcl.store.contents import read_folder
+    from jaxcl.store.files import json_bytes, write_together
+
+    plot = png(risk_figure(read_folder(out).results, title, with_eq3=True))
+    document = json_bytes({"format": FORMAT_VERSION} | summary)
+    write_together({out / "summary.json": document, out / "risk.png": plot})

@@ -5,7 +5,9 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxcl.bounds.premises import IID
 from jaxcl.engine.compiled import Carry, Record
+from jaxcl.engine.dependence import serial_moments
 from jaxcl.engine.evaluation import latest_risks
 from jaxcl.engine.results import Run, task_weights
 from jaxcl.engine.scoring import Predictor
@@ -20,28 +22,32 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     if finished == 0:
         return dataclasses.replace(run, carry=survivor)
     plan, record = jax.tree.map(lambda leaf: leaf[:finished], (plan, record))
-    score, scoring = record.score, run.experiment.scoring
+    score, scoring, sampling = record.score, run.experiment.scoring, run.experiment.sampling
     if (score.samples != (plan.sample != PADDING).sum(1)).any():
         raise InputError("the stream's masks do not match its plan: padding must be masked out.")
 
     tested = plan.test != PADDING
     counts = np.maximum(tested.sum(1), 1)
     test_risk = score.test_losses.sum(1, dtype=float) / counts
-    risks = score.loss_sums.astype(float) / score.examples_per_sum[:, None]
+    exact = score.sample_losses.sum(1, dtype=float, keepdims=True)
+    sums = score.loss_sums.astype(float) if scoring.predictor == "gibbs" else exact
+    risks = sums / score.examples_per_sum[:, None]
     latest = {
         **record.metrics,
         "samples": score.samples,
         "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
         "kl": score.kl.astype(float),
         **({"log_ratio": score.log_ratio.astype(float)} if scoring.predictor == "drawn" else {}),
-        "test_risk": test_risk,
+        **({"test_risk": test_risk} if plan.test.size else {}),
+        **(serial_moments(score.sample_losses, plan.sample) if sampling == IID else {}),
     }
     metrics = {k: np.append(run.metrics.get(k, v[:0]), v, axis=0) for k, v in latest.items()}
 
-    weights = task_weights(run.experiment, score.samples)
-    pulls = (weights / counts)[:, None] * (score.test_losses - test_risk[:, None])
-    residuals = run.test_residuals.copy()
-    np.add.at(residuals, plan.test[tested], pulls[tested])
+    weights, residuals = task_weights(run.experiment, score.samples, run.tasks), run.test_residuals
+    if len(residuals):
+        pulls = (weights / counts)[:, None] * (score.test_losses - test_risk[:, None])
+        residuals = residuals.copy()
+        np.add.at(residuals, plan.test[tested], pulls[tested])
     # Under gibbs, test examples share draws too. The spread of the draws' risks covers that.
     draw_variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
     return dataclasses.replace(

@@ -14,7 +14,7 @@ from jaxcl.engine.compiled import Keys
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.placement import Layout, choose_layout, side_by_side, take
 from jaxcl.engine.results import Run, seed_key
-from jaxcl.errors import RunError
+from jaxcl.errors import RunError, require_count
 from jaxcl.types import Hyper, Tree
 
 Callback = Callable[[Run, list[dict[str, float]]], None]
@@ -35,18 +35,30 @@ class DivergenceError(RunError):
 def begin(experiment: Experiment, seed: int, hyper: Mapping[str, float]) -> Run:
     """A run with no task finished."""
     examples = experiment.stream.examples
-    carry = experiment.init(seed_key(seed), _traceable(hyper))
+    carry = experiment.init(seed_key(seed), traceable(hyper))
     audit = Audit(np.zeros(examples, bool))
-    return with_matrix_row(Run(experiment, seed, hyper, carry, audit, np.zeros(examples)))
+    # A table's test risk is exact, so it needs no residuals.
+    residuals = np.zeros(examples if experiment.windows is None else 0)
+    return with_matrix_row(Run(experiment, seed, hyper, carry, audit, residuals))
 
 
 def advance(
-    runs: Sequence[Run], stop: int, runs_at_once: int | None, callback: Callback | None
+    runs: Sequence[Run],
+    stop: int,
+    runs_at_once: int | None,
+    callback: Callback | None,
+    after_chunk: Callable[[list[Run]], None] | None = None,
 ) -> list[Run]:
-    """Takes runs that stand at the same task up to task `stop`. A diverged one stops alone."""
+    """Takes runs that stand at the same task up to task `stop`. A diverged one stops alone.
+
+    `after_chunk` gets all the runs, whenever they stand at the same task again.
+    """
+    if runs_at_once is not None:
+        require_count("runs_at_once", runs_at_once)
     runs = list(runs)
-    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(runs[0].carry))
-    experiment, start = runs[0].experiment, runs[0].tasks
+    leader = next((run for run in runs if not run.diverged), runs[0])
+    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(leader.carry))
+    experiment, start = leader.experiment, leader.tasks
     layout, threads = choose_layout(len(runs), state_bytes, experiment.task_values, runs_at_once)
     experiment.scan(layout)  # made once, before any thread asks for it
     with side_by_side(threads) as map_groups:
@@ -63,12 +75,14 @@ def advance(
                 if callback is not None:
                     callback(run, run.rows(start))
             start = end
+            if after_chunk is not None:
+                after_chunk(list(runs))
     if any(run.diverged for run in runs):
         raise DivergenceError(runs)
     return runs
 
 
-def _traceable(hyper: Mapping[str, float]) -> Hyper:
+def traceable(hyper: Mapping[str, float]) -> Hyper:
     return jax.tree.map(lambda value: np.asarray(value, jnp.result_type(value)), dict(hyper))
 
 
@@ -86,7 +100,7 @@ def _chunk(runs: Sequence[Run], stop: int, layout: Layout) -> list[Run]:
     padded = [_pad(plan, experiment.chunk) for plan in plans]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
     arrays, loaded = stream.load(_pad(stacked, layout.runs))
-    owns = [(r.key, _traceable(r.hyper), r.carry, take(loaded, i)) for i, r in enumerate(runs)]
+    owns = [(r.key, traceable(r.hyper), r.carry, take(loaded, i)) for i, r in enumerate(runs)]
     results = experiment.scan(layout)(owns, (arrays, np.int32(start), np.int32(stop)))
     return [
         with_matrix_row(advanced(run, plan, jax.device_get(record), carry, predictor))

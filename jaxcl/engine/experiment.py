@@ -1,5 +1,6 @@
 """Everything that the runs of a sweep share, checked, and its compiled programs."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -7,7 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
+from jaxcl.bounds.certification import certify
+from jaxcl.bounds.ledger import Ledger
+from jaxcl.bounds.premises import IID, SUBSET
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
 from jaxcl.engine.losses import ZERO_ONE
@@ -27,6 +32,7 @@ from jaxcl.types import (
     Spec,
     Stream,
     Tree,
+    Windows,
 )
 
 # A chunk holds about this many input values, so that progress shows and loading stays small.
@@ -37,6 +43,8 @@ MAX_CHUNK = 16
 @dataclass(frozen=True)
 class Experiment:
     stream: Stream
+    tasks: int
+    """How many are to be run."""
     learner: Learner
     """With `hyper` left out, so that it can be hashed: each run has its own."""
     scoring: Scoring
@@ -49,6 +57,20 @@ class Experiment:
     """Whether every task is tested after every task."""
     task_values: int
     """How many input values one task holds."""
+
+    @property
+    def windows(self) -> Windows | None:
+        return getattr(self.stream, "windows", None)
+
+    @property
+    def sampling(self) -> str | None:
+        if self.windows is None:
+            return None
+        return IID if self.windows.labelled is None else SUBSET
+
+    def row_weights(self, tasks: int) -> np.ndarray | None:
+        """A random subset stands for all the rows of its window."""
+        return self.windows.sizes[:tasks] if self.windows and self.windows.labelled else None
 
     @property
     def init(self) -> Callable[[Key, Hyper], compiled.Carry]:
@@ -64,7 +86,7 @@ def make_experiment(
     learner: Learner | PlainLearner,
     tasks: int,
     *,
-    loss: Loss = ZERO_ONE,
+    loss: Loss | None = None,
     predictor: str | None = None,
     draws: int | None = None,
     chunk: int | None = None,
@@ -80,31 +102,52 @@ def make_experiment(
         predictor = "fixed" if stream.protocol == "holdout" else "drawn"
     if draws is not None and predictor != "gibbs":
         raise InputError(f"draws is for the gibbs predictor, not {predictor}: drop it.")
+    windows: Windows | None = getattr(stream, "windows", None)
+    if loss is None:
+        loss = (windows and windows.loss) or ZERO_ONE
     scoring = Scoring(predictor, loss, DEFAULT_DRAWS if draws is None else draws)
     first = stream.plan(jax.random.key(0), 0, 1)
+    if matrix and first.test.size == 0:
+        raise InputError("the matrix needs test examples: a table has them if labelled is set.")
+    if windows is not None:
+        _check_for_table(learner, predictor)
 
     failed = dict(stream.failed_premises)
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
     if isinstance(learner, PlainLearner):
-        learner = _wrap(learner, stream.protocol, predictor, first.train.size > 0)
+        learner = wrap_for_protocol(learner, stream.protocol, predictor, first.train.size > 0)
     source, pretraining = stream.derived_from, learner.pretrained_on
     if source is not None and pretraining in (source, UNKNOWN_DATA):
         failed[2] = f"the data comes from {source}, and the weights were trained on {pretraining}"
     examples = first.train.size + first.sample.size + first.test.size
+    examples = examples if windows is None else max(examples, int(windows.sizes.max()))
     values = examples * math.prod(stream.spec.input_shape)
     if chunk is None:
-        chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK)
+        chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)
     require_count("chunk", chunk)
-    chosen = _settings(settings, loss, tasks, first)
-    return Experiment(
-        stream, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix, values
+    sizes = np.full(tasks, first.sample.size) if windows is None else windows.samples[:tasks]
+    chosen = _settings(settings, loss, sizes, first)
+    experiment = Experiment(
+        stream, tasks, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix, values
     )
+    # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
+    weight = experiment.row_weights(tasks)
+    certify(Ledger(sizes, np.zeros(tasks), weight=weight, **dataclasses.asdict(chosen)))
+    return experiment
 
 
-def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Settings:
-    defaults: dict[str, Any] = {"planned_tasks": tasks, "loss_range": loss.range}
+def _check_for_table(learner: Learner | PlainLearner, predictor: str) -> None:
+    # Any other learner could tell from a class's number that its label came first.
+    if not (isinstance(learner, PlainLearner) and learner.model.reads_tables):
+        raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
+    if predictor == "gibbs":
+        raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
+
+
+def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan) -> Settings:
+    defaults: dict[str, Any] = {"planned_tasks": len(sizes), "loss_range": loss.range}
     if given.get("planned_risk") is not None:
-        defaults["planned_samples"] = tasks * first.sample.size
+        defaults["planned_samples"] = int(sizes.sum())
     settings = Settings().replace(**defaults | given)
     if first.reserve is not None:
         # The final model's certificate is asserted beside the run's, so the two share δ.
@@ -114,18 +157,14 @@ def _settings(given: dict[str, Any], loss: Loss, tasks: int, first: Plan) -> Set
             f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "
             "bound for bounded losses."
         )
-    if settings.weighting == "weight":
-        raise InputError("a run has no task weights: weight by sample or by task.")
-    # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
-    settings.function(
-        0.0, 0.0, tasks * first.sample.size, tasks, **settings.parameters(settings.delta)
-    )
     return settings
 
 
 # Cached, so that running the same learner again finds its compiled program.
 @functools.lru_cache(maxsize=16)
-def _wrap(plain: PlainLearner, protocol: str, predictor: str, has_training_data: bool) -> Learner:
+def wrap_for_protocol(
+    plain: PlainLearner, protocol: str, predictor: str, has_training_data: bool
+) -> Learner:
     if protocol == "holdout":
         return held_out(plain, stochastic=predictor != "fixed", absorb=not has_training_data)
     return held_out(plain, absorb=True) if predictor == "fixed" else self_certified(plain)

@@ -37,9 +37,11 @@ def example_losses(
         finite = jnp.isfinite(outputs).all() & jnp.isfinite(value[0])
         return jnp.where(finite, jnp.clip(value[0], 0, loss.range), loss.range)
 
+    if len(y) == 0:
+        return jnp.zeros(0, jnp.float32)
     # Equal blocks, since a shorter last one would be compiled a second time.
     blocks = -(-len(y) // EXAMPLES_AT_ONCE)
-    size = -(-len(y) // max(blocks, 1))
+    size = -(-len(y) // blocks)
     rows = jnp.minimum(jnp.arange(blocks * size), len(y) - 1).reshape(blocks, size)
     # A GPU would otherwise round the products to TF32.
     with jax.default_matmul_precision("highest"):

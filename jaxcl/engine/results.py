@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
-from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
@@ -67,6 +66,7 @@ class Run:
     def ledger(self) -> Ledger:
         """A new ledger of the finished tasks."""
         stream, scoring = self.experiment.stream, self.experiment.scoring
+        sampling = self.experiment.sampling
         failed = {**self.experiment.failed_premises, **self.audit.failed_premises}
         if stream.protocol == "paper":
             failed.setdefault(1, "the paper protocol does not keep its bound samples fresh")
@@ -79,7 +79,8 @@ class Run:
             self.metrics.get("kl"),
             log_ratio=self.metrics.get("log_ratio"),
             draws=[scoring.draws] * self.tasks if scoring.predictor == "gibbs" else None,
-            provenance=Provenance(stream.protocol, True, scoring.loss.name, failed),
+            weight=self.experiment.row_weights(self.tasks),
+            provenance=Provenance(stream.protocol, True, scoring.loss.name, failed, sampling),
             **dataclasses.asdict(self.experiment.settings),
         )
 
@@ -88,20 +89,29 @@ class Run:
         return certify(self.ledger)
 
     @property
-    def test_risk(self) -> float:
-        """The certified quantity, estimated on examples that nothing else touched."""
+    def test_risk(self) -> float | None:
+        """The certified quantity, estimated on examples that nothing else touched.
+
+        For a table it is exact, and is known only under `labelled`, where every row has a label.
+        """
+        if "test_risk" not in self.metrics:
+            return None
         weights = task_weights(self.experiment, self.metrics["samples"])
         return float(np.average(self.metrics["test_risk"], weights=weights))
 
     @property
-    def test_risk_standard_error(self) -> float:
+    def test_risk_standard_error(self) -> float | None:
         """Tasks share test examples, so errors are summed per example before they are squared."""
+        if "test_risk" not in self.metrics:
+            return None
         total = task_weights(self.experiment, self.metrics["samples"]).sum()
         return float(np.sqrt((self.test_residuals**2).sum() + self.draw_variance) / total)
 
     @functools.cached_property
     def average_loss(self) -> float:
         """The latest model's test risk, averaged over the tasks so far: the paper's AL / T."""
+        if self.test_risk is None:
+            raise InputError("the stream has no test examples, so the average loss is unknown.")
         if self.risk_rows:
             return float(self.risk_rows[-1][: self.tasks].mean())
         return float(np.mean([risk for _, risk in self._latest_risks(self.tasks, "test")]))
@@ -160,12 +170,8 @@ class Run:
         """
         if self.diverged or self.predictor is None or self.last_task is None:
             raise RunError(f"seed {self.seed} has no certified predictor.")
-        context, z, posterior = self.predictor
-        if posterior is not None:
-            if key is None:
-                raise InputError("the gibbs predictor draws its weights: give a fresh key.")
-            z = gaussian_draw(key, posterior)
-        return self.experiment.learner.predict(context, z, self.last_task, self._inputs(x))
+        predict = self.experiment.learner.predict
+        return self.predictor.outputs(predict, self.last_task, self._inputs(x), key)
 
     def _inputs(self, x: Numeric) -> jax.Array:
         shape = self.experiment.stream.spec.input_shape
@@ -199,7 +205,10 @@ def _seed_key(seed: Numeric) -> Key:
     return jax.random.fold_in(jax.random.key(0), seed)
 
 
-def task_weights(experiment: Experiment, samples: np.ndarray) -> np.ndarray:
-    settings = experiment.settings
+def task_weights(experiment: Experiment, samples: np.ndarray, start: int = 0) -> np.ndarray:
+    """How much the tasks from position `start` on count in the certified mean."""
+    settings, rows = experiment.settings, experiment.row_weights(start + len(samples))
+    if rows is not None and settings.weighting in (None, "weight"):
+        return rows[start:].astype(float)
     by_sample = settings.function.takes("mixture") and settings.weighting != "task"
     return samples.astype(float) if by_sample else np.ones(len(samples))

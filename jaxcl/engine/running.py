@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxcl.engine.driver import Callback, advance, begin
 from jaxcl.engine.experiment import make_experiment
-from jaxcl.engine.losses import ZERO_ONE
 from jaxcl.engine.results import Run
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.types import Learner, Loss, PlainLearner, Stream
@@ -33,7 +32,7 @@ def sweep(
     hyper: Mapping[str, Sequence[float]] | None = None,
     tasks: int | None = None,
     predictor: str | None = None,
-    loss: Loss = ZERO_ONE,
+    loss: Loss | None = None,
     draws: int | None = None,
     matrix: bool = False,
     chunk: int | None = None,
@@ -49,7 +48,7 @@ def sweep(
             best of them may be picked afterwards. The best seed may not.
         tasks: how many to run. By default all of the stream's.
         predictor: `fixed`, `drawn` or `gibbs`. By default `fixed` under `holdout`, else `drawn`.
-        loss: the certified loss.
+        loss: the certified loss. By default 0-1, or a regression table's own.
         draws: Monte Carlo draws a task, for `gibbs`.
         matrix: test every task after every task, for `Run.accuracy_matrix`. It costs T².
         chunk: tasks per call of the compiled scan. It changes no result.
@@ -64,30 +63,32 @@ def sweep(
     Raises:
         DivergenceError: if any run diverged, once the others have finished.
     """
+    options = {"predictor": predictor, "loss": loss, "draws": draws, "matrix": matrix}
+    runs = begin_sweep(stream, learner, seeds, hyper, tasks, chunk=chunk, **options, **settings)
+    return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
+
+
+def begin_sweep(
+    stream: Stream,
+    learner: Learner | PlainLearner,
+    seeds: int | Iterable[int],
+    hyper: Mapping[str, Sequence[float]] | None = None,
+    tasks: int | None = None,
+    configurations: int = 1,
+    **options: Any,
+) -> list[Run]:
+    """A sweep's runs, checked, with no task finished."""
     if not hasattr(stream, "plan"):
         raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
     tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
-    if runs_at_once is not None:
-        require_count("runs_at_once", runs_at_once)
     grid = _grid(getattr(learner, "hyper", {}), hyper or {})
-    tried = settings.pop("configurations", 1)
-    require_count("configurations", tried)
+    require_count("configurations", configurations)
     experiment = make_experiment(
-        stream,
-        learner,
-        tasks,
-        loss=loss,
-        predictor=predictor,
-        draws=draws,
-        chunk=chunk,
-        matrix=matrix,
-        configurations=tried * len(grid),
-        **settings,
+        stream, learner, tasks, configurations=configurations * len(grid), **options
     )
-    runs = [
+    return [
         begin(experiment, s, values) for values, s in itertools.product(grid, list_seeds(seeds))
     ]
-    return advance(runs, tasks, runs_at_once, callback)
 
 
 def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:

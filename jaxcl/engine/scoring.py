@@ -1,6 +1,7 @@
 """Measures a task's risk and KL. The engine does this, never the learner."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
 from jaxcl.engine.losses import ZERO_ONE, example_losses
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
-from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, Tree
+from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, TaskInfo, Tree
 
 PREDICTORS = ("fixed", "drawn", "gibbs")
 DEFAULT_DRAWS = 64
@@ -46,6 +47,14 @@ class Predictor(NamedTuple):
     posterior: Gaussian | None = None
     """For `gibbs`, where `z` is drawn from this for each prediction."""
 
+    def outputs(
+        self, predict: Callable[..., jax.Array], info: TaskInfo, x: jax.Array, key: Key | None
+    ) -> jax.Array:
+        if self.posterior is not None and key is None:
+            raise InputError("the gibbs predictor draws its weights: give a fresh key.")
+        z = self.z if self.posterior is None or key is None else gaussian_draw(key, self.posterior)
+        return predict(self.context, z, info, x)
+
 
 class Score(NamedTuple):
     samples: jax.Array
@@ -54,6 +63,8 @@ class Score(NamedTuple):
     examples_per_sum: jax.Array
     kl: jax.Array
     log_ratio: jax.Array
+    sample_losses: jax.Array
+    """Each bound example's loss. Empty for `gibbs`."""
     test_losses: jax.Array
 
     @property
@@ -78,8 +89,8 @@ def score(
     samples, zero = task.sample.mask.sum(), jnp.float32(0)
 
     def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> tuple[Score, Predictor]:
-        total = losses(z, task.sample).sum(keepdims=True)
-        scored = Score(samples, total, samples, kl, log_ratio, losses(z, task.test))
+        each, tested = losses(z, task.sample), losses(z, task.test)
+        scored = Score(samples, each.sum(keepdims=True), samples, kl, log_ratio, each, tested)
         return scored, Predictor(prior.context, z)
 
     if scoring.predictor == "fixed":
@@ -110,7 +121,7 @@ def score(
 
     sums, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
     per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
-    scored = Score(samples, sums, per_draw, kl, zero, test_losses.T.ravel()[:tested])
+    scored = Score(samples, sums, per_draw, kl, zero, jnp.zeros(0), test_losses.T.ravel()[:tested])
     return scored, Predictor(prior.context, posterior=posterior)
 
 

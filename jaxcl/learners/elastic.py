@@ -64,7 +64,7 @@ def ewc(
         state, descent = fine_tune(model, options, key, hyper, state, info, batch, penalty=penalty)
 
         # Training folds in epoch numbers only, so this key is its own.
-        fisher_key = jax.random.fold_in(key, options.epochs)
+        fisher_key = jax.random.fold_in(key, options.epochs + options.min_steps)
         latest = diagonal_fisher(
             fisher_key, model, options, state.weights, info, batch, fisher_labels, fisher_examples
         )

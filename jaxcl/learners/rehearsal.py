@@ -30,7 +30,7 @@ class Reservoir(NamedTuple):
         zeros = jnp.zeros(size, jnp.int32)
         info = TaskInfo(zeros, zeros, jnp.ones((size, spec.classes), bool))
         x = jnp.zeros((size, *spec.input_shape), spec.input_dtype)
-        return cls(x, zeros, info, jnp.full(size, EMPTY, jnp.float32))
+        return cls(x, jnp.zeros(size, spec.label_dtype), info, jnp.full(size, EMPTY, jnp.float32))
 
     def offer(self, key: Key, info: TaskInfo, batch: Batch) -> "Reservoir":
         rows, size = len(batch.mask), len(self.priority)

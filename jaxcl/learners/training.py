@@ -33,6 +33,8 @@ class Training:
 
     learning_rate: float = 1e-3
     epochs: int = 1
+    min_steps: int = 0
+    """A task too small for this many steps gets more epochs."""
     batch_size: int = 128
     optimizer: optax.GradientTransformation | Callable[..., optax.GradientTransformation] = (
         optax.adam
@@ -55,6 +57,7 @@ class Training:
         if self.weight_decay and not callable(self.optimizer):
             raise InputError("a ready-made optimizer must bring its own weight decay.")
         require_count("epochs", self.epochs)
+        require_count("min_steps", self.min_steps, minimum=0)
         require_count("batch_size", self.batch_size)
 
     @property
@@ -96,6 +99,9 @@ class Training:
             start = start._replace(optimizer_state=optimizer.init(start.parameters))
         rows = batch.mask.sum()
         steps = count_minibatches(rows, self.batch_size)
+        epochs: Numeric = self.epochs
+        if self.min_steps:
+            epochs = jnp.maximum(epochs, -(-self.min_steps // jnp.maximum(steps, 1)))
 
         def epoch(number: jax.Array, descent: Descent) -> Descent:
             order_key, step_key = jax.random.split(jax.random.fold_in(key, number))
@@ -112,7 +118,7 @@ class Training:
                     shrinkage = -self.weight_decay * hyper["learning_rate"]
                     update = optax.tree.add_scale(update, shrinkage, parameters)
                 if self.anneal:
-                    done = (number * steps + index) / (self.epochs * steps)
+                    done = (number * steps + index) / (epochs * steps)
                     update = optax.tree.scale(1 - done, update)
                 if track is not None:
                     tracked = track(tracked, gradient, update)
@@ -123,4 +129,4 @@ class Training:
             descent = descent._replace(loss=jnp.float32(0))
             return fold_minibatches(step, descent, batch, order, rows, self.batch_size)
 
-        return lax.fori_loop(0, self.epochs, epoch, start._replace(loss=jnp.float32(0)))
+        return lax.fori_loop(0, epochs, epoch, start._replace(loss=jnp.float32(0)))

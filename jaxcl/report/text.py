@@ -7,6 +7,8 @@ from typing import Any
 
 from jaxcl.bounds.certificate import Certificate, format_upper
 from jaxcl.bounds.certification import certify
+from jaxcl.bounds.premises import SAMPLINGS
+from jaxcl.engine.dependence import dependence_warnings
 from jaxcl.engine.results import Run
 
 WIDTH = 100
@@ -33,10 +35,15 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         for run in runs
     ]
     figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3", *LATEST_MODEL
-    columns = {name: [seed[name] for seed in seeds] for name in figures if name in seeds[0]}
+    known = [name for name in figures if seeds[0].get(name) is not None]
+    columns = {name: [seed[name] for seed in seeds] for name in known}
     return {
         "seeds": seeds,
         "mean": {name: statistics.fmean(values) for name, values in columns.items()},
+        "warnings": [
+            *getattr(runs[0].experiment.stream, "warnings", ()),
+            *dependence_warnings(runs[0].metrics),
+        ],
         "standard_error": {name: standard_error(values) for name, values in columns.items()},
     }
 
@@ -62,9 +69,13 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         if name == "kl":
             return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
         shown = (
-            format_upper(value, scale) if name in ("certificate", "eq3") else _risk(value, scale)
+            format_upper(value, scale)
+            if name in ("certificate", "eq3")
+            else format_risk(value, scale)
         )
-        return shown + ("" if error is None else f" ± {_risk(error, scale).removesuffix('%')}")
+        return shown + (
+            "" if error is None else f" ± {format_risk(error, scale).removesuffix('%')}"
+        )
 
     headings = {
         "empirical_risk": "empirical risk",
@@ -73,51 +84,50 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         "certificate": "certificate" if certified else "bound (not a certificate)",
         "eq3": "paper's eq. 3",
     }
+    if runs[0].test_risk is None:
+        del headings["test_risk"]
     rows = [["seed", *headings.values()]]
     for seed in summary["seeds"]:
-        errors = {name: seed.get(f"{name}_standard_error") for name in headings}
+        errors = {n: None if first.sampling else seed.get(f"{n}_standard_error") for n in headings}
         rows.append([str(seed["seed"]), *(cell(n, seed[n], errors[n]) for n in headings)])
-    notes = "± is the standard error of the test set."
+    notes = "In a seed's row, ± is the standard error of the test set."
+    if first.sampling is not None:
+        notes = "The test risk is exact, over all rows." * ("test_risk" in headings)
     if len(runs) > 1:
         means, errors = summary["mean"], summary["standard_error"]
         rows.append(["mean", *(cell(n, means[n], errors[n]) for n in headings)])
-        notes = "± is a standard error: of the test set in a seed's row, over seeds in the last."
+        notes += " In the last row, ± is the standard error over seeds."
         notes += " The mean is a summary; each seed's certificate holds on its own." * certified
 
     # Never the best seed, which would be a choice made afterwards.
     named = next((run for run in runs if not run.certificate.certified), runs[0])
     sentence = f"{f'Seed {named.seed}: ' if len(runs) > 1 else ''}{named.certificate}"
     if certified:
-        notes += " The data set is assumed to be an i.i.d. sample that took no part in tuning."
-        if named.certificate.value >= scale:
+        notes += " " + SAMPLINGS.get(
+            str(first.sampling),
+            "The data set is assumed to be an i.i.d. sample that took no part in tuning.",
+        )
+        if first.sampling is not None:
+            notes += " The first window comes before any label, and counts as a full loss."
+        if named.certificate.value >= scale and first.predictor != "fixed":
             notes += " This bound is vacuous; under the holdout protocol the KL is 0."
-    sentences = [_wrapped(sentence)]
+    sentences = [wrapped(sentence)]
     if named.has_reserve:
         sentences.append(
-            _wrapped(f"From its reserve, and sharing that δ: {named.final_certificate}")
+            wrapped(f"From its reserve, and sharing that δ: {named.final_certificate}")
         )
     latest = [
         [name.replace("_", " "), cell(name, summary["mean"][name], summary["standard_error"][name])]
         for name in LATEST_MODEL
         if name in summary["mean"]
     ]
-    tables = [_aligned(table) for table in (rows, latest) if table]
-    return "\n\n".join([*tables, *sentences, _wrapped(notes)])
+    tables = [aligned(table) for table in (rows, latest) if table]
+    return "\n\n".join([*tables, *sentences, wrapped(notes.strip())])
 
 
 def describe_certificate(certificate: Certificate) -> str:
     """The sentence, the terms and the premises."""
-    settings, scale = certificate.settings, certificate.settings.largest_loss
-    terms = certificate.terms
-    divergence = "log-ratio" if certificate.predictor == "drawn" else "KL"
-    label = "certificate" if certificate.certified else "bound (not a certificate)"
-    rows = [
-        ["empirical risk", _risk(terms.empirical_risk, scale)],
-        *([["+ Monte Carlo", _risk(terms.monte_carlo, scale)]] if terms.monte_carlo else []),
-        ["+ confidence", _risk(terms.confidence, scale)],
-        [f"+ {divergence} of {certificate.kl:,.1f} nats", _risk(terms.kl, scale)],
-        [label, format_upper(certificate.value, scale)],
-    ]
+    settings, rows = certificate.settings, list(term_rows(certificate).values())
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
     facts = (
@@ -133,19 +143,43 @@ def describe_certificate(certificate: Certificate) -> str:
         for premise in certificate.premises
     ]
     status = "\n".join([f"Status: {certificate.premise_summary}.", *premises])
-    return "\n\n".join([_wrapped(str(certificate)), _aligned(rows), _wrapped(facts), status])
+    return "\n\n".join([wrapped(str(certificate)), aligned(rows), wrapped(facts), status])
 
 
-def _risk(value: float, loss_range: float) -> str:
+def term_rows(certificate: Certificate) -> dict[str, list[str]]:
+    """A label and a figure for each of `Terms` that applies, and for their sum."""
+    scale, terms = certificate.settings.largest_loss, certificate.terms
+    divergence = "log-ratio" if certificate.predictor == "drawn" else "KL"
+    labels = {
+        "empirical_risk": "empirical risk",
+        **({"monte_carlo": "+ Monte Carlo"} if terms.monte_carlo else {}),
+        "confidence": "+ confidence",
+        "kl": f"+ {divergence} of {certificate.kl:,.1f} nats",
+    }
+    rows = {name: [text, format_risk(getattr(terms, name), scale)] for name, text in labels.items()}
+    total = "certificate" if certificate.certified else "bound (not a certificate)"
+    return rows | {"sum": [total, format_upper(certificate.value, scale)]}
+
+
+def describe_gate(certificate: Certificate | None, limit: float, scope: str = "") -> str:
+    largest = 1.0 if certificate is None else certificate.settings.largest_loss
+    valid = certificate is not None and certificate.certified
+    shown = format_upper(certificate.value, largest) if certificate and valid else "nothing"
+    wanted = f"{100 * limit:.10g}%" if largest == 1 else f"{limit:.10g}"
+    verdict = "passed" if certificate and certificate.meets(limit) else "FAILED"
+    return f"Gate {verdict}: {shown} certified{scope}, {wanted} allowed."
+
+
+def format_risk(value: float, loss_range: float) -> str:
     return f"{value:,.2%}" if loss_range == 1 else f"{value:.4g}"
 
 
-def _wrapped(text: str) -> str:
+def wrapped(text: str) -> str:
     # Labels come from users' files, and must not drive the terminal.
     return textwrap.fill("".join(c if c.isprintable() else "?" for c in text), WIDTH)
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows

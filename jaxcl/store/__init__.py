@@ -1,5 +1,1 @@
-"""Ledger files and run folders."""
-
-from jaxcl.store.ledger_file import read_ledger, write_ledger
-
-__all__ = ["read_ledger", "write_ledger"]
+"""Ledger files, and the folders that hold checkpoints."""

@@ -1,47 +1,74 @@
 """Writing files so that a crash loses nothing and text stays text."""
 
 import csv
+import errno
 import io
+import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, RunError
 
 # A spreadsheet would run a cell that starts like this. An apostrophe marks it as text.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+PARTIAL = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_unused_folder(folder: Path) -> None:
     """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
-        raise InputError(f"{nearest} is not a folder that can be written to: pass another --out.")
-    if nearest == folder and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty: pass a new or empty folder as --out.")
+        raise InputError(f"{nearest} is not a folder that can be written to: choose another.")
+    if nearest == folder and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise InputError(f"{folder} is not empty, and has no checkpoint: choose a new folder.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replaces `path` whole, or leaves it as it was."""
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, bytes], make_folders: bool = False) -> None:
+    """Writes every file aside before any takes its place, so that a full disk changes nothing."""
+    partials = {path: path.parent / f".{path.name}.{os.getpid()}{PARTIAL}" for path in files}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, content in files.items():
+            if make_folders:
+                path.parent.mkdir(exist_ok=True)
+            with partials[path].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
-        if partial.is_file():
-            partial.unlink()
+        for partial in partials.values():
+            if partial.is_file():
+                partial.unlink()
+        if error.errno in NO_ROOM:
+            raise RunError(
+                f"cannot write {path}: {error.strerror}. What was saved before is intact: make "
+                "room, and give the same command again."
+            ) from None
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
     """Numbers keep every digit, and text is never read as a formula."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-    write_atomically(path, text.getvalue().encode())
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    write_atomically(path, csv_bytes(rows))
+
+
+def json_bytes(document: object) -> bytes:
+    return f"{json.dumps(document, indent=2, allow_nan=False)}\n".encode()
 
 
 def _as_text(cell: object) -> object:

@@ -12,7 +12,7 @@ from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.data.numbers import decimal_mark, read_numbers
 from jaxcl.data.table import read_table
 from jaxcl.errors import InputError
-from jaxcl.store.files import original_text, write_csv
+from jaxcl.store.files import csv_bytes, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
     POSITION,
     bare_provenance,
@@ -37,6 +37,10 @@ class LedgerFile(NamedTuple):
 
 def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
     """Saves a ledger with its settings and provenance, atomically and to the last digit."""
+    write_atomically(Path(path), ledger_bytes(ledger))
+
+
+def ledger_bytes(ledger: Ledger) -> bytes:
     columns: dict[str, list[Any]] = {"task": ledger.task}
     for name in COLUMNS:
         values = ledger.column(name)
@@ -51,7 +55,7 @@ def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
         columns[POSITION] = list(positions)
     columns |= {name: [value] for name, value in stored_cells(ledger).items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
-    write_csv(Path(path), itertools.chain([columns], rows))
+    return csv_bytes(itertools.chain([columns], rows))
 
 
 def read_ledger(path: str | os.PathLike[str], **settings: Any) -> Ledger:

@@ -8,7 +8,10 @@ from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.streams.permuted_pixels import permuted
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.split_labels import split
+from jaxcl.streams.tables.options import TableOptions
+from jaxcl.streams.tables.stream import table
 
-__all__ = ["DatasetStream", "Roles", "classes", "permuted", "split"]
+__all__ = ["DatasetStream", "Roles", "TableOptions", "classes", "permuted", "split", "table"]
 
 STREAMS: dict[str, Callable[..., Any]] = {"permuted": permuted, "split": split, "classes": classes}
+"""The streams over a `Dataset`."""

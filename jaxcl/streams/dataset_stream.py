@@ -1,6 +1,7 @@
 """What all streams over a data set share: planning ids, loading, and building batches."""
 
 import functools
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree
+
+FINGERPRINTED_EXAMPLES = 256
 
 
 class DatasetStream(ABC):
@@ -76,6 +79,13 @@ class DatasetStream(ABC):
     @property
     def failed_premises(self) -> Mapping[int, str]:
         return self.dataset.failed_premises
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of every label and of evenly spaced examples, so that it is quick on disk too."""
+        spaced = np.arange(0, self.examples, -(-self.examples // FINGERPRINTED_EXAMPLES))
+        arrays = self.dataset.y, self.dataset.x[spaced], *self.pools
+        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
     def plan(self, key: Key, start: int, stop: int) -> Plan:
         seed = np.asarray(jax.random.key_data(key)).tolist()

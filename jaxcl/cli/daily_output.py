@@ -1,0 +1,53 @@
+"""What `update`, `sample` and `record` share: their flags, and how they print a status."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from jaxcl.cli.options import fraction
+from jaxcl.cli.terminal import NOT_MET, print_json, warn
+from jaxcl.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxcl.daily import Status
+
+
+def add_recent_flag(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--recent", type=int, metavar="N", help="tasks in the recent window (30)")
+
+
+def add_gate_flag(parser: argparse.ArgumentParser) -> None:
+    text = "exit with 1 unless at most R is certified over the recent tasks"
+    parser.add_argument("--max-risk", type=fraction, metavar="R", help=text)
+
+
+def check_gate(arguments: argparse.Namespace) -> None:
+    """Before anything is saved, so that a bad limit changes nothing."""
+    from jaxcl.store.checkpoints import Checkpoints
+    from jaxcl.store.contents import Folder
+
+    if (limit := arguments.max_risk) is None:
+        return
+    largest = getattr(arguments, "loss_range", None) or 1.0
+    if (content := Checkpoints(arguments.folder).load()) is not None:
+        largest = max(
+            (r.ledger.settings.loss_range for r in Folder.unpack(content).results), default=1
+        )
+    if not 0 <= limit <= largest:
+        raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
+
+
+def print_status(status: "Status", arguments: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    from jaxcl.report.daily import describe_status
+    from jaxcl.report.text import describe_gate
+
+    limit = arguments.max_risk
+    passed = limit is None or status.meets(limit)
+    warn(status.warnings)
+    if arguments.json:
+        print_json(status.as_dict() | {"max_risk": limit, "passed": passed})
+    else:
+        print(describe_status(status))
+        if limit is not None:
+            print(f"\n{describe_gate(status.recent, limit, ' over the recent tasks')}")
+    return 0 if passed else NOT_MET

@@ -1,0 +1,48 @@
+"""Store any model's predictions, then draw the rows to label."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from jaxcl.cli.daily_output import add_recent_flag
+from jaxcl.cli.options import add_delta_flags, given
+from jaxcl.cli.table_flags import add_regression_flags
+from jaxcl.cli.terminal import print_json, print_or_write, require_new_file, warn
+
+NOT_OPTIONS = {"folder", "predictions", "out", "json", "execute"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="made by the first call, which fixes the options")
+    add("predictions", type=Path, help="a table with an id and a prediction for every row")
+    add("--labelled", type=int, metavar="M", help="how many rows to draw (default: as last time)")
+    add("--id", metavar="COLUMN", help="default: id, or else the rows' numbers")
+    add("--prediction", metavar="COLUMN", help="default: prediction, or the only other column")
+    add("--model-id", metavar="NAME", help="the model's name or version, for the history")
+    add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
+    group = add_delta_flags(parser)
+    add_recent_flag(group)
+    add_regression_flags(group)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from jaxcl.daily import sample
+    from jaxcl.store.files import csv_bytes
+
+    require_new_file(arguments.out)
+    options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
+    drawn = sample(arguments.folder, arguments.predictions, **options)
+    if drawn.repeated:
+        warn([f"these predictions were sampled before, for task {drawn.task}: the rows stand."])
+    if arguments.out is not None or not arguments.json:
+        form = [(drawn.id_column, "label"), *((name, "") for name in drawn.ids)]
+        print_or_write(csv_bytes(form), arguments.out)
+    if arguments.json:
+        print_json(drawn._asdict())
+    print(
+        f"Task {drawn.task}: label these {len(drawn.ids):,} of {drawn.rows:,} rows, and give the "
+        "file to jaxcl record.",
+        file=sys.stderr,
+    )
+    return 0

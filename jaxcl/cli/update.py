@@ -1,0 +1,36 @@
+"""Certify a model on a new batch of rows, then train it on them."""
+
+import argparse
+from pathlib import Path
+
+from jaxcl.cli.daily_output import add_gate_flag, add_recent_flag, check_gate, print_status
+from jaxcl.cli.learner_flags import add_learner_flags
+from jaxcl.cli.options import add_bound_flags, given
+from jaxcl.cli.runtime import use_compilation_cache
+from jaxcl.cli.table_flags import add_table_flags
+
+NOT_OPTIONS = {"folder", "batch", "max_risk", "json", "execute"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="made by the first call, which fixes the options")
+    add("batch", type=Path, nargs="?", help="a table of new rows; without one, nothing changes")
+    add_gate_flag(parser)
+    add("--model-id", metavar="NAME", help="for the history (default: a hash of the weights)")
+    add("--allow-repeats", action="store_true", default=None, help="rows equal to old ones are new")
+    add("--seed", type=int, metavar="S", help="default 0")
+    add_recent_flag(add_bound_flags(parser))
+    add_table_flags(parser)
+    add_learner_flags(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from jaxcl.daily import status, update
+
+    check_gate(arguments)
+    if arguments.batch is None:
+        return print_status(status(arguments.folder), arguments)
+    use_compilation_cache()
+    options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
+    return print_status(update(arguments.folder, arguments.batch, **options), arguments)

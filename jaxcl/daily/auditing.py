@@ -1,0 +1,233 @@
+"""Certifies a model that is trained elsewhere, from its predictions and a few labels."""
+
+import dataclasses
+import gzip
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.premises import SUBSET
+from jaxcl.daily import repeats
+from jaxcl.daily.answers import ROW_NUMBER, Answers, loss_of, read_answers, refuse_scores
+from jaxcl.daily.book import (
+    CERTIFICATE_OPTIONS,
+    extended,
+    new_folder,
+    open_folder,
+    require_unchanged,
+)
+from jaxcl.daily.standing import Status
+from jaxcl.data.columns import Categories
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.contents import Event, Folder
+from jaxcl.store.files import csv_bytes
+from jaxcl.streams.tables.digests import cell_digests, data_hash, row_digests
+from jaxcl.streams.tables.options import check_loss, loss_name
+
+SEED_WORDS = 4
+MOST_CLASSES_COMPARED = 1000
+
+
+class Sample(NamedTuple):
+    """The rows to label."""
+
+    task: int
+    id_column: str
+    """`row` if the file has no ids: its rows are then numbered from 1, below the header."""
+    ids: list[str]
+    rows: int
+    """How many they were drawn from."""
+    repeated: bool
+    """Whether these predictions had been sampled before."""
+
+
+def sample(
+    folder: str | os.PathLike[str],
+    predictions: str | os.PathLike[str],
+    labelled: int | None = None,
+    *,
+    id: str | None = None,
+    prediction: str | None = None,
+    model_id: str | None = None,
+    **options: Any,
+) -> Sample:
+    """Stores a batch of predictions, and only then reveals `labelled` random rows to label.
+
+    The same predictions always give the same rows. The first call makes the folder, and fixes
+    `loss`, `loss_range`, `delta`, `configurations` and `recent`. `labelled`, and the columns `id`
+    and `prediction`, are by default those of the last call.
+    """
+    for name in options:
+        require_choice("option", name, [*CERTIFICATE_OPTIONS, "loss", "loss_range"])
+    checkpoints = Checkpoints(folder)
+    stored = open_folder(checkpoints, "sample") or _new_folder(options)
+    require_unchanged(stored.configuration, options, folder)
+    state, loss = stored.state, stored.configuration["loss"]
+    if (labelled := state["labelled"] if labelled is None else labelled) is None:
+        raise InputError("say how many rows you will label, with --labelled M.")
+    require_count("labelled", labelled)
+    prediction = prediction or state["prediction"]
+    answers = read_answers(Path(predictions), id or state["id"], prediction, "prediction", loss)
+    table, ids = answers.table, cell_digests(answers.ids)
+    if len(table) == 0:
+        raise InputError(f"{predictions} has no rows, so there is nothing to label.")
+    digest = data_hash(row_digests([answers.values], ids))
+    for task, draw in enumerate(state["draws"], 1):
+        if draw["data_hash"] == digest:
+            return _sample_of(task, answers, _drawn_rows(draw, ids), repeated=True)
+
+    refuse_scores(answers)
+    remembered = _remember_new_ids(stored, answers, ids)
+    # From the system's entropy, so that nobody can know the rows while making the predictions.
+    seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
+    draw = {"data_hash": digest, "seed": seed, "labelled": int(labelled)}
+    task, rows = len(state["draws"]) + 1, _drawn_rows(draw, ids)
+    drawn = _sample_of(task, answers, rows, repeated=False)
+    classes = answers.values.values if isinstance(answers.values, Categories) else []
+    pending = drawn._asdict() | {
+        "predictions": [answers.value_of(row) for row in rows],
+        "classes": classes if len(classes) <= MOST_CLASSES_COMPARED else [],
+        "model_id": model_id,
+        "file": table.path.name,
+    }
+    details = {"model_id": model_id, "data_hash": digest, "file": table.path.name}
+    event = Event.now("sample", len(stored.results[0].ledger), rows=len(table), **details)
+    state = {
+        "draws": [*state["draws"], draw],
+        "pending": [*state["pending"], pending],
+        "remembered": remembered,
+        "labelled": int(labelled),
+        "id": answers.id_column,
+        "prediction": prediction,
+    }
+    updated = dataclasses.replace(stored, history=[*stored.history, event], state=state)
+    updated.save(checkpoints, {f"predictions/task-{task:06}.csv.gz": _archive(answers)})
+    return drawn
+
+
+def record(
+    folder: str | os.PathLike[str],
+    labels: str | os.PathLike[str],
+    *,
+    label: str | None = None,
+    allow_empty: bool = False,
+) -> Status:
+    """Scores the oldest open sample on its labels, and extends the certificate.
+
+    A row with no label counts as a full loss, and a row that was not drawn is refused. Samples
+    are recorded in the order in which they were drawn, so that none can be left out.
+    """
+    checkpoints = Checkpoints(folder)
+    stored = open_folder(checkpoints, "sample")
+    if stored is None or not stored.state["pending"]:
+        raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
+    (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
+    answers = read_answers(Path(labels), batch["id_column"], label, "label", loss)
+    given = {answers.id_of(row): answers.value_of(row) for row in range(len(answers.table))}
+    _require_drawn(answers, batch, later)
+    _require_usable(answers, given, batch, allow_empty)
+
+    largest = stored.results[0].ledger.settings.loss_range
+    pairs = zip(batch["predictions"], map(given.get, batch["ids"]), strict=True)
+    added = Ledger(loss_range=largest)
+    added.add(losses=[loss_of(*pair, loss, largest) for pair in pairs], weight=batch["rows"])
+    missing = sum(given.get(name) is None for name in batch["ids"])
+    metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
+    metrics |= {"rows": batch["rows"], "missing_labels": missing}
+    results = extended(stored.results[0], added, {k: np.array([v]) for k, v in metrics.items()})
+    event = Event.now(
+        "record",
+        len(results.ledger),
+        rows=len(given),
+        model_id=batch["model_id"],
+        data_hash=data_hash(row_digests([answers.values], cell_digests(answers.ids))),
+        file=answers.table.path.name,
+    )
+    updated = dataclasses.replace(
+        stored,
+        results=[results],
+        history=[*stored.history, event],
+        task_names=[*stored.task_names, batch["file"]],
+        state={**stored.state, "pending": later},
+    )
+    lacking = f"{missing:,} of {len(batch['ids']):,} labels are missing, and count as full losses."
+    status = Status.of(updated, [lacking] if missing else [])
+    updated.save(checkpoints)
+    return status
+
+
+def _new_folder(options: Mapping[str, Any]) -> Folder:
+    loss, largest = options.get("loss", "0-1"), options.get("loss_range")
+    check_loss(loss, largest)
+    provenance = Provenance("holdout", True, loss_name(loss, largest), {}, SUBSET)
+    folder = new_folder(
+        "sample", {"loss": loss, "loss_range": largest}, options, largest, provenance
+    )
+    state = dict.fromkeys(("labelled", "id", "prediction")) | {"draws": [], "pending": []}
+    return dataclasses.replace(folder, state=state | {"remembered": repeats.NOTHING_REMEMBERED})
+
+
+def _drawn_rows(draw: Mapping[str, Any], ids: np.ndarray) -> list[int]:
+    # Ordered by id first, so that the same rows are drawn from a file that was sorted since.
+    shuffled = np.random.RandomState(draw["seed"]).permutation(np.argsort(ids))
+    return sorted(shuffled[: draw["labelled"]].tolist())
+
+
+def _sample_of(task: int, answers: Answers, rows: list[int], repeated: bool) -> Sample:
+    ids = [answers.id_of(row) for row in rows]
+    return Sample(task, answers.id_column or ROW_NUMBER, ids, len(answers.table), repeated)
+
+
+def _remember_new_ids(stored: Folder, answers: Answers, ids: np.ndarray) -> np.ndarray:
+    earlier, pending = stored.state["remembered"], stored.state["pending"]
+    if answers.id_column is not None:
+        repeats.refuse_used_ids(answers.table, answers.id_column, ids, earlier)
+        return repeats.remember(earlier, ids)
+    if pending:
+        raise InputError(
+            f"task {pending[0]['task']} still waits for its labels, and without ids two batches "
+            "cannot be told apart. Use jaxcl record first, or give the rows an id column."
+        )
+    return earlier
+
+
+def _archive(answers: Answers) -> bytes:
+    rows = ((answers.id_of(row), answers.value_of(row)) for row in range(len(answers.table)))
+    header = answers.id_column or ROW_NUMBER, "prediction"
+    return gzip.compress(csv_bytes([header, *rows]), compresslevel=1, mtime=0)
+
+
+def _require_drawn(answers: Answers, batch: Mapping[str, Any], later: list[dict[str, Any]]) -> None:
+    drawn = set(batch["ids"])
+    for row in range(len(answers.table)):
+        if (name := answers.id_of(row)) not in drawn:
+            early = any(name in other["ids"] for other in later)
+            remedy = "Record that task first" if early else "Give the labels of its rows alone"
+            raise answers.table.error(
+                row,
+                answers.table.require(batch["id_column"]),
+                f"{name!r} was not drawn for task {batch['task']}. {remedy}; nothing was changed.",
+            )
+
+
+def _require_usable(
+    answers: Answers, given: Mapping[str, Any], batch: Mapping[str, Any], allow_empty: bool
+) -> None:
+    """A recorded task is there for good, so slips that would spoil all of it are refused."""
+    labels, classes = set(given.values()) - {None}, set(batch["classes"])
+    if not labels and not allow_empty:
+        raise InputError(
+            f"{answers.table.path} has no label at all. Fill them in, or give --allow-empty to "
+            f"record task {batch['task']} as a full loss."
+        )
+    if len(labels) > 1 and len(classes) > 1 and not labels & classes:
+        raise InputError(
+            f"the labels, such as {min(labels)!r}, are spelled unlike every prediction, such as "
+            f"{min(classes)!r}. Write them as the model does; nothing was changed."
+        )

@@ -1,0 +1,58 @@
+"""Where a folder stands: its certificate over all tasks, and over the recent ones."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcl.bounds.certificate import Certificate
+from jaxcl.bounds.certification import certify
+from jaxcl.errors import InputError
+from jaxcl.store.contents import Folder, read_folder
+
+
+@dataclass(frozen=True)
+class Status:
+    """Both certificates hold together, with probability 1 − δ, however often they are read."""
+
+    overall: Certificate | None
+    """`None` before the first task."""
+    recent: Certificate | None
+    test_risk: float | None
+    """The exact risk over all rows, where `labelled` was used on files with every label."""
+    pending: int
+    """Batches that were sampled, and whose labels are not yet recorded."""
+    warnings: Sequence[str]
+
+    @classmethod
+    def of(cls, folder: Folder, warnings: Sequence[str] = ()) -> "Status":
+        (results,) = folder.results
+        ledger, recent = results.ledger, folder.configuration["recent"]
+        pending = len(folder.state.get("pending", ()))
+        warnings = [*folder.warnings, *warnings]
+        if len(ledger) == 0:
+            return cls(None, None, None, pending, warnings)
+        certificates = certify(ledger), certify(ledger, last=recent)
+        return cls(*certificates, results.test_risk, pending, warnings)
+
+    def meets(self, max_risk: float) -> bool:
+        """A release gate on the recent tasks, since a long good past would hide a bad present."""
+        return self.recent is not None and self.recent.meets(max_risk)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of `jaxcl certify --json`, with `recent` holding the same fields again."""
+        nothing = {"certificate": None, "certified": False, "tasks": 0}
+        return (self.overall.as_dict() if self.overall else nothing) | {
+            "recent": self.recent.as_dict() if self.recent else nothing,
+            "test_risk": self.test_risk,
+            "pending": self.pending,
+            "warnings": list(self.warnings),
+        }
+
+
+def status(folder: str | os.PathLike[str]) -> Status:
+    """The certificates of a folder that `update` or `sample` made. It changes nothing."""
+    stored = read_folder(folder)
+    if stored.kind == "run":
+        raise InputError(f"jaxcl run made {folder}: use jaxcl report, or certify its ledgers.")
+    return Status.of(stored)

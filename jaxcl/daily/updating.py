@@ -1,0 +1,152 @@
+"""Certifies a model of ours on a new batch, then learns from it."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcl.bounds.ledger import Provenance
+from jaxcl.bounds.premises import IID, SUBSET
+from jaxcl.daily import repeats
+from jaxcl.daily.book import (
+    CERTIFICATE_OPTIONS,
+    extended,
+    new_folder,
+    open_folder,
+    require_unchanged,
+)
+from jaxcl.daily.standing import Status
+from jaxcl.data.table import Table
+from jaxcl.engine.dependence import dependence_warnings
+from jaxcl.engine.driver import advance
+from jaxcl.engine.results import Run
+from jaxcl.engine.running import MAX_SEED, begin_sweep
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.store.checkpoint_file import unflatten
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.contents import Event, Folder
+from jaxcl.store.recipes import build_learner, describe_learner, flat_options, learner_option_names
+from jaxcl.store.run_state import results_of
+from jaxcl.streams.tables.digests import data_hash
+from jaxcl.streams.tables.layout import require_same_columns
+from jaxcl.streams.tables.options import TABLE_OPTIONS, TableOptions, loss_name, table_options
+from jaxcl.streams.tables.rows import Rows, open_table, read_rows
+from jaxcl.streams.tables.schema import Schema
+from jaxcl.streams.tables.stream import TableStream
+
+MODEL_STATE = ("hyper", "spec", "predictor", "rows", "latest", "certified", "last_task")
+# Odd, so that no two batches of a folder share a seed.
+SEED_STRIDE = 0x9E3779B1
+
+
+def update(
+    folder: str | os.PathLike[str],
+    batch: str | os.PathLike[str],
+    *,
+    model_id: str | None = None,
+    allow_repeats: bool = False,
+    **options: Any,
+) -> Status:
+    """Scores the folder's model on a table of new rows, trains it on them, and saves.
+
+    The batch is one task, unless `every` or `rows_per_task` cuts it into several. The first call
+    makes the folder, and fixes its options: those of `TableOptions`; `delta`, `bound`, `lam`,
+    `configurations` and `recent`; `seed`; and the names of a `learner` and a `model`, with their
+    own. Later calls need none. If anything is wrong, the folder is left as it was.
+    """
+    for name in options:
+        known = [*TABLE_OPTIONS, *CERTIFICATE_OPTIONS, "seed", *learner_option_names()]
+        require_choice("option", name, known)
+    checkpoints = Checkpoints(folder)
+    stored = open_folder(checkpoints, "update") or _new_folder(options)
+    chosen = _todays_options(stored, options, folder)
+    schema = Schema.from_dict(stored.state["schema"]) if "schema" in stored.state else None
+    table = open_table(Path(batch), chosen)
+    if len(table) == 0 and schema is not None:
+        require_same_columns(table, chosen, schema, only=True)
+        return Status.of(stored, [f"{batch} has no rows, so it adds no task."])
+
+    rows = read_rows(table, chosen, schema)
+    repeats.refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
+    remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
+    stream = TableStream(rows, chosen)
+    run = _learn(stored, stream)
+
+    state = results_of(run).state
+    results = extended(stored.results[0], run.ledger, run.metrics)
+    results = dataclasses.replace(results, state={name: state[name] for name in MODEL_STATE})
+    event = Event.now(
+        "update",
+        len(results.ledger),
+        rows=len(table),
+        model_id=model_id or _weights_hash(state["certified"]),
+        data_hash=digest,
+        file=table.path.name,
+    )
+    whole = chosen.time is None and stream.tasks == 1
+    updated = dataclasses.replace(
+        stored,
+        results=[results],
+        history=[*stored.history, event],
+        warnings=dependence_warnings(results.metrics),
+        task_names=[*stored.task_names, *([table.path.name] if whole else rows.cut.names)],
+        state=stream.stored() | {"remembered": remembered},
+    )
+    status = Status.of(updated, stream.warnings)
+    updated.save(checkpoints)
+    return status
+
+
+def _new_folder(options: Mapping[str, Any]) -> Folder:
+    table = table_options({name: options[name] for name in TABLE_OPTIONS if name in options})
+    if table.protocol != "holdout":
+        raise InputError("update scores a model before it trains, so its protocol is holdout.")
+    require_count("seed", seed := options.get("seed", 0), minimum=0)
+    described = {"table": dataclasses.asdict(table), "seed": seed}
+    sampling = IID if table.labelled is None else SUBSET
+    provenance = Provenance("holdout", True, loss_name(table.loss, table.loss_range), {}, sampling)
+    configuration = described | describe_learner(options, for_table=True)
+    return new_folder("update", configuration, options, table.loss_range, provenance)
+
+
+def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
+    """Columns to ignore may be added, a date order named, and the number labelled changed."""
+    before = stored.state.get("table", stored.configuration["table"])
+    today = TableOptions(**before | {name: given[name] for name in before if name in given})
+    free = {"ignore"} if before["date_order"] else {"ignore", "date_order"}
+    free |= {"labelled"} if before["labelled"] and today.labelled else set()
+    fixed = stored.configuration | before | flat_options(stored.configuration)
+    asked = dict(given) | {name: getattr(today, name) for name in before if name in given}
+    require_unchanged(fixed, {k: v for k, v in asked.items() if k not in free}, folder)
+    return dataclasses.replace(today, ignore=[*dict.fromkeys([*before["ignore"], *today.ignore])])
+
+
+def _remember_new_rows(
+    stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
+) -> np.ndarray:
+    earlier = stored.state.get("remembered", repeats.NOTHING_REMEMBERED)
+    if options.id is not None and rows.ids is not None:
+        repeats.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
+        return repeats.remember(earlier, rows.ids)
+    if options.labelled is not None:
+        return earlier  # The error over a window's rows is bounded whether or not they are new.
+    if not allow_repeats:
+        repeats.refuse_copied_rows(table, rows.digests, earlier)
+    return repeats.remember(earlier, rows.digests)
+
+
+def _learn(stored: Folder, stream: TableStream) -> Run:
+    (before,) = stored.results
+    seed = (stored.configuration["seed"] + SEED_STRIDE * len(before.ledger)) % (MAX_SEED + 1)
+    (run,) = begin_sweep(stream, build_learner(stored.configuration, for_table=True), [seed])
+    if before.state:
+        run = dataclasses.replace(run, carry=unflatten(run.carry, before.state["latest"]))
+    return advance([run], stream.tasks, 1, None)[0]
+
+
+def _weights_hash(arrays: Mapping[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:16]

@@ -1,0 +1,35 @@
+"""A daily folder's status as plain text."""
+
+from jaxcl.bounds.certificate import format_confidence, format_upper
+from jaxcl.bounds.premises import SAMPLINGS
+from jaxcl.daily.standing import Status
+from jaxcl.report.text import aligned, format_risk, wrapped
+
+
+def describe_status(status: Status) -> str:
+    waiting = [f"Samples that wait for their labels: {status.pending}."] * (status.pending > 0)
+    if status.overall is None or status.recent is None:
+        return "\n\n".join(["No task has been recorded yet.", *waiting])
+    scale = status.overall.settings.loss_range
+    rows = [["", "tasks", "labels", "empirical risk", "certificate"]]
+    for name, each in {"so far": status.overall, "recent": status.recent}.items():
+        figures = format_risk(each.empirical_risk, scale), format_upper(each.value, scale)
+        rows.append([name, f"{each.first_task} to {each.last_task}", f"{each.samples:,}", *figures])
+    notes = [recent_sentence(status), SAMPLINGS[str(status.overall.sampling)]]
+    if status.test_risk is not None:
+        notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, scale)}.")
+    notes.append("Both cover past predictions, not the latest model or future rows.")
+    return "\n\n".join(
+        [aligned(rows), wrapped(str(status.overall)), wrapped(" ".join(notes)), *waiting]
+    )
+
+
+def recent_sentence(status: Status) -> str:
+    recent = status.recent
+    if recent is None or not recent.certified:
+        return ""
+    tasks = "task" if recent.tasks == 1 else f"{recent.tasks:,} tasks"
+    return (
+        f"Within the same {format_confidence(recent.settings.delta)}, over the last {tasks} it is "
+        f"at most {format_upper(recent.value, recent.settings.loss_range)}."
+    )

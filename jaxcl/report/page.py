@@ -1,0 +1,149 @@
+"""One self-contained HTML page about folders."""
+
+import base64
+import os
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.certification import certify
+from jaxcl.daily.standing import Status
+from jaxcl.errors import InputError
+from jaxcl.report import plots
+from jaxcl.report.daily import recent_sentence
+from jaxcl.report.text import format_risk, term_rows
+from jaxcl.store.contents import Event, Folder, read_folder
+
+GENERATOR = '<meta name="generator" content="jaxcl report">'
+MOST_FOLDERS = 12
+MOST_TABULATED_TASKS = 12
+
+
+def html_report(folders: Sequence[str | os.PathLike[str]]) -> str:
+    """The page for folders that `jaxcl run`, `update` or `sample` made, side by side."""
+    if not 0 < len(folders) <= MOST_FOLDERS:
+        raise InputError(f"a report compares from 1 to {MOST_FOLDERS} folders.")
+    names = [Path(folder).resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else list(map(str, folders))
+    stored = {name: read_folder(folder) for name, folder in zip(names, folders, strict=True)}
+    sections = [_section(name, folder) for name, folder in stored.items()]
+    comparison = None
+    if len(sections) > 1:
+        scored = {name: f.results for name, f in stored.items() if _tasks(f)}
+        comparison = {
+            "rows": _side_by_side([section["figures"] for section in sections]),
+            "differences": [
+                row
+                for row in _side_by_side([section["configuration"] for section in sections])
+                if len(set(row[1:])) > 1
+            ],
+            "plot": _image(plots.comparison_figure(scored)) if scored else None,
+        }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxcl.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("page.html").render(sections=sections, comparison=comparison)
+
+
+def _tasks(folder: Folder) -> int:
+    return max((len(results.ledger) for results in folder.results), default=0)
+
+
+def _section(name: str, folder: Folder) -> dict[str, Any]:
+    section = {
+        "name": name,
+        "kind": folder.kind,
+        "warnings": list(folder.warnings),
+        "history_columns": [column.replace("_", " ") for column in Event._fields],
+        "history": folder.history[::-1],
+        "configuration": dict(_flat({**folder.configuration, **folder.software})),
+        "certificate": None,
+        "figures": {"made by": f"jaxcl {folder.kind}", "tasks": f"{_tasks(folder):,}"},
+    }
+    planned = folder.configuration.get("experiment", {}).get("tasks", 0)
+    if _tasks(folder) < planned:
+        section["warnings"].append(f"only {_tasks(folder):,} of {planned:,} tasks are finished.")
+    if pending := len(folder.state.get("pending", ())):
+        section["warnings"].append(f"samples that wait for their labels: {pending}.")
+    return section | (_certified(folder, section["figures"]) if _tasks(folder) else {})
+
+
+def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
+    results = [each for each in folder.results if len(each.ledger)]
+    certificates = [certify(each.ledger) for each in results]
+    # Never the best seed, which would be a choice made afterwards.
+    named = next((i for i, each in enumerate(certificates) if not each.certified), 0)
+    certificate, scale = certificates[named], certificates[named].settings.loss_range
+    status = None if folder.kind == "run" else Status.of(folder)
+
+    def row(chosen: Sequence[int]) -> dict[str, str]:
+        def mean(values: Sequence[Any]) -> float:
+            return statistics.fmean(values[i] for i in chosen)
+
+        tested = [each.test_risk for each in results]
+        bound = format_upper(mean([each.value for each in certificates]), scale)
+        valid = all(certificates[i].certified for i in chosen)
+        return {
+            "empirical risk": format_risk(mean([c.empirical_risk for c in certificates]), scale),
+            "test risk": "unknown" if None in tested else format_risk(mean(tested), scale),
+            "KL (nats)": f"{mean([each.kl for each in certificates]):,.1f}",
+            "certificate": bound if valid else f"none (the formula gives {bound})",
+        }
+
+    figures = figures | {"seeds": str(len(results)), "labels": f"{certificate.samples:,}"}
+    figures |= {"loss": str(certificate.loss), "δ": f"{certificate.settings.delta:g}"}
+    figures |= row(range(len(results)))
+    if status is not None and status.recent is not None:
+        figures["recent certificate"] = format_upper(status.recent.value, scale)
+    matrices = [r.accuracy_matrix for r in results if len(r.ledger) == _tasks(folder)]
+    total = max(sum(certificate.terms), np.finfo(float).tiny)
+    recent = folder.configuration.get("recent") if status else None
+    return {
+        "certificate": certificate,
+        "seed": results[named].seed if len(results) > 1 else None,
+        "seeds": [{"seed": str(r.seed)} | row([i]) for i, r in enumerate(results)],
+        "recent": recent_sentence(status) if status else "",
+        "figures": figures,
+        "terms": term_rows(certificate),
+        "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},
+        "plot": _image(plots.risk_figure(results, recent=recent)),
+        "matrix": None if matrices[0] is None else _matrix(np.mean(np.array(matrices), axis=0)),
+    }
+
+
+def _matrix(accuracies: np.ndarray) -> dict[str, Any]:
+    small = len(accuracies) <= MOST_TABULATED_TASKS
+    cells = [[f"{100 * value:.1f}" for value in row] for row in accuracies] if small else []
+    return {"plot": _image(plots.matrix_figure(accuracies)), "cells": cells}
+
+
+def _image(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(plots.png(figure)).decode()
+
+
+def _flat(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in entries.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value not in (None, []):
+            yield prefix + name, _text(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return ", ".join(f"({_text(v)})" if isinstance(v, list) else str(v) for v in value)
+
+
+def _side_by_side(columns: Sequence[Mapping[str, str]]) -> list[list[str]]:
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [[name, *(column.get(name, "") for column in columns)] for name in names]

@@ -1,0 +1,116 @@
+"""A folder's numbered checkpoints. The newest is its state; every other file is a copy."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxcl.errors import InputError
+from jaxcl.store.checkpoint_file import DamagedError, decode, encode
+from jaxcl.store.files import PARTIAL, require_unused_folder, write_together
+
+NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
+KEPT = 2
+
+
+class Checkpoints:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        self._loaded = 0
+
+    def load(self) -> dict[str, Any] | None:
+        """The newest checkpoint's content, or `None` if there is none."""
+        while numbers := self._numbers():
+            try:
+                content = self._read(numbers[-1])
+            except DamagedError:
+                raise self._damage(numbers) from None
+            except OSError as error:
+                if self._numbers() != numbers:
+                    continue  # A writer has moved on since the folder was listed.
+                raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+            self._loaded = numbers[-1]
+            return content
+        return None
+
+    def load_or_claim(self) -> dict[str, Any] | None:
+        """`load`, but a folder without a checkpoint must be new or empty."""
+        content = self.load()
+        if content is None:
+            require_unused_folder(self.folder)
+        return content
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other writers out. The lock dies with its process, so a kill leaves none."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise self._conflict("is writing to") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error.strerror}.") from None
+        try:
+            if max(self._numbers(), default=0) != self._loaded:
+                raise self._conflict("has just written to")
+            yield
+        finally:
+            self._lock.release()
+
+    def save(self, content: Mapping[str, Any], copies: Mapping[str, bytes], spare: bool) -> None:
+        """Adds a checkpoint, and replaces the readable `copies`.
+
+        The checkpoint before it stays, to fall back on. With `spare` that is a second copy of
+        this one, for states that cannot be computed again.
+        """
+        encoded = encode(content)
+        with self.locked():
+            for leftover in self.folder.rglob(f".*{PARTIAL}"):
+                leftover.unlink()
+            numbers = range(self._loaded + 1, self._loaded + 2 + spare)
+            files = {self._path(number): encoded for number in numbers}
+            files |= {self.folder / name: copy for name, copy in copies.items()}
+            try:
+                write_together(files, make_folders=True)
+            finally:
+                self._loaded = max(self._numbers(), default=0)
+            self._sync()
+            for number in self._numbers()[:-KEPT]:
+                self._path(number).unlink()
+
+    def _numbers(self) -> list[int]:
+        paths = self.folder.glob("checkpoint-*")
+        numbers = (int(match[1]) for path in paths if (match := NAME.fullmatch(path.name)))
+        return sorted(numbers)
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"checkpoint-{number:06}.safetensors"
+
+    def _read(self, number: int) -> dict[str, Any]:
+        return decode(self._path(number).read_bytes(), self._path(number))
+
+    def _sync(self) -> None:
+        """The new names must reach the disk before the old ones go. Windows has no such call."""
+        with suppress(OSError):
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _damage(self, numbers: list[int]) -> InputError:
+        remedy = "No other checkpoint is intact: restore the folder from a backup."
+        with suppress(DamagedError, OSError, IndexError):
+            self._read(numbers[-2])
+            remedy = f"Delete it to go on from {self._path(numbers[-2]).name}, which is intact."
+        return InputError(f"{self._path(numbers[-1])} is truncated or has been altered. {remedy}")
+
+    def _conflict(self, doing: str) -> InputError:
+        return InputError(
+            f"another jaxcl {doing} {self.folder}, so this one changed nothing. Try again."
+        )

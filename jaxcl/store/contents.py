@@ -1,0 +1,180 @@
+"""What a folder holds, whichever command made it."""
+
+import dataclasses
+import json
+import os
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcl.bounds.certification import task_weights
+from jaxcl.bounds.ledger import COLUMNS, Ledger, Provenance
+from jaxcl.errors import InputError
+from jaxcl.store.checkpoint_file import FORMAT_VERSION
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.files import csv_bytes, json_bytes
+from jaxcl.store.ledger_file import ledger_bytes
+
+PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
+HISTORY_FILE = "history.csv"
+
+
+class Event(NamedTuple):
+    """One line of a folder's history."""
+
+    time: str
+    event: str
+    tasks: int
+    """How many the ledger had afterwards."""
+    rows: int | None = None
+    model_id: str | None = None
+    data_hash: str | None = None
+    file: str | None = None
+
+    @classmethod
+    def now(cls, event: str, tasks: int, **details: Any) -> "Event":
+        return cls(datetime.now(UTC).isoformat(timespec="seconds"), event, tasks, **details)
+
+
+@dataclass(frozen=True)
+class Results:
+    """One ledger, and what goes with it."""
+
+    seed: int | None
+    ledger: Ledger
+    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """One value per task."""
+    accuracy_matrix: np.ndarray | None = None
+    state: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The models, and whatever else it takes to go on."""
+
+    @property
+    def test_risk(self) -> float | None:
+        risks = self.metrics.get("test_risk")
+        if risks is None or np.isnan(risks).any():
+            return None
+        return float(np.average(risks, weights=task_weights(self.ledger)))
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The contents of a folder that `jaxcl run`, `update` or `sample` made."""
+
+    kind: str
+    """The command that made it."""
+    configuration: dict[str, Any]
+    results: Sequence[Results] = ()
+    """One for each seed."""
+    history: Sequence[Event] = ()
+    warnings: Sequence[str] = ()
+    task_names: Sequence[str] = ()
+    """For a table: where each window begins."""
+    state: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    software: Mapping[str, Any] = field(default_factory=lambda: _software())
+
+    def save(
+        self,
+        checkpoints: Checkpoints,
+        files: Mapping[str, bytes] | None = None,
+        ledgers: bool = True,
+    ) -> None:
+        described = {"format": FORMAT_VERSION, "kind": self.kind, **self.configuration}
+        copies = {
+            **(files or {}),
+            "config.json": json_bytes(described | dict(self.software)),
+            HISTORY_FILE: csv_bytes([Event._fields, *self.history]),
+        }
+        content = vars(self) | {
+            "history": [event._asdict() for event in self.history],
+            "results": [vars(r) | {"ledger": _pack_ledger(r.ledger)} for r in self.results],
+        }
+        copies |= self._tables() if ledgers else {}
+        checkpoints.save(content, copies, spare=self.kind != "run")
+
+    @classmethod
+    def unpack(cls, content: dict[str, Any]) -> "Folder":
+        results = [
+            Results(**r | {"ledger": _unpack_ledger(r["ledger"])}) for r in content["results"]
+        ]
+        history = [Event(**event) for event in content["history"]]
+        return cls(**content | {"results": results, "history": history})
+
+    def _tables(self) -> dict[str, bytes]:
+        """Each ledger, and all the metrics as one tidy table."""
+        files, rows = {}, []
+        for results in (results for results in self.results if len(results.ledger)):
+            name = f"ledger-seed{results.seed}.csv" if self.kind == "run" else "ledger.csv"
+            files[name], tasks = ledger_bytes(results.ledger), len(results.ledger)
+            columns = {
+                **({"seed": [results.seed] * tasks} if self.kind == "run" else {}),
+                "task": range(1, tasks + 1),
+                **({"window": self.task_names[:tasks]} if self.task_names else {}),
+                **{name: _cells(values) for name, values in results.metrics.items()},
+            }
+            rows += [*([] if rows else [tuple(columns)]), *zip(*columns.values(), strict=True)]
+        return files | ({"metrics.csv": csv_bytes(rows)} if rows else {})
+
+
+def read_folder(path: str | os.PathLike[str]) -> Folder:
+    """Reads a folder's newest checkpoint. Its other files are copies, and are not trusted."""
+    content = Checkpoints(path).load()
+    if content is None:
+        raise InputError(
+            f"{path} has no checkpoint: give a folder that jaxcl run, update or sample made."
+        )
+    return Folder.unpack(content)
+
+
+def as_stored(configuration: Mapping[str, Any]) -> dict[str, Any]:
+    """A configuration as it reads after being stored, with lists for tuples."""
+    try:
+        return json.loads(json.dumps(configuration, allow_nan=False, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the configuration cannot be stored as JSON: {error}.") from None
+
+
+def first_difference(stored: Any, given: Any, name: str = "") -> str | None:
+    """Where two stored configurations differ, in words."""
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        return None if stored == given else f"its {name} is {stored!r:.80}, not {given!r:.80}"
+    keys = dict.fromkeys([*stored, *given])
+    differences = (
+        first_difference(stored.get(k), given.get(k), f"{name} {k}".strip()) for k in keys
+    )
+    return next(filter(None, differences), None)
+
+
+def _cells(values: np.ndarray) -> list[object]:
+    return [None if value != value else value for value in values.tolist()]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _software() -> dict[str, Any]:
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
+    return {"versions": versions, "devices": [device.device_kind for device in jax.devices()]}
+
+
+def _pack_ledger(ledger: Ledger) -> dict[str, Any]:
+    columns = {name: ledger.column(name) for name in COLUMNS}
+    return {
+        "columns": {name: values for name, values in columns.items() if values is not None},
+        "settings": as_stored(dataclasses.asdict(ledger.settings)),
+        "provenance": dataclasses.asdict(ledger.provenance),
+    }
+
+
+def _unpack_ledger(packed: dict[str, Any]) -> Ledger:
+    failed = {int(n): why for n, why in packed["provenance"]["failed_premises"].items()}
+    provenance = Provenance(**packed["provenance"] | {"failed_premises": failed})
+    return Ledger(**packed["columns"], provenance=provenance, **packed["settings"])

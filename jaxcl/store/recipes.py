@@ -1,0 +1,79 @@
+"""A learner as JSON: the names of its factories, and every one of their arguments."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import optax
+
+from jaxcl.bounds.settings import SETTING_NAMES
+from jaxcl.errors import InputError, require_choice
+from jaxcl.learners import LEARNERS, Training, tabular
+from jaxcl.learners.tabular_rows import TABLE_HIDDEN, TABLE_TRAINING
+from jaxcl.models import MODELS
+from jaxcl.types import Learner, PlainLearner
+
+OPTIMIZERS = ("adam", "adamw", "adagrad", "adabelief", "lamb", "lion", "nadam", "rmsprop", "sgd")
+TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name != "surrogate"}
+TRAINING["optimizer"] = "adam"
+FACTORIES = {"model": MODELS, "learner": LEARNERS}
+
+
+def learner_option_names() -> list[str]:
+    factories = [factory for table in FACTORIES.values() for factory in table.values()]
+    return [*FACTORIES, *TRAINING, *(name for each in factories for name in defaults_of(each))]
+
+
+def describe_learner(options: Mapping[str, Any], for_table: bool) -> dict[str, dict[str, Any]]:
+    """Sorts flat options, such as a command's flags, into `model` and `learner`, with defaults."""
+    options = {"model": "mlp", "learner": "replay" if for_table else "sgd", **options}
+    if for_table:
+        require_choice("model for a table", options["model"], ("linear", "mlp"))
+        hidden = {"hidden": TABLE_HIDDEN} if options["model"] == "mlp" else {}
+        options = TABLE_TRAINING | hidden | options
+        if options.get("heads", "shared") != "shared":
+            raise InputError("a table's windows share one head: drop --heads.")
+    model, learner = (factory_options(kind, FACTORIES[kind], options) for kind in FACTORIES)
+    if model["name"] == "cnn" and isinstance(hidden_widths := model["hidden"], list | tuple):
+        if len(hidden_widths) > 1:
+            raise InputError("the cnn has one hidden layer: give --hidden one width.")
+        model["hidden"] = hidden_widths[0]
+    if model.get("weights") == "random":
+        model["weights"] = None
+    training = {name: options.get(name, default) for name, default in TRAINING.items()}
+    return {"model": model, "learner": training | learner}
+
+
+def flat_options(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `describe_learner`."""
+    names = {kind: described[kind]["name"] for kind in FACTORIES}
+    return {**described["model"], **described["learner"], **names}
+
+
+def build_learner(described: Mapping[str, Any], for_table: bool) -> Learner | PlainLearner:
+    model, learner = dict(described["model"]), dict(described["learner"])
+    require_choice("optimizer", learner["optimizer"], OPTIMIZERS)
+    learner["optimizer"] = getattr(optax, learner["optimizer"])
+    built, method = MODELS[model.pop("name")](**model), LEARNERS[learner.pop("name")]
+    return tabular(method, built, **learner) if for_table else method(built, **learner)
+
+
+def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(factory).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def factory_options(
+    kind: str, factories: Mapping[str, Callable[..., Any]], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The name and arguments of the factory `options[kind]`. One meant for another is refused."""
+    require_choice(kind, name := options[kind], factories)
+    # The settings are for every run, though a learner that descends the bound takes them too.
+    taken = {*inspect.signature(factories[name]).parameters, *TRAINING, *SETTING_NAMES}
+    for other, factory in factories.items():
+        if stray := options.keys() & defaults_of(factory).keys() - taken:
+            flag = "--" + min(stray).replace("_", "-")
+            raise InputError(f"{flag} is for the {kind} {other}, not {name}. Drop it.")
+    defaults = defaults_of(factories[name])
+    return {"name": name} | {key: options.get(key, value) for key, value in defaults.items()}

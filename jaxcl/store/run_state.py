@@ -1,0 +1,87 @@
+"""A `Run` as stored results, and back."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.engine import compiled
+from jaxcl.engine.audit import Audit
+from jaxcl.engine.driver import traceable
+from jaxcl.engine.results import Run, seed_key
+from jaxcl.engine.scoring import Predictor, Scoring
+from jaxcl.store.checkpoint_file import flatten, unflatten
+from jaxcl.store.contents import Results, as_stored
+from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
+
+
+def results_of(run: Run) -> Results:
+    """Everything that `resume` needs, so that the run goes on to the very same ledger."""
+    first = run.experiment.stream.plan(run.key, 0, 1)
+    state = {
+        "hyper": as_stored(run.hyper),
+        "spec": as_stored(dataclasses.asdict(run.experiment.stream.spec)),
+        "predictor": run.experiment.scoring.predictor,
+        "rows": [ids.shape[1] for ids in first[:3]],
+        "latest": None if run.carry is None else flatten(run.carry),
+        "certified": None if run.predictor is None else flatten(run.predictor),
+        "last_task": None if run.last_task is None else flatten(run.last_task),
+        "audit": run.audit._asdict() | {"seen": np.packbits(run.audit.seen)},
+        "test_residuals": run.test_residuals,
+        "draw_variance": float(run.draw_variance),
+        "risk_rows": np.array(run.risk_rows),
+    }
+    matrix = run.accuracy_matrix if run.experiment.matrix and run.tasks else None
+    return Results(run.seed, run.ledger, run.metrics, matrix, state)
+
+
+def resume(fresh: Run, results: Results) -> Run:
+    """`fresh`, a run with no task finished, brought to where the stored one stood."""
+    state, experiment = results.state, fresh.experiment
+    seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
+    predictor = None
+    if state["certified"] is not None:
+        predictor = certified(experiment.learner, experiment.scoring, state)
+    return dataclasses.replace(
+        fresh,
+        carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"]),
+        predictor=predictor,
+        last_task=state["last_task"] and TaskInfo(**state["last_task"]),
+        audit=Audit(**state["audit"] | {"seen": seen}),
+        metrics=results.metrics,
+        test_residuals=state["test_residuals"],
+        draw_variance=state["draw_variance"],
+        risk_rows=tuple(state["risk_rows"]),
+    )
+
+
+def stored_spec(state: Mapping[str, Any]) -> Spec:
+    return Spec(**{k: tuple(v) if isinstance(v, list) else v for k, v in state["spec"].items()})
+
+
+def latest(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:
+    return unflatten(_carry_shapes(learner, state), state["latest"])
+
+
+def certified(learner: Learner, scoring: Scoring, state: Mapping[str, Any]) -> Predictor:
+    """The stored predictor, in the structure that tracing one task gives it."""
+    spec, hyper = stored_spec(state), traceable(state["hyper"])
+
+    def batch(rows: int) -> Batch:
+        x = jax.ShapeDtypeStruct((rows, *spec.input_shape), spec.input_dtype)
+        y, mask = (jax.ShapeDtypeStruct((rows,), dtype) for dtype in (spec.label_dtype, bool))
+        return Batch(x, y, mask)  # type: ignore[arg-type]
+
+    def predictor(carry: compiled.Carry, task: Task) -> Predictor:
+        return compiled.step(seed_key(0), learner, hyper, scoring, carry, task)[2]
+
+    task = Task(TaskInfo(**state["last_task"]), *map(batch, state["rows"]))
+    shapes = jax.eval_shape(predictor, _carry_shapes(learner, state), task)
+    return unflatten(shapes, state["certified"])
+
+
+def _carry_shapes(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:
+    hyper, spec = traceable(state["hyper"]), stored_spec(state)
+    return jax.eval_shape(lambda: compiled.init(seed_key(0), learner, hyper, spec))

@@ -1,0 +1,130 @@
+"""The stream over a table's windows."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.errors import InputError
+from jaxcl.streams.tables.digests import data_hash
+from jaxcl.streams.tables.options import TableOptions, regression_loss, table_options
+from jaxcl.streams.tables.rows import Rows, open_table, read_rows
+from jaxcl.streams.tables.schema import Schema
+from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree, Windows
+
+# Shapes go up by factors of four from here, so that few programs are compiled.
+SMALLEST_SHAPE = 64
+PADDED_BELOW_ROWS = 2**16
+
+
+class TableStream:
+    """Task t's distribution is uniform on window t's rows."""
+
+    derived_from: str | None = None
+
+    def __init__(self, rows: Rows, options: TableOptions) -> None:
+        self.rows, self.options, self.protocol = rows, options, options.protocol
+        self.failed_premises: Mapping[int, str] = {}
+        loss = options.loss_range and regression_loss(options.loss, options.loss_range)
+        self.windows = Windows(np.diff(rows.cut.edges), options.labelled, loss or None)
+        self.tasks, self.examples = len(self.windows.sizes), len(rows.y)
+        self.spec = table_spec(rows.schema, options)
+        self.knows_exact_risk = options.labelled is not None and not rows.unlabelled.any()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        positions = np.argsort(self.rows.canonical).astype(np.uint64)
+        return data_hash(self.rows.digests + positions)
+
+    @property
+    def warnings(self) -> list[str]:
+        missing, empty = int(self.rows.unlabelled.sum()), self.rows.cut.empty_windows
+        told = {
+            f"{missing:,} of {self.examples:,} rows have no label, and each counts as a full loss "
+            "if it is in a sample. To label only some rows, use jaxcl sample.": missing,
+            f"{empty:,} windows have no rows, and so are not tasks.": empty,
+        }
+        return [*self.rows.warnings, *(text for text, count in told.items() if count)]
+
+    def stored(self) -> dict[str, Any]:
+        """What it takes to read a later file in the same way."""
+        return {
+            "table": dataclasses.asdict(self.options),
+            "schema": dataclasses.asdict(self.rows.schema),
+        }
+
+    def plan(self, key: Key, start: int, stop: int) -> Plan:
+        seed, edges = np.asarray(jax.random.key_data(key)).tolist(), self.rows.cut.edges
+        windows = [self.rows.canonical[edges[t] : edges[t + 1]] for t in range(start, stop)]
+        samples = windows
+        if (labelled := self.options.labelled) is not None:
+            samples = [
+                np.random.RandomState([*seed, number]).permutation(window)[:labelled]
+                for number, window in enumerate(windows, start)
+            ]
+        nothing = np.zeros((stop - start, 0), np.int32)
+        test = _padded(windows, self.windows.sizes.max()) if self.knows_exact_risk else nothing
+        return Plan(nothing, _padded(samples, self.windows.samples.max()), test)
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[jax.Array, jax.Array]:
+        x, y = self.rows.x, self.rows.y
+        if len(y) < PADDED_BELOW_ROWS:
+            # Tomorrow's batch, a little longer or shorter, finds today's compiled program.
+            spare = _shape_for(len(y)) - len(y)
+            x, y = np.pad(x, [(0, spare), (0, 0)]), np.pad(y, (0, spare))
+        return jax.device_put((x, y))
+
+    def load(self, plan: Plan) -> tuple[Tree, Plan]:
+        return self._on_device, plan
+
+    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
+        x, y = arrays
+        batches = (Batch(x[ids], y[ids], ids != PADDING) for ids in plan[:3])
+        return Task(table_task_info(number, self.spec), *batches)
+
+
+def table_spec(schema: Schema, options: TableOptions) -> Spec:
+    kinds = [feature.first_kind for feature in schema.features]
+    numeric = sum(kind != "text" for kind in kinds) * (1 if options.labelled is None else 2)
+    categories = tuple(options.max_categories for kind in kinds if kind != "number")
+    classes, dtype = (1, "float32") if options.is_regression else (options.max_classes, "int32")
+    return Spec((numeric + len(categories),), classes, label_dtype=dtype, categories=categories)
+
+
+def table_task_info(number: jax.Array, spec: Spec) -> TaskInfo:
+    # Which classes exist is for the learner to find out, from the labels that it is given.
+    return TaskInfo(number, jnp.zeros_like(number), jnp.ones(spec.classes, bool))
+
+
+def _shape_for(rows: int, factor: int = 4) -> int:
+    shape = SMALLEST_SHAPE
+    while shape < rows:
+        shape *= factor
+    return shape
+
+
+def _padded(ids: list[np.ndarray], widest: int) -> np.ndarray:
+    width = min(_shape_for(max(map(len, ids))), _shape_for(widest, factor=2))
+    padded = np.full((len(ids), width), PADDING, np.int32)
+    for row, own in zip(padded, ids, strict=True):
+        row[: len(own)] = own
+    return padded
+
+
+def table(path: str | os.PathLike[str], **options: Any) -> TableStream:
+    """Each task is a window of the rows of a CSV, TSV or Parquet file.
+
+    Keyword arguments are those of `TableOptions`: the `label`, and either `rows_per_task`, or
+    `time` and `every`. It needs a `jaxcl.learners.tabular` learner.
+    """
+    chosen = table_options(options)
+    if chosen.every is None and chosen.rows_per_task is None:
+        raise InputError("cut the table with --rows-per-task N, or --time COLUMN --every 1d.")
+    return TableStream(read_rows(open_table(Path(path), chosen), chosen), chosen)
