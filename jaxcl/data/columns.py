@@ -1,6 +1,7 @@
 """A table's column as numbers, categories or times. `column` is a position in `table.names`."""
 
 import unicodedata
+import weakref
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxcl.data.numbers import (
     AMBIGUOUS,
     NUMBER,
     cleaned,
+    commas_as_points,
     contains,
     marks_shown,
     matches,
@@ -19,21 +21,20 @@ from jaxcl.data.numbers import (
     values_of,
     why_unreadable,
 )
+from jaxcl.data.spellings import MISSING
 from jaxcl.data.table import Table
 from jaxcl.errors import require_choice
 
 __all__ = ["Categories", "Times", "categories", "kind", "numbers", "times"]
 
-MISSING = (
-    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
-    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
-)
 ALWAYS_MISSING = ("", "nan", "NaN")
 BOOLEANS = ("false", "true")
 INFINITY = r"(?i)[+-]?(inf|infinity|∞)"
 CURRENCY = "[$€£¥₹]"
+SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]|###+|Err:\d+"
 NEARLY_ALL = 0.9
 ROWS_THAT_SHOW_THE_MARK = 2_000
+_marks_of_tables: weakref.WeakKeyDictionary[Table, set[str]] = weakref.WeakKeyDictionary()
 
 
 class Categories(NamedTuple):
@@ -53,25 +54,26 @@ def kind(
     table: Table, column: int, rows: np.ndarray | None = None
 ) -> Literal["number", "text", "empty"]:
     """What the column holds in `rows`. A column of true and false counts as numbers."""
+    is_whole = rows is None
     rows = np.arange(len(table)) if rows is None else np.asarray(rows, int)
     if _is_numeric(table.columns[column].type):
         return "empty" if np.isnan(_stored_numbers(table, column)[rows]).all() else "number"
-    cells = table.text(column).take(rows)
+    cells = table.text(column) if is_whole else table.text(column).take(rows)
     present = ~_among(cells, MISSING)
     if not present.any():
         return "empty"
-    if _are_booleans(cells, present):
+    if _are_booleans(cells, present) or _plain_numbers(cells, present) is not None:
         return "number"
     odd = present & ~matches(_bare(cells)[0], f"{NUMBER}|{INFINITY}")
     if not odd.any():
         return "number"
-    if present.sum() - odd.sum() < NEARLY_ALL * present.sum():
+    if not _are_strays(cells, present, odd):
         return "text"
     row = rows[odd].min()
     raise table.error(
         row,
         column,
-        f"{table.cell(row, column)[:40]!r} is not a number, though nearly all of the column is. "
+        f"{table.cell(row, column)[:40]!r} is not a number, though most of the column is. "
         "Mend it, or name the column in --categorical or --ignore.",
     )
 
@@ -109,6 +111,7 @@ def categories(table: Table, column: int) -> Categories:
         if is_number.any():
             texts = pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)[.,]00?$", r"\1")
         if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+            texts = pc.replace_substring(texts, "\u00a0", " ")
             # Arrow's own normalisation does not compose characters in every version.
             texts = pa.chunked_array([[unicodedata.normalize("NFC", x) for x in _listed(texts)]])
     merged, values = _encoded(pc.if_else(present, texts, None))
@@ -146,6 +149,18 @@ def times(
     return Times(values, True)
 
 
+def _are_strays(cells: pa.ChunkedArray, present: np.ndarray, odd: np.ndarray) -> bool:
+    """Whether the `odd` cells are mistakes in a column of numbers."""
+    count = present.sum() - odd.sum()
+    if count >= NEARLY_ALL * present.sum():
+        return True
+    # A short column cannot reach that share, but categories are seldom fractions or #DIV/0!.
+    return count > 0 and bool(
+        2 * matches(cells, r"[+-]?\d+[.,]\d+").sum() > present.sum()
+        or matches(cells, SPREADSHEET_ERROR)[odd].all()
+    )
+
+
 def _is_numeric(stored: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(stored) for test in tests)
@@ -163,12 +178,15 @@ def _written_numbers(table: Table, cells: pa.ChunkedArray, present: np.ndarray) 
         return np.where(present, _among(cells, ("true",)), np.nan)
     text, percent = _bare(cells)
     mark = _mark(table, text)
-    if not percent.any() and not contains(text, {".": ",", ",": ".", None: ".,"}[mark]):
-        plain = pc.replace_substring(text, ",", ".") if mark == "," else text
-        values = plain_values(plain if present.all() else pc.if_else(present, plain, None))
-        if values is not None:
-            return values
-    return values_of(text, mark, percent)
+    is_plain = mark and not percent.any() and not contains(text, "," if mark == "." else ".")
+    values = _plain_numbers(text, present) if is_plain else None
+    return values_of(text, mark, percent) if values is None else values
+
+
+def _plain_numbers(cells: pa.ChunkedArray, present: np.ndarray) -> np.ndarray | None:
+    """The quick way, which takes any point or comma for the decimal mark."""
+    cells = commas_as_points(cells) if contains(cells, ",") else cells
+    return plain_values(cells if present.all() else pc.if_else(present, cells, None))
 
 
 def _mark(table: Table, cells: pa.ChunkedArray) -> str | None:
@@ -180,19 +198,30 @@ def _mark(table: Table, cells: pa.ChunkedArray) -> str | None:
         return first.pop()
     marks = marks_shown(cells)
     if not marks and matches(cells, AMBIGUOUS).any():
-        for other in table.columns:
-            if other.type == pa.string() and "," not in marks:
-                sample = _bare(other[:ROWS_THAT_SHOW_THE_MARK])[0]
-                if (matches(sample, NUMBER) | _among(sample, MISSING)).all():
-                    marks |= marks_shown(sample)
-        if not marks and table.separator == "," and not contains(cells, ","):
+        marks = set(_marks_of(table))
+        if marks != {","} and table.separator == "," and not contains(cells, ","):
             return "."
     return marks.pop() if len(marks) == 1 else None
 
 
+def _marks_of(table: Table) -> set[str]:
+    if table not in _marks_of_tables:
+        texts = (cells for cells in table.columns if cells.type == pa.string())
+        samples = (_bare(cells[:ROWS_THAT_SHOW_THE_MARK])[0] for cells in texts)
+        _marks_of_tables[table] = {
+            mark
+            for sample in samples
+            if (matches(sample, NUMBER) | _among(sample, MISSING)).all()
+            for mark in marks_shown(sample)
+        }
+    return _marks_of_tables[table]
+
+
 def _bare(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:
-    """Cells without a currency sign or an accountant's brackets, and which are percentages."""
+    """Cells without a currency sign, with (5) and 5- as -5, and which are percentages."""
     cells, percent = cleaned(cells)
+    if pc.any(pc.ends_with(cells, "-")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^(\d[\d.,]*)-$", r"-\1")
     if contains(cells, "("):
         cells = pc.replace_substring_regex(cells, r"^\((.*[.,]\d.*|[$€£¥₹].*|\d+)\)$", r"-\1")
     if contains(cells, "$") or not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
@@ -212,6 +241,7 @@ def _are_booleans(cells: pa.ChunkedArray, present: np.ndarray) -> bool:
 
 def _plainly_spelled(texts: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
     """Each number in its shortest form. Codes such as 007 and long ids keep every digit."""
+    texts = pc.utf8_ltrim(texts, "'")
     if contains(texts, ".,"):
         zeros = rf"[.,](00?|0000+)|[{mark}]0*" if mark else "[.,](00?|0000+)"
         texts = pc.replace_substring_regex(texts, rf"^(-?[1-9]\d*)(?:{zeros})$", r"\1")

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
+ROWS_AT_ONCE = 2**17
 EPOCH = datetime.date(1970, 1, 1)
 MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -26,8 +27,8 @@ MONTHS = {
 }
 WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)(day|s|sday|nesday|r|rs|rsday|urday)?\b\.?")
 PARTS = (
-    r"(?s)^(?P<day>.*?)"
-    r"(?:(?:t|_|,? +(?:at |- )?)(?P<clock>\d\d?:\d\d(?::\d\d)?|\d\d?\.\d\d\.\d\d|\d\d? ?[ap]m)"
+    r"(?s)^(?P<day>\D*\d.*?|\D*)"
+    r"(?:(?:[t_:]|,? +(?:at |- )?)(?P<clock>\d\d?:\d\d(?::\d\d)?|\d\d?\.\d\d\.\d\d|\d\d? ?[ap]m)"
     r"(?:[.,](?P<fraction>\d+))?(?P<suffix>[^\d].*?)??(?P<year> \d{4})?)?$"
 )
 SUFFIX = re.compile(
@@ -73,7 +74,7 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
             if per_second == 1 and _could_be_hours(values):
                 raise CellError(
                     0,
-                    "could be a date with its hour, or Unix seconds. Write it like 2024-03-05 14:00.",
+                    "could be Unix seconds, or a date and hour. Write it like 2024-03-05 14:00.",
                 )
             return np.round(values * (SECOND / per_second)).astype(np.int64)
     raise CellError(
@@ -101,13 +102,10 @@ def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
             return from_timestamps(cells.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             pass
-    cells = pc.utf8_ltrim(pc.ascii_lower(cells), "'")
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
-    if pc.any(pc.match_substring_regex(cells, COMPACT)).as_py():
-        cells = pc.replace_substring_regex(cells, COMPACT, r"\1-\2-\3 \4:\5:\6")
-    day, clock, fraction, suffix, year = pc.extract_regex(cells, PARTS).flatten()
-    days = _days(pc.binary_join_element_wise(day, year, ""), date_order)
+    pieces = (cells[start : start + ROWS_AT_ONCE] for start in range(0, len(cells), ROWS_AT_ONCE))
+    parts = zip(*map(_parts, pieces), strict=True)
+    day, clock, suffix, microseconds = map(pa.concat_arrays, parts)
+    days = _days(day, date_order)
     seconds, on_dial = _each(clock, _clock).T
     half, offset, has_zone = _each(suffix, _suffix).T
     _refuse(np.isnan(seconds) | ((half > 0) & (on_dial == 0)), NOT_A_DATE)
@@ -118,10 +116,23 @@ def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
         "every time or to none.",
     )
     seconds = np.where(half > 0, seconds % 43_200 + (half - 1) * 43_200, seconds) - offset
-    digits = pc.utf8_slice_codeunits(pc.utf8_rpad(fraction, 6, "0"), 0, 6)
-    microseconds = np.asarray(digits.cast(pa.int64()))
-    _refuse((microseconds > 0) & (np.asarray(pc.binary_length(clock)) < 7), NOT_A_DATE)
-    return days.astype(np.int64) * DAY + seconds.astype(np.int64) * SECOND + microseconds
+    _refuse(microseconds.to_numpy() < 0, NOT_A_DATE)
+    return days.astype(np.int64) * DAY + seconds.astype(np.int64) * SECOND + microseconds.to_numpy()
+
+
+def _parts(cells: pa.ChunkedArray) -> list[pa.Array]:
+    """The day, the clock time and what follows it, as dictionaries, then the microseconds."""
+    cells = pc.utf8_ltrim(pc.ascii_lower(cells), "'")
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
+    if pc.any(pc.match_substring_regex(cells, COMPACT)).as_py():
+        cells = pc.replace_substring_regex(cells, COMPACT, r"\1-\2-\3 \4:\5:\6")
+    day, clock, fraction, suffix, year = pc.extract_regex(cells, PARTS).flatten()
+    digits = pc.utf8_slice_codeunits(pc.utf8_rpad(fraction, 6, "0"), 0, 6).cast(pa.int32())
+    of_a_minute = pc.and_(pc.greater(digits, 0), pc.less(pc.binary_length(clock), len("1:00:00")))
+    texts = pc.binary_join_element_wise(day, year, ""), clock, suffix
+    encoded = [text.combine_chunks().dictionary_encode() for text in texts]
+    return [*encoded, pc.if_else(of_a_minute, -1, digits).combine_chunks()]
 
 
 def _refuse(wrong: np.ndarray, problem: str) -> None:
@@ -129,9 +140,8 @@ def _refuse(wrong: np.ndarray, problem: str) -> None:
         raise CellError(int(wrong.argmax()), problem)
 
 
-def _each(cells: pa.ChunkedArray, read: Callable[[str], tuple[float, ...]]) -> np.ndarray:
+def _each(encoded: pa.DictionaryArray, read: Callable[[str], tuple[float, ...]]) -> np.ndarray:
     """A row of numbers for each cell. Reading stops at the first cell that gives only NaN."""
-    encoded = cells.combine_chunks().dictionary_encode()
     results = np.full((len(encoded.dictionary), len(read(""))), np.nan)
     for place, text in enumerate(encoded.dictionary):
         results[place] = result = read(text.as_py())
@@ -140,7 +150,7 @@ def _each(cells: pa.ChunkedArray, read: Callable[[str], tuple[float, ...]]) -> n
     return results[encoded.indices.to_numpy()]
 
 
-def _days(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
+def _days(cells: pa.DictionaryArray, date_order: str | None) -> np.ndarray:
     day_first, month_first, is_dotted, could_be_year_first = _each(cells, _day).T
     _refuse(np.isnan(day_first) & np.isnan(month_first), NOT_A_DATE)
     readings = {"dmy": day_first, "mdy": month_first}

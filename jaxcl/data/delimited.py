@@ -24,9 +24,9 @@ from jaxcl.data.header_search import (
     NO_SEPARATOR,
     ROWS_COMPARED,
     find_layout,
-    numeric_places,
     split,
 )
+from jaxcl.data.spellings import has_digit_first, is_word, numeric_places
 from jaxcl.data.table_file import Grid, Limits
 from jaxcl.errors import InputError
 
@@ -190,7 +190,8 @@ class _Parser:
                 yield line
 
         reader = split(itertools.chain(lines[:], further()), self.separator)
-        cells, rows, start = [], [], 0
+        cells: list[str] = []
+        rows, start = [], 0
         while start < in_block:
             row = first_row + start
             try:
@@ -205,22 +206,27 @@ class _Parser:
             # In a file of one column, "" is how a missing value differs from a blank line.
             if "".join(record).strip() or (self.width == 1 and lines[start].strip() == '""'):
                 if len(record) != self.width:
-                    record = self._fit(row, record, lines[reader.line_num - 1].endswith("\n"))
+                    line_ends = lines[reader.line_num - 1].endswith("\n")
+                    record = self._fit(row, record, cells[-self.width :], line_ends)
                 cells += record
                 rows.append(row)
             start = reader.line_num
         columns = [pa.array(cells[place :: self.width], pa.string()) for place in range(self.width)]
         return list(map(pc.utf8_trim_whitespace, columns)), np.array(rows, int)
 
-    def _fit(self, row: int, record: list[str], line_ends: bool) -> list[str]:
-        shape = f"{self.path}, row {row} has {len(record)} cells, but the header has {self.width}."
+    def _fit(self, row: int, record: list[str], above: list[str], line_ends: bool) -> list[str]:
+        count = "1 cell" if len(record) == 1 else f"{len(record)} cells"
+        shape = f"{self.path}, row {row} has {count}, but the header has {self.width}."
         if len(record) > self.widest or "".join(record[self.width :]).strip():
             remedy = "Name every column, and quote any cell that holds the separator."
             commas = "Numbers or text with commas need quotes, or another separator."
             raise InputError(f"{shape} {commas if self.separator == ',' else remedy}")
         if len(record) < self.width and not self.verbatim:
-            if len(record) == 1 and self.width > 2:
-                raise InputError(f"{shape} Remove it if it is a note, or else complete it.")
+            is_unlike = bool(above) and has_digit_first(above[0]) and is_word(record[0])
+            if is_unlike or (len(record) == 1 and self.width > 2):
+                raise InputError(
+                    f"{shape} Remove it if it is a note, and quote any cell with a line break."
+                )
             if not line_ends and len(record) < self.usual_cells:
                 raise InputError(f"{shape} The file seems cut short: save it again.")
         return record[: self.width] + [""] * (self.width - len(record))

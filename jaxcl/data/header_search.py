@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxcl.data.headings import no_such_column
+from jaxcl.data.spellings import NUMBER_LIKE, is_word, numeric_places
 from jaxcl.errors import InputError
 
 HEADER_WITHIN_ROWS = 100
@@ -18,7 +19,10 @@ ROWS_COMPARED = 30
 NO_SEPARATOR = "\x1f"
 # Ties go to the earlier: a comma is the likeliest to stand inside a cell.
 SEPARATORS = f"\t;|, {NO_SEPARATOR}"
-NUMBER_LIKE = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*%?\s*")
+# Text without a separator, quoted text, or a number with commas.
+ONE_CELL = re.compile(
+    r'[^\t;|,]*|("[^"]*")+|[-+]?[\d.]+(,\d+|(,\d{3})+(\.\d*)?)([eE][-+]?\d+)? ?%?'
+)
 EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
@@ -29,6 +33,7 @@ class Record(NamedTuple):
     cells: list[str]
     width: int
     """The number of cells up to the last that is filled."""
+    is_one_cell: bool
 
 
 class Layout(NamedTuple):
@@ -50,10 +55,6 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
     return csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def numeric_places(cells: list[str]) -> list[int]:
-    return [place for place, cell in enumerate(cells) if NUMBER_LIKE.fullmatch(cell)]
-
-
 def find_layout(
     path: Path, lines: list[str], required: Collection[str], name_of: Callable[[str], str]
 ) -> Layout:
@@ -67,7 +68,9 @@ def find_layout(
     text = "".join(lines)
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    used = [separator for separator in separators if separator in text and separator != "\x1f"]
+    used = [
+        separator for separator in separators if separator in text and separator != NO_SEPARATOR
+    ]
     readings = [_layouts(lines, separator) for separator in [*used, NO_SEPARATOR]]
 
     def absent(layout: Layout) -> list[str]:
@@ -106,18 +109,22 @@ def _records(lines: list[str], separator: str) -> list[Record]:
         cells = [cell.strip() for cell in cells]
         if any(cells):
             width = len(cells) - next(i for i, cell in enumerate(reversed(cells)) if cell)
-            records.append(Record(start, stop, cells, width))
+            is_one_cell = ONE_CELL.fullmatch("".join(lines[start:stop]).strip()) is not None
+            records.append(Record(start, stop, cells, width, is_one_cell))
         start = stop
     return records
 
 
 def _layouts(lines: list[str], separator: str) -> list[Layout]:
     records = _records(lines, separator)
+    # Were a repeat taken for the header, the rows above it would be lost as titles.
+    first_of_its_kind = {frozenset(record.cells): record for record in reversed(records)}
     layouts = [
         Layout(separator, records[:place], header, records[place + 1 : place + 1 + ROWS_COMPARED])
         for place, header in enumerate(records)
         if header.start < HEADER_WITHIN_ROWS
-        and (len(header.cells) > 1 or separator == NO_SEPARATOR)
+        and first_of_its_kind[frozenset(header.cells)] is header
+        and (header.is_one_cell if separator == NO_SEPARATOR else header.cells[1:])
     ]
     return [layout._replace(has_row_names=_has_row_names(layout, lines)) for layout in layouts]
 
@@ -145,31 +152,30 @@ def _has_row_names(layout: Layout, lines: list[str]) -> bool:
 def _fitting_rows(layout: Layout) -> list[bool]:
     width, body = layout.header.width + layout.has_row_names, layout.body
     if layout.separator == NO_SEPARATOR:
-        return [
-            not re.search(r"[\t;|,]", cell) or NUMBER_LIKE.fullmatch(cell) is not None
-            for cell in (record.cells[0] for record in body)
-        ]
+        return [record.is_one_cell for record in body]
     if layout.separator == " ":
         # A sentence also splits at spaces, but unlike the rows below it.
-        return [record.width == width and bool(numeric_places(record.cells)) for record in body]
+        return [
+            record.width == width and any(map(NUMBER_LIKE.fullmatch, record.cells))
+            for record in body
+        ]
     return [len(record.cells) > 1 and record.width <= width for record in body]
 
 
 def _is_title(layout: Layout) -> bool:
     """Whether a better header follows, though the rows would fit this one."""
     header, body = layout.header, layout.body
-    if body and 2 * sum(map(bool, header.cells)) <= sum(map(bool, body[0].cells)):
+    indent = next(place for place, cell in enumerate(header.cells) if cell)
+    if body and 2 * (indent + sum(map(bool, header.cells))) <= sum(map(bool, body[0].cells)):
         return True
+    is_prose = header.cells[0].startswith("#") or (header.width == 1 and " " in header.cells[0])
     for above, row, below in zip([header, *body[:4]], body, body[1:], strict=False):
-        if row.start > above.stop or header.cells[0].startswith("#"):
-            is_wordy = row.width >= below.width and not any(map(_has_digits_first, row.cells))
-            if is_wordy and row.width >= header.width and numeric_places(below.cells):
+        is_heading = row.cells != header.cells and all(map(is_word, filter(None, row.cells)))
+        if is_heading and sum(map(bool, row.cells)) >= max(header.width, below.width) - 1:
+            is_apart = row.start > above.stop and below.start - row.stop < row.start - above.stop
+            if (is_apart or is_prose) and numeric_places(below.cells):
                 return True
     return False
-
-
-def _has_digits_first(cell: str) -> bool:
-    return cell.lstrip("+-.")[:1].isdigit()
 
 
 def _best(readings: list[list[Layout]]) -> Layout | None:
@@ -183,7 +189,9 @@ def _best(readings: list[list[Layout]]) -> Layout | None:
         ]
         if fitting:
             layout, fits = next((pair for pair in fitting if not _is_title(pair[0])), fitting[0])
-            score = 3 * sum(fits) - 2 * len(fits)
+            if _is_data(layout):
+                layout, fits = fitting[0]
+            score: float = 3 * sum(fits) - 2 * len(fits or layout.titles)
             if layout.separator == NO_SEPARATOR:
                 # Any file can be read as one column, so that is the last resort.
                 score -= len(fits) / 2 + 0.5

@@ -12,10 +12,11 @@ from jaxcl.data.table import Table
 
 # 1.234 and 1,234: a fraction or a thousand, depending on the writer's country.
 AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+LAKHS = r"[1-9]\d?(,\d\d)+,\d{3}"
 SPELLINGS = {
-    mark: rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|[1-9]\d?([{group}]\d\d)+[{group}]\d{{3}})"
-    rf"([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d{{1,4}})?"
-    for mark, group in (".,", ",.")
+    mark: rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+{other})([{mark}]\d*)?|[{mark}]\d+)"
+    r"([eE][+-]?\d{1,4})?"
+    for mark, group, other in ((".", ",", f"|{LAKHS}"), (",", ".", ""))
 }
 NUMBER = f"{SPELLINGS['.']}|{SPELLINGS[',']}"
 # Superscripts must not turn into digits, so only spaces, dashes and full-width forms are folded.
@@ -82,10 +83,21 @@ def decimal_mark(table: Table, columns: Iterable[int]) -> str | None:
 def plain_values(cells: pa.ChunkedArray) -> np.ndarray | None:
     """The values, if every cell is a finite number as a program writes it, or is null."""
     try:
+        cells[:100].cast(pa.float64())  # A cast is slow to fail on a whole column.
         values = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     return values.to_numpy().copy() if pc.all(pc.is_finite(values), min_count=0).as_py() else None
+
+
+def commas_as_points(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """One byte stands for another, so a whole chunk can be changed at once."""
+    chunks = []
+    for chunk in cells.chunks:
+        validity, offsets, content = chunk.buffers()
+        buffers = [validity, offsets, pa.py_buffer(bytes(content or b"").replace(b",", b"."))]
+        chunks.append(pa.Array.from_buffers(pa.string(), len(chunk), buffers, offset=chunk.offset))
+    return pa.chunked_array(chunks, pa.string())
 
 
 def values_of(cells: pa.ChunkedArray, mark: str | None, percent: np.ndarray) -> np.ndarray:
@@ -101,7 +113,7 @@ def values_of(cells: pa.ChunkedArray, mark: str | None, percent: np.ndarray) -> 
             digits = pc.replace_substring(digits, space, "")
     with_point = pc.replace_substring(digits, ",", "")
     if uses_comma.any():
-        with_comma = pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", ".")
+        with_comma = commas_as_points(pc.replace_substring(digits, ".", ""))
         with_point = pc.if_else(uses_comma, with_comma, with_point)
     if not percent.any():
         return with_point.cast(pa.float64()).to_numpy().copy()

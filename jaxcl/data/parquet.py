@@ -17,14 +17,14 @@ CELLS_AT_ONCE = 2**18
 
 def read_parquet(path: Path, content: BinaryIO, limits: Limits) -> Grid:
     try:
-        file = pq.ParquetFile(content)
+        file = pq.ParquetFile(content, buffer_size=2**16, pre_buffer=False)
         metadata = file.metadata
         limits.check(path, metadata.num_rows, metadata.num_columns)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         check_size(path, sum(group.total_byte_size for group in groups))
         batches, size = [], 0
         # The metadata give the encoded size, and one long text may be repeated in every row.
-        rows = max(1024, CELLS_AT_ONCE // max(1, metadata.num_columns))
+        rows = max(1024, CELLS_AT_ONCE // max(16, metadata.num_columns))
         for batch in file.iter_batches(rows, use_threads=False):
             batches.append(list(map(_plain, batch.columns)))
             size += sum(column.nbytes for column in batches[-1])

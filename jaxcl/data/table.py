@@ -14,10 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxcl.data.delimited import read_delimited
-from jaxcl.data.headings import loose_name, no_such_column, normal_name
+from jaxcl.data.extra_rows import refuse_totals_and_notes, without_repeated_headers
+from jaxcl.data.headings import loose_name, no_such_column
 from jaxcl.data.table_file import (
     MAX_CELLS,
     MAX_ROWS,
+    Grid,
     Limits,
     as_text,
     first_bytes,
@@ -26,9 +28,6 @@ from jaxcl.data.table_file import (
 from jaxcl.errors import InputError
 
 ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
-TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt"}
-AVERAGES = {"mean", "average", "avg", "overall"}
-LAST_ROWS_CHECKED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,19 +105,19 @@ def read_table(
             filled = [*required, *optional] if verbatim else []
             text = as_text(path, content)
             grid = read_delimited(path, text, required, filled, name_of, limits, verbatim)
-    table = Table(path, *grid)
     if not verbatim:
-        if table.separator:
-            table = _without_repeated_headers(table)
-            _check_last_rows(table)
-        table = _named_columns(table)
+        grid = _named_columns(Table(path, *grid))
+        if grid.separator:
+            grid = without_repeated_headers(path, grid)
+            refuse_totals_and_notes(path, grid)
+    table = Table(path, *grid)
     names = set(map(name_of, table.names))
     if missing := [name for name in required if name_of(name) not in names]:
         raise no_such_column(path, missing, table.names)
     return table
 
 
-def _named_columns(table: Table) -> Table:
+def _named_columns(table: Table) -> Grid:
     kept: dict[str, pa.ChunkedArray] = {}
     for place, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
         if ROW_INDEX.fullmatch(name) or not (name or kept):
@@ -135,51 +134,4 @@ def _named_columns(table: Table) -> Table:
         if name in kept:
             raise InputError(f"{table.path} has two columns named {name!r}. Rename or remove one.")
         kept[name] = cells
-    return Table(table.path, list(kept), list(kept.values()), table.rows, table.separator)
-
-
-def _without_repeated_headers(table: Table) -> Table:
-    """Files joined end to end repeat their header, perhaps with its byte-order mark."""
-    named = [place for place, name in enumerate(table.names) if name]
-    headings = pa.array([table.names[place] for place in named])
-    repeats = np.arange(len(table))
-    for place in reversed(named):
-        cells = table.columns[place].take(repeats)
-        repeats = repeats[pc.is_in(pc.utf8_trim(cells, '\ufeff"'), headings).to_numpy()]
-        if not len(repeats):
-            return table
-    kept = np.ones(len(table), bool)
-    for row in repeats:
-        found = [table.cell(row, place).strip('\ufeff"') for place in named]
-        if len(set(found)) < len(found):
-            continue
-        if found != headings.to_pylist():
-            raise InputError(
-                f"{table.path}, row {table.rows[row]} repeats the header in another order. Give "
-                "every part of the file the same order of columns."
-            )
-        kept[row] = False
-    for place, cells in enumerate(table.columns):  # In place, to hold one copy at a time.
-        table.columns[place] = cells.filter(kept)
-    return Table(table.path, table.names, table.columns, table.rows[kept], table.separator)
-
-
-def _check_last_rows(table: Table) -> None:
-    """Totals and footnotes are refused, not dropped, since they might be data after all."""
-    for row in range(max(1, len(table) - LAST_ROWS_CHECKED), len(table)):
-        cells = [table.cell(row, place) for place in range(len(table.names))]
-        words = [place for place, cell in enumerate(cells) if re.match(r"[#*\s]*[^\W\d]", cell)]
-        if len(words) != 1 or any(cells[: words[0]]):
-            continue
-        place, word = words[0], normal_name(cells[words[0]])
-        if pc.sum(pc.equal(table.columns[place], cells[place])).as_py() > 1:
-            continue
-        among_numbers = re.match(r"[-+]?\d", table.cell(0, place))
-        is_alone = len(cells) > 2 and not any(cells[place + 1 :])
-        if (
-            word in TOTALS
-            or (word in AVERAGES and (among_numbers or not all(cells)))
-            or (is_alone and (among_numbers or " " in cells[place]))
-        ):
-            problem = "seems to begin a row of totals or notes. Remove that row."
-            raise table.error(row, place, f"{cells[place][:40]!r} {problem}")
+    return Grid(list(kept), list(kept.values()), table.rows, table.separator)

@@ -6,9 +6,9 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, Provenance
-from jaxcl.data.header_search import NUMBER_LIKE
 from jaxcl.data.headings import normal_name
 from jaxcl.data.numbers import contains, read_numbers
+from jaxcl.data.spellings import NUMBER_LIKE
 from jaxcl.data.table import Table
 from jaxcl.errors import InputError
 

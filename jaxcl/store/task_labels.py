@@ -4,7 +4,8 @@ import itertools
 import re
 
 from jaxcl.data.headings import normal_name
-from jaxcl.data.table import AVERAGES, TOTALS, Table
+from jaxcl.data.spellings import AVERAGES, TOTALS
+from jaxcl.data.table import Table
 from jaxcl.store.files import original_text
 
 WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
