@@ -20,17 +20,18 @@ from jaxcl.daily.book import (
     require_unchanged,
 )
 from jaxcl.daily.standing import Status
+from jaxcl.data.headings import loose_name
 from jaxcl.data.table import Table
 from jaxcl.engine.dependence import dependence_warnings
-from jaxcl.engine.driver import advance
+from jaxcl.engine.driver import advance, begin
+from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.results import Run
-from jaxcl.engine.running import MAX_SEED, begin_sweep
+from jaxcl.engine.running import MAX_SEED
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.store.checkpoint_file import unflatten
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.contents import Event, Folder
 from jaxcl.store.recipes import build_learner, describe_learner, flat_options, learner_option_names
-from jaxcl.store.run_state import results_of
+from jaxcl.store.run_state import latest, results_of
 from jaxcl.streams.tables.digests import data_hash
 from jaxcl.streams.tables.layout import require_same_columns
 from jaxcl.streams.tables.options import TABLE_OPTIONS, TableOptions, loss_name, table_options
@@ -122,6 +123,12 @@ def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) ->
     fixed = stored.configuration | before | flat_options(stored.configuration)
     asked = dict(given) | {name: getattr(today, name) for name in before if name in given}
     require_unchanged(fixed, {k: v for k, v in asked.items() if k not in free}, folder)
+    features = {loose_name(f["name"]) for f in stored.state.get("schema", {}).get("features", ())}
+    for name in today.ignore:
+        if loose_name(name) in features:
+            raise InputError(
+                f"{name!r} is a feature of the model in {folder}: it cannot be ignored."
+            )
     return dataclasses.replace(today, ignore=[*dict.fromkeys([*before["ignore"], *today.ignore])])
 
 
@@ -142,10 +149,10 @@ def _remember_new_rows(
 def _learn(stored: Folder, stream: TableStream) -> Run:
     (before,) = stored.results
     seed = (stored.configuration["seed"] + SEED_STRIDE * len(before.ledger)) % (MAX_SEED + 1)
-    (run,) = begin_sweep(stream, build_learner(stored.configuration, for_table=True), [seed])
-    if before.state:
-        run = dataclasses.replace(run, carry=unflatten(run.carry, before.state["latest"]))
-    return advance([run], stream.tasks, 1, None)[0]
+    learner = build_learner(stored.configuration, for_table=True)
+    experiment = make_experiment(stream, learner, stream.tasks)
+    carry = latest(experiment.learner, before.state) if before.state else None
+    return advance([begin(experiment, seed, learner.hyper, carry)], stream.tasks, 1, None)[0]
 
 
 def _weights_hash(arrays: Mapping[str, np.ndarray]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcl.engine.audit import Audit, check_plan
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
-from jaxcl.engine.compiled import Keys
+from jaxcl.engine.compiled import Carry, Keys
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.placement import Layout, choose_layout, side_by_side, take
 from jaxcl.engine.results import Run, seed_key
@@ -32,10 +32,13 @@ class DivergenceError(RunError):
         self.runs = list(runs)
 
 
-def begin(experiment: Experiment, seed: int, hyper: Mapping[str, float]) -> Run:
-    """A run with no task finished."""
+def begin(
+    experiment: Experiment, seed: int, hyper: Mapping[str, float], carry: Carry | None = None
+) -> Run:
+    """A run with no task finished. It may start from the `carry` of another."""
     examples = experiment.stream.examples
-    carry = experiment.init(seed_key(seed), traceable(hyper))
+    if carry is None:
+        carry = experiment.init(seed_key(seed), traceable(hyper))
     audit = Audit(np.zeros(examples, bool))
     # A table's test risk is exact, so it needs no residuals.
     residuals = np.zeros(examples if experiment.windows is None else 0)

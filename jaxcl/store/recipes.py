@@ -1,7 +1,9 @@
 """A learner as JSON: the names of its factories, and every one of their arguments."""
 
 import dataclasses
+import functools
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -52,7 +54,13 @@ def flat_options(described: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_learner(described: Mapping[str, Any], for_table: bool) -> Learner | PlainLearner:
-    model, learner = dict(described["model"]), dict(described["learner"])
+    return _build(json.dumps([described["model"], described["learner"]], sort_keys=True), for_table)
+
+
+# Cached, so that the same description finds its compiled programs.
+@functools.lru_cache(maxsize=8)
+def _build(described: str, for_table: bool) -> Learner | PlainLearner:
+    model, learner = json.loads(described)
     require_choice("optimizer", learner["optimizer"], OPTIMIZERS)
     learner["optimizer"] = getattr(optax, learner["optimizer"])
     built, method = MODELS[model.pop("name")](**model), LEARNERS[learner.pop("name")]

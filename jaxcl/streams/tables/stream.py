@@ -37,6 +37,13 @@ class TableStream:
         self.spec = table_spec(rows.schema, options)
         self.knows_exact_risk = options.labelled is not None and not rows.unlabelled.any()
 
+    # Programs are cached by stream, and those for two tables of one shape are the same.
+    def __hash__(self) -> int:
+        return hash(self.spec)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TableStream) and other.spec == self.spec
+
     @functools.cached_property
     def fingerprint(self) -> str:
         positions = np.argsort(self.rows.canonical).astype(np.uint64)

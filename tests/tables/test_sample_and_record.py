@@ -1,0 +1,118 @@
+import csv
+import gzip
+import itertools
+import secrets
+
+import numpy as np
+import pytest
+
+import jaxcl
+from jaxcl.bounds import anytime
+from jaxcl.cli import main
+
+PREDICTIONS, LABELS = ["id", "prediction"], ["id", "label"]
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    words = itertools.count()
+    monkeypatch.setattr(secrets, "randbits", lambda _: next(words))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "audit"
+
+
+def predictions(day, rows=200):
+    return [[f"{day}-{row}", "yes" if row % 2 else "no"] for row in range(rows)]
+
+
+def right(ids):
+    return [[name, "yes" if int(name.split("-")[1]) % 2 else "no"] for name in ids]
+
+
+def test_a_day_from_predictions_to_certificate(ask, write, folder):
+    drawn = ask(
+        "sample", folder, write(predictions(1), PREDICTIONS), "--labelled", 40, "--model-id", "=v1"
+    )
+    assert (len(set(drawn["ids"])), drawn["rows"], drawn["repeated"]) == (40, 200, False)
+    stored = gzip.decompress((folder / "predictions/task-000001.csv.gz").read_bytes())
+    assert list(csv.reader(stored.decode().splitlines())) == [PREDICTIONS, *predictions(1)]
+
+    labels = right(drawn["ids"])[1:]
+    labels[0][1], labels[1][1] = "", "maybe"
+    status = ask("record", folder, write(labels[::-1], LABELS))
+    assert status["empirical_risk"] == 3 / 40
+    assert status["certificate"] == pytest.approx(anytime(3 / 40, 0, 40, delta=0.025))
+    assert "2 of 40 labels are missing" in status["warnings"][0]
+    history = list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
+    assert [(e["event"], e["model_id"]) for e in history] == [
+        ("sample", "'=v1"),
+        ("record", "'=v1"),
+    ]
+    assert all(len(event["data_hash"]) == 64 and event["time"] for event in history)
+
+
+def test_asking_again_gives_the_same_rows(ask, write, folder, snapshot):
+    rows = predictions(1)
+    first = ask("sample", folder, write(rows, PREDICTIONS), "--labelled", 20)["ids"]
+    before = snapshot(folder)
+    assert ask("sample", folder, write(rows, PREDICTIONS), "--labelled", 30)["ids"] == first
+    assert set(ask("sample", folder, write(rows[::-1], PREDICTIONS))["ids"]) == set(first)
+    rows[0][1] = "yes"
+    assert "an earlier batch had this id" in ask(
+        "sample", folder, write(rows, PREDICTIONS), status=2
+    )
+    assert snapshot(folder) == before
+
+
+def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot):
+    first, second = (
+        ask("sample", folder, write(predictions(day, 100 * day), PREDICTIONS), "--labelled", 20)[
+            "ids"
+        ]
+        for day in (1, 2)
+    )
+    before, other = snapshot(folder), next(n for n, _ in predictions(1) if n not in first)
+    for labels, cause in [
+        (right([*first[1:], other]), f"{other!r} was not drawn for task 1"),
+        (right(second), "Record that task first"),
+        (right([*first, first[0]]), "is there twice"),
+        ([[name, ""] for name in first], "--allow-empty"),
+        ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike every prediction"),
+    ]:
+        assert cause in ask("record", folder, write(labels, LABELS), status=2)
+    assert snapshot(folder) == before
+    assert ask("record", folder, write([], LABELS), "--allow-empty")["pending"] == 1
+    status = ask("record", folder, write(right(second), LABELS), "--max-risk", 0.2, status=1)
+    assert status["empirical_risk"] == pytest.approx(1 / 3)
+    assert "no sample that waits" in ask("record", folder, write(right(second), LABELS), status=2)
+
+
+def test_the_printed_form_can_be_filled_in_and_keeps_ids_as_text(write, folder, capsys, tmp_path):
+    source = write([["=1+1", 1], ["007", 0], ["-5", 1], ['a,"b"', 1]], PREDICTIONS)
+    assert main(["sample", str(folder), str(source), "--labelled", "9"]) == 0
+    form = list(csv.reader(capsys.readouterr().out.splitlines()))
+    assert form == [LABELS, ["'=1+1", ""], ["007", ""], ["'-5", ""], ['a,"b"', ""]]
+    filled = write([[name, "1.0"] for name, _ in form[1:]], LABELS)
+    assert main(["sample", str(folder), str(source), "--out", str(filled)]) == 2
+    assert jaxcl.daily.record(folder, filled).overall.empirical_risk == 1 / 4
+
+
+def test_regression_by_row_number(ask, write, folder):
+    scores = write([[value] for value in np.linspace(0.1, 0.9, 5)], ["guess"])
+    assert "looks like a score" in ask("sample", folder, scores, "--labelled", 5, status=2)
+    drawn = ask("sample", folder, scores, "--labelled", 5, "--loss", "squared", "--loss-range", 4)
+    assert (drawn["id_column"], drawn["ids"]) == ("row", list("12345"))
+    assert "still waits" in ask("sample", folder, write([[1], [2]], ["guess"]), status=2)
+    labels = write(zip(drawn["ids"], [0.1, 1.3, 1e200, 0.2, 0.9], strict=True), ["row", "y"])
+    assert ask("record", folder, labels)["empirical_risk"] == pytest.approx((1 + 4 + 0.25) / 5)
+
+
+def test_every_row_is_as_likely_to_be_drawn(write, tmp_path):
+    source = write(predictions(1, 8), PREDICTIONS)
+    drawn = [jaxcl.daily.sample(tmp_path / str(trial), source, 4).ids for trial in range(80)]
+    counts = np.unique(drawn, return_counts=True)[1]
+    assert len(counts) == 8
+    assert abs(counts - 40).max() < 3.5 * np.sqrt(80 / 4)

@@ -1,0 +1,151 @@
+import csv
+import errno
+import os
+
+import numpy as np
+import pytest
+
+import jaxcl
+from jaxcl.bounds import anytime
+from jaxcl.store.checkpoints import Checkpoints
+
+START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
+
+
+@pytest.fixture
+def day(write, shop):
+    return lambda number: write(shop(50, number, 50 * number, number))
+
+
+@pytest.fixture
+def live(ask, day, tmp_path):
+    ask("update", tmp_path / "live", day(1), *START, "--id", "id", "--recent", 2, "--delta", 0.1)
+    ask("update", tmp_path / "live", day(2))
+    return tmp_path / "live"
+
+
+def test_the_two_certificates_share_delta_and_the_gate_is_on_the_recent(
+    ask, live, day, write, shop
+):
+    for number in range(3, 15):
+        before = (live / "history.csv").read_bytes()
+        good = ask("update", live, day(number))
+        assert (live / "history.csv").read_bytes().startswith(before)
+    risks = jaxcl.read_ledger(live / "ledger.csv").empirical_risk
+    assert good["certificate"] == pytest.approx(anytime(risks.mean(), 0, 700, delta=0.05))
+    assert good["recent"]["certificate"] == pytest.approx(
+        anytime(risks[-2:].mean(), 0, 100, delta=0.05 / (13 * 14))
+    )
+    assert ask("certify", live / "ledger.csv")["certificate"] == good["certificate"]
+    assert ask("update", live, "--max-risk", 0.4)["passed"]
+
+    flipped = [[*row[:4], "big" if row[4] == "small" else "small"] for row in shop(50, 0, 900, 20)]
+    bad = ask("update", live, write(flipped), "--max-risk", 0.4, status=1)
+    assert bad["certificate"] < 0.4 < bad["recent"]["certificate"]
+    assert bad["tasks"] == 15
+
+
+def test_what_is_refused_changes_nothing(ask, live, day, write, shop, snapshot):
+    before, rows = snapshot(live), shop(50, 3, 150, 3)
+    header = ["when", "id", "size", "colour", "label"]
+    again = write([row[::-1] for row in shop(50, 2, 100, 2)[::-1]], header[::-1], delimiter=";")
+    for words, cause in [
+        ([again], "has the same rows as the batch of"),
+        ([write(shop(50, 3, 149, 3))], "row 2, column 'id': an earlier batch had this id"),
+        ([write(rows, ["when", "id", "length", "colour", "label"])], "lacks 'size' and has gained"),
+        ([write([[*row, 1] for row in rows], [*header, "note"])], "has gained 'note'"),
+        ([write([[*row[:2], "large", *row[3:]] for row in rows])], "column 'size'"),
+        ([day(3), "--delta", 0.2], "with --delta 0.1, which is fixed"),
+        ([day(3), "--recent", 9], "with --recent 2"),
+        ([day(3), "--bound", "eq1"], "with --bound 'anytime'"),
+        ([day(3), "--labelled", 9], "without --labelled"),
+        ([day(3), "--ignore", "size"], "'size' is a feature"),
+        ([day(3), "--max-risk", 5], "Write 5% as 0.05"),
+    ]:
+        assert cause in ask("update", live, *words, status=2)
+    assert "has a model of its own" in ask("sample", live, day(3), status=2)
+    assert ask("update", live, write([]))["tasks"] == 2
+    assert snapshot(live) == before
+
+
+def test_reordered_columns_and_repeated_options_just_work(ask, live, day, write, shop, tmp_path):
+    start = *START, "--id", "id", "--recent", 2, "--delta", 0.1
+    for number in (1, 2, 3):
+        rows = [["x", *row[::-1]] for row in shop(50, number, 50 * number, number)]
+        batch = write(rows, ["note", "label", "colour", "size", "id", "when"])
+        other = ask("update", tmp_path / "other", batch, *start, "--ignore", "note")
+    assert ask("update", live, day(3)) == other
+
+
+def test_without_ids_copied_rows_are_noticed(ask, write, shop, tmp_path):
+    folder, rows = tmp_path / "live", shop(50)
+    ask("update", folder, write(rows[:30]), *START, "--ignore", "id")
+    assert "30 of the 50 rows" in ask("update", folder, write(rows), status=2)
+    assert ask("update", folder, write(rows), "--allow-repeats")["tasks"] == 2
+
+
+def test_both_models_predict_and_the_certified_one_is_what_was_scored(ask, live, write, shop):
+    rows = shop(50, 2, 100, 2)
+    unlabelled = write([row[3:0:-1] for row in rows], ["colour", "size", "id"])
+    certified, latest = (ask("predict", live, unlabelled, *flag) for flag in (["--certified"], []))
+    wrong = np.mean([p != row[4] for p, row in zip(certified["predictions"], rows, strict=True)])
+    assert wrong == jaxcl.read_ledger(live / "ledger.csv").empirical_risk[1]
+    assert certified["ids"] == [row[1] for row in rows]
+    assert "No certificate covers it" in latest["description"]
+    x = np.array([[0.3, 0]], np.float32)
+    models = [jaxcl.load_model(live, which) for which in ("latest", "certified")]
+    assert not np.allclose(*(model.outputs(x) for model in models))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-1], lambda b: b"", lambda b: b[:-9] + b"?" + b[-8:]]
+)
+def test_a_damaged_checkpoint_is_named_and_loses_no_task(ask, live, day, damage):
+    newest = max(live.glob("checkpoint-*"))
+    newest.write_bytes(damage(newest.read_bytes()))
+    assert f"{newest} is truncated or has been altered. Delete" in ask(
+        "update", live, day(3), status=2
+    )
+    newest.unlink()
+    assert ask("update", live, day(3))["tasks"] == 3
+
+
+@pytest.mark.parametrize("files_that_fit", [0, 3])
+def test_a_full_disk_changes_nothing(ask, live, day, snapshot, monkeypatch, files_that_fit):
+    before, batch, room = snapshot(live), day(3), iter(range(files_that_fit))
+
+    def fsync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        assert "No space left" in ask("update", live, batch, status=3)
+    assert snapshot(live) == before
+    assert ask("update", live, batch)["tasks"] == 3
+
+
+def test_a_second_writer_is_turned_away(ask, live, day):
+    first = Checkpoints(live)
+    content = first.load()
+    with first.locked():
+        assert "another jaxcl is writing" in ask("update", live, day(3), status=2)
+    assert ask("update", live, day(3))["tasks"] == 3
+    with pytest.raises(jaxcl.InputError, match="has just written"):
+        first.save(content, {}, spare=True)
+
+
+def test_the_copies_are_not_trusted(ask, live, day):
+    for name in ("ledger.csv", "config.json", "history.csv"):
+        (live / name).write_text("tampered")
+    assert ask("update", live, day(3))["delta"] == 0.1
+    assert len(list(csv.reader((live / "history.csv").read_text().splitlines()))) == 4
+    for checkpoint in live.glob("checkpoint-*"):
+        checkpoint.unlink()
+    assert "has no checkpoint" in ask("update", live, day(4), *START, status=2)
+
+
+def test_a_first_batch_that_fails_leaves_no_folder(ask, day, tmp_path):
+    assert "anytime" in ask("update", tmp_path / "new", day(1), *START, "--bound", "eq3", status=2)
+    assert "--label" in ask("update", tmp_path / "new", day(1), status=2)
+    assert not (tmp_path / "new").exists()
