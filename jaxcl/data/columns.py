@@ -193,9 +193,10 @@ def _mark(table: Table, cells: pa.ChunkedArray) -> str | None:
     """The decimal mark that the cells show, or else the one that the table's other numbers do."""
     if not contains(cells, ".,"):
         return "."
-    first = marks_shown(cells[:ROWS_THAT_SHOW_THE_MARK])
-    if len(first) == 1 and not contains(cells, "," if first == {"."} else "."):
-        return first.pop()
+    for mark, other in (".,", ",."):  # Most columns show it at once.
+        fraction = rf"-?(0[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))"
+        if not contains(cells, other) and matches(cells[:ROWS_THAT_SHOW_THE_MARK], fraction).any():
+            return mark
     marks = marks_shown(cells)
     if not marks and matches(cells, AMBIGUOUS).any():
         marks = set(_marks_of(table))
@@ -261,4 +262,6 @@ def _encoded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
 
 
 def _listed(texts: pa.ChunkedArray) -> list[str]:
+    # Arrow keeps the memory that it has freed, and a million Python strings need it.
+    pa.default_memory_pool().release_unused()
     return texts.to_numpy().tolist()

@@ -157,7 +157,9 @@ class _Parser:
             return None
         rows = first_row + np.arange(len(table))
         if len(table) != content.count(b"\n"):
-            breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
+            breaks = np.sum(
+                [pc.count_substring(cells, "\n").to_numpy() for cells in table.columns], axis=0
+            )
             rows += np.cumsum(breaks) - breaks
             lines = block.split("\n")
             for row, count in zip(rows[breaks > 0].tolist(), breaks[breaks > 0], strict=True):

@@ -200,11 +200,13 @@ def _best(readings: list[list[Layout]]) -> Layout | None:
 
 
 def _is_data(layout: Layout) -> bool:
-    """Whether the header has numbers wherever the next row has, other than 0, 1, 2 or years."""
+    """Whether the header has numbers like a row's, other than a series such as 0, 1, 2."""
     cells = layout.header.cells
     places = numeric_places(cells)
     below = numeric_places(layout.body[0].cells) if layout.body else places
-    if not below or not set(below) <= {*places, *(i for i, c in enumerate(cells) if not c)}:
+    unnamed = (place for place, cell in enumerate(cells) if not cell)
+    is_like_below = bool(below) and set(below) <= {*places, *unnamed}
+    if not is_like_below and 2 * len(places) <= len(cells):
         return False
     counts = [int(cells[i]) for i in places if cells[i].isdecimal() and len(cells[i]) < 9]
     is_series = len(counts) == len(places) > 1 and all(
