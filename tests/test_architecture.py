@@ -16,7 +16,8 @@ MAY_IMPORT = {
     "engine": CORE,
     "oracle": CORE | {"engine"},
     "store": CORE | {"engine", "oracle"},
-    "report": CORE | {"engine", "oracle", "store"},
+    "daily": CORE | {"engine", "store"},
+    "report": CORE | {"engine", "oracle", "store", "daily"},
 }
 
 
@@ -30,11 +31,11 @@ def imported_packages(path):
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
-    found = {name for path in (SOURCE / package).glob("*.py") for name in imported_packages(path)}
+    found = {name for path in (SOURCE / package).rglob("*.py") for name in imported_packages(path)}
     assert found
     assert found <= MAY_IMPORT[package] | {package, "types", "errors"}
 
 
 def test_every_public_name_exists():
-    for module in (jaxcl, *(getattr(jaxcl, name) for name in [*CORE, "engine", "types"])):
+    for module in (jaxcl, *(getattr(jaxcl, name) for name in [*CORE, "engine", "daily", "types"])):
         assert all(hasattr(module, name) for name in module.__all__)

@@ -169,7 +169,10 @@ def _new_folder(options: Mapping[str, Any]) -> Folder:
     folder = new_folder(
         "sample", {"loss": loss, "loss_range": largest}, options, largest, provenance
     )
-    state = dict.fromkeys(("labelled", "id", "prediction")) | {"draws": [], "pending": []}
+    state: dict[str, Any] = dict.fromkeys(("labelled", "id", "prediction")) | {
+        "draws": [],
+        "pending": [],
+    }
     return dataclasses.replace(folder, state=state | {"remembered": repeats.NOTHING_REMEMBERED})
 
 

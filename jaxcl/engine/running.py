@@ -63,8 +63,8 @@ def sweep(
     Raises:
         DivergenceError: if any run diverged, once the others have finished.
     """
-    options = {"predictor": predictor, "loss": loss, "draws": draws, "matrix": matrix}
-    runs = begin_sweep(stream, learner, seeds, hyper, tasks, chunk=chunk, **options, **settings)
+    settings.update(predictor=predictor, loss=loss, draws=draws, matrix=matrix, chunk=chunk)
+    runs = begin_sweep(stream, learner, seeds, hyper, tasks, **settings)
     return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
 
 

@@ -59,7 +59,7 @@ def _tasks(folder: Folder) -> int:
 
 
 def _section(name: str, folder: Folder) -> dict[str, Any]:
-    section = {
+    section: dict[str, Any] = {
         "name": name,
         "kind": folder.kind,
         "warnings": list(folder.warnings),

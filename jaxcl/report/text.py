@@ -26,7 +26,7 @@ def standard_error(values: Sequence[float]) -> float | None:
 
 def summarise(runs: Sequence[Run]) -> dict[str, Any]:
     """The object that `jaxcl run --json` prints."""
-    seeds = [
+    seeds: list[dict[str, Any]] = [
         {"seed": run.seed}
         | run.certificate.as_dict()
         | {"test_risk": run.test_risk, "test_risk_standard_error": run.test_risk_standard_error}

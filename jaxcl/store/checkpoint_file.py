@@ -79,7 +79,7 @@ def unflatten(like: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
             raise _mismatch(name)
         unused.remove(name)
         if _is_key(leaf):
-            return jax.random.wrap_key_data(stored, dtype=leaf.dtype)
+            return jax.random.wrap_key_data(jax.device_put(stored), dtype=leaf.dtype)
         return jax.device_put(stored.view(raw.dtype))
 
     tree = jax.tree.map_with_path(restore, like)

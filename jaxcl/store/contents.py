@@ -103,11 +103,12 @@ class Folder:
             Results(**r | {"ledger": _unpack_ledger(r["ledger"])}) for r in content["results"]
         ]
         history = [Event(**event) for event in content["history"]]
-        return cls(**content | {"results": results, "history": history})
+        return dataclasses.replace(cls(**content), results=results, history=history)
 
     def _tables(self) -> dict[str, bytes]:
         """Each ledger, and all the metrics as one tidy table."""
-        files, rows = {}, []
+        files = {}
+        rows: list[tuple[object, ...]] = []
         for results in (results for results in self.results if len(results.ledger)):
             name = f"ledger-seed{results.seed}.csv" if self.kind == "run" else "ledger.csv"
             files[name], tasks = ledger_bytes(results.ledger), len(results.ledger)

@@ -58,7 +58,8 @@ def resume(fresh: Run, results: Results) -> Run:
 
 
 def stored_spec(state: Mapping[str, Any]) -> Spec:
-    return Spec(**{k: tuple(v) if isinstance(v, list) else v for k, v in state["spec"].items()})
+    spec = state["spec"]
+    return Spec(**spec | {name: tuple(spec[name]) for name in ("input_shape", "categories")})
 
 
 def latest(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:

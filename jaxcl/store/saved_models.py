@@ -46,7 +46,7 @@ class SavedModel:
     """`latest` or `certified`."""
     description: str
     spec: Spec
-    _outputs: Callable[[jax.Array, Key | None], jax.Array] = field(repr=False)
+    _outputs: Callable[[Numeric, Key | None], jax.Array] = field(repr=False)
     _folder: Folder = field(repr=False)
 
     @property

@@ -4,8 +4,10 @@ import statistics
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import jaxcl
 from jaxcl import learners, streams
 
 
@@ -47,7 +49,20 @@ def test_the_folder_reproduces_each_seeds_certificate(run, jaxcl_command, tmp_pa
     assert "jax" in configuration["versions"]
     assert (tmp_path / "risk.png").read_bytes().startswith(b"\x89PNG")
     assert len(list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))) == 6
+    assert "holds another run" in run("--out", tmp_path).err
+
+
+def test_the_same_command_resumes_and_the_models_predict(run, jaxcl_command, digits, tmp_path):
+    first, again = (run("split", "--out", tmp_path / "run", "--json") for _ in range(2))
+    assert (again.status, again.out) == (0, first.out)
+    assert "3 were finished before" in again.err
+    assert "epochs is 1, not 2" in run("split", "--out", tmp_path / "run", "--epochs", 2).err
     assert "is not empty" in run("--out", tmp_path).err
+
+    np.save(tmp_path / "x.npy", digits.x[:200])
+    out = jaxcl_command("predict", tmp_path / "run", tmp_path / "x.npy", "--json").out
+    outputs = jaxcl.load_model(tmp_path / "run").outputs(digits.x[:200])
+    assert json.loads(out)["predictions"] == outputs.argmax(1).tolist()
 
 
 def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
@@ -105,6 +120,8 @@ def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command
         (["--strength", "5"], "--strength is for the learner ewc"),
         (["--incremental", "class"], "is for the stream classes"),
         (["--learning-rate", "-1"], "learning_rate"),
+        (["--label", "y"], "--label is for the table stream"),
+        (["table", "--samples", "5"], "--samples is for streams of images"),
         (["--task", "5"], "unrecognized arguments"),
     ],
 )
