@@ -17,7 +17,7 @@ from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, TaskInf
 
 TABLE_HIDDEN = (32,)
 TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
-"""Chosen for a few dozen labels a task, on Elec2 and the NOAA weather table."""
+"""With a few dozen labels a task, one epoch would be a single step."""
 
 
 def tabular(

@@ -18,7 +18,7 @@ def describe_status(status: Status) -> str:
     notes = [recent_sentence(status), SAMPLINGS[str(status.overall.sampling)]]
     if status.test_risk is not None:
         notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, scale)}.")
-    notes.append("Both cover past predictions, not the latest model or future rows.")
+    notes.append("Both certificates cover past predictions, not the latest model or future rows.")
     return "\n\n".join(
         [aligned(rows), wrapped(str(status.overall)), wrapped(" ".join(notes)), *waiting]
     )

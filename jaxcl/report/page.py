@@ -22,6 +22,7 @@ from jaxcl.store.contents import Event, Folder, read_folder
 
 GENERATOR = '<meta name="generator" content="jaxcl report">'
 MOST_FOLDERS = 12
+HASH_DIGITS = 16
 MOST_TABULATED_TASKS = 12
 
 
@@ -64,7 +65,10 @@ def _section(name: str, folder: Folder) -> dict[str, Any]:
         "kind": folder.kind,
         "warnings": list(folder.warnings),
         "history_columns": [column.replace("_", " ") for column in Event._fields],
-        "history": folder.history[::-1],
+        "history": [
+            event._replace(data_hash=event.data_hash and event.data_hash[:HASH_DIGITS])
+            for event in reversed(folder.history)
+        ],
         "configuration": dict(_flat({**folder.configuration, **folder.software})),
         "certificate": None,
         "figures": {"made by": f"jaxcl {folder.kind}", "tasks": f"{_tasks(folder):,}"},

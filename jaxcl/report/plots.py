@@ -145,6 +145,7 @@ def _risk_axis(axes: Axes, values: np.ndarray, percent: bool) -> None:
     axes.set_yscale("log", nonpositive="mask")
     low, high = min(values.min() / 1.3, values.max() / 5), values.max() * 1.1
     axes.set_ylim(low, high)
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
+    digits = (1, 1.5, 2, 3, 5, 7) if high < 30 * low else (1, 2, 5) if high < 2000 * low else (1,)
+    axes.yaxis.set_major_locator(LogLocator(subs=digits))
     axes.yaxis.set_major_formatter(lambda y, _: f"{100 * y:g}%" if percent else f"{y:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
