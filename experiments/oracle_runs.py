@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from jaxcl.cli.terminal import progress_bar
-from jaxcl.oracle import OracleResult, Settings, run_oracle
+from jaxcl.oracle import OracleResult, OracleSettings, run_oracle
 
 MODELS = {
     "linear": {"model": "linear"},
-    "mlp-100": {"model": "mlp", "width": 100},
-    "mlp-4000": {"model": "mlp", "width": 4000},
+    "mlp-100": {"model": "mlp", "hidden": 100},
+    "mlp-4000": {"model": "mlp", "hidden": 4000},
 }
 
 
@@ -36,7 +36,7 @@ def parser(description: str) -> argparse.ArgumentParser:
 
 def results(scenario: str, model: str, options: argparse.Namespace) -> list[OracleResult]:
     """Every seed of one row of Table 3."""
-    settings = Settings(scenario, tasks=options.tasks, **MODELS[model])
+    settings = OracleSettings(scenario, tasks=options.tasks, **MODELS[model])
     stem = f"{scenario}-{model}-{options.tasks}-tasks"
     return [
         saved_or_run(settings, seed, options.runs / f"{stem}-seed-{seed}.json")
@@ -44,7 +44,7 @@ def results(scenario: str, model: str, options: argparse.Namespace) -> list[Orac
     ]
 
 
-def saved_or_run(settings: Settings, seed: int, path: Path) -> OracleResult:
+def saved_or_run(settings: OracleSettings, seed: int, path: Path) -> OracleResult:
     described = dataclasses.asdict(settings)
     if path.exists():
         saved = json.loads(path.read_text())

@@ -32,7 +32,7 @@ def study(path: Path, seeds: int, **options: object) -> dict[str, float]:
     runs = jaxcl.sweep(stream, jaxcl.learners.tabular(), seeds, delta=DELTA)
     sizes = stream.windows.sizes
     after = np.unique(np.geomspace(1, stream.tasks, CHECKS).round().astype(int))
-    bounds = np.array([bound_curve(run.ledger, after) for run in runs])
+    bounds = np.array([bound_curve(run.ledger, after=after) for run in runs])
     mistakes = np.array([np.cumsum(sizes * run.metrics["test_risk"]) for run in runs])
     exact = (mistakes / sizes.cumsum())[:, after - 1]
     return {

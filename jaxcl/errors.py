@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
 __all__ = ["InputError", "RunError"]
@@ -20,7 +20,7 @@ class RunError(RuntimeError):
 
 def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
     """Refuses a name that is not one of `choices`."""
-    choices = list(choices)
+    choices = sorted(choices) if isinstance(choices, Mapping) else list(choices)
     if name not in choices:
         close = difflib.get_close_matches(str(name).lower(), choices, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""

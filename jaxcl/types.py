@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -34,12 +34,21 @@ Key: TypeAlias = jax.Array
 Hyper: TypeAlias = Mapping[str, Numeric]
 """Hyperparameters by name. They are traced, so one compiled program can sweep them."""
 Metrics: TypeAlias = Mapping[str, jax.Array]
+Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 PADDING = -1
 """The id of a row that only fills a fixed shape."""
 
 UNKNOWN_DATA = "unknown data"
 """`Model.pretrained_on`, for weights whose training data jaxcl cannot tell."""
+
+
+class Registry(dict[str, Callable[..., Any]]):
+    """The factories of one kind, by the names that the command line knows them by."""
+
+    def add(self, factory: Factory) -> Factory:
+        self[factory.__name__] = factory
+        return factory
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,9 @@ def certify(
     )
 
 
-def bound_curve(ledger: Ledger, after: Sequence[int] | None = None, **settings: Any) -> np.ndarray:
+def bound_curve(
+    ledger: Ledger, *, after: Sequence[int] | None = None, **settings: Any
+) -> np.ndarray:
     """The uncapped bound after each task, or `after` so many. It does not look at the premises.
 
     For a bound that holds at one T, each point stands alone. Never take a minimum over the

@@ -147,11 +147,23 @@ def _for_jit(value: Numeric) -> Numeric:
     return value.astype(float) if isinstance(value, np.ndarray) else value
 
 
+BOUNDS: dict[str, Bound] = {}
+"""Those that can certify a ledger, by name."""
+
+
 def bound(
     horizon: Literal["all", "one", "lam"], vacuous: float | None = None, **extra_domains: Domain
 ) -> Callable[[Callable[..., Numeric]], Bound]:
     """Declares a bound. Arguments are checked by name, and `kl` is raised to 0 if negative.
 
-    The formula passes its result through `round_up`. `vacuous` defaults to the loss range.
+    The formula passes its result through `round_up`. `vacuous` defaults to the loss range. One
+    that starts with the fields of `Totals` can be named in `Settings`.
     """
-    return lambda formula: Bound(formula, horizon, vacuous, extra_domains)
+
+    def declare(formula: Callable[..., Numeric]) -> Bound:
+        declared = Bound(formula, horizon, vacuous, extra_domains)
+        if declared.takes("empirical_risk"):
+            BOUNDS[declared.name] = declared
+        return declared
+
+    return declare

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from jaxcl.bounds.binary_kl import single_kl
-from jaxcl.bounds.definition import Bound
-from jaxcl.bounds.mixture import GRID, Mixture, anytime, tuned_mixture
-from jaxcl.bounds.paper import eq1, eq2, eq3, hoeffding, subgaussian
+from jaxcl.bounds.definition import BOUNDS, Bound
+from jaxcl.bounds.mixture import GRID, Mixture, tuned_mixture
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 
-BOUNDS = {b.name: b for b in (anytime, eq1, eq2, eq3, hoeffding, subgaussian, single_kl)}
 WEIGHTINGS = ("sample", "task", "weight")
 BOUND_PARAMETERS = ("lam", "delta2", "variance_proxy")
 

@@ -10,18 +10,18 @@ from jaxcl.cli.terminal import print_json, progress_bar
 from jaxcl.errors import InputError, RunError, require_count
 
 if TYPE_CHECKING:
-    from jaxcl.oracle import Settings
+    from jaxcl.oracle import OracleSettings
 
 SGLD_SAMPLERS = ("warm-start", "accumulated")
 
-# Each flag sets the field of `Settings` or `Langevin` with its name. The defaults live there.
+# Each flag sets the field of `OracleSettings` or `Langevin` with its name. The defaults live there.
 FLAGS = {
     "model": (str, "linear or mlp (default linear)"),
     "sampler": (str, "warm-start, accumulated, empirical or expected (default warm-start)"),
     "tasks": (int, "the number of tasks (default 200)"),
     "features": (int, "the length of an input (3000 for linear, 10 for mlp)"),
     "active": (int, "non-zero true weights (a fifth of the features for linear, all for mlp)"),
-    "width": (int, "hidden units of the mlp (default 100)"),
+    "hidden": (int, "hidden units of the mlp (default 100)"),
     "noise": (float, "standard deviation of the label noise (default 0.3)"),
     "drift": (float, "standard deviation of a gradual step (default 0.3)"),
     "samples": (int, "training examples in a task (default 2048)"),
@@ -37,7 +37,7 @@ FLAGS = {
 
 # Flags that would do nothing unless another setting has one of these values.
 APPLIES_TO = {
-    "width": ("model", ("mlp",)),
+    "hidden": ("model", ("mlp",)),
     "radius": ("model", ("linear",)),
     "drift": ("scenario", ("gradual",)),
     "noise": ("sampler", (*SGLD_SAMPLERS, "empirical")),
@@ -106,12 +106,14 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _settings(arguments: argparse.Namespace) -> "Settings":
-    from jaxcl.oracle import Langevin, Settings
+def _settings(arguments: argparse.Namespace) -> "OracleSettings":
+    from jaxcl.oracle import Langevin, OracleSettings
 
     given = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
     of_langevin = given.keys() & {field.name for field in dataclasses.fields(Langevin)}
-    settings = Settings(arguments.scenario, **{n: given[n] for n in given.keys() - of_langevin})
+    settings = OracleSettings(
+        arguments.scenario, **{n: given[n] for n in given.keys() - of_langevin}
+    )
     for name, (setting, values) in APPLIES_TO.items():
         if name in given and getattr(settings, setting) not in values:
             raise InputError(

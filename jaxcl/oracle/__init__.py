@@ -3,13 +3,13 @@
 An oracle bound needs the true task distributions and holds in a limit. It is not a certificate.
 """
 
-from jaxcl.oracle.bounds import corollary_a7, equation_4, equation_5, lemma_a4, scenario_bound
+from jaxcl.oracle.bounds import corollary_a7, eq4, eq5, lemma_a4, scenario_bound
 from jaxcl.oracle.experiment import OracleResult, run_oracle
 from jaxcl.oracle.gibbs import empirical_gibbs, expected_gibbs
 from jaxcl.oracle.models import MLP, Linear
 from jaxcl.oracle.risk import true_risk
 from jaxcl.oracle.samplers import accumulated_sgld, warm_start_sgld
-from jaxcl.oracle.settings import Langevin, Settings
+from jaxcl.oracle.settings import Langevin, OracleSettings
 from jaxcl.oracle.sgld import SGLD
 from jaxcl.oracle.streams import regression_stream
 
@@ -19,12 +19,12 @@ __all__ = [
     "Langevin",
     "Linear",
     "OracleResult",
-    "Settings",
+    "OracleSettings",
     "accumulated_sgld",
     "corollary_a7",
     "empirical_gibbs",
-    "equation_4",
-    "equation_5",
+    "eq4",
+    "eq5",
     "expected_gibbs",
     "lemma_a4",
     "regression_stream",

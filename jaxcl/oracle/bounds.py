@@ -21,7 +21,7 @@ from jaxcl.oracle.risk import (
 from jaxcl.oracle.settings import SCENARIOS
 
 
-def equation_4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Floats:
+def eq4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Floats:
     """Theorem 4.1: (1/T) Σ_{t≥2} L(h*_{1:t−1}, D_t), the next risk of the best h for all the past.
 
     As printed, it leaves out L(P, D_1) / T. Add that before comparing it with a finite run.
@@ -31,9 +31,7 @@ def equation_4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Fl
     return running_mean([0.0, *true_risk(pooled, as_floats(weights)[1:])])
 
 
-def equation_5(
-    weights: ArrayLike, first_task: float, minimise: Minimise = linear_minimisers
-) -> Floats:
+def eq5(weights: ArrayLike, first_task: float, minimise: Minimise = linear_minimisers) -> Floats:
     """Corollary 4.2: (1/T) [L(P, D_1) + Σ_{t≥2} L(h*_{t−1}, D_t)].
 
     This describes a learner that follows the latest task. The Gibbs posterior of Definition 5

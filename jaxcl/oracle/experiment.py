@@ -13,7 +13,7 @@ from jaxcl.oracle.gibbs import empirical_gibbs, expected_gibbs
 from jaxcl.oracle.models import MLP, Linear, Model
 from jaxcl.oracle.risk import Floats, Predictors, as_floats, average_error, running_mean, true_risk
 from jaxcl.oracle.samplers import accumulated_sgld, warm_start_sgld
-from jaxcl.oracle.settings import Settings
+from jaxcl.oracle.settings import OracleSettings
 from jaxcl.oracle.sgld import FAST_GENERATOR
 from jaxcl.oracle.streams import RegressionStream, regression_stream
 
@@ -48,7 +48,7 @@ class Problem(NamedTuple):
     fit_key: jax.Array
 
 
-def pose_problem(settings: Settings, seed: int) -> Problem:
+def pose_problem(settings: OracleSettings, seed: int) -> Problem:
     """All that is fixed before learning starts. It is cheap, and raises every `InputError`."""
     require_count("seed", seed, minimum=0)
     stream_key, chain_key, fit_key = jax.random.split(jax.random.key(seed, impl=FAST_GENERATOR), 3)
@@ -64,13 +64,15 @@ def pose_problem(settings: Settings, seed: int) -> Problem:
     model: Model = (
         Linear(settings.input_size, settings.prior_variance)
         if settings.model == "linear"
-        else MLP(settings.input_size, settings.width, settings.prior_variance)
+        else MLP(settings.input_size, settings.hidden, settings.prior_variance)
     )
     radius = bounds.ball_radius(stream.weights, settings.radius)
     return Problem(model, stream, radius, chain_key, fit_key)
 
 
-def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = None) -> OracleResult:
+def run_oracle(
+    settings: OracleSettings, seed: int = 0, progress: Progress | None = None
+) -> OracleResult:
     """Runs one seed. With the same seed, every sampler meets the same tasks and samples.
 
     Args:
@@ -100,8 +102,8 @@ def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = No
     curves = {
         "cumulative_loss": running_mean(true_risk(current, weights)),
         "previous_iterate": running_mean(true_risk(previous, weights)),
-        "eq4": bounds.equation_4(weights, minimise),
-        "eq5": bounds.equation_5(weights, first_task, minimise),
+        "eq4": bounds.eq4(weights, minimise),
+        "eq5": bounds.eq5(weights, first_task, minimise),
         "average_error": average_error(current, weights),
     }
     constants = {"first_task_term": first_task / settings.tasks, "minimiser_gap": float(max(gaps))}
@@ -126,7 +128,7 @@ def run_oracle(settings: Settings, seed: int = 0, progress: Progress | None = No
 
 def _learn(
     key: jax.Array,
-    settings: Settings,
+    settings: OracleSettings,
     model: Model,
     stream: RegressionStream,
     progress: Progress | None,

@@ -56,34 +56,34 @@ class MLP:
     """f(x) = a·relu(Uᵀx + b) + c. Each prior variance is prior_variance / (the layer's inputs)."""
 
     features: int
-    width: int = 100
+    hidden: int = 100
     prior_variance: float = 1 / 3
 
     def __post_init__(self) -> None:
         require_count("features", self.features)
-        require_count("width", self.width)
+        require_count("hidden", self.hidden)
         require_positive("prior_variance", self.prior_variance)
-        if self.width < 2 * self.features:
+        if self.hidden < 2 * self.features:
             raise InputError(
-                f"a width of {self.width} cannot represent every linear task on {self.features} "
+                f"a width of {self.hidden} cannot represent every linear task on {self.features} "
                 f"features with one hidden layer: use at least {2 * self.features}."
             )
 
     def prior_scales(self) -> Params:
         """The prior's standard deviation for every parameter."""
         inner = math.sqrt(self.prior_variance / self.features)
-        outer = math.sqrt(self.prior_variance / self.width)
+        outer = math.sqrt(self.prior_variance / self.hidden)
         return {
             # b is the last row, which saves a pass over the activations in each gradient.
-            "hidden": jnp.full((self.features + 1, self.width), inner),
-            "output": jnp.full(self.width, outer),
+            "hidden": jnp.full((self.features + 1, self.hidden), inner),
+            "output": jnp.full(self.hidden, outer),
             "output_bias": jnp.full((), outer),
         }
 
     def prior_spread(self) -> float:
         """E f(x)² under the prior, whose slope is 0. A ReLU keeps half its input's power."""
         activation = self.prior_variance * (1 + 1 / self.features) / 2
-        return self.prior_variance * (activation + 1 / self.width)
+        return self.prior_variance * (activation + 1 / self.hidden)
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
         activations = jax.nn.relu(jnp.append(x, jnp.ones_like(x[:, :1]), axis=1) @ params["hidden"])
@@ -118,11 +118,11 @@ class MLP:
     def _fit_coordinates(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         start_key, train_key, test_key = jax.random.split(key, 3)
         params = draw_from_prior(start_key, self) | {
-            "output": jnp.zeros((self.width, self.features)),
+            "output": jnp.zeros((self.hidden, self.features)),
             "output_bias": jnp.zeros((1, self.features)),
         }
         # Adam moves every weight at about the same rate, so a wider layer needs a lower one.
-        rate = FIT_RATE * math.sqrt(100 / self.width)
+        rate = FIT_RATE * math.sqrt(100 / self.hidden)
         optimiser = optax.adam(optax.cosine_decay_schedule(rate, FIT_STEPS))
 
         def step(

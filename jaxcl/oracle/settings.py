@@ -58,7 +58,7 @@ class Langevin:
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class OracleSettings:
     """One experiment, apart from its seed. A field left at `None` takes the default given here.
 
     Attributes:
@@ -68,7 +68,7 @@ class Settings:
       tasks: T.
       features: The length of an input: 3,000 for `linear` and 10 for `mlp`.
       active: Non-zero true weights: a fifth of the features for `linear`, and all for `mlp`.
-      width: The hidden units of an `mlp`.
+      hidden: The hidden units of an `mlp`.
       inverse_temperature: λ of the Gibbs posteriors. The warm-start sampler does not use it.
       prior_variance: The prior gives each weight this variance divided by its layer's inputs.
       radius: Of the ball that gives the linear model's Lipschitz constant: the smallest that
@@ -82,7 +82,7 @@ class Settings:
     tasks: int = 200
     features: int | None = None
     active: int | None = None
-    width: int = 100
+    hidden: int = 100
     noise: float = 0.3
     drift: float = 0.3
     inverse_temperature: float = 1e4

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from rich import box
 from rich.table import Table
 
-from jaxcl.oracle import OracleResult, Settings
+from jaxcl.oracle import OracleResult, OracleSettings
 from jaxcl.oracle.settings import SAMPLERS
 
 NOT_A_CERTIFICATE = (
@@ -56,7 +56,7 @@ def format_estimate(values: ArrayLike) -> str:
     return f"{mean:.4g}" if error is None else f"{mean:.4g} ± {float(f'{error:.2g}'):.4g}"
 
 
-def oracle_notes(settings: Settings, results: Sequence[OracleResult]) -> list[str]:
+def oracle_notes(settings: OracleSettings, results: Sequence[OracleResult]) -> list[str]:
     """What a reader has to know before comparing the measured losses with the bounds."""
     notes = [NOT_A_CERTIFICATE]
     if settings.sampler == "warm-start":
@@ -78,7 +78,7 @@ def oracle_notes(settings: Settings, results: Sequence[OracleResult]) -> list[st
     return notes
 
 
-def oracle_table(settings: Settings, results: Sequence[OracleResult]) -> Table:
+def oracle_table(settings: OracleSettings, results: Sequence[OracleResult]) -> Table:
     """The measured losses above the bounds, as means over seeds with their standard errors."""
     seeds = "1 seed" if len(results) == 1 else f"{len(results)} seeds"
     table = Table(
@@ -98,7 +98,7 @@ def oracle_table(settings: Settings, results: Sequence[OracleResult]) -> Table:
     return table
 
 
-def oracle_document(settings: Settings, results: Sequence[OracleResult]) -> dict[str, Any]:
+def oracle_document(settings: OracleSettings, results: Sequence[OracleResult]) -> dict[str, Any]:
     """The object that `jaxcl oracle --json` prints."""
     sizes = {"features": settings.input_size, "active": settings.support_size}
     return {
@@ -142,7 +142,9 @@ def oracle_figure(panels: Mapping[str, Sequence[OracleResult]]) -> Figure:
     return figure
 
 
-def write_oracle_run(folder: Path, settings: Settings, results: Sequence[OracleResult]) -> None:
+def write_oracle_run(
+    folder: Path, settings: OracleSettings, results: Sequence[OracleResult]
+) -> None:
     """Writes oracle.json, curves.csv and curves.png into `folder`, replacing no file."""
     with (folder / "oracle.json").open("x", encoding="utf-8") as file:
         json.dump(oracle_document(settings, results), file, indent=2, allow_nan=False)

@@ -15,10 +15,8 @@ from jaxcl.bounds.ledger import Ledger
 from jaxcl.store.contents import Results
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, GREEN, ORANGE, RED, PURPLE, SKY = COLOURS = (
-    *("#0072b2", "#009e73", "#e69f00"),
-    *("#d55e00", "#cc79a7", "#56b4e9"),
-)
+COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")
+BLUE, GREEN, ORANGE, RED = COLOURS[:4]
 GREY = "#777777"
 # A weighted bound takes a search at every point, so long runs and large sweeps are thinned.
 MOST_POINTS = 120
@@ -109,7 +107,9 @@ def _shown(results: Sequence[Results]) -> tuple[list[Results], np.ndarray]:
 
 
 def _bounds(ledger: Ledger, tasks: np.ndarray, **changes: str) -> np.ndarray:
-    return np.minimum(bound_curve(ledger, tasks.tolist(), **changes), ledger.settings.loss_range)
+    return np.minimum(
+        bound_curve(ledger, after=tasks.tolist(), **changes), ledger.settings.loss_range
+    )
 
 
 def _running(ledger: Ledger, values: np.ndarray, tasks: np.ndarray) -> np.ndarray:

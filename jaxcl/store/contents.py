@@ -122,12 +122,12 @@ class Folder:
         return files | ({"metrics.csv": csv_bytes(rows)} if rows else {})
 
 
-def read_folder(path: str | os.PathLike[str]) -> Folder:
+def read_folder(folder: str | os.PathLike[str]) -> Folder:
     """Reads a folder's newest checkpoint. Its other files are copies, and are not trusted."""
-    content = Checkpoints(path).load()
+    content = Checkpoints(folder).load()
     if content is None:
         raise InputError(
-            f"{path} has no checkpoint: give a folder that jaxcl run, update or sample made."
+            f"{folder} has no checkpoint: give a folder that jaxcl run, update or sample made."
         )
     return Folder.unpack(content)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.roles import Pools, Sizes
 from jaxcl.types import TaskInfo
 
@@ -65,6 +65,7 @@ class ClassGroups(DatasetStream):
         return TaskInfo(number, jnp.zeros_like(number), description["active"])
 
 
+@STREAMS.add
 def classes(
     dataset: Dataset,
     tasks: int | None = None,

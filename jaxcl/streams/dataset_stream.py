@@ -13,8 +13,10 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.roles import Pools, Roles, Sizes
-from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree
+from jaxcl.types import PADDING, Batch, Key, Plan, Registry, Spec, Task, TaskInfo, Tree
 
+STREAMS = Registry()
+"""The streams over a `Dataset`."""
 FINGERPRINTED_EXAMPLES = 256
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 
 
 class PermutedPixels(DatasetStream):
@@ -21,6 +21,7 @@ class PermutedPixels(DatasetStream):
         return pixels[:, description].reshape(x.shape), y
 
 
+@STREAMS.add
 def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task shuffles the pixels in its own way, and keeps the labels.
 

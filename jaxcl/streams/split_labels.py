@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 
 
 class SplitLabels(DatasetStream):
@@ -24,6 +24,7 @@ class SplitLabels(DatasetStream):
         return x, description[y]
 
 
+@STREAMS.add
 def split(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task calls a random half of the classes positive and the rest negative.
 

@@ -9,10 +9,10 @@ from scipy.stats import norm
 
 from jaxcl.errors import InputError
 from jaxcl.oracle import (
-    Settings,
+    OracleSettings,
     corollary_a7,
-    equation_4,
-    equation_5,
+    eq4,
+    eq5,
     expected_gibbs,
     lemma_a4,
     run_oracle,
@@ -33,8 +33,8 @@ def gibbs_loss(weights):
 
 def test_equations_4_and_5_by_hand():
     # The pooled minimisers are 0 and 1; the single-task ones are 0 and 2.
-    np.testing.assert_allclose(equation_4(BY_HAND), [0, 4 / 2, (4 + 4) / 3])
-    np.testing.assert_allclose(equation_5(BY_HAND, 7.0), [7, (7 + 4) / 2, (7 + 4 + 9) / 3])
+    np.testing.assert_allclose(eq4(BY_HAND), [0, 4 / 2, (4 + 4) / 3])
+    np.testing.assert_allclose(eq5(BY_HAND, 7.0), [7, (7 + 4) / 2, (7 + 4 + 9) / 3])
 
 
 def test_corollary_a7_by_hand():
@@ -68,7 +68,7 @@ def test_average_error_is_the_mean_risk_over_the_tasks_so_far():
 @pytest.mark.parametrize("scenario", ["stationary", "alternating", "swap", "gradual"])
 def test_equation_4_holds_for_the_expected_posterior_up_to_its_first_task_term(scenario):
     result = run_oracle(
-        Settings(scenario, sampler="expected", inverse_temperature=1e8, features=50)
+        OracleSettings(scenario, sampler="expected", inverse_temperature=1e8, features=50)
     )
     curves, horizon = result.curves, np.arange(1, 201)
     bound = curves["eq4"] + result.constants["first_task_term"] * 200 / horizon
@@ -86,9 +86,9 @@ def test_equation_4_holds_for_the_expected_posterior_up_to_its_first_task_term(s
 def test_counterexample_to_equation_5_and_the_swap_bound(tasks):
     weights = np.repeat([[0.0], [1.0]], tasks // 2, axis=0)
     assert gibbs_loss(weights) == pytest.approx(1 / 4, abs=1 / tasks)
-    assert equation_5(weights, 1.0)[-1] == pytest.approx(2 / tasks)
+    assert eq5(weights, 1.0)[-1] == pytest.approx(2 / tasks)
     assert scenario_bound("swap", weights, 1.0) == pytest.approx(5 / tasks)
-    assert equation_4(weights)[-1] == pytest.approx(1 / 4, abs=1 / tasks)
+    assert eq4(weights)[-1] == pytest.approx(1 / 4, abs=1 / tasks)
 
 
 @pytest.mark.parametrize("tasks", [200, 20_000])

@@ -14,7 +14,7 @@ import pytest
 
 from jaxcl.cli import main
 from jaxcl.cli.oracle import FLAGS
-from jaxcl.oracle import Langevin, OracleResult, Settings, run_oracle
+from jaxcl.oracle import Langevin, OracleResult, OracleSettings, run_oracle
 from jaxcl.report.oracle import CURVES, format_estimate, oracle_figure
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
@@ -53,7 +53,7 @@ def test_exact_posteriors_meet_the_same_tasks_and_agree_on_a_large_sample(oracle
 
 
 def test_the_table_says_what_the_bounds_are_not_and_how_minimisers_were_found(oracle):
-    status, out, _ = oracle(f"gradual --model mlp --width 20 --sampler accumulated {SMALL}")
+    status, out, _ = oracle(f"gradual --model mlp --hidden 20 --sampler accumulated {SMALL}")
     text = " ".join(out.split())
     assert status == 0
     assert re.search(r"equation 4 \d", text)
@@ -94,9 +94,9 @@ def test_a_diverged_chain_fails_the_run_and_leaves_no_average(oracle, tmp_path):
         ("gradual --drift 1e30", "too extreme"),
         ("swap --cooling 2", "at most 1"),
         ("swap --samples 100", "must divide"),
-        ("swap --width 50", "--width has no effect"),
+        ("swap --hidden 50", "--hidden has no effect"),
         ("swap --model mlp --sampler expected", "linear model only"),
-        ("swap --model mlp --width 5 --tasks 10", "at least 20"),
+        ("swap --model mlp --hidden 5 --tasks 10", "at least 20"),
         (f"{EXACT} --radius 1e-3", "leaves out true weights"),
     ],
 )
@@ -108,7 +108,7 @@ def test_bad_input_gets_one_line(oracle, words, message):
 
 
 def test_help_gives_the_real_defaults_without_importing_jax():
-    defaults = dataclasses.asdict(Settings("swap")) | dataclasses.asdict(Langevin())
+    defaults = dataclasses.asdict(OracleSettings("swap")) | dataclasses.asdict(Langevin())
     for name, (_, text) in FLAGS.items():
         assert "default" not in text or f"(default {defaults[name]})" in text
     probe = "import sys, jaxcl.cli.oracle; sys.exit('jax' in sys.modules)"
@@ -134,7 +134,7 @@ def test_the_scripts_share_saved_runs(tmp_path, monkeypatch, capsys):
 
     def quick_run(settings, seed, progress):
         calls.append((settings, seed))
-        return run_oracle(Settings(settings.scenario, "linear", "expected", 10, 10), seed)
+        return run_oracle(OracleSettings(settings.scenario, "linear", "expected", 10, 10), seed)
 
     def script(name, *words):
         options = ["--seeds", "2", "--runs", str(tmp_path / "runs"), "--out", str(tmp_path)]
@@ -149,4 +149,4 @@ def test_the_scripts_share_saved_runs(tmp_path, monkeypatch, capsys):
     assert len(calls) == len(set(calls)) == 18
     assert len(re.findall(r"^\| (swap|alternating|gradual) ", capsys.readouterr().out, re.M)) == 9
     rows = json.loads((tmp_path / "oracle_table3.json").read_text())["rows"]
-    assert rows[-1]["seeds"][1] == quick_run(Settings("gradual"), 1, None).summary()
+    assert rows[-1]["seeds"][1] == quick_run(OracleSettings("gradual"), 1, None).summary()

@@ -7,7 +7,7 @@ import pytest
 from jaxcl.oracle import MLP, Linear, true_risk
 from jaxcl.oracle.models import TEST_INPUTS, draw_from_prior
 
-NETWORK = MLP(features=3, width=16, prior_variance=2.0)
+NETWORK = MLP(features=3, hidden=16, prior_variance=2.0)
 X = np.random.default_rng(0).normal(size=(200_000, 3)).astype(np.float32)
 
 
