@@ -166,8 +166,8 @@ def _weighting(ledger: Ledger, settings: Settings, rows: slice) -> str:
         raise InputError("weighting by weight needs a weight column in the ledger.")
     if not general and np.ptp(_weights(ledger, weighting)[rows]) > 0:
         raise InputError(
-            f"{settings.bound} weights tasks equally, not by {weighting}: use weighting task, "
-            "or the anytime bound."
+            f"{settings.bound} weights tasks equally, not by {weighting}: use the anytime bound, "
+            "or give certify the weighting task."
         )
     return weighting
 

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="DIR", help="a folder that jaxcl run or update made")
     add("data", type=Path, help="a table with the model's features, or images as a .npy array")
     add("--certified", action="store_true", help="the last certified predictor, not the latest")
+    add("--whole-windows", action="store_true", help="with --labelled: scale each by its own rows")
     add("--seed", type=int, metavar="S", help="whose model (default: the first seed's)")
     add("--out", type=Path, metavar="FILE", help="a new file for them (default: print them)")
     add_json_flag(parser)
@@ -30,10 +31,13 @@ def execute(arguments: argparse.Namespace) -> int:
     require_new_file(arguments.out)
     which = "certified" if arguments.certified else "latest"
     model = load_model(arguments.folder, which, seed=arguments.seed)
-    predict = model.predict_table if model.reads_tables else lambda path: _classes(model, path)
-    values, ids = predict(arguments.data)
+    if model.reads_tables:
+        predicted = model.predict_table(arguments.data, whole_windows=arguments.whole_windows)
+    else:
+        predicted = _classes(model, arguments.data)
+    values, ids, id_column = predicted
     if arguments.out is not None or not arguments.json:
-        columns = {"row": range(1, len(values) + 1)} if ids is None else {"id": ids}
+        columns = {"row": range(1, len(values) + 1)} if ids is None else {str(id_column): ids}
         rows = zip(*columns.values(), values, strict=True)
         print_or_write(csv_bytes([(*columns, "prediction"), *rows]), arguments.out)
     if arguments.json:
@@ -56,4 +60,4 @@ def _classes(model: "SavedModel", path: Path) -> "Predictions":
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} as a .npy array of images: {error}.") from None
     outputs = model.outputs(images, jax.random.key(secrets.randbits(31)))
-    return Predictions(outputs.argmax(1).tolist(), None)
+    return Predictions(outputs.argmax(1).tolist())

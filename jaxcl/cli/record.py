@@ -10,16 +10,18 @@ from jaxcl.cli.options import add_json_flag, given
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a folder that jaxcl sample made")
-    add("labels", type=Path, help="a table with the id and the label of each row drawn")
+    add("labels", type=Path, nargs="?", help="each drawn row's id and label; without, only prints")
     add("--label", metavar="COLUMN", help="default: label, or the only other column")
-    add("--allow-empty", action="store_true", help="record a file with no label, as a full loss")
+    add("--allow-full-loss", action="store_true", help="record it even if no label is usable")
     add_gate_flag(parser)
     add_json_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.daily import record
+    from jaxcl.daily import record, status
 
     check_gate(arguments)
-    options = given(arguments, ("label", "allow_empty"))
+    if arguments.labels is None:
+        return print_status(status(arguments.folder), arguments)
+    options = given(arguments, ("label", "allow_full_loss"))
     return print_status(record(arguments.folder, arguments.labels, **options), arguments)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="DIR", help="made by the first call, which fixes the options")
     add("predictions", type=Path, help="a table with an id and a prediction for every row")
     add("--labelled", type=int, metavar="M", help="how many rows to draw (default: as last time)")
-    add("--id", metavar="COLUMN", help="default: id, or else the rows' numbers")
+    add("--id", metavar="COLUMN", help="default: id or row, or else the rows' numbers")
     add("--prediction", metavar="COLUMN", help="default: prediction, or the only other column")
     add("--model-id", metavar="NAME", help="the model's name or version, for the history")
     add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
@@ -40,9 +40,8 @@ def execute(arguments: argparse.Namespace) -> int:
         print_or_write(csv_bytes(form), arguments.out)
     if arguments.json:
         print_json(drawn._asdict())
-    print(
-        f"Task {drawn.task}: label these {len(drawn.ids):,} of {drawn.rows:,} rows, and give the "
-        "file to jaxcl record.",
-        file=sys.stderr,
-    )
+    advice = f"label these {len(drawn.ids):,} of {drawn.rows:,} rows, and give them to jaxcl record"
+    if drawn.recorded:
+        advice = "it is recorded already. If this is a new batch, give its rows ids of their own"
+    print(f"Task {drawn.task}: {advice}.", file=sys.stderr)
     return 0

@@ -26,11 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.daily import status, update
+    from jaxcl.daily import update
 
     check_gate(arguments)
-    if arguments.batch is None:
-        return print_status(status(arguments.folder), arguments)
     use_compilation_cache()
     options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
     return print_status(update(arguments.folder, arguments.batch, **options), arguments)

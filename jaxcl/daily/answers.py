@@ -1,5 +1,6 @@
 """A file of predictions or of labels: one answer for each id."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,16 +10,18 @@ from jaxcl.data import columns
 from jaxcl.data.columns import Categories
 from jaxcl.data.table import Table, read_table
 from jaxcl.errors import InputError
+from jaxcl.streams.tables.digests import cell_digests, data_hash, row_digests
 from jaxcl.streams.tables.options import POWERS
 from jaxcl.streams.tables.rows import read_ids
 
-DEFAULT_ID, ROW_NUMBER = "id", "row"
+ROW_NUMBER = "row"
+ID_COLUMNS = ("id", ROW_NUMBER)
 
 
 class Answers(NamedTuple):
     table: Table
     id_column: str | None
-    """`None` where rows are known by their numbers, from 1."""
+    """`None` where rows are known by their places, from 1."""
     ids: Categories
     column: int
     values: np.ndarray | Categories
@@ -34,25 +37,50 @@ class Answers(NamedTuple):
 
 
 def read_answers(
-    path: Path, id_column: str | None, name: str | None, role: str, loss: str
+    path: Path, id_column: str | None, name: str | None, role: str, loss: str, never: Iterable[str]
 ) -> Answers:
-    """Without a `name`, the answers are in the column called `role`, or the only one left."""
+    """Without a `name`, the answers are in the column called `role`, or the only one left.
+
+    That one is `never` taken if it has one of those names.
+    """
     table = read_table(path, [column for column in (id_column, name) if column is not None])
-    if id_column is None and table.find(DEFAULT_ID) is not None:
-        id_column = DEFAULT_ID
-    if id_column is None:
-        numbers = np.arange(len(table), dtype=np.int32)
-        ids = Categories(numbers, list(map(str, range(1, len(table) + 1))))
-    else:
-        ids = read_ids(table, id_column)
-    others = [c for c in range(len(table.names)) if id_column is None or c != table.find(id_column)]
+    id_column = id_column or next((n for n in ID_COLUMNS if table.find(n) is not None), None)
+    ids = _places(table) if id_column is None else read_ids(table, id_column)
+    taken = None if id_column is None else table.find(id_column)
+    others = [column for column in range(len(table.names)) if column != taken]
     column = table.find(role) if name is None else table.require(name)
-    if column is None and len(others) == 1:
+    if column is None and len(others) == 1 and others[0] not in map(table.find, never):
         column = others[0]
     if column is None or column not in others:
-        raise InputError(f"{path}: name the column of {role}s with --{role}, and of ids with --id.")
-    read = columns.numbers if loss in POWERS else columns.categories
-    return Answers(table, id_column, ids, column, read(table, column))
+        raise InputError(
+            f"{path} has no column of {role}s that is named so. If it is one of "
+            f"{', '.join(repr(table.names[c]) for c in others[:10]) or 'none'}, give --{role}."
+        )
+    if loss in POWERS:
+        return Answers(table, id_column, ids, column, columns.numbers(table, column))
+    return Answers(table, id_column, ids, column, columns.categories(table, column, "label"))
+
+
+def _places(table: Table) -> Categories:
+    # In a file of one column, a blank line is a missing prediction.
+    late_start = len(table.names) == 1 and len(table) > 0 and table.rows[0] > 2
+    if late_start or (np.diff(table.rows) != 1).any():
+        raise InputError(
+            f"{table.path} has blank or other extra lines, so its rows cannot be known by their "
+            "numbers. Give it an id column."
+        )
+    return Categories(
+        np.arange(len(table), dtype=np.int32), list(map(str, range(1, len(table) + 1)))
+    )
+
+
+def batch_hash(answers: Answers) -> str:
+    """Row numbers recur every day, so beside them any other column helps to tell days apart."""
+    table, parts = answers.table, [answers.values]
+    if answers.id_column in (None, ROW_NUMBER):
+        others = set(table.names) - {table.names[answers.column]}
+        parts += [columns.categories(table, table.require(name), "id") for name in sorted(others)]
+    return data_hash(row_digests(parts, cell_digests(answers.ids)))
 
 
 def refuse_scores(predictions: Answers) -> None:

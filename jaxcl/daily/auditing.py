@@ -13,7 +13,14 @@ import numpy as np
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.daily import repeats
-from jaxcl.daily.answers import ROW_NUMBER, Answers, loss_of, read_answers, refuse_scores
+from jaxcl.daily.answers import (
+    ROW_NUMBER,
+    Answers,
+    batch_hash,
+    loss_of,
+    read_answers,
+    refuse_scores,
+)
 from jaxcl.daily.book import (
     CERTIFICATE_OPTIONS,
     extended,
@@ -24,10 +31,10 @@ from jaxcl.daily.book import (
 from jaxcl.daily.standing import Status
 from jaxcl.data.columns import Categories
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.checkpoints import ARCHIVE, Checkpoints
 from jaxcl.store.contents import Event, Folder
 from jaxcl.store.files import csv_bytes
-from jaxcl.streams.tables.digests import cell_digests, data_hash, row_digests
+from jaxcl.streams.tables.digests import cell_digests
 from jaxcl.streams.tables.options import check_loss, loss_name
 
 SEED_WORDS = 4
@@ -45,6 +52,8 @@ class Sample(NamedTuple):
     """How many they were drawn from."""
     repeated: bool
     """Whether these predictions had been sampled before."""
+    recorded: bool
+    """Whether their labels are in the ledger already."""
 
 
 def sample(
@@ -73,14 +82,17 @@ def sample(
         raise InputError("say how many rows you will label, with --labelled M.")
     require_count("labelled", labelled)
     prediction = prediction or state["prediction"]
-    answers = read_answers(Path(predictions), id or state["id"], prediction, "prediction", loss)
+    answers = read_answers(
+        Path(predictions), id or state["id"], prediction, "prediction", loss, never=["label"]
+    )
     table, ids = answers.table, cell_digests(answers.ids)
     if len(table) == 0:
         raise InputError(f"{predictions} has no rows, so there is nothing to label.")
-    digest = data_hash(row_digests([answers.values], ids))
+    digest = batch_hash(answers)
     for task, draw in enumerate(state["draws"], 1):
         if draw["data_hash"] == digest:
-            return _sample_of(task, answers, _drawn_rows(draw, ids), repeated=True)
+            again = _sample_of(task, answers, _drawn_rows(draw, ids))
+            return again._replace(repeated=True, recorded=task <= len(stored.results[0].ledger))
 
     refuse_scores(answers)
     remembered = _remember_new_ids(stored, answers, ids)
@@ -88,11 +100,16 @@ def sample(
     seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
     draw = {"data_hash": digest, "seed": seed, "labelled": int(labelled)}
     task, rows = len(state["draws"]) + 1, _drawn_rows(draw, ids)
-    drawn = _sample_of(task, answers, rows, repeated=False)
-    classes = answers.values.values if isinstance(answers.values, Categories) else []
-    pending = drawn._asdict() | {
-        "predictions": [answers.value_of(row) for row in rows],
-        "classes": classes if len(classes) <= MOST_CLASSES_COMPARED else [],
+    drawn = _sample_of(task, answers, rows)
+    predicted = [answers.value_of(row) for row in rows]
+    classes = answers.values.values if isinstance(answers.values, Categories) else None
+    if classes is not None and len(classes) > MOST_CLASSES_COMPARED:
+        classes = [str(value) for value in predicted if value is not None]
+    pending = {
+        **{name: getattr(drawn, name) for name in ("task", "id_column", "ids", "rows")},
+        "predictions": predicted,
+        "prediction_column": table.names[answers.column],
+        "classes": classes,
         "model_id": model_id,
         "file": table.path.name,
     }
@@ -103,11 +120,11 @@ def sample(
         "pending": [*state["pending"], pending],
         "remembered": remembered,
         "labelled": int(labelled),
-        "id": answers.id_column,
+        "id": id or state["id"],
         "prediction": prediction,
     }
     updated = dataclasses.replace(stored, history=[*stored.history, event], state=state)
-    updated.save(checkpoints, {f"predictions/task-{task:06}.csv.gz": _archive(answers)})
+    updated.save(checkpoints, {f"{ARCHIVE}/task-{task:06}.csv.gz": _archive(answers)})
     return drawn
 
 
@@ -116,7 +133,7 @@ def record(
     labels: str | os.PathLike[str],
     *,
     label: str | None = None,
-    allow_empty: bool = False,
+    allow_full_loss: bool = False,
 ) -> Status:
     """Scores the oldest open sample on its labels, and extends the certificate.
 
@@ -128,10 +145,12 @@ def record(
     if stored is None or not stored.state["pending"]:
         raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
     (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
-    answers = read_answers(Path(labels), batch["id_column"], label, "label", loss)
+    never = "prediction", batch["prediction_column"]
+    answers = read_answers(Path(labels), batch["id_column"], label, "label", loss, never)
     given = {answers.id_of(row): answers.value_of(row) for row in range(len(answers.table))}
     _require_drawn(answers, batch, later)
-    _require_usable(answers, given, batch, allow_empty)
+    if not allow_full_loss:
+        _require_usable(answers, given, batch)
 
     largest = stored.results[0].ledger.settings.loss_range
     pairs = zip(batch["predictions"], map(given.get, batch["ids"]), strict=True)
@@ -146,7 +165,7 @@ def record(
         len(results.ledger),
         rows=len(given),
         model_id=batch["model_id"],
-        data_hash=data_hash(row_digests([answers.values], cell_digests(answers.ids))),
+        data_hash=batch_hash(answers),
         file=answers.table.path.name,
     )
     updated = dataclasses.replace(
@@ -182,14 +201,14 @@ def _drawn_rows(draw: Mapping[str, Any], ids: np.ndarray) -> list[int]:
     return sorted(shuffled[: draw["labelled"]].tolist())
 
 
-def _sample_of(task: int, answers: Answers, rows: list[int], repeated: bool) -> Sample:
+def _sample_of(task: int, answers: Answers, rows: list[int]) -> Sample:
     ids = [answers.id_of(row) for row in rows]
-    return Sample(task, answers.id_column or ROW_NUMBER, ids, len(answers.table), repeated)
+    return Sample(task, answers.id_column or ROW_NUMBER, ids, len(answers.table), False, False)
 
 
 def _remember_new_ids(stored: Folder, answers: Answers, ids: np.ndarray) -> np.ndarray:
     earlier, pending = stored.state["remembered"], stored.state["pending"]
-    if answers.id_column is not None:
+    if answers.id_column is not None and answers.id_column != ROW_NUMBER:
         repeats.refuse_used_ids(answers.table, answers.id_column, ids, earlier)
         return repeats.remember(earlier, ids)
     if pending:
@@ -219,18 +238,15 @@ def _require_drawn(answers: Answers, batch: Mapping[str, Any], later: list[dict[
             )
 
 
-def _require_usable(
-    answers: Answers, given: Mapping[str, Any], batch: Mapping[str, Any], allow_empty: bool
-) -> None:
+def _require_usable(answers: Answers, given: Mapping[str, Any], batch: Mapping[str, Any]) -> None:
     """A recorded task is there for good, so slips that would spoil all of it are refused."""
-    labels, classes = set(given.values()) - {None}, set(batch["classes"])
-    if not labels and not allow_empty:
-        raise InputError(
-            f"{answers.table.path} has no label at all. Fill them in, or give --allow-empty to "
-            f"record task {batch['task']} as a full loss."
-        )
-    if len(labels) > 1 and len(classes) > 1 and not labels & classes:
+    labels, classes = set(given.values()) - {None}, batch["classes"]
+    remedy = f"or give --allow-full-loss to record task {batch['task']} as all wrong."
+    if not labels:
+        raise InputError(f"{answers.table.path} has no label at all. Fill them in, {remedy}")
+    if classes and labels.isdisjoint(classes):
         raise InputError(
             f"the labels, such as {min(labels)!r}, are spelled unlike every prediction, such as "
-            f"{min(classes)!r}. Write them as the model does; nothing was changed."
+            f"{min(classes)!r}. Write them as the model does (regression needs a folder made with "
+            f"--loss), {remedy}"
         )

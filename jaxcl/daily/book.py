@@ -32,6 +32,7 @@ def open_folder(checkpoints: Checkpoints, kind: str) -> Folder | None:
         raise InputError(
             f"jaxcl {folder.kind} made {checkpoints.folder}, so {OTHER_KINDS[folder.kind]}."
         )
+    folder.mend_copies(checkpoints)
     return folder
 
 

@@ -10,8 +10,9 @@ from jaxcl.store.contents import Event
 
 MAX_REMEMBERED_ROWS = 20_000_000
 NOTHING_REMEMBERED = np.zeros(0, np.uint64)
-# Rows can be equal by chance. Beyond this multiple of the number expected, they were copied.
-TIMES_CHANCE = 3
+# Rows can be equal by chance. Beyond this many, and this multiple of chance, they were copied.
+FEWEST_COPIES, TIMES_CHANCE = 5, 3
+MAX_COMPARED_ROWS = 2_000_000
 
 
 def refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -> None:
@@ -36,13 +37,15 @@ def refuse_used_ids(table: Table, name: str, ids: np.ndarray, used: np.ndarray) 
 
 def refuse_copied_rows(table: Table, digests: np.ndarray, earlier: np.ndarray) -> None:
     """Without ids, notices a batch that overlaps earlier ones more than chance explains."""
-    copied = int(_among(np.unique(digests), earlier).sum())
-    if copied <= TIMES_CHANCE:
+    distinct = np.unique(digests)
+    copied = int(_among(distinct, earlier).sum())
+    if copied <= FEWEST_COPIES:
         return
-    (own, own_pairs), (past, past_pairs) = _equal_pairs(np.sort(digests)), _equal_pairs(earlier)
-    # Seeing no equal pair leaves room for about three: the rule of three.
-    chance = max(own / own_pairs, (own + past + 3) / (own_pairs + past_pairs))
-    if copied > TIMES_CHANCE * (1 + chance * len(digests) * len(earlier)):
+    # Either side gives an estimate, and copies within one side inflate only its own.
+    chance = min(
+        _repeat_rate(earlier) * len(distinct), _repeat_rate(np.sort(digests)) * len(earlier)
+    )
+    if copied > FEWEST_COPIES + TIMES_CHANCE * chance:
         raise InputError(
             f"{copied:,} of the {len(digests):,} rows of {table.path} were in earlier batches, "
             "and the model has learned them. Give only new rows, or --allow-repeats if these are "
@@ -65,8 +68,7 @@ def _among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return np.searchsorted(ordered, digests, "right") > np.searchsorted(ordered, digests)
 
 
-def _equal_pairs(ordered: np.ndarray) -> tuple[float, float]:
-    """How many pairs are equal, and how many there are."""
-    breaks = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    counts = np.diff(breaks, prepend=0, append=len(ordered)).astype(float)
-    return counts @ (counts - 1) / 2, len(ordered) * (len(ordered) - 1) / 2
+def _repeat_rate(ordered: np.ndarray) -> float:
+    """Good and Turing's chance that a new row equals one of these, with room for three more."""
+    same = ordered[1:] == ordered[:-1]
+    return (np.count_nonzero(np.append(same, False) | np.append(False, same)) + 3) / len(ordered)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ SEED_STRIDE = 0x9E3779B1
 
 def update(
     folder: str | os.PathLike[str],
-    batch: str | os.PathLike[str],
+    batch: str | os.PathLike[str] | None = None,
     *,
     model_id: str | None = None,
     allow_repeats: bool = False,
@@ -57,14 +57,20 @@ def update(
     The batch is one task, unless `every` or `rows_per_task` cuts it into several. The first call
     makes the folder, and fixes its options: those of `TableOptions`; `delta`, `bound`, `lam`,
     `configurations` and `recent`; `seed`; and the names of a `learner` and a `model`, with their
-    own. Later calls need none. If anything is wrong, the folder is left as it was.
+    own. Later calls need none. If anything is wrong, the folder is left as it was. Without a
+    batch, nothing is added.
     """
     for name in options:
         known = [*TABLE_OPTIONS, *CERTIFICATE_OPTIONS, "seed", *learner_option_names()]
         require_choice("option", name, known)
     checkpoints = Checkpoints(folder)
-    stored = open_folder(checkpoints, "update") or _new_folder(options)
+    found = open_folder(checkpoints, "update")
+    if found is None and batch is None:
+        raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
+    stored = found or _new_folder(options)
     chosen = _todays_options(stored, options, folder)
+    if batch is None:
+        return Status.of(stored)
     schema = Schema.from_dict(stored.state["schema"]) if "schema" in stored.state else None
     table = open_table(Path(batch), chosen)
     if len(table) == 0 and schema is not None:
@@ -78,7 +84,12 @@ def update(
     run = _learn(stored, stream)
 
     state = results_of(run).state
-    results = extended(stored.results[0], run.ledger, run.metrics)
+    missing = np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int)
+    times = rows.cut.times
+    latest_time = (
+        None if times is None else max(times.max().item(), stored.state.get("latest_time", -np.inf))
+    )
+    results = extended(stored.results[0], run.ledger, {**run.metrics, "missing_labels": missing})
     results = dataclasses.replace(results, state={name: state[name] for name in MODEL_STATE})
     event = Event.now(
         "update",
@@ -95,9 +106,9 @@ def update(
         history=[*stored.history, event],
         warnings=dependence_warnings(results.metrics),
         task_names=[*stored.task_names, *([table.path.name] if whole else rows.cut.names)],
-        state=stream.stored() | {"remembered": remembered},
+        state=stream.stored() | {"remembered": remembered, "latest_time": latest_time},
     )
-    status = Status.of(updated, stream.warnings)
+    status = Status.of(updated, [*stream.warnings, *_surprises(stored, rows)])
     updated.save(checkpoints)
     return status
 
@@ -139,11 +150,20 @@ def _remember_new_rows(
     if options.id is not None and rows.ids is not None:
         repeats.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
         return repeats.remember(earlier, rows.ids)
-    if options.labelled is not None:
-        return earlier  # The error over a window's rows is bounded whether or not they are new.
     if not allow_repeats:
         repeats.refuse_copied_rows(table, rows.digests, earlier)
-    return repeats.remember(earlier, rows.digests)
+    # This check only guards against slips, so a full memory starts afresh.
+    kept = earlier if len(earlier) < repeats.MAX_COMPARED_ROWS else repeats.NOTHING_REMEMBERED
+    return repeats.remember(kept, rows.digests)
+
+
+def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
+    if "schema" not in stored.state:
+        return
+    if new := rows.schema.classes[len(stored.state["schema"]["classes"]) :]:
+        yield f"this batch has labels that no earlier one had: {', '.join(map(repr, new[:10]))}."
+    if rows.cut.times is not None and rows.cut.times.max() < stored.state["latest_time"]:
+        yield "this batch is older than an earlier one, but counts as the most recent task."
 
 
 def _learn(stored: Folder, stream: TableStream) -> Run:

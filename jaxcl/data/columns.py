@@ -95,21 +95,31 @@ def numbers(table: Table, column: int) -> np.ndarray:
     return values
 
 
-def categories(table: Table, column: int) -> Categories:
-    """The column's distinct values, each in one spelling whichever program wrote the file."""
+def categories(
+    table: Table, column: int, role: Literal["feature", "label", "id"] = "feature"
+) -> Categories:
+    """The column's distinct values, each in one spelling whichever program wrote the file.
+
+    Labels and ids keep their decimals, so that 1.1 and 1.10 stay apart. No word for a missing
+    value is a label: a model would learn to predict it, and be counted right.
+    """
     codes, texts = _encoded(table.text(column))
     if contains(texts, "'"):  # The guard against formulas that `write_csv` adds.
         texts = pc.replace_substring_regex(texts, r"^'('*[=+\-@\t\r])", r"\1")
     texts = pc.if_else(_among(texts, BOOLEANS), pc.ascii_lower(texts), texts)
     present = ~_among(texts, MISSING)
     is_number = matches(cleaned(texts)[0], NUMBER)
-    if present.any() and (is_number[present].all() or _are_booleans(texts, present)):
+    are_numbers = present.any() and (is_number[present].all() or _are_booleans(texts, present))
+    if are_numbers and role == "feature":
         is_stored = table.columns[column].type != pa.string()
         texts = _plainly_spelled(texts, "." if is_stored else _mark(table, texts))
     else:
-        present = ~np.asarray(pc.is_in(texts, pa.array(ALWAYS_MISSING)), bool)
+        if role == "label":
+            present |= _among(texts, ("-",)) & _among(texts, ("+",)).any()
+        elif not are_numbers:
+            present = ~np.asarray(pc.is_in(texts, pa.array(ALWAYS_MISSING)), bool)
         if is_number.any():
-            texts = pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)[.,]00?$", r"\1")
+            texts = pc.replace_substring_regex(texts, r"^'?(0|-?[1-9]\d*)([.,]00?)?$", r"\1")
         if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
             texts = pc.replace_substring(texts, "\u00a0", " ")
             # Arrow's own normalisation does not compose characters in every version.

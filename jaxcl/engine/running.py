@@ -104,7 +104,7 @@ def _check_tasks(stream: Stream, tasks: int) -> int:
     require_count("tasks", tasks)
     if tasks > stream.tasks:
         raise InputError(
-            f"the stream has {stream.tasks} tasks, not {tasks}. Make it with tasks={tasks}."
+            f"the stream has {stream.tasks} tasks, not {tasks}. Ask for fewer, or make it longer."
         )
     return tasks
 

@@ -13,7 +13,7 @@ from jaxcl.learners.rehearsal import replay
 from jaxcl.models.heads import MASKED_LOGIT
 from jaxcl.models.networks import mlp
 from jaxcl.models.table_inputs import MISSING, Known, on_table_rows
-from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, TaskInfo, Weights
+from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Weights
 
 TABLE_HIDDEN = (32,)
 TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
@@ -32,8 +32,15 @@ def tabular(
         options = {"weight_decay": 0.0} | options
     options = TABLE_TRAINING | {"surrogate": _surrogate} | options
     inner = method(on_table_rows(model or mlp(TABLE_HIDDEN)), **options)
+    unsuitable = InputError(f"the learner {inner.name} is not for tables: use replay, for one.")
     if not isinstance(inner, PlainLearner):
-        raise InputError(f"the learner {inner.name} is not for tables: use replay, for one.")
+        raise unsuitable
+
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
+        state = inner.init(key, hyper, spec)
+        if not (isinstance(state, Trained) and isinstance(state.weights.frozen, Known)):
+            raise unsuitable
+        return state
 
     def update(
         key: Key, hyper: Hyper, state: Trained, info: TaskInfo, batch: Batch
@@ -61,7 +68,8 @@ def tabular(
         logits = jnp.where(met[None], outputs[:, known.outputs], MASKED_LOGIT)
         return jnp.where(met.any(), logits, jnp.nan)
 
-    return inner._replace(model=inner.model._replace(apply=apply, reads_tables=True), update=update)
+    outer = inner.model._replace(apply=apply, reads_tables=True)
+    return inner._replace(model=outer, init=init, update=update)
 
 
 def _is_regression(y: jax.Array) -> bool:

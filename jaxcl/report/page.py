@@ -76,6 +76,8 @@ def _section(name: str, folder: Folder) -> dict[str, Any]:
     planned = folder.configuration.get("experiment", {}).get("tasks", 0)
     if _tasks(folder) < planned:
         section["warnings"].append(f"only {_tasks(folder):,} of {planned:,} tasks are finished.")
+    if missing := int(sum(np.sum(r.metrics.get("missing_labels", 0)) for r in folder.results)):
+        section["warnings"].append(f"rows with no label, a full loss in a sample: {missing:,}.")
     if pending := len(folder.state.get("pending", ())):
         section["warnings"].append(f"samples that wait for their labels: {pending}.")
     return section | (_certified(folder, section["figures"]) if _tasks(folder) else {})

@@ -9,12 +9,14 @@ from typing import Any
 
 import filelock
 
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, RunError
 from jaxcl.store.checkpoint_file import DamagedError, decode, encode
 from jaxcl.store.files import PARTIAL, require_unused_folder, write_together
 
 NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 KEPT = 2
+ARCHIVE = "predictions"
+"""A subfolder for what no checkpoint holds. It is written first, so a crash may leave it alone."""
 
 
 class Checkpoints:
@@ -42,7 +44,7 @@ class Checkpoints:
         """`load`, but a folder without a checkpoint must be new or empty."""
         content = self.load()
         if content is None:
-            require_unused_folder(self.folder)
+            require_unused_folder(self.folder, [ARCHIVE])
         return content
 
     @contextmanager
@@ -73,10 +75,18 @@ class Checkpoints:
             for leftover in self.folder.rglob(f".*{PARTIAL}"):
                 leftover.unlink()
             numbers = range(self._loaded + 1, self._loaded + 2 + spare)
-            files = {self._path(number): encoded for number in numbers}
-            files |= {self.folder / name: copy for name, copy in copies.items()}
+            archived = {n: copy for n, copy in copies.items() if n.startswith(f"{ARCHIVE}/")}
+            files = (
+                archived | {self._path(number).name: encoded for number in numbers} | dict(copies)
+            )
             try:
-                write_together(files, make_folders=True)
+                write_together({self.folder / n: f for n, f in files.items()}, make_folders=True)
+            except (InputError, RunError) as error:
+                if not self._path(numbers[0]).exists():
+                    raise
+                raise RunError(
+                    f"the checkpoint is saved, but its copies are not: {error}"
+                ) from None
             finally:
                 self._loaded = max(self._numbers(), default=0)
             self._sync()

@@ -84,18 +84,28 @@ class Folder:
         files: Mapping[str, bytes] | None = None,
         ledgers: bool = True,
     ) -> None:
-        described = {"format": FORMAT_VERSION, "kind": self.kind, **self.configuration}
-        copies = {
-            **(files or {}),
-            "config.json": json_bytes(described | dict(self.software)),
-            HISTORY_FILE: csv_bytes([Event._fields, *self.history]),
-        }
         content = vars(self) | {
             "history": [event._asdict() for event in self.history],
             "results": [vars(r) | {"ledger": _pack_ledger(r.ledger)} for r in self.results],
         }
-        copies |= self._tables() if ledgers else {}
+        copies = {**(files or {}), **self._copies(ledgers)}
         checkpoints.save(content, copies, spare=self.kind != "run")
+
+    def mend_copies(self, checkpoints: Checkpoints) -> None:
+        """Saves again if a crash or an edit has left a copy, such as the ledger, out of step."""
+        for name, copy in self._copies(ledgers=True).items():
+            path = checkpoints.folder / name
+            if not path.is_file() or path.read_bytes() != copy:
+                self.save(checkpoints)
+                return
+
+    def _copies(self, ledgers: bool) -> dict[str, bytes]:
+        described = {"format": FORMAT_VERSION, "kind": self.kind, **self.configuration}
+        return {
+            **(self._tables() if ledgers else {}),
+            "config.json": json_bytes(described | dict(self.software)),
+            HISTORY_FILE: csv_bytes([Event._fields, *self.history]),
+        }
 
     @classmethod
     def unpack(cls, content: dict[str, Any]) -> "Folder":

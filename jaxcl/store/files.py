@@ -13,16 +13,18 @@ from jaxcl.errors import InputError, RunError
 
 # A spreadsheet would run a cell that starts like this. An apostrophe marks it as text.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 PARTIAL = ".partial"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def require_unused_folder(folder: Path) -> None:
+def require_unused_folder(folder: Path, leftovers: Iterable[str] = ()) -> None:
     """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
         raise InputError(f"{nearest} is not a folder that can be written to: choose another.")
-    if nearest == folder and any(not path.name.startswith(".") for path in folder.iterdir()):
+    names = {path.name for path in folder.iterdir()} if nearest == folder else set()
+    if any(not name.startswith(".") for name in names.difference(leftovers)):
         raise InputError(f"{folder} is not empty, and has no checkpoint: choose a new folder.")
 
 
@@ -72,7 +74,8 @@ def json_bytes(document: object) -> bytes:
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    risky = isinstance(cell, str) and FORMULA.match(cell) and not NEGATIVE_NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
 
 
 def original_text(cell: str) -> str:

@@ -36,8 +36,9 @@ class Predictions(NamedTuple):
 
     values: list[Any]
     """The class's label, or for regression the number."""
-    ids: list[str] | None
+    ids: list[str] | None = None
     """If the file has the id column."""
+    id_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,24 +65,32 @@ class SavedModel:
         blocks = np.split(x, range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
         return np.concatenate([self._outputs(b.astype(spec.input_dtype), key) for b in blocks])
 
-    def predict_table(self, path: str | os.PathLike[str]) -> Predictions:
-        """Predicts every row of a file that has the model's features. It needs no labels."""
+    def predict_table(
+        self, path: str | os.PathLike[str], *, whole_windows: bool = False
+    ) -> Predictions:
+        """Predicts every row of a file that has the model's features. It needs no labels.
+
+        A row's prediction depends on that row alone. With `whole_windows`, a model made with
+        `labelled` scales each window of the file by its own rows, as it does when it is scored.
+        """
         if not self.reads_tables:
             raise InputError("this model was not trained on a table: give it an array.")
         options = TableOptions(**self._folder.state["table"])
         schema = Schema.from_dict(self._folder.state["schema"])
         table = read_table(Path(path), [schema.features[0].name])
-        rows = read_rows(table, for_prediction(table, options), schema, with_labels=False)
+        chosen = for_prediction(table, options)
+        rows = read_rows(table, chosen, schema, with_labels=False, rescale=whole_windows)
         outputs = self.outputs(rows.x)[np.argsort(rows.cut.order)]
         if np.isnan(outputs).any():
             raise InputError(f"the {self.which} model had seen no label, so it cannot predict.")
-        ids = None
+        ids, id_column = None, None
         if options.id is not None and (column := table.find(options.id)) is not None:
-            codes, names = categories(table, column)
+            id_column = table.names[column]
+            codes, names = categories(table, column, "id")
             ids = [names[code] if code >= 0 else "" for code in codes.tolist()]
         if options.is_regression:
-            return Predictions([float(str(value)) for value in outputs[:, 0]], ids)
-        return Predictions([schema.classes[number] for number in outputs.argmax(1)], ids)
+            return Predictions([float(str(value)) for value in outputs[:, 0]], ids, id_column)
+        return Predictions([schema.classes[number] for number in outputs.argmax(1)], ids, id_column)
 
 
 def load_model(

@@ -25,7 +25,18 @@ class Page(HTMLParser):
 def test_reports_are_whole_and_users_text_stays_text(ask, write, shop, tmp_path, capsys):
     rows = [[*row[:4], FORMULA if row[4] == "big" else MARKUP] for row in shop(150)]
     table = write(rows, ["when", "id", f'"{MARKUP}', "colour", "label"], name=f"{FORMULA}.csv")
-    flags = "--label", "label", "--id", "id", "--time", "when", "--every", "1d", "--labelled", 20
+    flags = (
+        "--label",
+        "label",
+        "--id",
+        "id",
+        "--time",
+        "when",
+        "--rows-per-task",
+        50,
+        "--labelled",
+        20,
+    )
     flags += "--model", "linear", "--learning-rate", 0.05
     first, second = tmp_path / "_$a^$<b>", tmp_path / "live"
     run = ask("run", "table", "--data", table, *flags, "--matrix", "--out", first)["seeds"][0]
@@ -44,6 +55,15 @@ def test_reports_are_whole_and_users_text_stays_text(ask, write, shop, tmp_path,
         assert MARKUP in page.text
         assert not page.tags & {"script", "b", "link"}
         assert {link[:22] for link in page.links} == {"data:image/png;base64,"}
+
+    model, header = jaxcl.load_model(second), ["when", "id", f'"{MARKUP}', "colour", "label"]
+    large = [i for i, row in enumerate(rows) if float(row[2]) > 0]
+    filtered, everything = (
+        write([rows[i] for i in large], header),
+        model.predict_table(table).values,
+    )
+    assert model.predict_table(filtered).values == [everything[i] for i in large]
+    assert model.predict_table(filtered, whole_windows=True) != model.predict_table(filtered)
 
     capsys.readouterr()
     assert main(["predict", str(second), str(table)]) == 0

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import itertools
+import os
 import secrets
 
 import numpy as np
@@ -79,25 +80,28 @@ def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot
         (right([*first[1:], other]), f"{other!r} was not drawn for task 1"),
         (right(second), "Record that task first"),
         (right([*first, first[0]]), "is there twice"),
-        ([[name, ""] for name in first], "--allow-empty"),
+        ([[name, "#N/A"] for name in first], "has no label at all"),
+        ([[name, 0] for name in first], "spelled unlike every prediction"),
+        ([[name, ""] for name in first], "--allow-full-loss"),
         ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike every prediction"),
     ]:
         assert cause in ask("record", folder, write(labels, LABELS), status=2)
+    assert "give --label" in ask("record", folder, write(right(first), PREDICTIONS), status=2)
     assert snapshot(folder) == before
-    assert ask("record", folder, write([], LABELS), "--allow-empty")["pending"] == 1
+    assert ask("record", folder, write([], LABELS), "--allow-full-loss")["pending"] == 1
     status = ask("record", folder, write(right(second), LABELS), "--max-risk", 0.2, status=1)
     assert status["empirical_risk"] == pytest.approx(1 / 3)
     assert "no sample that waits" in ask("record", folder, write(right(second), LABELS), status=2)
 
 
 def test_the_printed_form_can_be_filled_in_and_keeps_ids_as_text(write, folder, capsys, tmp_path):
-    source = write([["=1+1", 1], ["007", 0], ["-5", 1], ['a,"b"', 1]], PREDICTIONS)
+    source = write([["=1+1", 1], ["007", 0], ["1.10", 0], ["-5", 1], ['a,"b"', 1]], PREDICTIONS)
     assert main(["sample", str(folder), str(source), "--labelled", "9"]) == 0
     form = list(csv.reader(capsys.readouterr().out.splitlines()))
-    assert form == [LABELS, ["'=1+1", ""], ["007", ""], ["'-5", ""], ['a,"b"', ""]]
+    assert form == [LABELS, ["'=1+1", ""], ["007", ""], ["1.10", ""], ["-5", ""], ['a,"b"', ""]]
     filled = write([[name, "1.0"] for name, _ in form[1:]], LABELS)
     assert main(["sample", str(folder), str(source), "--out", str(filled)]) == 2
-    assert jaxcl.daily.record(folder, filled).overall.empirical_risk == 1 / 4
+    assert jaxcl.daily.record(folder, filled).overall.empirical_risk == 2 / 5
 
 
 def test_regression_by_row_number(ask, write, folder):
@@ -116,3 +120,45 @@ def test_every_row_is_as_likely_to_be_drawn(write, tmp_path):
     counts = np.unique(drawn, return_counts=True)[1]
     assert len(counts) == 8
     assert abs(counts - 40).max() < 3.5 * np.sqrt(80 / 4)
+
+
+def test_unlike_codes_and_words_for_missing_never_match(ask, write, folder):
+    pairs = [("1.1", "1.10"), ("1.10", "1.1"), ("NA", "NA"), ("None", "None"), ("2", "2.0")]
+    ask("sample", folder, write(enumerate(p for p, _ in pairs), PREDICTIONS), "--labelled", 5)
+    labels = write(enumerate(label for _, label in pairs), LABELS)
+    assert ask("record", folder, labels)["empirical_risk"] == 4 / 5
+
+
+def test_rows_without_ids_are_never_mistaken(ask, write, folder):
+    gappy = write([["a"], [], ["b"]], ["prediction"])
+    assert "Give it an id column" in ask("sample", folder, gappy, "--labelled", 2, status=2)
+    for task, date in enumerate(["Monday", "Tuesday"], 1):
+        source = write([[100, date, "ok"], [101, date, "ok"]], ["row", "day", "prediction"])
+        drawn = ask("sample", folder, source, "--labelled", 2)
+        assert (drawn["task"], drawn["ids"]) == (task, ["100", "101"])
+        ask("record", folder, write([[100, "ok"], [101, "ok"]], ["row", "label"]))
+    assert ask("sample", folder, source)["recorded"]
+
+
+@pytest.mark.parametrize("renames", range(4))
+def test_an_interrupted_save_loses_no_predictions_and_leaves_no_stale_ledger(
+    write, folder, monkeypatch, renames
+):
+    def interrupted(*words):
+        allowed, replace = iter(range(renames)), os.replace
+
+        def rename(*paths):
+            if next(allowed, None) is None:
+                raise KeyboardInterrupt
+            replace(*paths)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", rename)
+            assert main(list(map(str, words))) == 130
+        return main(list(map(str, words)))
+
+    source = write(predictions(1, 4), PREDICTIONS)
+    assert interrupted("sample", folder, source, "--labelled", 4) == 0
+    assert (folder / "predictions/task-000001.csv.gz").exists()
+    assert interrupted("record", folder, write(predictions(1, 4), LABELS)) == (2 if renames else 0)
+    assert len(jaxcl.read_ledger(folder / "ledger.csv")) == 1

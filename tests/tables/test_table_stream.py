@@ -91,7 +91,7 @@ def test_late_classes_categories_and_columns_are_learned(write, shop):
 def test_a_missing_label_is_a_full_loss(write, shop):
     rows = shop(200)
     for row in rows[100:150]:
-        row[-1] = ""
+        row[-1] = "NA" if int(row[1]) % 2 else ""
     stream = streams.table(write(rows), **DAILY)
     assert jaxcl.run(stream, LEARNER, chunk=1).ledger.empirical_risk[2] == 1
     assert "50 of 200 rows have no label" in stream.warnings[0]
@@ -193,3 +193,20 @@ def test_bad_options_name_their_cause(write, shop, options, cause):
 def test_a_learner_that_is_not_for_tables_is_refused(write, shop):
     with pytest.raises(InputError, match="tabular"):
         jaxcl.run(streams.table(write(shop(100)), **DAILY), learners.sgd(models.linear()))
+    with pytest.raises(InputError, match="not for tables"):
+        jaxcl.run(streams.table(write(shop(100)), **DAILY), learners.tabular(learners.align))
+
+
+def test_equal_times_do_not_sort_the_labels_into_windows(write):
+    coins = np.random.RandomState(0).randint(2, size=200)
+    path = write([["2024-01-01", "a", coin] for coin in coins], ["when", "colour", "label"])
+    stream = streams.table(path, label="label", time="when", rows_per_task=25, labelled=25)
+    windows = stream.plan(jax.random.key(0), 0, 8).sample[:, :25]
+    labels = np.array(stream.rows.schema.classes, int)[stream.rows.y[windows]]
+    assert labels.sum(1).tolist() == coins.reshape(8, 25).sum(1).tolist()
+    assert "in the order of the file" in stream.warnings[0]
+
+
+def test_a_file_pasted_twice_gets_a_warning(write, shop):
+    stream = streams.table(write(shop(50) * 2), label="label", ignore=["id"], rows_per_task=10)
+    assert "50 of 100 rows are exact copies" in stream.warnings[0]

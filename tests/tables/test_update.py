@@ -7,6 +7,7 @@ import pytest
 
 import jaxcl
 from jaxcl.bounds import anytime
+from jaxcl.daily import repeats
 from jaxcl.store.checkpoints import Checkpoints
 
 START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
@@ -56,6 +57,7 @@ def test_what_is_refused_changes_nothing(ask, live, day, write, shop, snapshot):
         ([write([[*row, 1] for row in rows], [*header, "note"])], "has gained 'note'"),
         ([write([[*row[:2], "large", *row[3:]] for row in rows])], "column 'size'"),
         ([day(3), "--delta", 0.2], "with --delta 0.1, which is fixed"),
+        (["--recent", 1], "with --recent 2"),
         ([day(3), "--recent", 9], "with --recent 2"),
         ([day(3), "--bound", "eq1"], "with --bound 'anytime'"),
         ([day(3), "--labelled", 9], "without --labelled"),
@@ -81,7 +83,31 @@ def test_without_ids_copied_rows_are_noticed(ask, write, shop, tmp_path):
     folder, rows = tmp_path / "live", shop(50)
     ask("update", folder, write(rows[:30]), *START, "--ignore", "id")
     assert "30 of the 50 rows" in ask("update", folder, write(rows), status=2)
+    assert "were in earlier" in ask("update", folder, write(rows[:25] * 2), status=2)
     assert ask("update", folder, write(rows), "--allow-repeats")["tasks"] == 2
+
+
+def test_rows_that_are_equal_by_chance_pass():
+    random, earlier = np.random.RandomState(0), repeats.NOTHING_REMEMBERED
+    for kinds in random.choice([10, 1000, 100_000], 300):
+        digests = random.randint(kinds, size=random.choice([5, 40, 400])).astype(np.uint64)
+        if len(earlier) > 2000:
+            repeats.refuse_copied_rows(None, digests, earlier)
+        earlier = repeats.remember(earlier, digests)
+    assert (np.diff(earlier.astype(int)) >= 0).all()
+
+
+def test_odd_batches_get_warnings(ask, live, write, shop):
+    rows = [[*row[:4], row[4].upper() if int(row[1]) % 2 else "NA"] for row in shop(50, 0, 900)]
+    warnings = " ".join(ask("update", live, write(rows))["warnings"])
+    for cause in (
+        "25 of 50 rows have no label",
+        "different classes",
+        "no earlier one had",
+        "older",
+    ):
+        assert cause in warnings
+    assert "a full loss in a sample: 25." in jaxcl.html_report([live])
 
 
 def test_both_models_predict_and_the_certified_one_is_what_was_scored(ask, live, write, shop):

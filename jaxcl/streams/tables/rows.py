@@ -52,9 +52,17 @@ def open_table(path: Path, options: TableOptions) -> Table:
 
 
 def read_rows(
-    table: Table, options: TableOptions, schema: Schema | None = None, with_labels: bool = True
+    table: Table,
+    options: TableOptions,
+    schema: Schema | None = None,
+    *,
+    with_labels: bool = True,
+    rescale: bool = True,
 ) -> Rows:
-    """Reads a table that continues `schema`, or starts one."""
+    """Reads a table that continues `schema`, or starts one.
+
+    Without `rescale`, rows are scaled like the schema's last window, and not by their own.
+    """
     if len(table) == 0:
         raise InputError(f"{table.path} has a header but no rows.")
     cut = cut_windows(table, options)
@@ -66,17 +74,18 @@ def read_rows(
     labels = _read_labels(table, options) if with_labels else np.full(len(table), np.nan)
     ids = None if options.id is None else read_ids(table, options.id)
 
-    # Labels come last, so that they decide the order only of rows that are otherwise the same.
     others = [*cells, *(extra for extra in (cut.times, ids) if extra is not None)]
     unlabelled = row_digests(others, np.zeros(len(table)))
     digests = row_digests([labels], unlabelled)
-    order = cut.order if cut.times is None else np.lexsort((digests, unlabelled, cut.times))
-    if options.rows_per_task is not None:
-        # Equal times may straddle two windows, so the content decides which row is in which.
-        cut = cut._replace(order=order)
-    canonical = np.argsort(cut.order)[order]
+    canonical = np.arange(len(table))
+    if cut.times is not None:
+        # Content orders rows within a window only: if it chose the window, labels would cluster.
+        windows = np.repeat(cut.edges[:-1], np.diff(cut.edges))
+        keys = (key[cut.order] for key in (digests, unlabelled, cut.times))
+        canonical = np.lexsort((*keys, windows))
+    order = cut.order[canonical]
 
-    x, features, warnings = _inputs(features, cells, order, cut.edges, options)
+    x, features, warnings = _inputs(features, cells, order, cut.edges, options, rescale)
     y, classes = _labels(table, options, labels, order, schema)
     back = np.argsort(canonical)
     return Rows(
@@ -94,7 +103,7 @@ def read_rows(
 def read_ids(table: Table, name: str) -> Categories:
     """A column in which every row has a value of its own."""
     column = table.require(name)
-    ids = columns.categories(table, column)
+    ids = columns.categories(table, column, "id")
     if (ids.codes < 0).any():
         raise table.error(int(ids.codes.argmin()), column, "the id is missing. Fill it in.")
     repeated = np.ones(len(table), bool)
@@ -120,8 +129,10 @@ def _read_feature(table: Table, feature: Feature) -> np.ndarray | Categories:
 
 
 def _read_labels(table: Table, options: TableOptions) -> np.ndarray | Categories:
-    read = columns.numbers if options.is_regression else columns.categories
-    return read(table, table.require(options.label))
+    column = table.require(options.label)
+    if options.is_regression:
+        return columns.numbers(table, column)
+    return columns.categories(table, column, "label")
 
 
 def _inputs(
@@ -130,6 +141,7 @@ def _inputs(
     order: np.ndarray,
     edges: np.ndarray,
     options: TableOptions,
+    rescale: bool,
 ) -> tuple[np.ndarray, list[Feature], list[str]]:
     # Only a random subset lets a window's own features shape its prior.
     views = 1 if options.labelled is None else 2
@@ -152,7 +164,7 @@ def _inputs(
         else:
             x[:, next_number] = values = column[order].clip(-LARGEST_INPUT, LARGEST_INPUT)
             if views == 2:
-                relative, feature = feature.within_windows(values, edges)
+                relative, feature = feature.within_windows(values, edges, rescale)
                 x[:, next_number + 1] = relative.clip(-LARGEST_INPUT, LARGEST_INPUT)
         next_number += views * (feature.first_kind != "text")
         next_code += feature.first_kind != "number"

@@ -39,8 +39,10 @@ class Feature:
         grown = dataclasses.replace(self, categories=known[: capacity - 1])
         return coded, grown, len(known) - capacity
 
-    def within_windows(self, values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, "Feature"]:
-        """Each value in deviations from its own window's mean."""
+    def within_windows(
+        self, values: np.ndarray, edges: np.ndarray, rescale: bool
+    ) -> tuple[np.ndarray, "Feature"]:
+        """Each value in deviations from its own window's mean; NaN until one is large enough."""
         present, starts, sizes = ~np.isnan(values), edges[:-1], np.diff(edges)
         counts = np.add.reduceat(present, starts, dtype=int)
 
@@ -50,8 +52,10 @@ class Feature:
         means = mean(values)
         own = np.stack([means, np.sqrt(mean((values - means.repeat(sizes)) ** 2))], axis=1)
         windows = np.arange(len(counts))
-        source = np.maximum.accumulate(np.where(counts >= ROWS_FOR_OWN_SCALE, windows, -1))
-        earlier = own if self.moments is None else np.array([self.moments])
+        source = np.maximum.accumulate(
+            np.where(rescale & (counts >= ROWS_FOR_OWN_SCALE), windows, -1)
+        )
+        earlier = np.array([self.moments or (np.nan, np.nan)])
         centre, spread = np.where(source[:, None] < 0, earlier, own[source]).T
         # What is left of a constant column is rounding.
         spread = np.where(spread > 1e-12 * abs(centre), spread, np.inf)

@@ -16,6 +16,7 @@ from jaxcl.streams.tables.digests import data_hash
 from jaxcl.streams.tables.options import TableOptions, regression_loss, table_options
 from jaxcl.streams.tables.rows import Rows, open_table, read_rows
 from jaxcl.streams.tables.schema import Schema
+from jaxcl.streams.tables.suspicions import table_warnings
 from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree, Windows
 
 # Shapes go up by factors of four from here, so that few programs are compiled.
@@ -51,13 +52,7 @@ class TableStream:
 
     @property
     def warnings(self) -> list[str]:
-        missing, empty = int(self.rows.unlabelled.sum()), self.rows.cut.empty_windows
-        told = {
-            f"{missing:,} of {self.examples:,} rows have no label, and each counts as a full loss "
-            "if it is in a sample. To label only some rows, use jaxcl sample.": missing,
-            f"{empty:,} windows have no rows, and so are not tasks.": empty,
-        }
-        return [*self.rows.warnings, *(text for text, count in told.items() if count)]
+        return table_warnings(self.rows, self.options)
 
     def stored(self) -> dict[str, Any]:
         """What it takes to read a later file in the same way."""
