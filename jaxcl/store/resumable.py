@@ -59,7 +59,7 @@ def saved_in(
     checkpoints = Checkpoints(folder)
     content = checkpoints.load_or_claim()
     stored = _new_folder(stream, described) if content is None else Folder.unpack(content)
-    difference = first_difference(stored.configuration, described)
+    difference = first_difference(*map(_without_data_name, (stored.configuration, described)))
     if stored.kind != "run" or difference:
         cause = difference if stored.kind == "run" else f"jaxcl {stored.kind} made it"
         raise InputError(
@@ -103,6 +103,12 @@ def _identity(runs: list[Run]) -> dict[str, Any]:
         "matrix": experiment.matrix,
         "settings": dataclasses.asdict(experiment.settings),
     }
+
+
+def _without_data_name(configuration: dict[str, Any]) -> dict[str, Any]:
+    """Data may have moved, or be named by another path. Its hash tells whether it is the same."""
+    data = configuration.get("data")
+    return configuration | ({"data": data | {"name": None}} if isinstance(data, dict) else {})
 
 
 def _window_summary(samples: np.ndarray) -> dict[str, int]:
