@@ -14,6 +14,7 @@ from jaxcl.data.cache import Contents, cached
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.extractors import EXTRACTORS, Extractor
+from jaxcl.models.resnet import DEFAULT_WEIGHTS
 from jaxcl.types import UNKNOWN_DATA
 
 __all__ = ["with_features"]
@@ -25,40 +26,51 @@ PIXELS_AT_ONCE = 200 * 32 * 32
 _log = logging.getLogger(__name__)
 
 
-def with_features(dataset: Dataset, name: str, **options: Any) -> Dataset:
-    """The data set with each image replaced by its `edges` or `resnet18` features.
+def with_features(dataset: Dataset, *names: str, weights: Any = DEFAULT_WEIGHTS) -> Dataset:
+    """The data set with each image replaced by its `edges` or `resnet18` features, or by both.
 
     An image's features depend on that image alone, so no bound sample leaks into a prior. Ids,
-    labels and failed premises carry over, and premise 2 fails if the extractor's weights may have
-    seen the images. `resnet18` takes `weights`, as the model does.
+    labels and failed premises carry over, and premise 2 fails if `weights`, which are as for the
+    `resnet18` model, may have seen the images.
     """
-    require_choice("kind of features", name, EXTRACTORS)
-    shape = dataset.x.shape[1:]
+    for name in names or [""]:
+        require_choice("kind of features", name, EXTRACTORS)
+    shape, title = dataset.x.shape[1:], " and ".join(names)
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
         raise InputError(
-            f"{name} features need grey or RGB images with their channels last, but "
+            f"{title} features need grey or RGB images with their channels last, but "
             f"{dataset.name} has inputs of shape {shape}. Use it without features."
         )
-    extractor = EXTRACTORS[name](**options)
+    source, failed, parts = dataset.derived_from, dict(dataset.failed_premises), []
+    for name in names:
+        extractor = EXTRACTORS[name](weights)
+        parts.append(_extract(dataset, name, extractor))
+        if source is not None and (seen := extractor.pretrained_on) in (source, UNKNOWN_DATA):
+            failed[2] = f"the data comes from {source}, and the features were trained on {seen}"
+    # Side by side, no kind may drown out another.
+    x = parts[0] if len(parts) == 1 else np.hstack([_to_unit_length(part) for part in parts])
+    name = f"{title} features of {dataset.name}"
+    return dataclasses.replace(dataset, x=x, name=name, failed_premises=failed)
 
+
+def _extract(dataset: Dataset, name: str, extractor: Extractor) -> np.ndarray:
     def contents() -> Contents:
         _log.warning("%s: computing %s features, which are then cached", dataset.name, name)
         output = jax.eval_shape(extractor.apply, extractor.weights, next(_blocks(dataset)))
         rows = zip(range(len(dataset)), _rows(dataset, extractor), strict=False)
         return Contents(output.shape[1:], dataset.y, dataset.class_names, rows, dtype="float32")
 
-    digest = _digest(dataset, extractor)
-    stored, _ = cached(dataset.name, f"{name} {digest}", str(FEATURES_VERSION), contents)
+    identity = f"{name} {_digest(dataset, extractor)}"
+    stored, _ = cached(dataset.name, identity, str(FEATURES_VERSION), contents)
     x = stored.x[np.arange(len(dataset))]
     if not np.isfinite(x).all():
         raise InputError(f"some {name} features of {dataset.name} overflow: use other weights.")
-    failed = dict(dataset.failed_premises)
-    source, pretraining = dataset.derived_from, extractor.pretrained_on
-    if source is not None and pretraining in (source, UNKNOWN_DATA):
-        failed[2] = f"the data comes from {source}, and the features were trained on {pretraining}"
-    return dataclasses.replace(
-        dataset, x=x, name=f"{name} features of {dataset.name}", failed_premises=failed
-    )
+    return x
+
+
+def _to_unit_length(rows: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
 
 
 def _blocks(dataset: Dataset) -> Iterator[np.ndarray]:

@@ -15,7 +15,7 @@ IMAGE_OPTIONS = ("image_size", "features", "feature_weights")
 def add_image_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--image-size", type=int, metavar="PIXELS", help="resize images to this square")
-    add("--features", metavar="NAME", help="learn from fixed features: edges, resnet18 or none")
+    add("--features", metavar="NAME,NAME", help="fixed, in place of pixels: edges, resnet18, none")
     add("--feature-weights", metavar="ID|FILE", help="for resnet18 features, as --weights")
 
 
@@ -24,11 +24,13 @@ def load_images(arguments: argparse.Namespace) -> "Dataset":
     from jaxcl.features import with_features
     from jaxcl.models.extractors import EXTRACTORS
 
-    features, options = arguments.features or NO_FEATURES, {}
-    require_choice("kind of features", features, [*EXTRACTORS, NO_FEATURES])
+    names = [] if arguments.features in (None, NO_FEATURES) else arguments.features.split(",")
+    for name in names:
+        require_choice("kind of features", name, EXTRACTORS)
+    options = {}
     if (weights := arguments.feature_weights) is not None:
-        if features != "resnet18":
+        if "resnet18" not in names:
             raise InputError("--feature-weights is for --features resnet18. Drop it.")
         options["weights"] = None if weights == "random" else weights
     dataset = data.load(arguments.data, image_size=arguments.image_size)
-    return dataset if features == NO_FEATURES else with_features(dataset, features, **options)
+    return with_features(dataset, *names, **options) if names else dataset

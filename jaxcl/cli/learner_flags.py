@@ -37,9 +37,9 @@ def add_learner_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("the bayes_head learner").add_argument
     add("--head-width", type=int, metavar="N", help="features under the head (default 32)")
-    add("--head-steps", type=int, metavar="N", help="down the certificate, a task (default 100)")
-    add("--head-learning-rate", type=float, metavar="LR", help="for those steps (default 0.1)")
-    add("--prior-tasks", type=float, metavar="N", help="heads a vague prior counts for (default 1)")
+    add("--head-steps", type=int, metavar="N", help="down the certificate, a task (default 60)")
+    add("--head-learning-rate", type=float, metavar="LR", help="for those steps (default 0.4)")
+    add("--prior-tasks", type=float, metavar="N", help="heads a vague prior counts for (default 2)")
     add("--replay-examples", type=int, metavar="N", help="before each task (default 10,000)")
     add("--shift", type=int, metavar="PIXELS", help="move replayed images this far (default 0)")
     add("--input-dropout", type=float, metavar="P", help="zero replayed inputs (default 0)")

@@ -21,47 +21,57 @@ class Preset(NamedTuple):
     train: int
     """The most training examples that it gives a task under `holdout`."""
     features: str | None = None
+    pool_share: int | None = None
+    """`holdout` keeps one example in so many for the bound, and as many for testing."""
 
 
+_TRUNK = {"model": "mlp", "hidden": (128, 64)}
 _BAYES_HEAD = {
     "learner": "bayes_head",
     "learning_rate": 0.003,
     "anneal": True,
-    "weight_decay": 0.1,
+    "weight_decay": 1.0,
     "input_dropout": 0.2,
+    "buffer_size": 60_000,
+    "replay_examples": 20_000,
 }
+# Thousands of examples a task settle a head in fewer and smaller steps.
+_WITH_TRAINING_DATA = _BAYES_HEAD | {"head_steps": 30, "head_learning_rate": 0.2, "batch_size": 256}
 
 PRESETS = {
     "split-mnist": Preset(
         "split",
-        {"protocol": "holdout", "planned_risk": 0.005},
-        {"model": "mlp", "hidden": (128,)},
-        _BAYES_HEAD,
+        {"protocol": "holdout", "planned_risk": 0.007},
+        _TRUNK,
+        _WITH_TRAINING_DATA | {"weight_decay": 0.2, "input_dropout": 0.1},
         train=5000,
         features="edges",
     ),
     "permuted-mnist": Preset(
         "permuted",
         {"protocol": "holdout", "planned_risk": 0.02},
-        {"model": "mlp", "hidden": (256,)},
-        {"learner": "align", "anneal": True},
-        train=10_000,
+        {"model": "mlp", "hidden": (256, 128)},
+        {
+            "learner": "align",
+            "learning_rate": 0.005,
+            "anneal": True,
+            "weight_decay": 0.1,
+            "batch_size": 256,
+        },
+        train=20_000,
     ),
     "split-cifar10": Preset(
         "split",
-        {"protocol": "holdout", "planned_risk": 0.12, "bound_pool": 10_000, "test_pool": 10_000},
-        {"model": "mlp", "hidden": (128,)},
-        _BAYES_HEAD,
+        {"protocol": "holdout", "planned_risk": 0.14},
+        _TRUNK,
+        _WITH_TRAINING_DATA
+        | {"learning_rate": 0.0015, "input_dropout": 0.4, "buffer_size": 100_000},
         train=5000,
-        features="resnet18",
+        features="resnet18,edges",
+        pool_share=6,
     ),
     "split-mnist-self": Preset(
-        "split",
-        {"protocol": "self"},
-        {"model": "mlp", "hidden": (128,)},
-        _BAYES_HEAD,
-        train=5000,
-        features="edges",
+        "split", {"protocol": "self"}, _TRUNK, _BAYES_HEAD, train=5000, features="edges"
     ),
 }
 
@@ -98,10 +108,14 @@ def preset_roles(arguments: argparse.Namespace, examples: int, **given: Any) -> 
 
     if arguments.preset is None:
         return given
+    preset = PRESETS[arguments.preset]
+    if preset.pool_share and arguments.protocol == "holdout":
+        pool = max(examples // preset.pool_share, 1)
+        given = {"bound_pool": pool, "test_pool": pool} | given
     roles = Roles(**given)
     pools = roles.pools(examples)
     if roles.protocol == "holdout":
-        return {"train": min(PRESETS[arguments.preset].train, len(pools.train))} | given
+        return {"train": min(preset.train, len(pools.train))} | given
     if roles.protocol == "self":
         each = len(pools.bound) // max(arguments.tasks, 1)
         return {"samples": max(min(SELF_SAMPLES, each) - (roles.train or 0), 1)} | given

@@ -25,6 +25,7 @@ def class_means(batch: Batch, classes: int) -> jax.Array:
     return (members.T @ x / jnp.maximum(members.sum(0), 1)[:, None]).T
 
 
+@jax.jit
 def match_inputs(reference: jax.Array, means: jax.Array) -> jax.Array:
     """For each row of `reference`, the nearest row of `means`."""
     # A rarely lit pixel has a small mean and a small error. The root evens out the errors.

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.errors import InputError
-from jaxcl.models.heads import as_float
 from jaxcl.types import Key, Numeric
 
 BYTE = 256
@@ -29,4 +28,4 @@ def drop_inputs(key: Key, x: jax.Array, rate: Numeric) -> jax.Array:
     words = jax.random.bits(key, (-(-x.size // 4),), jnp.uint32)
     draws = lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
     dropped = jnp.floor(rate * BYTE)
-    return jnp.where(draws >= dropped, as_float(x) * BYTE / (BYTE - dropped), 0)
+    return jnp.where(draws >= dropped, x * BYTE / (BYTE - dropped), 0)

@@ -1,15 +1,22 @@
 """The learner that descends its own certificate, over a Gaussian head on a consolidated trunk."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count, require_positive
-from jaxcl.learners.consolidation import Consolidation, Past
-from jaxcl.learners.gaussian_head import HeadBasis, head_logits, learn_basis, probit_risk
-from jaxcl.learners.objective import DEFAULT_SETTINGS, minimise_certificate
+from jaxcl.learners.consolidation import Consolidation, Past, Scaling
+from jaxcl.learners.gaussian_head import (
+    HeadBasis,
+    calibrate,
+    head_logits,
+    learn_basis,
+    least_squares,
+    probit_risk,
+)
+from jaxcl.learners.objective import minimise_certificate
 from jaxcl.learners.training import Training
 from jaxcl.types import (
     Batch,
@@ -27,6 +34,14 @@ from jaxcl.types import (
 )
 
 
+class Context(NamedTuple):
+    """All of a predictor but its head's coordinates."""
+
+    weights: Weights
+    scaling: Scaling
+    basis: HeadBasis
+
+
 def bayes_head(
     model: Model,
     *,
@@ -35,9 +50,9 @@ def bayes_head(
     replay_examples: int = 10_000,
     shift: int = 0,
     input_dropout: float = 0.0,
-    prior_tasks: float = 1.0,
-    head_steps: int = 100,
-    head_learning_rate: float = 0.1,
+    prior_tasks: float = 2.0,
+    head_steps: int = 60,
+    head_learning_rate: float = 0.4,
     bound: str = "anytime",
     delta: float = 0.05,
     lam: float | None = None,
@@ -53,7 +68,7 @@ def bayes_head(
 
     Args:
         model: the trunk. It is made with `head_width` outputs, which are the head's features.
-        buffer_size: how many past examples are kept.
+        buffer_size: how many of the latest examples are kept.
         replay_examples: how many are drawn from those before each task.
         shift: replayed images move by up to this many pixels.
         input_dropout: the chance that a replayed input value is zeroed.
@@ -74,59 +89,59 @@ def bayes_head(
         model, options, head_width, buffer_size, replay_examples, shift, input_dropout > 0
     )
 
-    def vague_prior(key: Key, hyper: Hyper, past: Past) -> Prior:
+    def prior_from_heads(key: Key, hyper: Hyper, past: Past) -> Prior:
         basis = learn_basis(past.heads, past.counts, trunk.moments(key, past), hyper["prior_tasks"])
-        return Prior((past.weights, basis), basis.standard_normal)
+        return Prior(Context(past.weights, past.scaling, basis), basis.standard_normal)
+
+    def featured(context: Context, batch: Batch) -> Batch:
+        # Padding may hold anything, even NaN.
+        features = trunk.features(context.weights, context.scaling(batch.x))
+        features = jnp.where(batch.mask[:, None], features, 0)
+        return Batch(features, jnp.where(batch.mask, batch.y, 0), batch.mask)
 
     def descend(
-        key: Key,
-        hyper: Hyper,
-        info: TaskInfo,
-        prior: Prior,
-        batch: Batch,
-        totals: Totals,
-        settings: Settings = DEFAULT_SETTINGS,
+        key: Key, hyper: Hyper, info: TaskInfo, prior: Prior, batch: Batch, *ledger: Any
     ) -> Gaussian:
-        weights, basis = prior.context
+        basis = prior.context.basis
         assert prior.gaussian is not None
-        # Padding may hold anything, even NaN.
-        features = jnp.where(batch.mask[:, None], trunk.features(weights, batch.x), 0)
-        batch = Batch(features, jnp.where(batch.mask, batch.y, 0), batch.mask)
         return minimise_certificate(
             key,
             lambda _, posterior: probit_risk(basis, posterior, info, batch),
             prior.gaussian,
             batch.mask.sum(),
-            totals,
-            settings,
+            *ledger,
+            start=least_squares(basis, batch),
             steps=head_steps,
             learning_rate=hyper["head_learning_rate"],
         )
 
-    def with_head(past: Past, info: TaskInfo, prior: Prior, posterior: Gaussian) -> Past:
-        head = prior.context[1].head(posterior.mean)
-        return past._replace(heads=past.heads.at[info.head].set(head))
+    def prior_from_examples(
+        key: Key, hyper: Hyper, past: Past, info: TaskInfo, train: Batch
+    ) -> Prior:
+        prior = prior_from_heads(key, hyper, past)
+        context, batch = prior.context, featured(prior.context, train)
+        # The objective is the certificate that these examples would earn alone.
+        posterior = descend(key, hyper, info, prior, batch, Totals())
+        basis = calibrate(context.basis, posterior.mean, info, batch, options.surrogate)
+        return Prior(context._replace(basis=basis), posterior)
+
+    def with_head(past: Past, info: TaskInfo, context: Context, fitted: Any) -> Past:
+        return past._replace(heads=past.heads.at[info.head].set(context.basis.head(fitted.mean)))
 
     def prepare(
         key: Key, hyper: Hyper, past: Past, info: TaskInfo, train: Batch
     ) -> tuple[Past, Prior, Metrics]:
-        head_key, offer_key, replay_key, prior_key = jax.random.split(key, 4)
-        has_data = len(train.mask) > 0
-        if has_data:
-            # The new head is fitted first, so that its errors do not tear at the trunk.
-            prior = vague_prior(head_key, hyper, past)
-            first_fit = descend(head_key, hyper, info, prior, train, Totals())
-            past = with_head(past, info, prior, first_fit)._replace(
-                counts=past.counts.at[info.head].add(1),
-                buffer=past.buffer.offer(offer_key, info, train),
-            )
+        head_key, replay_key, prior_key = jax.random.split(key, 3)
+        counts = past.counts.at[info.head].add(1)
+        if len(train.mask) == 0:
+            past, loss = trunk.replay(replay_key, hyper, past, info)
+            prior = prior_from_heads(prior_key, hyper, past)
+            return past._replace(counts=counts), prior, {"train_loss": loss}
+        # The new head is fitted before the replay too, so that its errors do not tear at the trunk.
+        past = with_head(past, info, *prior_from_examples(head_key, hyper, past, info, train))
+        past = past._replace(counts=counts, buffer=past.buffer.add(info, train))
         past, loss = trunk.replay(replay_key, hyper, past, info)
-        prior = vague_prior(prior_key, hyper, past)
-        if has_data:
-            prior = prior._replace(gaussian=descend(prior_key, hyper, info, prior, train, Totals()))
-        else:
-            past = past._replace(counts=past.counts.at[info.head].add(1))
-        return past, prior, {"train_loss": loss}
+        return past, prior_from_examples(prior_key, hyper, past, info, train), {"train_loss": loss}
 
     def fit(
         key: Key,
@@ -137,17 +152,18 @@ def bayes_head(
         sample: Batch,
         totals: Totals,
     ) -> tuple[Past, Gaussian, Metrics]:
-        head_key, offer_key = jax.random.split(key)
-        posterior = descend(head_key, hyper, info, prior, sample, totals, objective)
-        past = with_head(past, info, prior, posterior)
-        return past._replace(buffer=past.buffer.offer(offer_key, info, sample)), posterior, {}
+        batch = featured(prior.context, sample)
+        posterior = descend(key, hyper, info, prior, batch, totals, objective)
+        past = with_head(past, info, prior.context, posterior)
+        return past._replace(buffer=past.buffer.add(info, sample)), posterior, {}
 
-    def predict(context: tuple[Weights, HeadBasis], z: Tree, info: TaskInfo, x: jax.Array) -> Any:
-        weights, basis = context
-        return head_logits(trunk.features(weights, x) @ basis.head(z), info)
+    def predict(context: Context, z: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
+        features = trunk.features(context.weights, context.scaling(x))
+        return head_logits(features @ context.basis.head(z), info)
 
     def predict_latest(past: Past, info: TaskInfo, x: jax.Array) -> jax.Array:
-        return head_logits(trunk.features(past.weights, x) @ past.heads[info.head], info)
+        features = trunk.features(past.weights, past.scaling(x))
+        return head_logits(features @ past.heads[info.head], info)
 
     hyper = {**options.hyper, "prior_tasks": prior_tasks, "head_learning_rate": head_learning_rate}
     hyper |= {"input_dropout": input_dropout} if input_dropout else {}

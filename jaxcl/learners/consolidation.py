@@ -11,11 +11,29 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import drop_inputs, shift_images
 from jaxcl.learners.gaussian_head import head_logits
 from jaxcl.learners.minibatches import masked_mean
-from jaxcl.learners.rehearsal import EMPTY, Reservoir
+from jaxcl.learners.recent_examples import Recent
 from jaxcl.learners.training import Descent, Training
+from jaxcl.models.heads import as_float
 from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
 
 EXAMPLES_FOR_MOMENTS = 1024
+LEAST_DEVIATION = 1e-4
+
+
+class Scaling(NamedTuple):
+    """Gives past inputs mean 0 and variance 1. Uncentred ones let ReLUs die early in a run."""
+
+    mean: jax.Array
+    gain: jax.Array
+
+    @classmethod
+    def of(cls, x: jax.Array) -> "Scaling":
+        # One gain for all inputs, since a rarely lit pixel would get a huge one of its own.
+        deviation = jnp.sqrt(x.var(0).mean())
+        return cls(x.mean(0), 1 / jnp.where(deviation > LEAST_DEVIATION, deviation, 1))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return (as_float(x) - self.mean[None]) * self.gain
 
 
 class Past(NamedTuple):
@@ -23,18 +41,15 @@ class Past(NamedTuple):
 
     weights: Weights
     """The trunk."""
+    scaling: Scaling
     heads: jax.Array
     counts: jax.Array
     """How many tasks each head has served."""
-    buffer: Reservoir
+    buffer: Recent
     optimizer_state: optax.OptState
 
-    @property
-    def buffered(self) -> jax.Array:
-        return (self.buffer.priority > EMPTY).sum()
-
-    def random_slots(self, key: Key, count: int) -> jax.Array:
-        return jax.random.randint(key, (count,), 0, jnp.maximum(self.buffered, 1))
+    def random_inputs(self, key: Key) -> jax.Array:
+        return as_float(self.buffer.x[self.buffer.random_slots(key, EXAMPLES_FOR_MOMENTS)])
 
 
 @dataclass(frozen=True)
@@ -61,37 +76,40 @@ class Consolidation:
         trunk = self.model.init(key, Spec(spec.input_shape, self.width, 1, spec.input_dtype))
         heads = jnp.zeros((spec.heads, self.width + 1, spec.classes - 1))
         optimizer_state = self.training.transformation(hyper).init(_trainable(trunk, heads))
-        buffer = Reservoir.empty(self.buffer_size, spec)
-        return Past(trunk, heads, jnp.zeros(spec.heads), buffer, optimizer_state)
+        buffer = Recent.empty(self.buffer_size, spec)
+        scaling = Scaling.of(as_float(buffer.x[:1]))
+        return Past(trunk, scaling, heads, jnp.zeros(spec.heads), buffer, optimizer_state)
 
     def features(self, trunk: Weights, x: jax.Array) -> jax.Array:
-        """The trunk's outputs, and a 1 for the bias. They are the same in every task."""
+        """The trunk's outputs on scaled inputs, and a 1 for the bias."""
         any_task = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(self.width, bool))
         return jnp.pad(self.model.apply(trunk, any_task, x), [(0, 0), (0, 1)], constant_values=1)
 
     def moments(self, key: Key, past: Past) -> jax.Array:
         """E φφᵀ over the buffer, or the identity while it is empty."""
-        x = past.buffer.x[past.random_slots(key, EXAMPLES_FOR_MOMENTS)]
-        features = self.features(past.weights, x)
+        features = self.features(past.weights, past.scaling(past.random_inputs(key)))
         moments = features.T @ features / len(features)
-        return jnp.where(past.buffered > 0, moments, jnp.eye(len(moments)))
+        return jnp.where(past.buffer.filled > 0, moments, jnp.eye(len(moments)))
 
     def replay(self, key: Key, hyper: Hyper, past: Past, now: TaskInfo) -> tuple[Past, jax.Array]:
         """Trains on `replay_examples` draws from the buffer, and gives their mean loss too."""
-        slot_key, train_key = jax.random.split(key)
+        scaling_key, slot_key, train_key = jax.random.split(key, 3)
+        # Pretrained weights expect the inputs as they are.
+        if self.model.pretrained_on is None:
+            past = past._replace(scaling=Scaling.of(past.random_inputs(scaling_key)))
         buffer, frozen = past.buffer, past.weights.frozen
 
         def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
             (trunk, heads), slots = parameters, minibatch.x
             info = jax.tree.map(lambda leaf: leaf[slots], buffer.info).as_of(now)
-            x = self._augment(key, hyper, buffer.x[slots])
+            x = self._augment(key, hyper, past.scaling, buffer.x[slots])
             features = self.features(trunk._replace(frozen=frozen), x)
             logits = head_logits((features[..., None] * heads[info.head]).sum(1), info)
             return masked_mean(self.training.surrogate(logits, minibatch.y), minibatch.mask)
 
         # Slots stand in for the inputs, so that only a minibatch is ever copied.
-        slots = past.random_slots(slot_key, self.replay_examples)
-        draws = Batch(slots, buffer.y[slots], jnp.full(len(slots), past.buffered > 0))
+        slots = buffer.random_slots(slot_key, self.replay_examples)
+        draws = Batch(slots, buffer.y[slots], jnp.full(len(slots), buffer.filled > 0))
         start = Descent(_trainable(past.weights, past.heads), past.optimizer_state)
         (trunk, heads), optimizer_state, mean_loss, _ = self.training.minimise(
             train_key, hyper, start, draws, loss
@@ -99,9 +117,9 @@ class Consolidation:
         past = past._replace(weights=trunk._replace(frozen=frozen), heads=heads)
         return past._replace(optimizer_state=optimizer_state), mean_loss
 
-    def _augment(self, key: Key, hyper: Hyper, x: jax.Array) -> jax.Array:
+    def _augment(self, key: Key, hyper: Hyper, scaling: Scaling, x: jax.Array) -> jax.Array:
         shift_key, drop_key = jax.random.split(key)
-        x = shift_images(shift_key, x, self.shift) if self.shift else x
+        x = scaling(shift_images(shift_key, x, self.shift) if self.shift else x)
         return drop_inputs(drop_key, x, hyper["input_dropout"]) if self.drops_inputs else x
 
 

@@ -4,6 +4,7 @@ A head has a row for each feature and a column for each of the C − 1 contrasts
 A shift of all the logits changes no prediction, so a C-th column would only cost KL.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -15,10 +16,10 @@ from jaxcl.learners.minibatches import masked_mean
 from jaxcl.models.heads import mask_classes
 from jaxcl.types import Batch, Gaussian, Numeric, TaskInfo
 
-LOGIT_DEVIATION = 5.0
+LOGIT_DEVIATION = 8.0
 """The size of the logits under the prior before any head is known: that of a confident model."""
 RIDGE = 1e-3
-ALPHA = 0.5
+SHARPNESSES = np.geomspace(1 / 64, 1, 19, dtype=np.float32)
 
 
 class HeadBasis(NamedTuple):
@@ -47,6 +48,7 @@ def head_logits(scores: jax.Array, info: TaskInfo) -> jax.Array:
     return mask_classes(scores @ contrasts(scores.shape[-1] + 1), info)
 
 
+@jax.jit
 def probit_risk(basis: HeadBasis, posterior: Gaussian, info: TaskInfo, batch: Batch) -> jax.Array:
     """The mean 0-1 loss of a head drawn from `posterior`, on a batch of features.
 
@@ -66,6 +68,44 @@ def probit_risk(basis: HeadBasis, posterior: Gaussian, info: TaskInfo, batch: Ba
     return masked_mean(1 - wins.prod(-1), batch.mask)
 
 
+@jax.jit
+def least_squares(basis: HeadBasis, batch: Batch) -> jax.Array:
+    """The z whose scores on a batch of features best match the labels', with a ridge.
+
+    The 0-1 risk has no slope at examples that are badly wrong, so a descent from the prior can
+    give up on a whole cluster of them. This convex fit is a start that does not.
+    """
+    coordinates, scores = batch.x @ basis.axes, batch.x @ basis.origin
+    columns = scores.shape[1]
+    # Labels are scored as confidently as the prior expects, and with noise of the same size.
+    power = masked_mean((coordinates**2).sum(1) + (scores**2).mean(1), batch.mask)
+    targets = jnp.asarray(contrasts(columns + 1).T)[batch.y] * jnp.sqrt(power * (columns + 1))
+    coordinates = jnp.where(batch.mask[:, None], coordinates, 0)
+    gram = coordinates.T @ coordinates + power * jnp.eye(len(basis.axes))
+    return jnp.linalg.solve(gram, coordinates.T @ (targets - scores))
+
+
+def calibrate(
+    basis: HeadBasis,
+    z: jax.Array,
+    info: TaskInfo,
+    batch: Batch,
+    surrogate: Callable[[jax.Array, jax.Array], jax.Array],
+) -> HeadBasis:
+    """The basis, shrunk so that the head `z` has the least surrogate loss on a batch of features.
+
+    No prediction changes. The 0-1 risk ignores a head's size, but the replay's loss does not.
+    """
+    scores = batch.x @ basis.head(z)
+
+    def loss(sharpness: jax.Array) -> jax.Array:
+        return masked_mean(surrogate(head_logits(sharpness * scores, info), batch.y), batch.mask)
+
+    best = jnp.asarray(SHARPNESSES)[jax.vmap(loss)(SHARPNESSES).argmin()]
+    return HeadBasis(best * basis.origin, best * basis.axes)
+
+
+@jax.jit
 def learn_basis(
     heads: jax.Array, counts: jax.Array, moments: jax.Array, prior_tasks: Numeric
 ) -> HeadBasis:
@@ -80,8 +120,8 @@ def learn_basis(
     moments += RIDGE * jnp.trace(moments) / width * jnp.eye(width)
     strengths, directions = jnp.linalg.eigh(moments)
     # Halfway to whitening: faint directions of the features get a say, but not an equal one.
-    vague = (directions * strengths[None] ** -ALPHA) @ directions.T
-    vague *= LOGIT_DEVIATION**2 / (strengths ** (1 - ALPHA)).sum()
+    vague = (directions / jnp.sqrt(strengths)[None]) @ directions.T
+    vague *= LOGIT_DEVIATION**2 / jnp.sqrt(strengths).sum()
 
     total = counts.sum() + prior_tasks
     origin = jnp.einsum("h,hfc->fc", counts, heads) / total

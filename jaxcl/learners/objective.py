@@ -23,10 +23,11 @@ def minimise_certificate(
     totals: Totals,
     settings: Settings = DEFAULT_SETTINGS,
     *,
+    start: Tree = None,
     steps: int = 100,
     learning_rate: Numeric = 0.1,
 ) -> Gaussian:
-    """The posterior that Adam reaches from `prior`, descending the certificate after this task.
+    """The posterior that Adam reaches by descending the certificate after this task.
 
     The objective is the bound of `settings` at `totals.add(samples, risk, KL)`, so the bound itself
     sets the price of a nat. Steps shrink to zero, and are in units of the prior's deviation.
@@ -36,6 +37,7 @@ def minimise_certificate(
             risk, within the loss range. Each step has its own key.
         samples: the size of this task's bound sample.
         totals: the ledger before this task.
+        start: the first posterior's mean, if not the prior's. It may depend on the sample.
     """
     require_count("steps", steps)
     bound_parameters = settings.parameters(settings.delta / settings.configurations)
@@ -65,5 +67,7 @@ def minimise_certificate(
         size = learning_rate * (1 - number / steps)
         return optax.tree.add_scale(parameters, -size, direction), state
 
-    start = optax.tree.zeros_like((prior.mean, prior.mean))
-    return to_posterior(lax.fori_loop(0, steps, step, (start, optimizer.init(start)))[0])
+    start = prior.mean if start is None else start
+    shift = jax.tree.map(lambda first, mean, unit: (first - mean) / unit, start, prior.mean, scale)
+    first = shift, optax.tree.zeros_like(shift)
+    return to_posterior(lax.fori_loop(0, steps, step, (first, optimizer.init(first)))[0])

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,4 +70,8 @@ def resnet18_features(weights: str | os.PathLike[str] | None = DEFAULT_WEIGHTS) 
     return Extractor(_resnet_features, trunk, model.pretrained_on)
 
 
-EXTRACTORS: dict[str, Callable[..., Extractor]] = {"edges": edges, "resnet18": resnet18_features}
+EXTRACTORS: dict[str, Callable[[Any], Extractor]] = {
+    "edges": lambda _: edges(),
+    "resnet18": resnet18_features,
+}
+"""Each is made from the pretrained weights that were asked for."""
