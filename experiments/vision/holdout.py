@@ -1,0 +1,67 @@
+"""Scores the predictors of a `paper` run on images that it never trains on.
+
+The stream's reserve gives each task images of its own. They reach no learner, so a task's
+predictor, one draw from its posterior, is fixed before they are seen, and its KL for them is 0.
+That is the `holdout` protocol with the `drawn` predictor, without a second training run.
+"""
+
+import functools
+
+import jax
+import numpy as np
+
+from jaxcl.bounds import gaussian_draw
+from jaxcl.engine import Run
+from jaxcl.engine.compiled import Keys
+from jaxcl.engine.losses import ZERO_ONE, example_losses
+from jaxcl.engine.scoring import Predictor
+from jaxcl.streams import DatasetStream
+from jaxcl.types import Key, Learner, Plan, TaskInfo, Tree
+
+
+def planned(run: Run, start: int, stop: int) -> Plan:
+    return run.experiment.stream.plan(Keys.of(run.key).plan, start, stop)
+
+
+def holdout_errors(run: Run) -> int:
+    """The last finished task's errors on its own holdout images."""
+    return count_errors(run, planned(run, run.tasks - 1, run.tasks).reserve[0])
+
+
+def count_errors(run: Run, ids: np.ndarray) -> int:
+    """How many of these images, as the last finished task presents them, its draw gets wrong."""
+    stream, plan = run.experiment.stream, planned(run, run.tasks - 1, run.tasks)
+    description = jax.tree.map(lambda leaf: leaf[0], plan.extras)
+    examples = stream.dataset.x[ids], stream.dataset.y[ids]
+    # The engine folds a task's number into this key, and no task has the number 2³¹.
+    key = jax.random.fold_in(jax.random.fold_in(Keys.of(run.key).score, 2**31), run.tasks)
+    drawn = run.predictor, key, run.last_task
+    return int(_errors(stream, run.experiment.learner, *drawn, description, *examples))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _errors(
+    stream: DatasetStream,
+    learner: Learner,
+    predictor: Predictor,
+    key: Key,
+    info: TaskInfo,
+    description: Tree,
+    x: jax.Array,
+    y: jax.Array,
+) -> jax.Array:
+    weights = gaussian_draw(key, predictor.posterior)
+    predict = functools.partial(learner.predict, predictor.context, weights, info)
+    return example_losses(ZERO_ONE, predict, *stream.transform(description, x, y)).sum()
+
+
+def failed_premises(run: Run) -> dict[int, str]:
+    """Why the holdout images give no certificate. Empty if they give one."""
+    failed, ids = dict(run.experiment.failed_premises), planned(run, 0, run.tasks).reserve.ravel()
+    pools = run.experiment.stream.pools
+    pool = np.union1d(ids, pools.reserve)
+    if run.audit.seen[pool].any() or np.isin(pool, pools.test).any():
+        failed[1] = "some holdout images were also trained or tested on"
+    elif len(np.unique(ids)) < len(ids):
+        failed[1] = "some holdout images serve more than one task"
+    return failed
