@@ -1,6 +1,7 @@
 """What in a table is allowed, but is likely to be a mistake."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +14,14 @@ DISTINCTIVE_SHARE, DISTINCTIVE_ROWS = 0.9, 20
 
 
 def table_warnings(rows: Rows, options: TableOptions) -> list[str]:
-    return [*rows.warnings, *_of_labels(rows), *_of_windows(rows), *_of_copies(rows, options)]
+    warnings = [
+        *rows.warnings,
+        *_of_labels(rows),
+        *_of_spellings(options.label, rows.schema.classes),
+    ]
+    for feature in rows.schema.features:
+        warnings += _of_spellings(feature.name, feature.categories)
+    return [*warnings, *_of_windows(rows), *_of_copies(rows, options)]
 
 
 def _of_labels(rows: Rows) -> Iterator[str]:
@@ -23,10 +31,14 @@ def _of_labels(rows: Rows) -> Iterator[str]:
             "each counts as a full loss if it is in a sample. To label only some rows, use jaxcl "
             "sample."
         )
+
+
+def _of_spellings(column: str, values: Sequence[str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
-    for name in rows.schema.classes:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
-            yield f"the labels {other!r} and {name!r} are taken as different classes."
+    for value in values:
+        loose = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+        if (other := spellings.setdefault(loose, value)) != value:
+            yield f"in {column!r}, {other!r} and {value!r} are taken to be different."
             return
 
 
