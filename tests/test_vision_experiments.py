@@ -13,7 +13,9 @@ from experiments.vision import figures, holdout, measuring, quantities, running,
 from experiments.vision.cells import SEEDS, cells
 from experiments.vision.command import main
 from experiments.vision.result_file import RESULTS, ResultFile
+from experiments.vision.split_imagenet import fine_tuning_sgd
 from jaxcl.engine.running import begin_sweep
+from jaxcl.types import Weights
 
 CELL = cells("table1", "smoke")[3]
 
@@ -151,7 +153,16 @@ def test_table_2s_tasks_have_classes_of_their_own(scale, classes):
     dataset = jaxcl.data.Dataset(np.broadcast_to(np.uint8(0), (len(labels), 1)), labels, names)
     stream = cells("table2", scale)[0].make_stream(dataset)
     assert sorted(stream.groups.ravel()) == list(range(classes))
-    assert len(stream.groups) == stream.tasks
+    assert stream.spec.heads == len(stream.groups) == stream.tasks
+    description = stream.describe(7, np.random.RandomState(0))
+    assert stream.info(np.int32(7), description).head == 7
+    assert list(description["labels"][stream.groups[7]]) == list(range(stream.spec.classes))
+
+
+def test_table_2s_optimiser_clips_and_hastens_the_heads():
+    optimizer, gradient = fine_tuning_sgd(0.01), Weights(np.array([0.5, -9.0]), np.array([0.5]))
+    step, _ = optimizer.update(gradient, optimizer.init(gradient))
+    assert [*step.shared, *step.heads] == pytest.approx([-0.005, 0.01, -0.15])
 
 
 def test_the_docs_show_the_committed_results():

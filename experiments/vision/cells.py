@@ -5,9 +5,10 @@ from typing import Any
 
 import optax
 
+from experiments.vision.split_imagenet import GroupsWithHeads, fine_tuning_sgd
 from jaxcl import learners, models, streams
 from jaxcl.data import Dataset
-from jaxcl.types import Model, PlainLearner
+from jaxcl.types import PlainLearner
 
 SCALES = {
     "paper": "appendix B.2's sizes and hyperparameters",
@@ -19,6 +20,9 @@ SEEDS = {
     "table1": {"paper": 5, "small": 3, "first-task": 1, "smoke": 2},
     "table2": {"paper": 3, "small": 3, "smoke": 2},
 }
+STREAMS = {"permuted": streams.permuted, "split": streams.split, "groups": GroupsWithHeads}
+MODELS = {"cnn": models.cnn, "resnet18": models.resnet18, "linear": models.linear}
+OPTIMIZERS = {"adam": optax.adam, "fine-tuning sgd": fine_tuning_sgd}
 SMOKE_TRAINING = {"learning_rate": 0.03, "batch_size": 32, "epochs": 20}
 
 
@@ -55,17 +59,11 @@ class Cell:
         )
 
     def make_stream(self, dataset: Dataset) -> streams.DatasetStream:
-        return streams.STREAMS[self.stream](dataset, protocol="paper", **self.stream_options)
-
-    def make_model(self) -> Model:
-        if self.model == "resnet18":
-            # The classes stream masks one wide head, which gives each task outputs of its own.
-            return models.resnet18()
-        return models.cnn(heads="task") if self.model == "cnn" else models.linear(heads="task")
+        return STREAMS[self.stream](dataset, protocol="paper", **self.stream_options)
 
     def make_learner(self) -> PlainLearner:
-        options = self.learner_options | {"optimizer": getattr(optax, self.optimizer)}
-        return learners.LEARNERS[self.learner](self.make_model(), **options)
+        options = self.learner_options | {"optimizer": OPTIMIZERS[self.optimizer]}
+        return learners.LEARNERS[self.learner](MODELS[self.model](heads="task"), **options)
 
 
 def cells(table: str, scale: str) -> list[Cell]:
@@ -120,14 +118,14 @@ def _table2_cell(method: str, scale: str) -> Cell:
         method=method,
         data="imagenet",
         image_size=224,
-        stream="classes",
+        stream="groups",
         # Without `samples`, a task has as many images as the scarcest group of classes.
         stream_options={"tasks": 20, "classes_per_task": 50, "test": 2000, "test_pool": 50_000},
         model="resnet18",
-        optimizer="sgd",
+        optimizer="fine-tuning sgd",
         learner=method.lower(),
         # The paper gives the weight decay, but no learning rate or batch size for these rows.
-        learner_options={"learning_rate": 0.01, "batch_size": 32, "weight_decay": 1e-4} | own,
+        learner_options={"learning_rate": 0.003, "batch_size": 32, "weight_decay": 1e-4} | own,
         forgetting=True,
     )
     if scale == "paper":
@@ -135,8 +133,6 @@ def _table2_cell(method: str, scale: str) -> Cell:
     cheaper = {"fisher_examples": 32} if method == "EWC" else {}
     if scale == "small":
         sizes = {"tasks": 10, "classes_per_task": 10, "samples": 512, "test": 128}
-        # Of 0.01, 0.04 and 0.1, this gave the least training loss on a first task of 16 steps.
-        faster = cheaper | {"learning_rate": 0.04}
-        return paper.changed(sizes | {"test_pool": 5000}, faster, image_size=64, scoring_draws=1)
+        return paper.changed(sizes | {"test_pool": 5000}, cheaper, image_size=64, scoring_draws=1)
     sizes = {"tasks": 3, "classes_per_task": 3, "samples": 256, "test": 100, "test_pool": 1000}
     return paper.changed(sizes, cheaper | SMOKE_TRAINING, image_size=None, model="linear")
