@@ -106,7 +106,7 @@ COST: dict[str, Column] = {
 def report(results: Path, table: str, scale: str) -> str:
     file = ResultFile(results, table, scale)
     rows = [(cell, list(file.entries(cell).values())) for cell in cells(table, scale)]
-    if not any(entries for _, entries in rows):
+    if scale == "paper" and not any(entries for _, entries in rows):
         return f"No cell of Table {table[-1]} has been run at the `{scale}` scale."
     parts = [PAPER_PROTOCOL | LAST_TASK, HOLDOUT | COST]
     if table == "table2":
