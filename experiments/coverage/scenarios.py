@@ -2,6 +2,7 @@
 
 from experiments.coverage import finite
 from experiments.coverage.finite import TASKS, repeated
+from experiments.coverage.optimisers import optimiser_trials
 from experiments.coverage.through_engine import engine_trials
 from experiments.coverage.trials import Scenario, moving_window, whole_ledger
 
@@ -55,6 +56,11 @@ SCENARIOS = {
     "engine: ewc, gibbs": Scenario(engine_trials("ewc", "gibbs"), ANYTIME),
     "engine: vi, drawn": Scenario(engine_trials("vi", "drawn"), ANYTIME),
     "engine: vi, gibbs": Scenario(engine_trials("vi", "gibbs"), ANYTIME),
+    "engine: bayes_head, drawn": Scenario(optimiser_trials("bayes_head", "drawn"), ANYTIME),
+    "engine: bayes_head, fixed, unequal": Scenario(
+        optimiser_trials("bayes_head", "fixed", unequal=True), ANYTIME
+    ),
+    "engine: align, fixed": Scenario(optimiser_trials("align", "fixed"), ANYTIME),
 }
 FAULTS = {
     "a reused sample": repeated(finite.overfitting, fault="reuse"),

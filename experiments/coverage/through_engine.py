@@ -92,7 +92,7 @@ def _with_true_risk(learner: Learner, predictor: str) -> Learner:
     return learner._replace(fit=fit)
 
 
-class _DrawScorer(Population):
+class DrawScorer(Population):
     """Tests on the whole population, so the engine's test losses give a draw's exact risk."""
 
     examples = Population.examples + POINTS
@@ -137,7 +137,7 @@ def _runs(name: str, predictor: str, protocol: str, unequal: bool, runs: int) ->
     options = {"predictor": predictor, "delta": DELTA, "runs_at_once": 20}
     if predictor == "drawn":
         return jaxcl.sweep(
-            _DrawScorer(protocol, unequal), learner, runs, loss=EXPECTED_ERROR, **options
+            DrawScorer(protocol, unequal), learner, runs, loss=EXPECTED_ERROR, **options
         )
     return jaxcl.sweep(
         Population(protocol, unequal), _with_true_risk(learner, predictor), runs, **options
