@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from jaxcl import bounds, daily, data, engine, learners, models, oracle, streams, types
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
     from jaxcl.engine import DivergenceError, Run, extend, run, sweep
+    from jaxcl.engine.features import with_features
     from jaxcl.errors import InputError, RunError
-    from jaxcl.features import with_features
     from jaxcl.report.page import html_report
     from jaxcl.store.contents import read_folder
     from jaxcl.store.ledger_file import read_ledger, write_ledger
@@ -52,7 +52,7 @@ _HOMES = {
     "bounds": ("Certificate", "Ledger", "certify", "samples_needed"),
     "engine": ("DivergenceError", "Run", "extend", "run", "sweep"),
     "errors": ("InputError", "RunError"),
-    "features": ("with_features",),
+    "engine.features": ("with_features",),
     "report.page": ("html_report",),
     "store.contents": ("read_folder",),
     "store.ledger_file": ("read_ledger", "write_ledger"),

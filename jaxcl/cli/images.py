@@ -21,7 +21,7 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
 
 def load_images(arguments: argparse.Namespace) -> "Dataset":
     from jaxcl import data
-    from jaxcl.features import with_features
+    from jaxcl.engine.features import with_features
     from jaxcl.models.extractors import EXTRACTORS
 
     names = [] if arguments.features in (None, NO_FEATURES) else arguments.features.split(",")

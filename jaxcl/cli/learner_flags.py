@@ -10,22 +10,30 @@ def _widths(text: str) -> tuple[int, ...]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 400,400") from None
 
 
-def add_learner_flags(parser: argparse.ArgumentParser) -> None:
+def add_learner_flags(parser: argparse.ArgumentParser, images: bool = True) -> None:
+    """Without `images`, only those that suit a table."""
     add = parser.add_argument_group("the model").add_argument
-    add("--model", metavar="NAME", help="mlp (default), linear, cnn or resnet18")
-    add("--weights", metavar="ID|FILE", help="resnet18: pretrained weights, or `random`")
-    add("--frozen", action="store_true", default=None, help="resnet18: train the head only")
-    add("--heads", metavar="KIND", help="shared (default), or task for a head per task")
-    add("--hidden", type=_widths, metavar="W,W", help="hidden widths (mlp: 400,400)")
+    models = "mlp (default), linear, cnn or resnet18" if images else "mlp (default) or linear"
+    add("--model", metavar="NAME", help=models)
+    add("--hidden", type=_widths, metavar="W,W", help="hidden widths (400,400, or 32 for a table)")
+    if images:
+        add("--weights", metavar="ID|FILE", help="resnet18: pretrained weights, or `random`")
+        add("--frozen", action="store_true", default=None, help="resnet18: train the head only")
+        add("--heads", metavar="KIND", help="shared (default), or task for a head per task")
 
     add = parser.add_argument_group("training").add_argument
-    add("--learner", metavar="NAME", help="sgd (default), ewc, si, replay, vi, bayes_head or align")
-    add("--learning-rate", type=float, metavar="LR", help="default 0.001")
+    learners = "sgd (default), replay (for a table), ewc, si, vi, bayes_head or align"
+    add(
+        "--learner",
+        metavar="NAME",
+        help=learners if images else "replay (default), sgd, ewc, si, vi",
+    )
+    add("--learning-rate", type=float, metavar="LR", help="default 0.001, or 0.01 for a table")
     add("--epochs", type=int, metavar="N", help="a task (default 1)")
-    add("--min-steps", type=int, metavar="N", help="a task; small tasks get more epochs")
-    add("--batch-size", type=int, metavar="N", help="default 128")
+    add("--min-steps", type=int, metavar="N", help="a task, by more epochs (0, or 16 for a table)")
+    add("--batch-size", type=int, metavar="N", help="default 128, or 64 for a table")
     add("--optimizer", metavar="NAME", help="one of optax's, such as sgd (default adam)")
-    add("--weight-decay", type=float, metavar="W", help="decoupled, as in AdamW (default 0)")
+    add("--weight-decay", type=float, metavar="W", help="as in AdamW (0, or 0.3 for a table)")
     add("--anneal", action=argparse.BooleanOptionalAction, help="shrink steps to 0 over each task")
     add("--posterior-scale", type=float, metavar="S", help="the weights' deviation (default 0.01)")
     add("--strength", type=float, help="the penalty's weight (ewc: 100, si: 1)")
@@ -34,7 +42,11 @@ def add_learner_flags(parser: argparse.ArgumentParser) -> None:
     add("--kl-weight", type=float, metavar="W", help="vi: the KL's training weight (default 1e-5)")
     add("--prior-scale", type=float, metavar="S", help="vi: the first prior's deviation (0.22)")
     add("--learn-scale", action="store_true", default=None, help="vi: train the deviations too")
+    if images:
+        _add_head_flags(parser)
 
+
+def _add_head_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the bayes_head learner").add_argument
     add("--head-width", type=int, metavar="N", help="features under the head (default 32)")
     add("--head-steps", type=int, metavar="N", help="down the certificate, a task (default 60)")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxcl.cli.daily_output import add_gate_flag, add_recent_flag, check_gate, print_status
 from jaxcl.cli.learner_flags import add_learner_flags
-from jaxcl.cli.options import add_bound_flags, given
+from jaxcl.cli.options import add_delta_flags, given
 from jaxcl.cli.runtime import use_compilation_cache
 from jaxcl.cli.table_flags import add_table_flags
 
@@ -20,9 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model-id", metavar="NAME", help="for the history (default: a hash of the weights)")
     add("--allow-repeats", action="store_true", default=None, help="rows equal to old ones are new")
     add("--seed", type=int, metavar="S", help="default 0")
-    add_recent_flag(add_bound_flags(parser))
+    group = add_delta_flags(parser)
+    add_recent_flag(group)
+    group.add_argument("--bound", metavar="NAME", help="anytime (default), eq1 or hoeffding")
+    group.add_argument("--lam", type=float, help="for those two: the paper's lambda")
     add_table_flags(parser)
-    add_learner_flags(parser)
+    add_learner_flags(parser, images=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:

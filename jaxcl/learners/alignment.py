@@ -13,6 +13,7 @@ from jaxcl.learners.fine_tuning import (
     fine_tune,
     start_training,
 )
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Training
 from jaxcl.models.heads import as_float
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Weights
@@ -33,6 +34,7 @@ def match_inputs(reference: jax.Array, means: jax.Array) -> jax.Array:
     return jax.lax.map(lambda row: ((means - row[None]) ** 2).sum(1).argmin(), reference)
 
 
+@LEARNERS.add
 def align(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any) -> PlainLearner:
     """Puts each task's inputs in the first task's order, and then trains as `sgd` does.
 

@@ -17,6 +17,7 @@ from jaxcl.learners.gaussian_head import (
     probit_risk,
 )
 from jaxcl.learners.objective import minimise_certificate
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Training
 from jaxcl.types import (
     Batch,
@@ -42,6 +43,7 @@ class Context(NamedTuple):
     basis: HeadBasis
 
 
+@LEARNERS.add
 def bayes_head(
     model: Model,
     *,

@@ -17,6 +17,7 @@ from jaxcl.learners.fine_tuning import (
     zeros_like_trainable,
 )
 from jaxcl.learners.fisher import FISHER_LABELS, diagonal_fisher
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Training
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Weights
@@ -29,6 +30,7 @@ class Consolidation(NamedTuple):
     """Σ_s F_s w_s / Σ_s F_s."""
 
 
+@LEARNERS.add
 def ewc(
     model: Model,
     *,

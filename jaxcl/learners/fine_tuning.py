@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import require_positive
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Descent, Training
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.types import (
@@ -95,6 +96,7 @@ def deterministic(
     )
 
 
+@LEARNERS.add
 def sgd(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any) -> PlainLearner:
     """Trains on each task in turn, with nothing against forgetting.
 

@@ -101,7 +101,8 @@ def calibrate(
     def loss(sharpness: jax.Array) -> jax.Array:
         return masked_mean(surrogate(head_logits(sharpness * scores, info), batch.y), batch.mask)
 
-    best = jnp.asarray(SHARPNESSES)[jax.vmap(loss)(SHARPNESSES).argmin()]
+    sharpnesses = jnp.asarray(SHARPNESSES)
+    best = sharpnesses[jax.vmap(loss)(sharpnesses).argmin()]
     return HeadBasis(best * basis.origin, best * basis.axes)
 
 

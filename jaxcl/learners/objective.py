@@ -42,7 +42,7 @@ def minimise_certificate(
     require_count("steps", steps)
     bound_parameters = settings.parameters(settings.delta / settings.configurations)
     scale = prior.scale
-    if jax.tree.structure(scale) != jax.tree.structure(prior.mean):
+    if jax.tree.structure(scale) != jax.tree.structure(prior.mean):  # type: ignore[operator]
         scale = optax.tree.full_like(prior.mean, scale)
 
     def to_posterior(parameters: tuple[Tree, Tree]) -> Gaussian:

@@ -9,6 +9,7 @@ from jax import lax
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.fine_tuning import PAPER_SCALE, Trained, deterministic
 from jaxcl.learners.minibatches import masked_mean, row_keys
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Descent, Training
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Weights
 
@@ -46,6 +47,7 @@ class Reservoir(NamedTuple):
         )
 
 
+@LEARNERS.add
 def replay(
     model: Model,
     *,

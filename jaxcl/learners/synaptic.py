@@ -16,11 +16,13 @@ from jaxcl.learners.fine_tuning import (
     start_training,
     zeros_like_trainable,
 )
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Training
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Tree
 
 
+@LEARNERS.add
 def si(
     model: Model,
     *,

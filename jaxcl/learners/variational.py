@@ -10,6 +10,7 @@ import optax
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.fine_tuning import PAPER_SCALE, Trained, first_task_part
+from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.training import Descent, Training
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.types import (
@@ -34,6 +35,7 @@ def _fast_keys(key: Key, count: int) -> Key:
     return jax.random.wrap_key_data(jax.random.bits(key, (count, 2), jnp.uint32), impl="philox4x32")
 
 
+@LEARNERS.add
 def vi(
     model: Model,
     *,

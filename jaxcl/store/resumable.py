@@ -59,7 +59,8 @@ def saved_in(
     checkpoints = Checkpoints(folder)
     content = checkpoints.load_or_claim()
     stored = _new_folder(stream, described) if content is None else Folder.unpack(content)
-    difference = first_difference(*map(_without_data_name, (stored.configuration, described)))
+    before, now = _without_data_name(stored.configuration), _without_data_name(described)
+    difference = first_difference(before, now)
     if stored.kind != "run" or difference:
         cause = difference if stored.kind == "run" else f"jaxcl {stored.kind} made it"
         raise InputError(

@@ -13,6 +13,7 @@ import numpy as np
 from jaxcl.data.columns import categories
 from jaxcl.data.table import read_table
 from jaxcl.engine.experiment import wrap_for_protocol
+from jaxcl.engine.features import features_of
 from jaxcl.engine.scoring import Scoring
 from jaxcl.errors import InputError, require_choice
 from jaxcl.store import run_state
@@ -56,7 +57,7 @@ class SavedModel:
 
     def outputs(self, x: Numeric, key: Key | None = None) -> np.ndarray:
         """The logits of inputs as the last task presents them. Only `gibbs` needs a fresh `key`."""
-        x, spec = np.asarray(x), self.spec
+        x, spec = self._with_features(np.asarray(x)), self.spec
         if x.shape[1:] != spec.input_shape or len(x) == 0:
             raise InputError(f"x must be a batch of shape {spec.input_shape}, not {x.shape}.")
         # Pixels are scaled by their type, so the other type would silently be 255 times off.
@@ -64,6 +65,17 @@ class SavedModel:
             raise InputError(f"the model takes inputs of type {spec.input_dtype}, not {x.dtype}.")
         blocks = np.split(x, range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
         return np.concatenate([self._outputs(b.astype(spec.input_dtype), key) for b in blocks])
+
+    def _with_features(self, x: np.ndarray) -> np.ndarray:
+        """A model that learned from fixed features takes images too."""
+        data = self._folder.configuration.get("data", {})
+        if self.reads_tables or data.get("features", "none") == "none" or x.ndim < 3 or not len(x):
+            return x
+        if x.dtype != np.uint8:
+            raise InputError(f"images must be pixels of type uint8, not {x.dtype}.")
+        chosen = data.get("feature_weights")
+        weights = {} if chosen is None else {"weights": None if chosen == "random" else chosen}
+        return features_of(x, *data["features"].split(","), **weights)
 
     def predict_table(
         self, path: str | os.PathLike[str], *, whole_windows: bool = False

@@ -65,6 +65,14 @@ def test_the_same_command_resumes_and_the_models_predict(run, jaxcl_command, dig
     assert json.loads(out)["predictions"] == outputs.argmax(1).tolist()
 
 
+def test_a_model_on_fixed_features_predicts_images(run, digits, tmp_path):
+    assert run("split", "--features", "edges", "--out", tmp_path).status == 0
+    model, features = jaxcl.load_model(tmp_path), jaxcl.with_features(digits, "edges")
+    np.testing.assert_allclose(
+        model.outputs(digits.x[:9]), model.outputs(features.x[:9]), atol=1e-5
+    )
+
+
 def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
     status, out, _ = run("split", "--protocol", "paper", "--out", tmp_path)
     assert status == 0

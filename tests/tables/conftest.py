@@ -14,7 +14,7 @@ def shop_rows(count, seed=0, first_id=0, day=1):
     random = np.random.RandomState(seed)
     sizes, colours = random.randn(count).round(4), random.choice(["red", "blue", "green"], count)
     big = (sizes + 2 * (colours == "red") > 1) ^ (random.rand(count) < 0.05)
-    days = np.datetime64("2024-03-01") + day - 1 + np.arange(count) // 50
+    days = np.datetime64("2024-03-01") + (day - 1 + np.arange(count) // 50).astype("m8[D]")
     labels = np.where(big, "big", "small")
     columns = days.astype(str), range(first_id, first_id + count), sizes, colours, labels
     return [list(map(str, row)) for row in zip(*columns, strict=True)]

@@ -11,13 +11,11 @@ import jax
 import numpy as np
 
 from jaxcl.data.cache import Contents, cached
-from jaxcl.data.dataset import Dataset
+from jaxcl.data.dataset import Dataset, Examples
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.extractors import EXTRACTORS, Extractor
 from jaxcl.models.resnet import DEFAULT_WEIGHTS
 from jaxcl.types import UNKNOWN_DATA
-
-__all__ = ["with_features"]
 
 FEATURES_VERSION = 1
 """Raised when an extractor's output changes, so that cached features are computed again."""
@@ -47,17 +45,26 @@ def with_features(dataset: Dataset, *names: str, weights: Any = DEFAULT_WEIGHTS)
         parts.append(_extract(dataset, name, extractor))
         if source is not None and (seen := extractor.pretrained_on) in (source, UNKNOWN_DATA):
             failed[2] = f"the data comes from {source}, and the features were trained on {seen}"
-    # Side by side, no kind may drown out another.
-    x = parts[0] if len(parts) == 1 else np.hstack([_to_unit_length(part) for part in parts])
     name = f"{title} features of {dataset.name}"
-    return dataclasses.replace(dataset, x=x, name=name, failed_premises=failed)
+    return dataclasses.replace(dataset, x=_joined(parts), name=name, failed_premises=failed)
+
+
+def features_of(images: np.ndarray, *names: str, weights: Any = DEFAULT_WEIGHTS) -> np.ndarray:
+    """What `with_features` makes of these images, without the cache."""
+    extractors = (EXTRACTORS[name](weights) for name in names)
+    return _joined([np.array(list(_rows(images, each))[: len(images)]) for each in extractors])
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    # Side by side, no kind may drown out another.
+    return parts[0] if len(parts) == 1 else np.hstack([_to_unit_length(part) for part in parts])
 
 
 def _extract(dataset: Dataset, name: str, extractor: Extractor) -> np.ndarray:
     def contents() -> Contents:
         _log.warning("%s: computing %s features, which are then cached", dataset.name, name)
-        output = jax.eval_shape(extractor.apply, extractor.weights, next(_blocks(dataset)))
-        rows = zip(range(len(dataset)), _rows(dataset, extractor), strict=False)
+        output = jax.eval_shape(extractor.apply, extractor.weights, next(_blocks(dataset.x)))
+        rows = zip(range(len(dataset)), _rows(dataset.x, extractor), strict=False)
         return Contents(output.shape[1:], dataset.y, dataset.class_names, rows, dtype="float32")
 
     identity = f"{name} {_digest(dataset, extractor)}"
@@ -73,24 +80,24 @@ def _to_unit_length(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)
 
 
-def _blocks(dataset: Dataset) -> Iterator[np.ndarray]:
+def _blocks(images: Examples) -> Iterator[np.ndarray]:
     """Batches of one shape, so that one compilation serves. The last repeats its last image."""
-    height, width = dataset.x.shape[1:3]
-    size = min(math.ceil(PIXELS_AT_ONCE / (height * width)), len(dataset))
-    for start in range(0, len(dataset), size):
-        ids = np.minimum(np.arange(start, start + size), len(dataset) - 1)
-        yield dataset.x[ids].reshape(size, height, width, -1)
+    height, width = images.shape[1:3]
+    size = min(math.ceil(PIXELS_AT_ONCE / (height * width)), images.shape[0])
+    for start in range(0, images.shape[0], size):
+        ids = np.minimum(np.arange(start, start + size), images.shape[0] - 1)
+        yield images[ids].reshape(size, height, width, -1)
 
 
-def _rows(dataset: Dataset, extractor: Extractor) -> Iterator[np.ndarray]:
+def _rows(images: Examples, extractor: Extractor) -> Iterator[np.ndarray]:
     apply = jax.jit(extractor.apply)
-    for block in _blocks(dataset):
+    for block in _blocks(images):
         yield from np.asarray(apply(extractor.weights, block))
 
 
 def _digest(dataset: Dataset, extractor: Extractor) -> str:
     digest = hashlib.sha256(ascii((dataset.x.shape, dataset.x.dtype)).encode())
-    for arrays in (jax.tree.leaves(extractor.weights), _blocks(dataset)):
+    for arrays in (jax.tree.leaves(extractor.weights), _blocks(dataset.x)):
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

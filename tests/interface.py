@@ -1,0 +1,121 @@
+"""Lists the public interface. `python -m tests.interface` writes it into docs/api.md."""
+
+import argparse
+import functools
+import inspect
+import textwrap
+from pathlib import Path
+
+import jaxcl
+from jaxcl.cli import build_parser
+from jaxcl.store.contents import Event, Folder, Results
+from jaxcl.store.saved_models import Predictions, SavedModel
+from jaxcl.streams.tables.stream import TableStream
+
+PAGE = Path(__file__).parent.parent / "docs" / "api.md"
+MARK = "<!-- From here on, written by: python -m tests.interface -->\n"
+PLAIN = (bool, int, float, str, tuple, type(None))
+
+RETURNED_ONLY = (Folder, Results, Event, SavedModel, Predictions, TableStream)
+NOT_CONSTRUCTED = {"Certificate", "Run", "Status", "OracleResult"}
+NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
+# Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
+INTERNAL = {
+    "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key",
+    "Settings": "function mixture parameters",
+    "Status": "of",
+    "Folder": "state save mend_copies unpack",
+    "Results": "state",
+    "Predictor": "outputs",
+    "Roles": "sizes assign",
+    "TableOptions": "is_regression",
+    "TableStream": "fingerprint stored plan load task derived_from",
+    "DatasetStream": "choose_sizes pools_for",
+    "OracleSettings": "input_size support_size",
+    "Linear": "prior_spread describe minimiser",
+    "MLP": "prior_spread describe minimiser",
+}
+ATTRIBUTES = {
+    "Ledger": "settings provenance",
+    "DivergenceError": "runs",
+    "DatasetStream": "dataset tasks",
+    "TableStream": "tasks windows",
+}
+
+
+class _Anything:
+    def __repr__(self):
+        return "…"
+
+
+def signature(function):
+    """Without annotations, and with plain defaults only, which print alike in every version."""
+
+    def shown(parameter):
+        plain = parameter.default is parameter.empty or type(parameter.default) in PLAIN
+        default = parameter.default if plain else _Anything()
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([shown(p) for p in parameters if p.name != "self"]))
+
+
+def members(cls, with_fields):
+    fields = [*getattr(cls, "_fields", ()), *getattr(cls, "__dataclass_fields__", ())]
+    own = [base for base in cls.__mro__ if base.__module__.startswith("jaxcl")]
+    defined = {name: member for base in own for name, member in vars(base).items()}
+    hidden = INTERNAL.get(cls.__name__, "").split()
+    names = [*fields * with_fields, *ATTRIBUTES.get(cls.__name__, "").split()]
+    for name in [*names, *(name for name in defined if name not in fields)]:
+        if not name.startswith("_") and name not in hidden:
+            member = None if name in names else getattr(cls, name)
+            is_method = callable(member) and not isinstance(member, functools.cached_property)
+            yield f"`{name}{signature(member) if is_method else ''}`"
+
+
+def entry(name, thing):
+    documented = thing.__doc__ and not thing.__doc__.startswith(f"{name}(")
+    summary = f" {thing.__doc__.strip().splitlines()[0]}" if documented else ""
+    if not inspect.isclass(thing):
+        return f"- `{name}{signature(thing)}`{summary}"
+    made = not (name in NOT_CONSTRUCTED or name == "Stream" or issubclass(thing, Exception))
+    listed = ", ".join(members(thing, with_fields=not made))
+    return f"- `{name}{signature(thing) if made else ''}`{summary}" + f" Has {listed}." * bool(
+        listed
+    )
+
+
+def python_sections(module, homes):
+    things = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    lines, aliases = [], []
+    for name, thing in things.items():
+        if id(thing) in homes:
+            aliases.append(f"`{name}`")
+        elif not inspect.ismodule(thing):
+            homes.add(id(thing))
+            lines.append(entry(name, thing))
+    also = [f"Also here: {', '.join(aliases)}."] * bool(aliases)
+    yield from [f"### `{module.__name__}`", "\n".join(lines), *also]
+    for thing in filter(inspect.ismodule, things.values()):
+        yield from python_sections(thing, homes)
+
+
+def command_lines():
+    (commands,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for command, parser in commands.choices.items():
+        places = [action.dest.upper() for action in parser._actions if not action.option_strings]
+        flags = sorted(flag for action in parser._actions[1:] for flag in action.option_strings)
+        line = f"- `{' '.join(['jaxcl', command, *places])}`: " + " ".join(f"`{f}`" for f in flags)
+        yield textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def listing():
+    returned = "\n".join(entry(cls.__name__, cls) for cls in RETURNED_ONLY)
+    commands = "\n".join(command_lines())
+    sections = ["## Commands", commands, "## Python", *python_sections(jaxcl, set())]
+    return "\n" + "\n\n".join([*sections, "### Types that are only returned", returned]) + "\n"
+
+
+if __name__ == "__main__":
+    introduction = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+    PAGE.write_text(introduction + MARK + listing(), encoding="utf-8")
