@@ -10,7 +10,7 @@ import optax
 import pytest
 
 from jaxcl import engine, learners, models
-from jaxcl.types import Batch, Spec, Task, TaskInfo
+from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
 
 SPEC = Spec((5,), classes=3, heads=2)
 MODEL = models.mlp([4], heads="task")
@@ -18,6 +18,7 @@ OPTIONS = {
     "ewc": {"fisher_labels": "sampled"},
     "vi": {"learn_scale": True, "training_draws": 1},
     "replay": {"buffer_size": 6},
+    "bayes_head": {"buffer_size": 16, "replay_examples": 8, "head_width": 2, "head_steps": 2},
 }
 KEY = jax.random.key(0)
 every_learner = pytest.mark.parametrize("name", learners.LEARNERS)
@@ -39,9 +40,13 @@ def task(number, padding=0):
     return Task(info, batch(0), batch(10, padding), batch(3))
 
 
+def certified(learner):
+    return learner if isinstance(learner, Learner) else learners.self_certified(learner)
+
+
 @functools.cache
 def functions(name):
-    learner = learners.self_certified(make(name))
+    learner = certified(make(name))
     scoring = engine.Scoring("drawn")
     return (
         jax.jit(lambda key: engine.init(key, learner, learner.hyper, SPEC)),
@@ -71,9 +76,11 @@ def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     second, record, _ = once(KEY, first, task(1))
     chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
     assert record.finite
-    assert not np.array_equal(
-        first.state.weights.heads["bias"][1], second.state.weights.heads["bias"][1]
+    latest = functools.partial(certified(make(name)).predict_latest, info=task(1).info)
+    heads_only = second.state._replace(
+        weights=second.state.weights._replace(shared=first.state.weights.shared)
     )
+    assert not np.allclose(latest(first.state, x=batch(3).x), latest(heads_only, x=batch(3).x))
 
 
 @every_learner
@@ -82,7 +89,9 @@ def test_padding_changes_nothing(name):
 
     def two_tasks(padding):
         carry, *_ = jax.jit(step)(KEY, init(KEY), task(0, padding))
-        return jax.jit(step)(KEY, carry, task(1, padding))
+        carry, record, predictor = jax.jit(step)(KEY, carry, task(1, padding))
+        score = record.score._replace(sample_losses=record.score.sample_losses[:10])
+        return carry, record._replace(score=score), predictor
 
     chex.assert_trees_all_close(two_tasks(0), two_tasks(7), rtol=1e-4, atol=1e-6)
 
@@ -98,10 +107,9 @@ def test_frozen_weights_never_move_and_any_optimiser_works(name):
     optimizer = optax.chain(
         optax.clip(1.0), optax.adamw(optax.linear_schedule(0.1, 0, 9), weight_decay=1)
     )
-    plain = make(
-        name, MODEL._replace(init=init, apply=apply, apply_squaring=None), optimizer=optimizer
-    )
-    before = plain.init(KEY, plain.hyper, SPEC)
-    after, _ = jax.jit(plain.update)(KEY, plain.hyper, before, task(0).info, batch(10))
-    assert after.weights.frozen == 2
+    model = MODEL._replace(init=init, apply=apply, apply_squaring=None)
+    learner = certified(make(name, model, optimizer=optimizer))
+    before = learner.init(KEY, learner.hyper, SPEC)
+    after, *_ = jax.jit(learner.prepare)(KEY, learner.hyper, before, task(0).info, batch(10))
+    chex.assert_trees_all_equal(after.weights.frozen, before.weights.frozen)
     assert not np.allclose(after.weights.heads["kernel"][0], before.weights.heads["kernel"][0])

@@ -1,0 +1,80 @@
+import argparse
+import json
+
+import pytest
+
+from jaxcl.cli.presets import PRESETS, apply_preset, preset_roles
+from jaxcl.cli.run import add_arguments
+
+
+def flags(*words):
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    arguments = parser.parse_args(["--preset", *map(str, words)])
+    apply_preset(arguments)
+    return arguments
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_presets_fit_small_data_and_every_flag_is_taken(name, digits_folder):
+    from jaxcl.cli.job import prepare_job
+
+    job = prepare_job(flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none"))
+    assert job.stream.tasks == 120
+    assert PRESETS[name].learner.keys() - {"learner"} <= job.configuration["learner"].keys()
+
+
+@pytest.mark.parametrize(
+    ("words", "examples", "roles"),
+    [
+        (["split-mnist-self"], 70_000, {"samples": 500}),
+        (["split-mnist-self", "--tasks", 10], 70_000, {"samples": 500}),
+        (["split-mnist-self", "--train", 100], 70_000, {"samples": 400, "train": 100}),
+        (["split-mnist-self", "--samples", 20], 70_000, {"samples": 20}),
+        (["split-mnist-self"], 5000, {"samples": 35}),
+        (["split-mnist", "--protocol", "self"], 70_000, {"samples": 500}),
+        (["split-mnist"], 70_000, {"train": PRESETS["split-mnist"].train}),
+        (["split-cifar10"], 600, {"train": 400, "bound_pool": 100, "test_pool": 100}),
+        (["split-mnist"], 700, {"train": 500}),
+    ],
+)
+def test_sizes_follow_the_flags_and_the_data(words, examples, roles):
+    arguments = flags(*words)
+    given = {n: v for n in ("protocol", "train", "samples") if (v := getattr(arguments, n))}
+    assert preset_roles(arguments, examples, **given) == roles | {"protocol": arguments.protocol}
+
+
+def test_another_learner_model_or_protocol_leaves_the_presets_options_behind():
+    assert flags("split-mnist", "--learner", "bayes_head").input_dropout > 0
+    assert flags("split-mnist", "--learner", "ewc").input_dropout is None
+    assert flags("split-mnist", "--no-anneal").anneal is False
+    convolutional = flags("split-mnist", "--model", "cnn")
+    assert (convolutional.hidden, convolutional.features) == (None, None)
+    assert flags("split-cifar10", "--protocol", "self").planned_risk is None
+
+
+def test_a_preset_gives_a_useful_certificate(jaxcl_command, digits_folder):
+    small = "--tasks", 3, "--seeds", 1, "--hidden", 16, "--replay-examples", 3000, "--delta", 0.1
+    status, out, _ = jaxcl_command(
+        "run", "--preset", "split-mnist", "--data", digits_folder, *small, "--json"
+    )
+    (seed,) = json.loads(out)["seeds"]
+    assert status == 0
+    assert seed["certified"]
+    assert seed["test_risk"] < seed["certificate"] < 0.2
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--preset", "split_mnist"], "Did you mean 'split-mnist'"),
+        (["classes", "--preset", "split-mnist"], "is for the split stream"),
+        (["--features", "pixels"], "choose from edges, resnet18"),
+        (["--features", "edges", "--feature-weights", "random"], "is for --features resnet18"),
+        (["--shift", 2], "--shift is for the learner bayes_head"),
+    ],
+)
+def test_bad_flags_are_refused(jaxcl_command, words, cause):
+    status, _, err = jaxcl_command("run", *words)
+    assert status == 2
+    assert cause in err
