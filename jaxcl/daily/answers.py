@@ -53,7 +53,7 @@ def read_answers(
         column = others[0]
     if column is None or column not in others:
         raise InputError(
-            f"{path} has no column of {role}s that is named so. If it is one of "
+            f"{path} has no column named {role!r}. If the {role}s are in one of "
             f"{', '.join(repr(table.names[c]) for c in others[:10]) or 'none'}, give --{role}."
         )
     if loss in POWERS:

@@ -132,7 +132,8 @@ def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | 
         raise InputError(f"{name} is only one of a data set's IDX files. Give its folder.")
     raise InputError(
         f"found no data in {name}. Give IDX files' folder, CIFAR's binary archive, an .npz file, "
-        "or a directory or tar archive with a folder of images for each of at least two classes."
+        "or a directory or tar archive with a folder of images for each of at least two classes. "
+        "For a table, use jaxcl run table."
     )
 
 
