@@ -9,7 +9,6 @@ import argparse
 import statistics
 from pathlib import Path
 
-from experiments import label_sweep
 from experiments.preset_runs import Results, mean_of, percent
 
 # The data, the preset, and flags that change it.
@@ -21,7 +20,6 @@ ROWS = {
     "Split-Fashion, holdout": ("fashion", "split-mnist"),
     "Permuted-Fashion, holdout, 20 tasks": ("fashion", "permuted-mnist", "--tasks", 20),
     "Split-Fashion, self": ("fashion", "split-mnist-self"),
-    "Split-Fashion, holdout on the same labels": (
         "fashion",
         *label_sweep.flags("holdout", 500)[1:],
     ),
