@@ -20,9 +20,6 @@ ROWS = {
     "Split-Fashion, holdout": ("fashion", "split-mnist"),
     "Permuted-Fashion, holdout, 20 tasks": ("fashion", "permuted-mnist", "--tasks", 20),
     "Split-Fashion, self": ("fashion", "split-mnist-self"),
-        "fashion",
-        *label_sweep.flags("holdout", 500)[1:],
-    ),
 }
 HEADINGS = "Seeds", "Test risk", "Empirical risk", "Confidence", "KL term", "Certificate"
 
