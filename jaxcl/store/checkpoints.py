@@ -44,7 +44,9 @@ class Checkpoints:
         """`load`, but a folder without a checkpoint must be new or empty."""
         content = self.load()
         if content is None:
-            require_unused_folder(self.folder, [ARCHIVE])
+            require_unused_folder(
+                self.folder, [ARCHIVE], "it has no checkpoint, so choose a new folder"
+            )
         return content
 
     @contextmanager

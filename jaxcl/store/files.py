@@ -18,14 +18,16 @@ PARTIAL = ".partial"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def require_unused_folder(folder: Path, leftovers: Iterable[str] = ()) -> None:
+def require_unused_folder(
+    folder: Path, leftovers: Iterable[str] = (), remedy: str = "pass a new or empty folder as --out"
+) -> None:
     """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
-        raise InputError(f"{nearest} is not a folder that can be written to: choose another.")
+        raise InputError(f"{nearest} is not a folder that can be written to: {remedy}.")
     names = {path.name for path in folder.iterdir()} if nearest == folder else set()
     if any(not name.startswith(".") for name in names.difference(leftovers)):
-        raise InputError(f"{folder} is not empty, and has no checkpoint: choose a new folder.")
+        raise InputError(f"{folder} is not empty: {remedy}.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

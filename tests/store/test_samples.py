@@ -26,7 +26,10 @@ def test_every_kind_opens_with_its_certificate_and_history(expected):
         certificate = jaxcl.certify(folder.results[0].ledger)
         assert certificate.value == pytest.approx(expected[kind]["certificate"], rel=1e-9)
         assert [event.event for event in folder.history] == expected[kind]["events"]
-        assert jaxcl.certify(jaxcl.read_ledger(Path(kind, ledger or "ledger-seed0.csv"))) == certificate
+        assert (
+            jaxcl.certify(jaxcl.read_ledger(Path(kind, ledger or "ledger-seed0.csv")))
+            == certificate
+        )
 
 
 @pytest.mark.parametrize("which", ["latest", "certified"])
