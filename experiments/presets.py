@@ -11,6 +11,7 @@ from pathlib import Path
 
 from experiments.preset_runs import Results, mean_of, percent
 
+SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
 # The data, the preset, and flags that change it.
 ROWS = {
     "Split-MNIST, holdout": ("mnist", "split-mnist"),
@@ -20,6 +21,7 @@ ROWS = {
     "Split-Fashion, holdout": ("fashion", "split-mnist"),
     "Permuted-Fashion, holdout, 20 tasks": ("fashion", "permuted-mnist", "--tasks", 20),
     "Split-Fashion, self": ("fashion", "split-mnist-self"),
+    "Split-Fashion, holdout on 500 labels a task": ("fashion", "split-mnist-self", *SAME_BUDGET),
 }
 HEADINGS = "Seeds", "Test risk", "Empirical risk", "Confidence", "KL term", "Certificate"
 
