@@ -19,6 +19,7 @@ PATCH_OVERHEAD = 2
 # Smaller images waste most of a tile, and larger ones have so many tiles that they compile slowly.
 WINOGRAD_SIDES = range(12, 33)
 WINOGRAD_CHANNELS = 16
+FEW_CHANNELS = 4
 
 
 def conv2d(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str | int = 0) -> jax.Array:
@@ -52,11 +53,19 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str | in
 def patches(x: jax.Array, window: tuple[int, ...], stride: int = 1) -> jax.Array:
     """Every window of `x`, laid out along the channels."""
     rows, columns = x.shape[0] - window[0] + 1, x.shape[1] - window[1] + 1
-    slices = [
-        lax.slice(x, (i, j, 0, 0), (i + rows, j + columns, *x.shape[2:]), (stride, stride, 1, 1))
-        for i, j in np.ndindex(*window)
-    ]
-    return jnp.concatenate(slices, axis=-1)
+
+    def shifted(x: jax.Array, axis: int) -> list[jax.Array]:
+        tops = [lax.slice_in_dim(x, i, i + rows, stride, axis) for i in range(window[0])]
+        lefts = range(window[1])
+        return [lax.slice_in_dim(t, j, j + columns, stride, axis + 1) for t in tops for j in lefts]
+
+    if x.shape[3] > FEW_CHANNELS or jax.default_backend() != "cpu":
+        return jnp.concatenate(shifted(x, 0), axis=-1)
+    # XLA joins along the last axis one short piece at a time, so whole planes are joined and
+    # then transposed. The barriers keep it from undoing that.
+    barrier = lax.optimization_barrier
+    planes = jnp.concatenate(shifted(barrier(x.transpose(3, 0, 1, 2)), 1))
+    return barrier(barrier(planes.reshape(len(planes), -1)).T).reshape(*planes.shape[1:], -1)
 
 
 def patch_convolution(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
