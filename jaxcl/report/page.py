@@ -118,6 +118,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         "seed": results[named].seed if len(results) > 1 else None,
         "seeds": [{"seed": str(r.seed)} | row([i]) for i, r in enumerate(results)],
         "recent": recent_sentence(status) if status else "",
+        "final_model": results[named].state.get("final_model"),
         "figures": figures,
         "terms": term_rows(certificate),
         "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},

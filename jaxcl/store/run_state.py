@@ -33,6 +33,8 @@ def results_of(run: Run) -> Results:
         "draw_variance": float(run.draw_variance),
         "risk_rows": np.array(run.risk_rows),
     }
+    if run.has_reserve and run.tasks == run.experiment.tasks and not run.diverged:
+        state["final_model"] = run.final_certificate.as_dict()
     matrix = run.accuracy_matrix if run.experiment.matrix and run.tasks else None
     return Results(run.seed, run.ledger, run.metrics, matrix, state)
 

@@ -1,6 +1,8 @@
 import csv
+import html
 import itertools
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -104,11 +106,12 @@ def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, s
     assert seed["empirical_risk"] > 0 or (learner, stream) == ("bayes_head", "classes")
 
 
-def test_forgetting_and_the_final_model(run):
-    status, out, _ = run("--matrix", "--reserve-pool", 90)
+def test_forgetting_and_the_final_model(run, tmp_path):
+    status, out, _ = run("--matrix", "--reserve-pool", 90, "--out", tmp_path)
     assert status == 0
     assert "forgetting" in out
-    assert "the final model" in " ".join(out.split())
+    sentence = re.search(r"From its reserve.*?the final model.*?\.(?= )", " ".join(out.split()))[0]
+    assert sentence in " ".join(html.unescape(jaxcl.html_report([tmp_path])).split())
 
 
 def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command, tmp_path):
