@@ -125,7 +125,7 @@ def _table2_cell(method: str, scale: str) -> Cell:
         optimizer="fine-tuning sgd",
         learner=method.lower(),
         # The paper gives the weight decay, but no learning rate or batch size for these rows.
-        learner_options={"learning_rate": 0.003, "batch_size": 32, "weight_decay": 1e-4} | own,
+        learner_options={"learning_rate": 0.01, "batch_size": 32, "weight_decay": 1e-4} | own,
         forgetting=True,
     )
     if scale == "paper":

@@ -10,7 +10,7 @@ from jaxcl.data import Dataset
 from jaxcl.streams.class_groups import ClassGroups
 from jaxcl.types import Numeric, TaskInfo, Weights
 
-HEAD_RATE = 30
+HEAD_RATE = 10
 """The heads' learning rate over the trunk's. A rate that suits a new head spoils the trunk."""
 LARGEST_GRADIENT = 1.0
 """For each weight. Without it, steps diverge wherever rate × strength × EWC's Fisher passes 2."""
