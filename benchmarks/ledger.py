@@ -31,15 +31,21 @@ def write(path, rows, weighted):
     np.savetxt(path, table, "%.12g", ",", header=",".join(columns), comments="")
 
 
-with tempfile.TemporaryDirectory() as folder:
-    for weighted in (False, True):
-        paths = [Path(folder, f"{rows}.csv") for rows in ROWS]
-        for path, rows in zip(paths, ROWS, strict=True):
-            write(path, rows, weighted)
-        short, long = map(
-            statistics.median, zip(*[map(seconds, paths) for _ in range(3)], strict=True)
-        )
-        print(
-            f"weighted by {'weight' if weighted else 'sample'}: {ROWS[0]:,} rows in {short:.2f} s, "
-            f"{ROWS[1]:,} in {long:.2f} s, ratio {long / short:.1f}"
-        )
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        for weighted in (False, True):
+            paths = [Path(folder, f"{rows}.csv") for rows in ROWS]
+            for path, rows in zip(paths, ROWS, strict=True):
+                write(path, rows, weighted)
+            short, long = map(
+                statistics.median, zip(*[map(seconds, paths) for _ in range(3)], strict=True)
+            )
+            print(
+                f"weighted by {'weight' if weighted else 'sample'}: "
+                f"{ROWS[0]:,} rows in {short:.2f} s, {ROWS[1]:,} in {long:.2f} s, "
+                f"ratio {long / short:.1f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
 """Figures 4, 5 and 8 of the paper, from the same runs as Table 3."""
 
-from oracle_runs import parser, results
-
+from experiments.oracle_runs import parser, results
 from jaxcl.report.oracle import oracle_figure
 
 PANELS = {

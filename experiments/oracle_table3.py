@@ -2,8 +2,7 @@
 
 import json
 
-from oracle_runs import parser, results
-
+from experiments.oracle_runs import parser, results
 from jaxcl.report.oracle import NOT_A_CERTIFICATE, format_estimate
 
 # The paper's cumulative error, "Bound (equation 4)" and average error, as printed.

@@ -1,6 +1,6 @@
 """Split-MNIST accuracy after the last task, beside Hsu, Liu, Ramasamy and Kira (2018).
 
-    python experiments/split_mnist_accuracies.py --data MNIST_FOLDER --out results.json
+    python -m experiments.split_mnist_accuracies --data MNIST_FOLDER --out results.json
 
 Their settings: five tasks of two digits, padded to 32 × 32 and standardised; an MLP 400-400;
 4 epochs a task; batches of 128; Adam at 1e-3, not reset. Finished rows in `--out` are kept.

@@ -10,22 +10,28 @@ from pathlib import Path
 from experiments.coverage.scenarios import SCENARIOS, study
 from experiments.coverage.trials import DELTA
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--runs", type=int, default=2000)
-parser.add_argument("--out", type=Path, help="a JSON file, saved after each scenario")
-parser.add_argument("--only", default="", metavar="TEXT", help="redo the scenarios with this text")
-arguments = parser.parse_args()
 
-out, surprises = arguments.out, 0
-results = json.loads(out.read_text()) if arguments.only and out and out.exists() else {}
-if not (names := [name for name in SCENARIOS if arguments.only in name]):
-    parser.error(f"no scenario has {arguments.only!r} in its name")
-print("| Scenario | Runs that failed | Mean slack |\n| --- | --- | --- |")
-for name in names:
-    result = results[name] = study(name, arguments.runs)
-    surprises += result["sound"] != (result["failures"] <= DELTA * result["runs"])
-    print(f"| {name} | {result['failures']:,} | {result['mean_slack']:.3f} |", flush=True)
-    if out:
-        in_order = {name: results[name] for name in SCENARIOS if name in results}
-        out.write_text(json.dumps(in_order, indent=1) + "\n")
-raise SystemExit(surprises > 0)
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--out", type=Path, help="a JSON file, saved after each scenario")
+    parser.add_argument("--only", default="", metavar="TEXT", help="redo the scenarios with it")
+    arguments = parser.parse_args()
+
+    out, surprises = arguments.out, 0
+    results = json.loads(out.read_text()) if arguments.only and out and out.exists() else {}
+    if not (names := [name for name in SCENARIOS if arguments.only in name]):
+        parser.error(f"no scenario has {arguments.only!r} in its name")
+    print("| Scenario | Runs that failed | Mean slack |\n| --- | --- | --- |")
+    for name in names:
+        result = results[name] = study(name, arguments.runs)
+        surprises += result["sound"] != (result["failures"] <= DELTA * result["runs"])
+        print(f"| {name} | {result['failures']:,} | {result['mean_slack']:.3f} |", flush=True)
+        if out:
+            in_order = {name: results[name] for name in SCENARIOS if name in results}
+            out.write_text(json.dumps(in_order, indent=1) + "\n")
+    return int(surprises > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,7 +1,6 @@
 """The paper's vision experiments: `python -m experiments.vision table1|table2|figures|docs`."""
 
-import sys
-
 from experiments.vision.command import main
 
-sys.exit(main())
+if __name__ == "__main__":
+    raise SystemExit(main())

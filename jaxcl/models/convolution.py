@@ -7,7 +7,6 @@ transforming over positions, needs no transposition.
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxcl.models.transforms import spectral_convolution, winograd_convolution

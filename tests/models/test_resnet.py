@@ -17,7 +17,9 @@ from safetensors.numpy import save_file
 import jaxcl
 from jaxcl import InputError
 from jaxcl.models import MODELS, resnet18
+from jaxcl.models.resnet import DEFAULT_WEIGHTS
 from jaxcl.types import Spec, TaskInfo
+from tests.pages import ROOT, blocks
 
 KEY = jax.random.key(0)
 INFO = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(5, bool))
@@ -168,14 +170,15 @@ def test_mismatched_weights_are_named(tensors, tmp_path, name, tensor, message):
 
 @pytest.fixture
 def hub(checkpoint, tmp_path, monkeypatch):
-    """A hub on loopback with one model. It gives the requests so far."""
+    """A hub on loopback with one model under two names. It gives the requests so far."""
     content, requests = checkpoint.read_bytes(), []
     etag = hashlib.sha256(content).hexdigest()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             requests.append(self.path)
-            known = self.path == "/lab/net.in1k/resolve/main/model.safetensors"
+            names = "lab/net.in1k", DEFAULT_WEIGHTS
+            known = self.path in [f"/{name}/resolve/main/model.safetensors" for name in names]
             self.send_response(200 if known else 404)
             headers = {"X-Repo-Commit": "a" * 40, "ETag": etag, "Content-Length": len(content)}
             unknown = {"X-Error-Code": "RepoNotFound", "Content-Length": 0}
@@ -224,6 +227,16 @@ def test_hub_weights_are_downloaded_once(hub, tensors):
     assert first and hub == first
     with pytest.raises(InputError, match="no such public model"):
         resnet18("lab/other")
+
+
+def test_the_manuals_example(hub, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights" / "resnet18.safetensors").symlink_to(checkpoint)
+    (code,) = (code for _, code, is_long in blocks(ROOT / "docs" / "models.md") if is_long)
+    exec(code, names := {})
+    assert names["fine_tuned"].pretrained_on == "ImageNet"
+    assert not names["feature_extractor"].init(KEY, Spec((8, 8), 2)).shared
 
 
 def test_offline_it_names_the_local_alternative(hub, monkeypatch):

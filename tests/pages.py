@@ -1,0 +1,18 @@
+"""The manual's pages, and their code blocks."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(<!-- tested [^\n]*-->\n)?^```(python|console|sh)\n(.*?)^```", re.S | re.M)
+
+
+def text(path):
+    return path.read_text(encoding="utf-8")
+
+
+def blocks(page):
+    """Each block's kind and code, and whether it is too long to run as it stands."""
+    found = BLOCK.findall(text(page))
+    return [(kind, code, kind == "sh" or bool(marked)) for marked, kind, code in found]

@@ -1,0 +1,173 @@
+"""Runs each of the manual's long commands at a tiny size, on small stand-ins for its data."""
+
+import importlib
+import re
+import shlex
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from jaxcl import cli
+from jaxcl.learners import sgd
+from jaxcl.models import linear
+from tests.pages import PAGES, ROOT, blocks
+
+CERTIFIED = "With probability at least 95%"
+ORACLE = "--tasks 2 --seeds 1 --features 5 --samples 16 --batch-size 8 --epochs 1"
+VISION = "--scale smoke --results results"
+VISION_TABLE = f"{VISION} --seeds 1 --only"
+
+
+class Tiny(NamedTuple):
+    prints: str
+    """A pattern that the output must have."""
+    flags: str = ""
+    """Added last, so that they override the manual's."""
+    constants: tuple = ()
+    """Dotted names, each with a smaller value or a function of the present one that gives it."""
+
+
+def in_this_process(_):
+    def measure(*words):
+        assert cli.main(list(map(str, words))) == 0
+        return 1.0, 1
+
+    return measure
+
+
+def first_only(rows):
+    return dict([next(iter(rows.items()))])
+
+
+# By the start of the command.
+TINY = {
+    "jaxcl oracle swap": Tiny("(?i)cumulative loss", ORACLE),
+    "jaxcl oracle alternating": Tiny("(?i)cumulative loss", ORACLE),
+    "jaxcl oracle gradual": Tiny("cumulative_loss", f"{ORACLE} --hidden 2"),
+    "jaxcl run --preset": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --replay-examples 64"),
+    "jaxcl run permuted": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --model linear"),
+    "jaxcl run split": Tiny(CERTIFIED, "--data CIFAR10 --tasks 1 --seeds 1 --train 8 --test 8"),
+    "jaxcl run classes": Tiny(
+        CERTIFIED,
+        "--tasks 1 --seeds 1 --weights random --frozen --image-size 8 --classes-per-task 5 "
+        "--train 8 --test 8",
+    ),
+    "python -m experiments.vision table1": Tiny(
+        r"Split-MNIST \| EWC \| 1 of 2", f"{VISION_TABLE} split-mnist/ewc"
+    ),
+    "python -m experiments.vision table2": Tiny(
+        r"Replay \| 1 of 2", f"{VISION_TABLE} split-imagenet/replay --imagenet twice.npz"
+    ),
+    "python -m experiments.vision figures": Tiny("figure3_small.png", "--results results"),
+    "python -m experiments.vision docs": Tiny(r"\A\Z", "--page paper.md"),
+    "python -m experiments.presets": Tiny(
+        r"Permuted-Fashion.* 1 \|.*%", "--only Permuted-Fashion --seeds 1"
+    ),
+    "python -m experiments.label_sweep": Tiny(
+        r"\| 10 \|.*%",
+        constants=(
+            ("experiments.label_sweep.LABELS", (10,)),
+            ("experiments.label_sweep.TASKS", 2),
+            ("jaxcl.cli.presets.TASKS", 2),
+        ),
+    ),
+    "python -m experiments.coverage": Tiny(r"reused sample \| 3 \|", "--runs 3 --only reused"),
+    "python -m experiments.split_mnist_accuracies": Tiny(
+        r"task \| `sgd` \| \d",
+        "--seeds 1",
+        (("experiments.split_mnist_accuracies.PUBLISHED", first_only),),
+    ),
+    "python -m experiments.table_coverage": Tiny(
+        'unequal.*"failures_at_any_check": 0',
+        "--seeds 1",
+        (
+            ("experiments.table_coverage.SMALLEST_WINDOW", 40),
+            ("experiments.table_coverage.LARGEST_WINDOW", 60),
+            ("jaxcl.learners.tabular", lambda tabular: lambda: tabular(sgd, linear())),
+        ),
+    ),
+    "python -m experiments.kill_and_resume": Tiny(
+        "3 of 3 files are identical", "--kills 0 --seeds 1 --learner sgd --model linear"
+    ),
+    "python benchmarks/ledger.py": Tiny(
+        "by weight: 10 rows", constants=(("ledger.ROWS", (10, 20)),)
+    ),
+    "python benchmarks/scaling.py": Tiny('"tasks": 2', "--tasks 2 --train 8"),
+    "python benchmarks/tables.py": Tiny(
+        "day 3",
+        "--rows 60 --rows-a-day 20",
+        (("tables.DAYS", 3), ("tables.REPEATS", 1), ("tables.measure", in_this_process)),
+    ),
+    # The one row that needs no PyTorch.
+    "python benchmarks/speed.py": Tiny(
+        r"over training alone: \d",
+        "--rows 6 --rounds 1",
+        (
+            ("speed.CERTIFYING", lambda work: work._replace(model="linear", train=8, epochs=1)),
+            ("contenders.new_process", lambda _: lambda: ThreadPoolExecutor(1)),
+            ("contenders.matmul_peak", lambda _: lambda: (1.0, "cpu")),
+        ),
+    ),
+}
+
+
+def long_commands():
+    """All but installation, which CI does. `tests/cli/test_many_devices.py` tries `--slurm`."""
+    codes = (code for page in PAGES for kind, code, _ in blocks(page) if kind == "sh")
+    lines = (line for code in codes for line in code.replace("\\\n", " ").splitlines())
+    parts = (shlex.split(part, comments=True) for line in lines for part in line.split("&&"))
+    commands = {" ".join(w for w in words if w not in ("srun", "--slurm")) for words in parts}
+    return sorted(command for command in commands if command.startswith(("jaxcl ", "python ")))
+
+
+@pytest.fixture(scope="module")
+def folder(digits, digits_folder, tmp_path_factory):
+    """Has something under each name that the commands use."""
+    folder = tmp_path_factory.mktemp("commands")
+    colour = np.kron(digits.x[:140, ..., None], np.ones((1, 3, 3, 3), np.uint8))
+    for name in ("CIFAR10", "IMAGENET"):
+        (folder / name).mkdir()
+        np.savez(folder / name / "train.npz", x=colour, y=digits.y[:140])
+    np.savez(folder / "twice.npz", x=np.tile(digits.x, (2, 1, 1)), y=np.tile(digits.y, 2))
+    for name in ("MNIST", "FASHION"):
+        shutil.copytree(digits_folder, folder / name)
+    rows = "".join(f"{number % 7},{number % 7 > 3}\n" for number in range(400))
+    for name, label in {"elec.csv": "class", "weather.csv": "target"}.items():
+        (folder / name).write_text(f"size,{label}\n{rows}")
+    (folder / "experiments" / "results").mkdir(parents=True)
+    shutil.copytree(ROOT / "experiments" / "results", folder / "results")
+    shutil.copy(ROOT / "docs" / "paper.md", folder)
+    return folder
+
+
+def entry_point(program, *words):
+    """The command's `main`, and its arguments."""
+    if program == "jaxcl":
+        return cli.main, words
+    if words[0] != "-m":
+        return importlib.import_module((ROOT / words[0]).stem).main, words[1:]
+    module = importlib.import_module(words[1])
+    if hasattr(module, "__path__"):
+        module = importlib.import_module(f"{words[1]}.__main__")
+    return module.main, words[2:]
+
+
+@pytest.mark.parametrize("command", long_commands(), ids=lambda command: command[:60])
+def test_at_a_tiny_size(command, folder, monkeypatch, capsys):
+    (tiny,) = (tiny for start, tiny in TINY.items() if command.startswith(start))
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    # Restored afterwards, since a benchmark moves the cache.
+    monkeypatch.setenv("JAXCL_CACHE", str(folder / "cache"))
+    main, words = entry_point(*command.split(), *tiny.flags.split())
+    for dotted, value in tiny.constants:
+        module, _, name = dotted.rpartition(".")
+        present = getattr(importlib.import_module(module), name)
+        monkeypatch.setattr(dotted, value(present) if callable(value) else value)
+    monkeypatch.setattr(sys, "argv", [command, *words])
+    assert not main()
+    assert re.search(tiny.prints, capsys.readouterr().out)
