@@ -4,20 +4,18 @@ import csv
 import dataclasses
 import json
 import re
-import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from experiments import oracle_figures, oracle_runs, oracle_table3
 from jaxcl.cli import main
 from jaxcl.cli.oracle import FLAGS
 from jaxcl.oracle import Langevin, OracleResult, OracleSettings, run_oracle
 from jaxcl.report.oracle import CURVES, format_estimate, oracle_figure
 
-EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 SMALL = "--tasks 10 --features 10 --samples 32 --batch-size 16 --step-size 0.05"
 EXACT = "swap --sampler expected --tasks 10 --features 10"
 
@@ -127,25 +125,22 @@ def test_plots_and_tables_show_the_mean_and_its_standard_error():
 
 
 def test_the_scripts_share_saved_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(EXPERIMENTS)
-    import oracle_runs
-
     calls = []
 
     def quick_run(settings, seed, progress):
         calls.append((settings, seed))
         return run_oracle(OracleSettings(settings.scenario, "linear", "expected", 10, 10), seed)
 
-    def script(name, *words):
+    def script(module, *words):
         options = ["--seeds", "2", "--runs", str(tmp_path / "runs"), "--out", str(tmp_path)]
-        monkeypatch.setattr(sys, "argv", [name, *words, *options])
-        runpy.run_path(str(EXPERIMENTS / name), run_name="__main__")
+        monkeypatch.setattr(sys, "argv", [module.__name__, *words, *options])
+        module.main()
 
     monkeypatch.setattr(oracle_runs, "run_oracle", quick_run)
-    script("oracle_figures.py", "5")
+    script(oracle_figures, "5")
     assert len(calls) == 4
     assert (tmp_path / "oracle_figure5.png").exists()
-    script("oracle_table3.py")
+    script(oracle_table3)
     assert len(calls) == len(set(calls)) == 18
     assert len(re.findall(r"^\| (swap|alternating|gradual) ", capsys.readouterr().out, re.M)) == 9
     rows = json.loads((tmp_path / "oracle_table3.json").read_text())["rows"]
