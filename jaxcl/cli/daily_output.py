@@ -36,7 +36,7 @@ def check_gate(arguments: argparse.Namespace) -> None:
         raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
 
 
-def print_status(status: "Status", arguments: argparse.Namespace) -> int:
+def print_status(status: "Status", arguments: argparse.Namespace, learns: bool = False) -> int:
     """Returns the exit status."""
     from jaxcl.report.daily import describe_status
     from jaxcl.report.text import describe_gate
@@ -47,7 +47,7 @@ def print_status(status: "Status", arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(status.as_dict() | {"max_risk": limit, "passed": passed})
     else:
-        print(describe_status(status))
+        print(describe_status(status, learns))
         if limit is not None:
             print(f"\n{describe_gate(status.recent, limit, ' over the recent tasks')}")
     return 0 if passed else NOT_MET

@@ -34,4 +34,5 @@ def execute(arguments: argparse.Namespace) -> int:
     check_gate(arguments)
     use_compilation_cache()
     options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
-    return print_status(update(arguments.folder, arguments.batch, **options), arguments)
+    status = update(arguments.folder, arguments.batch, **options)
+    return print_status(status, arguments, learns=True)

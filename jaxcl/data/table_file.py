@@ -85,6 +85,8 @@ def open_content(path: Path) -> Iterator[BinaryIO]:
             yield gzip.GzipFile(fileobj=content) if gzipped else content  # type: ignore[misc]
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a truncated or damaged gzip file. Save it again.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder: give one file.") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 

@@ -3,10 +3,11 @@
 from jaxcl.bounds.certificate import format_confidence, format_upper
 from jaxcl.bounds.premises import SAMPLINGS
 from jaxcl.daily.standing import Status
-from jaxcl.report.text import aligned, format_risk, wrapped
+from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
 
 
-def describe_status(status: Status) -> str:
+def describe_status(status: Status, learns: bool) -> str:
+    """`learns` is whether the folder trains its own model, which starts with no labels."""
     waiting = [f"Samples that wait for their labels: {status.pending}."] * (status.pending > 0)
     if status.overall is None or status.recent is None:
         return "\n\n".join(["No task has been recorded yet.", *waiting])
@@ -16,6 +17,8 @@ def describe_status(status: Status) -> str:
         figures = format_risk(each.empirical_risk, scale), format_upper(each.value, scale)
         rows.append([name, f"{each.first_task} to {each.last_task}", f"{each.samples:,}", *figures])
     notes = [recent_sentence(status), SAMPLINGS[str(status.overall.sampling)]]
+    if learns:
+        notes.append(FIRST_WINDOW)
     if status.test_risk is not None:
         notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, scale)}.")
     notes.append("Both certificates cover past predictions, not the latest model or future rows.")

@@ -12,6 +12,7 @@ from jaxcl.engine.dependence import dependence_warnings
 from jaxcl.engine.results import Run
 
 WIDTH = 100
+FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
 LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
 
 
@@ -108,7 +109,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
             "The data set is assumed to be an i.i.d. sample that took no part in tuning.",
         )
         if first.sampling is not None:
-            notes += " The first window comes before any label, and counts as a full loss."
+            notes += f" {FIRST_WINDOW}"
         if named.certificate.value >= scale and first.predictor != "fixed":
             notes += " This bound is vacuous; under the holdout protocol the KL is 0."
     sentences = [wrapped(sentence)]

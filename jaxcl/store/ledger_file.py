@@ -72,6 +72,8 @@ def read_ledger(path: str | os.PathLike[str], **settings: Any) -> Ledger:
 
 
 def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile:
+    if inside := min(path.glob("ledger*.csv"), default=None):
+        raise InputError(f"{path} is a folder: give a ledger in it, such as {inside}.")
     table = read_table(
         path, REQUIRED, COLUMNS, MAX_TASKS, name_of, max_cells=MAX_CELLS, verbatim=True
     )

@@ -58,6 +58,15 @@ def test_a_missing_ledger_is_named(jaxcl_command):
     assert "missing.csv" in err
 
 
+def test_a_folder_in_place_of_a_ledger_is_named(jaxcl_command, tmp_path):
+    assert "is a folder: give one file" in jaxcl_command("certify", tmp_path).err
+    for seed in (0, 1):
+        (tmp_path / f"ledger-seed{seed}.csv").touch()
+    status, _, err = jaxcl_command("certify", tmp_path)
+    assert status == 2
+    assert f"such as {tmp_path / 'ledger-seed0.csv'}" in err
+
+
 def test_plan(jaxcl_command):
     out = jaxcl_command("plan", "--slack", "1%", "--risk", "5%", "--tasks", 365, "--json").out
     assert json.loads(out)["samples_per_task"] == samples_needed(0.01, 0.05, 365)

@@ -7,6 +7,7 @@ import pytest
 
 import jaxcl
 from jaxcl.bounds import anytime
+from jaxcl.cli import main
 from jaxcl.daily import repeats
 from jaxcl.store.checkpoints import Checkpoints
 
@@ -44,6 +45,11 @@ def test_the_two_certificates_share_delta_and_the_gate_is_on_the_recent(
     bad = ask("update", live, write(flipped), "--max-risk", 0.4, status=1)
     assert bad["certificate"] < 0.4 < bad["recent"]["certificate"]
     assert bad["tasks"] == 15
+
+
+def test_the_first_batchs_full_loss_is_explained(live, capsys):
+    assert main(["update", str(live)]) == 0
+    assert "comes before any label" in " ".join(capsys.readouterr().out.split())
 
 
 def test_what_is_refused_changes_nothing(ask, live, day, write, shop, snapshot):
