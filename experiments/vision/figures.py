@@ -64,7 +64,7 @@ def _figure(title: str, methods: dict[str, list[Entry]]) -> Figure:
         else:
             for axes in (above, below):
                 axes.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=axes.transAxes)
-    for axes, steps in zip(grid[:, 0], [(1,), (1, 1.5, 2, 3, 5, 7)], strict=True):
+    for axes, steps in zip(grid[:, 0], [(1,), (1, 1.5, 2, 3, 4, 5, 6, 7)], strict=True):
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=steps))
         axes.yaxis.set_major_formatter(lambda y, _: f"{y:,.10g}%")
