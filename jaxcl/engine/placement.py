@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxcl.engine.blocking import blocks, blocks_if_batched
 from jaxcl.types import Tree
 
 # On a CPU, `vmap` over runs pays only for states so small that overheads dominate their steps.
@@ -79,22 +81,44 @@ def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..
 
     Every process gets every run's result, so all of them take the same decisions.
     """
+    alone, on_cpu = jax.jit(function), jax.default_backend() == "cpu"
 
     def on_one_device(own: Tree, shared: Tree) -> Tree:
-        if layout.per_device > 1:
-            return jax.vmap(function, (0, None))(own, shared)
-        return jax.tree.map(lambda leaf: leaf[None], function(take(own, 0), shared))
+        if layout.per_device == 1:
+            return jax.tree.map(lambda leaf: leaf[None], alone(take(own, 0), shared))
+        if on_cpu and blocks_if_batched(alone.trace(take(own, 0), shared).jaxpr.jaxpr):
+            return jax.lax.map(lambda one: alone(one, shared), own)
+        return jax.vmap(alone, (0, None))(own, shared)
 
+    if layout.devices > 1:
+        program = _sharded(on_one_device, layout)
+    else:
+        program = alone if layout.runs == 1 else jax.jit(on_one_device)
+        program = _in_turn_if_it_blocks(program) if on_cpu else program
     if layout.runs == 1:
-        alone = jax.jit(function)
-        return lambda owns, shared: [alone(*owns, shared)]
-    program = jax.jit(on_one_device) if layout.devices == 1 else _sharded(on_one_device, layout)
+        return lambda owns, shared: [program(*owns, shared)]
 
     def together(owns: Sequence[Tree], shared: Tree) -> list[Tree]:
         stacked = _stack([*owns, *[owns[-1]] * (layout.runs - len(owns))])
         return _unstack(program(stacked, shared))[: len(owns)]
 
     return together
+
+
+def _in_turn_if_it_blocks(program: Any) -> Callable[..., Tree]:
+    """Keeps threads from running a program side by side if that could deadlock."""
+    turn, blocking = threading.Lock(), None
+
+    def call(*arguments: Tree) -> Tree:
+        nonlocal blocking
+        with turn:
+            if blocking is None:
+                blocking = blocks(program.trace(*arguments).jaxpr.jaxpr)
+            if blocking:
+                return jax.block_until_ready(program(*arguments))
+        return program(*arguments)
+
+    return call
 
 
 def _sharded(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., Tree]:
