@@ -126,7 +126,9 @@ def _sharded(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable
     mapped = jax.shard_map(
         function, mesh=mesh, in_specs=(BY_RUN, EVERYWHERE), out_specs=BY_RUN, check_vma=False
     )
-    program = jax.jit(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
+    program = jax.jit(mapped)
+    # A leaf at a time: within one program, CPU processes may order the transfers differently.
+    gather = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(mesh, EVERYWHERE))
 
     def spread(spec: PartitionSpec, leaf: Any) -> jax.Array:
         leaf = jnp.asarray(leaf)
@@ -135,7 +137,7 @@ def _sharded(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable
     def call(own: Tree, shared: Tree) -> Tree:
         own = jax.tree.map(functools.partial(spread, BY_RUN), own)
         shared = jax.tree.map(functools.partial(spread, EVERYWHERE), shared)
-        return jax.tree.map(lambda leaf: leaf.addressable_data(0), program(own, shared))
+        return jax.tree.map(lambda leaf: gather(leaf).addressable_data(0), program(own, shared))
 
     return call
 
