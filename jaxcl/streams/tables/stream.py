@@ -29,8 +29,9 @@ class TableStream:
 
     derived_from: str | None = None
 
-    def __init__(self, rows: Rows, options: TableOptions) -> None:
+    def __init__(self, rows: Rows, options: TableOptions, allow_repeats: bool = False) -> None:
         self.rows, self.options, self.protocol = rows, options, options.protocol
+        self.allow_repeats = allow_repeats
         self.failed_premises: Mapping[int, str] = {}
         loss = options.loss_range and regression_loss(options.loss, options.loss_range)
         self.windows = Windows(np.diff(rows.cut.edges), options.labelled, loss or None)
