@@ -60,6 +60,10 @@ class Certificate:
     """True if it may be checked after every task; false if at one T, fixed in advance."""
     premises: tuple[Premise, ...]
     settings: Settings
+    clipped_at: float | None = None
+    """K, if the risk is that of a loss clipped to [0, K]. The unclipped risk may be far higher."""
+    clipped_share: float | None = None
+    """The share of these tasks' measured losses that clipping changed, where it is known."""
 
     @property
     def empirical_risk(self) -> float:
@@ -84,6 +88,13 @@ class Certificate:
             return f"premises 1 to 4 checked by the run{given}; premise 5 declared"
         return "premises declared, not checked"
 
+    @property
+    def loss_phrase(self) -> str:
+        """The loss in words, with its clipping. Empty if there is nothing to say of it."""
+        if self.clipped_at is not None:
+            return describe_clipping(self.loss, self.clipped_at, self.clipped_share)
+        return "" if self.loss in (None, "0-1") else str(self.loss)
+
     def meets(self, max_risk: float) -> bool:
         """A release gate: true if this is a certificate and at most `max_risk`."""
         if not 0 <= max_risk <= (largest := self.settings.largest_loss):
@@ -105,7 +116,8 @@ class Certificate:
         else:
             tasks = f"averaged over {span}{WEIGHTINGS[self.weighting]}"
         predictor = "the final model" if self.protocol == RESERVE else PREDICTORS[self.predictor]
-        risk = {"0-1": "error", None: "risk"}.get(self.loss, f"risk ({self.loss})")
+        risk = "error" if self.loss == "0-1" else "risk"
+        risk += f" ({self.loss_phrase})" if self.loss_phrase else ""
         proviso = ", provided that each task's rows are i.i.d" * (self.sampling == IID)
         return (
             f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
@@ -123,6 +135,8 @@ class Certificate:
             "delta": self.settings.delta,
             "bound": self.settings.bound,
             **{name: getattr(self, name) for name in about},
+            "clipped_at": self.clipped_at,
+            "clipped_share": self.clipped_share,
             "certified": self.certified,
             "reasons": self.reasons,
             "statement": str(self),
@@ -131,6 +145,18 @@ class Certificate:
             "premises": [premise._asdict() for premise in self.premises],
             "settings": dataclasses.asdict(self.settings),
         }
+
+
+def describe_clipping(loss: str | None, largest: float, share: float | None) -> str:
+    """A clipped loss in words.
+
+    >>> describe_clipping("hinge", 2, 0.125)
+    'hinge, clipped to [0, 2], which changed 12.5% of the measured losses'
+    """
+    name = loss or "the loss"
+    name += "" if "clipped at" in name else f", clipped to [0, {largest:g}]"
+    changed = "an unknown share" if share is None else f"{100 * share:.3g}%"
+    return f"{name}, which changed {changed} of the measured losses"
 
 
 def format_upper(value: float, loss_range: float = 1.0) -> str:

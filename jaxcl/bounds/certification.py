@@ -87,6 +87,8 @@ def certify(
             assess(ledger.provenance.checked, failed, notes, ledger.provenance.sampling)
         ),
         settings=chosen,
+        clipped_at=ledger.settings.loss_range if ledger.is_clipped else None,
+        clipped_share=_clipped_share(ledger, rows),
     )
 
 
@@ -134,6 +136,13 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
             raise InputError("the run's loss is bounded: use hoeffding in place of subgaussian.")
     check_values({"empirical_risk": ledger.empirical_risk}, chosen.largest_loss)
     return chosen
+
+
+def _clipped_share(ledger: Ledger, rows: slice) -> float | None:
+    counts = ledger.column("clipped")
+    if counts is None or np.isnan(counts[rows]).any():
+        return None
+    return float(counts[rows].sum() / ledger.samples[rows].sum())
 
 
 def _changed(ledger: Ledger, chosen: Settings) -> list[str]:

@@ -13,6 +13,8 @@ from jaxcl.errors import InputError, require_choice
 from jaxcl.types import Numeric
 
 COLUMNS = ("samples", "empirical_risk", "kl", "log_ratio", "draws", "weight")
+ALL_COLUMNS = (*COLUMNS, "clipped")
+"""With the one that changes no figure, and that may be unknown for some tasks."""
 MAX_TASKS = 5_000_000
 MAX_COUNT = 10**12
 """The most examples or draws in one task."""
@@ -61,6 +63,9 @@ class Ledger:
     - `kl` above 0: `gibbs`. With `draws`, the risk is a mean of that many Monte Carlo draws.
       Without, it is taken as exact.
 
+    `clipped` says that the loss is clipped to its range, and counts the losses of each task that
+    this changed. NaN is an unknown count.
+
     >>> ledger = Ledger(delta=0.01)
     >>> ledger.add(samples=100, empirical_risk=0.04)
     >>> ledger.add(losses=[0, 0, 1, 0])
@@ -79,6 +84,7 @@ class Ledger:
         weight: Numeric | None = None,
         task: Iterable[object] | None = None,
         provenance: Provenance | None = None,
+        clipped: Numeric | None = None,
         **settings: Any,
     ) -> None:
         self.settings = Settings().replace(**settings)
@@ -86,7 +92,7 @@ class Ledger:
         self._columns: dict[str, array[float]] = {}
         self._tasks: dict[str, None] = {}
         self._has_kl = False
-        self._extend((samples, empirical_risk, kl, log_ratio, draws, weight), task)
+        self._extend((samples, empirical_risk, kl, log_ratio, draws, weight, clipped), task)
 
     def add(
         self,
@@ -99,6 +105,7 @@ class Ledger:
         draws: Numeric | None = None,
         weight: Numeric | None = None,
         task: object = None,
+        clipped: Numeric | None = None,
     ) -> None:
         """Appends one task, from `samples` and `empirical_risk` or from per-example `losses`.
 
@@ -108,8 +115,8 @@ class Ledger:
             samples, empirical_risk = self._summarise(losses)
         elif losses is not None or samples is None or empirical_risk is None:
             raise InputError("give either losses, or both samples and empirical_risk.")
-        values = samples, empirical_risk, kl, log_ratio, draws, weight
-        for name, value in zip(COLUMNS, values, strict=True):
+        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped
+        for name, value in zip(ALL_COLUMNS, values, strict=True):
             if value is not None and _numbers(name, value).size != 1:
                 raise InputError(f"{name} must be one number: add takes one task at a time.")
         self._extend(values, None if task is None else [task])
@@ -122,7 +129,7 @@ class Ledger:
         return f"<Ledger of {len(self)} tasks, {self.predictor} predictor>"
 
     def column(self, name: str) -> np.ndarray | None:
-        """A copy of one of `COLUMNS` in float64, or `None` if the ledger lacks it."""
+        """A copy of one of `ALL_COLUMNS` in float64, or `None` if the ledger lacks it."""
         return np.array(self._columns[name]) if name in self._columns else None
 
     @property
@@ -148,6 +155,16 @@ class Ledger:
             return "drawn"
         return "gibbs" if "draws" in self._columns or self._has_kl else "fixed"
 
+    @property
+    def is_clipped(self) -> bool:
+        """Whether the risks are those of a clipped loss, counted or not."""
+        protocol, loss = self.provenance.protocol, self.provenance.loss
+        # The engine clips every loss but 0-1. Extended by hand, its ledger still has its plan.
+        is_ours = self.provenance.checked or bool(protocol and self.settings.planned_tasks)
+        return "clipped" in self._columns or (
+            loss not in (None, "0-1") and (is_ours or "clipped" in str(loss))
+        )
+
     def _summarise(self, losses: Numeric) -> tuple[int, float]:
         values, largest = _numbers("losses", losses), self.settings.largest_loss
         if values.size == 0:
@@ -161,7 +178,7 @@ class Ledger:
         return values.size, min(float(values.mean()), largest)
 
     def _extend(self, values: Iterable[Numeric | None], labels: Iterable[object] | None) -> None:
-        given = zip(COLUMNS, values, strict=True)
+        given = zip(ALL_COLUMNS, values, strict=True)
         columns = {name: _numbers(name, value) for name, value in given if value is not None}
         if not {"samples", "empirical_risk"} <= columns.keys():
             raise InputError("a ledger needs both samples and empirical_risk.")
@@ -185,11 +202,15 @@ class Ledger:
             raise InputError(
                 "a ledger has log_ratio (one kept draw) or draws (the gibbs predictor), not both."
             )
-        if self._columns and (odd := sorted(columns.keys() ^ self._columns.keys())):
+        odd = sorted((columns.keys() ^ self._columns.keys()) - {"clipped"})
+        if self._columns and odd:
             raise RowError(start, odd[0], "give it for every task or for none.")
         check_values(columns, self.settings.largest_loss, start)
         self._check_new(names)
 
+        if "clipped" in columns or self.is_clipped:
+            self._columns.setdefault("clipped", array("d", [np.nan]) * start)
+            columns.setdefault("clipped", np.full(count, np.nan))
         self._has_kl |= bool(columns["kl"].any())
         self._tasks.update(dict.fromkeys(names))
         for name, column in columns.items():
@@ -219,6 +240,8 @@ def _numbers(name: str, values: Numeric) -> np.ndarray:
 def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: int = 0) -> None:
     """Raises `RowError` for an impossible value. `start` is the row of the first one."""
     for name, values in columns.items():
+        if name == "clipped":
+            values = np.where(np.isnan(values), 0, values)
         faults = [
             (~np.isfinite(values), "is not a finite number."),
             (abs(values) > MAX_MAGNITUDE, f"is beyond the limit of {MAX_MAGNITUDE:g}."),
@@ -237,6 +260,9 @@ def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: 
             ]
         elif name == "kl":
             faults.append((values < 0, "is negative; a KL cannot be. A draw's goes in log_ratio."))
+        elif name == "clipped":
+            outside = (values < 0) | (values > columns["samples"])
+            faults.append((outside, "is not a count from 0 to the task's samples."))
         elif name == "weight":
             outside = (values < 1 / MAX_WEIGHT_SPREAD) | (values > MAX_WEIGHT_SPREAD)
             limits = f"{1 / MAX_WEIGHT_SPREAD:g} and {MAX_WEIGHT_SPREAD:g}"

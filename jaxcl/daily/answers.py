@@ -100,6 +100,12 @@ def refuse_scores(predictions: Answers) -> None:
             )
 
 
+def is_clipped(prediction: Any, label: Any, loss: str, largest: float) -> bool:
+    """Whether a regression's loss is above its range."""
+    known = prediction is not None and label is not None
+    return known and abs(prediction - label) > largest ** (1 / POWERS[loss])
+
+
 def loss_of(prediction: Any, label: Any, loss: str, largest: float) -> float:
     """A missing prediction or label is a full loss."""
     if prediction is None or label is None:

@@ -17,6 +17,7 @@ from jaxcl.daily.answers import (
     ROW_NUMBER,
     Answers,
     batch_hash,
+    is_clipped,
     loss_of,
     read_answers,
     refuse_scores,
@@ -35,7 +36,7 @@ from jaxcl.store.checkpoints import ARCHIVE, Checkpoints
 from jaxcl.store.contents import Event, Folder
 from jaxcl.store.files import csv_bytes
 from jaxcl.streams.tables.digests import cell_digests
-from jaxcl.streams.tables.options import check_loss, loss_name
+from jaxcl.streams.tables.options import POWERS, check_loss, loss_name
 
 SEED_WORDS = 4
 MOST_CLASSES_COMPARED = 1000
@@ -153,9 +154,11 @@ def record(
         _require_usable(answers, given, batch)
 
     largest = stored.results[0].ledger.settings.loss_range
-    pairs = zip(batch["predictions"], map(given.get, batch["ids"]), strict=True)
+    pairs = list(zip(batch["predictions"], map(given.get, batch["ids"]), strict=True))
+    losses = [loss_of(*pair, loss, largest) for pair in pairs]
+    clipped = sum(is_clipped(*pair, loss, largest) for pair in pairs) if loss in POWERS else None
     added = Ledger(loss_range=largest)
-    added.add(losses=[loss_of(*pair, loss, largest) for pair in pairs], weight=batch["rows"])
+    added.add(losses=losses, weight=batch["rows"], clipped=clipped)
     missing = sum(given.get(name) is None for name in batch["ids"])
     metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
     metrics |= {"rows": batch["rows"], "missing_labels": missing}

@@ -82,6 +82,10 @@ def extended(results: Results, added: Ledger, metrics: Mapping[str, np.ndarray])
         parts = [part for ledger in (before, added) if (part := ledger.column(name)) is not None]
         if parts:
             columns[name] = np.concatenate(parts)
+    if before.is_clipped or added.is_clipped:
+        counts = ((ledger.column("clipped"), len(ledger)) for ledger in (before, added))
+        known = [np.full(tasks, np.nan) if each is None else each for each, tasks in counts]
+        columns["clipped"] = np.concatenate(known)
     failed = {**added.provenance.failed_premises, **before.provenance.failed_premises}
     provenance = dataclasses.replace(before.provenance, failed_premises=failed)
     ledger = Ledger(**columns, provenance=provenance, **dataclasses.asdict(before.settings))

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.certification import task_weights
-from jaxcl.bounds.ledger import COLUMNS, Ledger, Provenance
+from jaxcl.bounds.ledger import ALL_COLUMNS, Ledger, Provenance
 from jaxcl.errors import InputError
 from jaxcl.store.checkpoint_file import FORMAT_VERSION
 from jaxcl.store.checkpoints import Checkpoints
@@ -177,7 +177,7 @@ def _software() -> dict[str, Any]:
 
 
 def _pack_ledger(ledger: Ledger) -> dict[str, Any]:
-    columns = {name: ledger.column(name) for name in COLUMNS}
+    columns = {name: ledger.column(name) for name in ALL_COLUMNS}
     return {
         "columns": {name: values for name, values in columns.items() if values is not None},
         "settings": as_stored(dataclasses.asdict(ledger.settings)),

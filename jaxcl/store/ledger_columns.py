@@ -12,8 +12,8 @@ from jaxcl.data.spellings import NUMBER_LIKE
 from jaxcl.data.table import Table
 from jaxcl.errors import InputError
 
-POSITION = "jaxcl_position"
-NAMES = {normal_name(name): name for name in ("task", POSITION, *COLUMNS)}
+POSITION, CLIPPED = "jaxcl_position", "jaxcl_clipped"
+NAMES = {normal_name(name): name for name in ("task", POSITION, CLIPPED, *COLUMNS)}
 UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
 # Were one of these passed over as an extra column, the certificate would come out too low.
 LOOKALIKES = {

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
+from jaxcl.data.columns import numbers
 from jaxcl.data.numbers import decimal_mark, read_numbers
 from jaxcl.data.table import read_table
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
+    CLIPPED,
     POSITION,
     bare_provenance,
     find_columns,
@@ -49,6 +51,10 @@ def ledger_bytes(ledger: Ledger) -> bytes:
             columns[name] = (
                 values.astype(int) if name in ("samples", "draws") else values
             ).tolist()
+    if (counts := ledger.column("clipped")) is not None:
+        columns[CLIPPED] = [
+            "" if np.isnan(n) else int(n) if n % 1 == 0 else n for n in counts.tolist()
+        ]
     positions = range(1, len(ledger) + 1)
     if columns["task"] != list(map(str, positions)):
         # Other labels do not tell the order, and a window depends on it.
@@ -102,6 +108,9 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
         for name, column in places.items()
         if name in COLUMNS
     }
+    if CLIPPED in places:
+        places["clipped"] = places[CLIPPED]
+        columns["clipped"] = numbers(table, places[CLIPPED])[order]
     try:
         ledger = Ledger(**columns, task=labels, provenance=provenance, **settings)
     except RowError as error:
