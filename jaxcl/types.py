@@ -64,6 +64,8 @@ class Spec:
     """`float32` for regression, where `classes` is 1."""
     categories: tuple[int, ...] = ()
     """For a table: its last inputs are category codes, each below its entry here."""
+    whole_inputs: bool = False
+    """Whether the inputs are exact whole numbers, which a model may take as ids."""
 
 
 class Batch(NamedTuple):

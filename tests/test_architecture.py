@@ -7,6 +7,7 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 CORE = {"bounds", "models", "data", "streams", "learners"}
+SHARED = {"types", "errors", "limits", "options", "fast_keys"}
 MAY_IMPORT = {
     "bounds": set(),
     "models": set(),
@@ -33,7 +34,7 @@ def imported_packages(path):
 def test_imports_run_one_way(package):
     found = {name for path in (SOURCE / package).rglob("*.py") for name in imported_packages(path)}
     assert found
-    assert found <= MAY_IMPORT[package] | {package, "types", "errors"}
+    assert found <= MAY_IMPORT[package] | {package, *SHARED}
 
 
 def test_every_public_name_exists():
