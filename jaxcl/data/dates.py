@@ -85,12 +85,7 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def _could_be_hours(values: np.ndarray) -> bool:
-    year, month, day, hour = (
-        values // 10**6,
-        values // 10**4 % 100,
-        values // 100 % 100,
-        values % 100,
-    )
+    year, month, day, hour = values // 10**6, *(values // 100**n % 100 for n in (2, 1, 0))
     return bool(np.all((year >= 1900) & (month >= 1) & (month <= 12) & (day <= 31) & (hour <= 24)))
 
 
@@ -102,9 +97,7 @@ def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
             return from_timestamps(cells.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             pass
-    pieces = (cells[start : start + ROWS_AT_ONCE] for start in range(0, len(cells), ROWS_AT_ONCE))
-    parts = zip(*map(_parts, pieces), strict=True)
-    day, clock, suffix, microseconds = map(pa.concat_arrays, parts)
+    day, clock, suffix, microseconds = _parts(cells)
     days = _days(day, date_order)
     seconds, on_dial = _each(clock, _clock).T
     half, offset, has_zone = _each(suffix, _suffix).T
@@ -120,8 +113,21 @@ def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
     return days.astype(np.int64) * DAY + seconds.astype(np.int64) * SECOND + microseconds.to_numpy()
 
 
+def offsets(cells: pa.ChunkedArray) -> np.ndarray | int:
+    """How many microseconds each time's own clock is ahead of UTC."""
+    if getattr(cells.type, "tz", None):
+        return from_timestamps(pc.local_timestamp(cells)) - from_timestamps(cells)
+    is_text = cells.type == pa.string() and len(cells) > 0
+    if not is_text or _each(_parts(cells[:1])[2], _suffix)[0, 2] != 1:
+        return 0
+    return np.nan_to_num(_each(_parts(cells)[2], _suffix)[:, 1]).astype(np.int64) * SECOND
+
+
 def _parts(cells: pa.ChunkedArray) -> list[pa.Array]:
     """The day, the clock time and what follows it, as dictionaries, then the microseconds."""
+    if len(cells) > ROWS_AT_ONCE:
+        pieces = (cells[row : row + ROWS_AT_ONCE] for row in range(0, len(cells), ROWS_AT_ONCE))
+        return list(map(pa.concat_arrays, zip(*map(_parts, pieces), strict=True)))
     cells = pc.utf8_ltrim(pc.ascii_lower(cells), "'")
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")

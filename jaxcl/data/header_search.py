@@ -119,12 +119,13 @@ def _layouts(lines: list[str], separator: str) -> list[Layout]:
     records = _records(lines, separator)
     # Were a repeat taken for the header, the rows above it would be lost as titles.
     first_of_its_kind = {frozenset(record.cells): record for record in reversed(records)}
+    is_one_column = separator != " " and all(record.width == 1 for record in records)
     layouts = [
         Layout(separator, records[:place], header, records[place + 1 : place + 1 + ROWS_COMPARED])
         for place, header in enumerate(records)
         if header.start < HEADER_WITHIN_ROWS
         and first_of_its_kind[frozenset(header.cells)] is header
-        and (header.is_one_cell if separator == NO_SEPARATOR else header.cells[1:])
+        and (header.is_one_cell if separator == NO_SEPARATOR else header.cells[1:] or is_one_column)
     ]
     return [layout._replace(has_row_names=_has_row_names(layout, lines)) for layout in layouts]
 
@@ -195,6 +196,8 @@ def _best(readings: list[list[Layout]]) -> Layout | None:
             if layout.separator == NO_SEPARATOR:
                 # Any file can be read as one column, so that is the last resort.
                 score -= len(fits) / 2 + 0.5
+            elif layout.header.width == 1:  # The separator only ends the rows.
+                score -= 0.25
             scored.append(((not _is_data(layout), score, -layout.header.start), layout))
     return max(scored, key=lambda pair: pair[0])[1] if scored else None
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxcl.data.spellings import STRAY_SEPARATORS
 from jaxcl.errors import InputError
 
 LISTED = 20
@@ -19,7 +20,7 @@ def normal_name(heading: str) -> str:
 def loose_name(heading: str) -> str:
     """A heading without its case, spacing or underscores. Symbols count: `%` is not `#`."""
     folded = unicodedata.normalize("NFKC", heading).casefold()
-    return re.sub(r"[\s_\u200b\ufeff]+", "", folded) or folded.strip()
+    return re.sub(r"[\s_\u200b\ufeff]+", "", folded).rstrip(STRAY_SEPARATORS) or folded.strip()
 
 
 def no_such_column(path: Path, missing: Sequence[str], headings: Sequence[str]) -> InputError:

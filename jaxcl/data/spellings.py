@@ -3,6 +3,7 @@
 import re
 
 NUMBER_LIKE = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*%?\s*")
+STRAY_SEPARATORS = ";|, "
 # All in lower case.
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),

@@ -15,16 +15,10 @@ import pyarrow.compute as pc
 
 from jaxcl.data.delimited import read_delimited
 from jaxcl.data.extra_rows import refuse_totals_and_notes, without_repeated_headers
+from jaxcl.data.headerless import refuse_data_as_header
 from jaxcl.data.headings import loose_name, no_such_column
-from jaxcl.data.table_file import (
-    MAX_CELLS,
-    MAX_ROWS,
-    Grid,
-    Limits,
-    as_text,
-    first_bytes,
-    open_content,
-)
+from jaxcl.data.spellings import MISSING, NUMBER_LIKE, STRAY_SEPARATORS
+from jaxcl.data.table_file import MAX_CELLS, MAX_ROWS, Grid, Limits, as_text, read_content
 from jaxcl.errors import InputError
 
 ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
@@ -40,6 +34,8 @@ class Table:
     """Each row's number in the file, from 1."""
     separator: str
     """Empty for Parquet, and for a file of one column."""
+    categorical: frozenset[str] = frozenset()
+    """The names of the columns that a Parquet file declares to be categories."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,9 +66,10 @@ class Table:
         try:
             return cells.cast(pa.string()).fill_null("")
         except pa.ArrowException:
+            held = "nested values" if pa.types.is_nested(cells.type) else cells.type
             raise InputError(
-                f"{self.path}, column {self.names[column]!r} holds {cells.type}, not numbers, text "
-                "or times. Convert it, or name it in --ignore."
+                f"{self.path}, column {self.names[column]!r} holds {held}, not numbers, text or "
+                "times. Convert it, or name it in --ignore."
             ) from None
 
     def cell(self, row: int, column: int) -> str:
@@ -96,20 +93,22 @@ def read_table(
     totals too, and a quoted cell may hold nothing like a row of numbers.
     """
     path, limits = Path(path), Limits(max_rows, max_cells)
-    with open_content(path) as content:
-        if first_bytes(content).startswith(b"PAR1\x15"):
-            from jaxcl.data.parquet import read_parquet  # Slow to import.
+    content = read_content(path)
+    if is_parquet := content.startswith(b"PAR1\x15"):
+        from jaxcl.data.parquet import read_parquet  # Slow to import.
 
-            grid = read_parquet(path, content, limits)
-        else:
-            filled = [*required, *optional] if verbatim else []
-            text = as_text(path, content)
-            grid = read_delimited(path, text, required, filled, name_of, limits, verbatim)
+        grid = read_parquet(path, content, limits)
+    else:
+        filled = [*required, *optional] if verbatim else []
+        text = as_text(path, content)
+        grid = read_delimited(path, text, required, filled, name_of, limits, verbatim)
     if not verbatim:
         grid = _named_columns(Table(path, *grid))
-        if grid.separator:
-            grid = without_repeated_headers(path, grid)
-            refuse_totals_and_notes(path, grid)
+    if not (verbatim or is_parquet) and grid.names:
+        rows = len(grid.rows)
+        grid = _without_stray_separators(path, without_repeated_headers(path, grid))
+        refuse_data_as_header(path, grid, rows - len(grid.rows), required)
+        refuse_totals_and_notes(path, grid)
     table = Table(path, *grid)
     names = set(map(name_of, table.names))
     if missing := [name for name in required if name_of(name) not in names]:
@@ -134,4 +133,30 @@ def _named_columns(table: Table) -> Grid:
         if name in kept:
             raise InputError(f"{table.path} has two columns named {name!r}. Rename or remove one.")
         kept[name] = cells
-    return Grid(list(kept), list(kept.values()), table.rows, table.separator)
+    return Grid(list(kept), list(kept.values()), table.rows, table.separator, table.categorical)
+
+
+def _without_stray_separators(path: Path, grid: Grid) -> Grid:
+    """Rows may end in another separator than the file's, which then sticks to the last cell."""
+    name, cells = grid.names[-1], grid.columns[-1]
+    bare_name, bare = name.rstrip(STRAY_SEPARATORS), pc.utf8_rtrim(cells, STRAY_SEPARATORS)
+    ends = pc.not_equal(cells, bare)
+    if not pc.any(ends).as_py():
+        return grid
+    is_number = pc.match_substring_regex(bare, f"^{NUMBER_LIKE.pattern}$")
+    is_missing = pc.is_in(pc.ascii_lower(bare), pa.array(MISSING))
+    are_numbers = pc.any(is_number).as_py() and pc.all(pc.or_(is_number, is_missing)).as_py()
+    bare_name = name if bare_name in ("", *grid.names) else bare_name
+    if are_numbers or bare_name != name:
+        return grid._replace(
+            names=[*grid.names[:-1], bare_name], columns=[*grid.columns[:-1], bare]
+        )
+    # Lists and statements may end so by right.
+    is_list = pc.match_substring_regex(bare, "[;|,]| .* ")
+    if pc.mean(ends).as_py() > 0.5 and not pc.any(is_list).as_py():
+        raise InputError(
+            f"{path}, column {name!r}: most rows end in a separator, as in "
+            f"{cells.filter(ends)[0].as_py()[:40]!r}. Remove it or, if it is part of the values, "
+            "put another column last."
+        )
+    return grid

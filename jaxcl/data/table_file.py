@@ -1,16 +1,16 @@
 """Opening a table's file: what it holds is told by its content, never by its name."""
 
-import codecs
-import contextlib
 import gzip
 import io
+import json
+import re
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
+from bs4 import UnicodeDammit
 
 from jaxcl.errors import InputError
 
@@ -19,12 +19,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+ARFF = re.compile(r"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 OTHER_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -49,6 +44,7 @@ class Grid(NamedTuple):
     columns: list[pa.ChunkedArray]
     rows: np.ndarray
     separator: str
+    categorical: frozenset[str] = frozenset()
 
 
 class Limits(NamedTuple):
@@ -74,56 +70,35 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
-@contextlib.contextmanager
-def open_content(path: Path) -> Iterator[BinaryIO]:
-    """The file's bytes, without any gzip around them, as a stream that can be rewound."""
+def read_content(path: Path) -> bytes:
+    """The file's bytes, without any gzip around them. Reading stops at the limit."""
     try:
         with path.open("rb") as file:
-            content: Any = file if file.seekable() else io.BytesIO(file.read(MAX_BYTES + 1))
-            check_size(path, content.seek(0, io.SEEK_END))
-            gzipped = first_bytes(content).startswith(b"\x1f\x8b")
-            yield gzip.GzipFile(fileobj=content) if gzipped else content  # type: ignore[misc]
+            content = file.read(MAX_BYTES + 1)
+        if content.startswith(b"\x1f\x8b") and len(content) <= MAX_BYTES:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a truncated or damaged gzip file. Save it again.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder: give one file.") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    check_size(path, len(content))
+    return content
 
 
-def first_bytes(content: BinaryIO) -> bytes:
-    content.seek(0)
-    start = content.read(200)
-    content.seek(0)
-    return start
-
-
-def as_text(path: Path, content: BinaryIO) -> TextIO:
+def as_text(path: Path, content: bytes) -> TextIO:
     """The content decoded, with every kind of line ending as a line feed."""
-    start = first_bytes(content)
     for signature, what in OTHER_FORMATS.items():
-        if start.startswith(signature):
+        if content.startswith(signature):
             raise InputError(f"{path} is {what}, not a text table. Save it as CSV.")
-    encodings = [name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)][:1]
-    if not encodings and start.count(0) > len(start) / 3:
-        encodings = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ("utf-8", "cp1252", "latin-1"):
-        if _is_text(path, content, encoding):
-            content.seek(0)
-            return io.TextIOWrapper(content, encoding)
-    raise InputError(f"{path} is not a text table, or is damaged. Save it as CSV.")
-
-
-def _is_text(path: Path, content: BinaryIO, encoding: str) -> bool:
-    """Keeps nothing that it reads, so a gzip bomb is refused without filling the memory."""
-    content.seek(0)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    try:
-        while chunk := content.read(2**20):
-            check_size(path, content.tell())
-            if "\0" in decoder.decode(chunk):
-                return False
-        decoder.decode(b"", final=True)
-    except UnicodeError:
-        return False
-    return True
+    if len(content) <= 4 and not content.strip(b"\0\xef\xbb\xbf\xfe\xff"):  # bs4 would log a line.
+        raise InputError(f"{path} is empty.")
+    # The first that fits is taken: libraries that guess by statistics misread short tables.
+    encodings = [json.detect_encoding(content), "cp1252", "latin-1"]
+    decoded = UnicodeDammit(content, user_encodings=encodings)
+    if decoded.unicode_markup is None or "\0" in decoded.unicode_markup:
+        raise InputError(f"{path} is not a text table, or is damaged. Save it as CSV.")
+    if ARFF.match(decoded.unicode_markup):
+        raise InputError(f"{path} is an ARFF file. Save it as CSV, with a header.")
+    return io.TextIOWrapper(io.BytesIO(decoded.markup), decoded.original_encoding)

@@ -72,7 +72,7 @@ def test_the_table_settles_an_ambiguous_number(column, separator, beside, expect
         (["1", "1e999"], "row 3, column 'x': '1e999' is not a finite"),
         (["1", "1,2,3"], "row 3, column 'x': '1,2,3' is not"),
         (pa.array([1, np.inf]), "row 2, column 'x': 'inf' is not a finite"),
-        (pa.array([[1], [2]]), "column 'x' holds list.*--ignore"),
+        (pa.array([[1], [2]]), "column 'x' holds nested values.*--ignore"),
     ],
 )
 def test_what_is_no_number_is_named(column, cells, problem):

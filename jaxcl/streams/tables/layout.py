@@ -5,8 +5,9 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from jaxcl.data import columns
+from jaxcl.data import columns, dates
 from jaxcl.data.headings import loose_name
 from jaxcl.data.table import Table
 from jaxcl.errors import InputError
@@ -58,6 +59,26 @@ def cut_windows(table: Table, options: TableOptions) -> Cut:
     return Cut(order, np.append(starts, len(table)), times, names, empty)
 
 
+def calendar_warnings(table: Table, options: TableOptions, cut: Cut) -> list[str]:
+    """Days are UTC's, which may group the rows otherwise than the days of their own clocks."""
+    if options.every is None or options.time is None or cut.times is None:
+        return []
+    if not (period := parse_period(options.every)).follows_calendar:
+        return []
+    try:
+        local = (cut.times + dates.offsets(table.columns[table.require(options.time)]))[cut.order]
+    except pa.ArrowInvalid:
+        return [f"the time zone of {options.time!r} is unknown here. Days are UTC's."]
+    starts = np.flatnonzero(np.diff(window_numbers(local, period))) + 1
+    if not len(differing := np.setxor1d(starts, cut.edges[1:-1])):
+        return []
+    return [
+        f"windows begin at midnight UTC, so some split or join the local days of {options.time!r}, "
+        f"first at row {table.rows[cut.order[differing[0]]]}. To cut by the local calendar, save "
+        "the local times without their time zone or offset."
+    ]
+
+
 def first_schema(table: Table, options: TableOptions, cut: Cut) -> Schema:
     """The features, by name, so that the order of the columns changes nothing."""
     roles = [n for n in (options.label, options.time, options.id) if n is not None]
@@ -66,6 +87,7 @@ def first_schema(table: Table, options: TableOptions, cut: Cut) -> Schema:
     if len(set(taken)) < len(taken) or taken[0] in ignored:
         raise InputError("the label, time and id must be different columns, and the label used.")
     as_text = {table.require(name) for name in options.categorical}
+    as_text |= {column for column, name in enumerate(table.names) if name in table.categorical}
     features, first = [], cut.order[: cut.edges[1]]
     for column, name in enumerate(table.names):
         if column not in taken and column not in ignored:

@@ -29,6 +29,10 @@ class Period(NamedTuple):
     unit: str | None
     """`None` where times are plain numbers."""
 
+    @property
+    def follows_calendar(self) -> bool:
+        return self.unit is not None and UNITS[self.unit][0] in "DMY"
+
 
 def parse_period(text: str) -> Period:
     match = PERIOD.fullmatch(str(text).strip().lower())

@@ -13,6 +13,7 @@ from jaxcl.errors import InputError
 from jaxcl.streams.tables.digests import cell_digests, row_digests
 from jaxcl.streams.tables.layout import (
     Cut,
+    calendar_warnings,
     cut_windows,
     first_schema,
     require_same_columns,
@@ -96,7 +97,7 @@ def read_rows(
         digests[cut.order],
         None if ids is None else cell_digests(ids)[cut.order],
         Schema(features, classes),
-        warnings,
+        [*calendar_warnings(table, options, cut), *warnings],
     )
 
 
