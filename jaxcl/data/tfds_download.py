@@ -5,14 +5,11 @@ parses the files with our readers.
 """
 
 import contextlib
-import hashlib
 import io
 import os
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from http import HTTPStatus
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -29,7 +26,8 @@ from jaxcl.errors import InputError
 DOWNLOADABLE = ("mnist", "fashion_mnist", "cifar10")
 MIRROR_VARIABLE = "JAXCL_TFDS_MIRROR"
 VERSION = "1.0.0"
-PROBE_SECONDS = 4
+# To connect, and then to wait for more of a file.
+TIMEOUT_SECONDS = (4, 60)
 # The Parquet writer of tensorflow-datasets 4.9.10 skips examples past a shard's first hundred.
 EXAMPLES_A_SHARD = 100
 FASHION_CLASSES = (
@@ -57,7 +55,6 @@ def download_and_prepare(tfds: ModuleType, name: str) -> Any:
     prepared = root / name / VERSION
     if not prepared.is_dir():
         files = _locate(published_files(tfds, name), name)
-        _require_reachable(next(iter(files.values())).url, name)
         try:
             root.mkdir(parents=True, exist_ok=True)
             # `--json` needs standard output for itself, and progress bars need a terminal.
@@ -66,7 +63,7 @@ def download_and_prepare(tfds: ModuleType, name: str) -> Any:
                 contextlib.redirect_stdout(io.StringIO()),
                 contextlib.redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()),
             ):
-                dataset = _download(tfds, name, files, Path(scratch))
+                dataset = _download(name, files, Path(scratch))
                 built = _prepare(tfds, name, dataset, Path(scratch))
                 prepared.parent.mkdir(exist_ok=True)
                 # Another process may have got there first.
@@ -91,28 +88,23 @@ def _download_failure(name: str, reason: str) -> InputError:
     )
 
 
-def _require_reachable(url: str, name: str) -> None:
-    """The downloader has no timeout, and would retry for minutes."""
+def _download(name: str, files: Mapping[str, Published], folder: Path) -> Dataset:
+    # Both are slow to import.
+    import pooch  # type: ignore[import-untyped]
     import requests
 
-    try:
-        status = requests.head(url, allow_redirects=True, timeout=PROBE_SECONDS).status_code
-    except requests.RequestException:
-        raise _download_failure(name, f"{url} is unreachable, so you may be offline") from None
-    if status not in (HTTPStatus.OK, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED):
-        raise _download_failure(name, f"{url} answers with the status {status}")
-
-
-def _download(tfds: ModuleType, name: str, files: Mapping[str, Published], folder: Path) -> Dataset:
-    manager = tfds.download.DownloadManager(download_dir=folder / "downloads", dataset_name=name)
-    try:
-        paths = manager.download({file: published.url for file, published in files.items()})
-    except (OSError, tfds.download.DownloadError) as error:
-        raise _download_failure(name, str(error).partition("\n")[0].rstrip(".")) from None
-    for file, published in files.items():
-        with Path(shutil.move(paths[file], folder / file)).open("rb") as content:
-            if hashlib.file_digest(content, "sha256").hexdigest() != published.sha256:
-                raise _download_failure(name, f"{published.url} has the wrong checksum")
+    pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(sys.stderr.isatty(), 2**16, timeout=TIMEOUT_SECONDS)
+    for file, (url, sha256) in files.items():
+        try:
+            pooch.retrieve(url, f"sha256:{sha256}", file, folder, downloader=downloader)
+        except requests.HTTPError as error:
+            status = error.response.status_code
+            raise _download_failure(name, f"{url} answers with the status {status}") from None
+        except requests.RequestException:
+            raise _download_failure(name, f"{url} is unreachable, so you may be offline") from None
+        except ValueError:
+            raise _download_failure(name, f"{url} has the wrong checksum") from None
     if name == "cifar10":
         return read_cifar(folder / next(iter(files)), name)
     return read_idx_files(find_idx_files(folder), name)
