@@ -17,6 +17,7 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     add("--image-size", type=int, metavar="PIXELS", help="resize images to this square")
     add("--features", metavar="NAME,NAME", help="fixed, in place of pixels: edges, resnet18, none")
     add("--feature-weights", metavar="ID|FILE", help="for resnet18 features, as --weights")
+    add("--allow-repeats", action="store_true", help="equal rows are new observations, not copies")
 
 
 def load_images(arguments: argparse.Namespace) -> "Dataset":
@@ -32,5 +33,7 @@ def load_images(arguments: argparse.Namespace) -> "Dataset":
         if "resnet18" not in names:
             raise InputError("--feature-weights is for --features resnet18. Drop it.")
         options["weights"] = None if weights == "random" else weights
-    dataset = data.load(arguments.data, image_size=arguments.image_size)
+    dataset = data.load(
+        arguments.data, image_size=arguments.image_size, allow_repeats=arguments.allow_repeats
+    )
     return with_features(dataset, *names, **options) if names else dataset

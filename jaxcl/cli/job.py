@@ -106,7 +106,7 @@ def _table(arguments: argparse.Namespace) -> _Source:
     _refuse(arguments, others, "streams of images")
     if arguments.data is None:
         raise InputError("name the table with --data FILE.")
-    stream = table(arguments.data, **given(arguments, TABLE_OPTIONS))
+    stream = table(arguments.data, **given(arguments, (*TABLE_OPTIONS, "allow_repeats")))
     features, sizes = stream.rows.schema.features, stream.windows.sizes
     configuration = {
         "data": {"rows": stream.examples, "features": [[f.name, f.kind] for f in features]},

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.data.dataset import Dataset, origin, premise_on_copies
+from jaxcl.data.dataset import Dataset, origin
 from jaxcl.errors import InputError
 
 FORMAT_VERSION = 1
@@ -73,7 +73,7 @@ class DiskRows:
     def __init__(self, path: Path, checksums: np.ndarray, row_shape: Sequence[int], dtype: str):
         self.shape, self.dtype = (len(checksums), *row_shape), np.dtype(dtype)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        self._path, self._checksums, self._lock = path, checksums, threading.Lock()
+        self._path, self.checksums, self._lock = path, checksums, threading.Lock()
         # Held open, so that the rows outlive another process's replacing the entry.
         self._file = path.open("rb", buffering=0)
         weakref.finalize(self, self._file.close)
@@ -88,7 +88,7 @@ class DiskRows:
             for row, position in zip(rows, positions.ravel().tolist(), strict=True):
                 self._file.seek(position * row.nbytes)
                 self._file.readinto(row.data)
-                if _checksum(row) != self._checksums[position]:
+                if _checksum(row) != self.checksums[position]:
                     with contextlib.suppress(OSError):
                         self._path.with_suffix(".npz").unlink()
                     raise InputError(
@@ -125,9 +125,7 @@ def _open(path: Path, stamp: list[Any], name: str) -> tuple[Dataset, Sequence[st
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
     names = tuple(header["class_names"])
-    are_images = len(rows.shape) > 2
-    premises = premise_on_copies(len(rows), len(np.unique(checksums))) if are_images else {}
-    return Dataset(rows, labels, names, name, premises, origin(names)), header["notes"]
+    return Dataset(rows, labels, names, name, derived_from=origin(names)), header["notes"]
 
 
 def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:

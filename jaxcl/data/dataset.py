@@ -1,35 +1,24 @@
 """A pool of labelled examples, checked once when it is made."""
 
+import functools
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
-from jaxcl.errors import InputError
+from jaxcl.data.copies import COPIES, premise_on_copies
+from jaxcl.data.row_parts import Examples as Examples
+from jaxcl.data.row_parts import blocks
+from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric
 
-# Public image sets hold a few accidental copies. More than this share means that files overlap.
-TOLERATED_COPIES = 0.01
-FLATTENED_IMAGE = 256
-"""Rows at least this wide are checked for copies, as images are."""
 MAX_CLASSES = 100_000
-VALUES_CHECKED_AT_ONCE = 2**24
+MAX_DECLARED_CLASSES = 1_000_000
+EXACT_IN_FLOAT32 = 2**24
 WORDNET_ID = re.compile(r"n\d{8}\b")
 IMAGENET_NAME = re.compile(r"image[-_]?net|imagewoof|imagewang", re.IGNORECASE)
-
-
-class Examples(Protocol):
-    """An array, or anything else that reads the examples with given ids."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    def __getitem__(self, ids: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +33,18 @@ class Dataset:
     failed_premises: Mapping[int, str] = field(default_factory=dict)
     derived_from: str | None = None
     """A larger data set that these examples come from, and that pretrained weights may know."""
+    allow_repeats: bool = False
+    """Declares that equal examples are new observations, and not copies."""
+    label_numbers: tuple[int, ...] = ()
+    """The label that each class was given with, if those did not count from 0 without gaps."""
+
+    def __post_init__(self) -> None:
+        failed = dict(self.failed_premises)
+        if self.allow_repeats and failed.get(1, "").endswith(COPIES):
+            del failed[1]
+        elif not self.allow_repeats and 1 not in failed:
+            failed |= premise_on_copies(self.x, self.y)
+        object.__setattr__(self, "failed_premises", failed)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -52,14 +53,28 @@ class Dataset:
     def in_memory(self) -> bool:
         return isinstance(self.x, np.ndarray) and not isinstance(self.x, np.memmap)
 
+    @functools.cached_property
+    def _has_whole_inputs(self) -> bool:
+        return self.x.dtype == np.uint8 or all(
+            ((block == np.floor(block)) & (abs(block) < EXACT_IN_FLOAT32)).all()
+            for block in blocks(self.x)
+        )
+
 
 def from_arrays(
-    x: Numeric, y: Numeric, classes: int | Sequence[str] | None = None, *, name: str = "arrays"
+    x: Numeric,
+    y: Numeric,
+    classes: int | Sequence[str] | None = None,
+    *,
+    name: str = "arrays",
+    allow_repeats: bool = False,
 ) -> Dataset:
-    """A data set from inputs and whole-number labels that count from 0.
+    """A data set from inputs and whole-number labels.
 
     Inputs of type uint8 are pixels, and stay as they are. Others become float32. A `np.memmap`
-    stays on disk, and is read a few tasks at a time. `classes` is their number or their names.
+    stays on disk, and is read a few tasks at a time. `classes` is their number or their names,
+    and labels then count from 0. Without it, the classes are the labels that occur, in order.
+    `allow_repeats` declares that equal examples are new observations, and not copies.
     """
     try:
         x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
@@ -80,16 +95,30 @@ def from_arrays(
         _require_finite(x, name)
 
     names = None if classes is None else _class_names(classes)
-    limit = MAX_CLASSES if names is None else len(names)
-    if (outside := ~((y >= 0) & (y < limit) & (y == np.floor(y)))).any():
+    numbers, y = _number_labels(y, None if names is None else len(names), name)
+    names = names or tuple(map(str, numbers))
+    if len(names) < 2:
+        raise InputError(f"{name}: every example has the same label; two classes are needed.")
+    renumbered = () if numbers == tuple(range(len(numbers))) else numbers
+    return Dataset(x, y, names, name, {}, origin(names), allow_repeats, renumbered)
+
+
+def _number_labels(
+    y: np.ndarray, classes: int | None, name: str
+) -> tuple[tuple[int, ...], np.ndarray]:
+    """The labels that occur, unless the classes are declared, and each example's class."""
+    limit = MAX_CLASSES if classes is None else classes
+    # Beside other labels, −1 usually marks an example that has none.
+    are_signs = classes is None and np.isin(y, (-1, 1)).all()
+    if not are_signs and (outside := ~((y >= 0) & (y < limit) & (y == np.floor(y)))).any():
         raise InputError(
             f"{name}: example {outside.argmax()} has the label {y[outside][0]}, but labels must "
             f"be whole numbers from 0 to {limit - 1}."
         )
-    names = names or _class_names(int(y.max()) + 1)
-    if len(names) < 2:
-        raise InputError(f"{name}: every example has the same label; two classes are needed.")
-    return Dataset(x, y.astype(np.int32), names, name, _find_copies(x), origin(names))
+    if classes is not None:
+        return (), y.astype(np.int32)
+    numbers, positions = np.unique(y.astype(np.int32), return_inverse=True)
+    return tuple(numbers.tolist()), positions.astype(np.int32)
 
 
 def origin(class_names: Sequence[str], title: str = "") -> str | None:
@@ -100,27 +129,18 @@ def origin(class_names: Sequence[str], title: str = "") -> str | None:
 
 
 def _require_finite(x: np.ndarray, name: str) -> None:
-    step = max(VALUES_CHECKED_AT_ONCE // x[0].size, 1)
-    for start in range(0, len(x), step):
-        block = x[start : start + step]
-        if (broken := ~np.isfinite(block).reshape(len(block), -1).all(1)).any():
-            example = start + broken.argmax()
-            raise InputError(f"{name}: example {example} has a value that is not finite.")
+    finite = np.concatenate([np.isfinite(block).all(1) for block in blocks(x)])
+    if not finite.all():
+        raise InputError(f"{name}: example {finite.argmin()} has a value that is not finite.")
 
 
 def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
-    return tuple(map(str, range(classes) if isinstance(classes, int | np.integer) else classes))
-
-
-def _find_copies(x: np.ndarray) -> dict[int, str]:
-    # Rows of a table repeat by chance, but images do not.
-    if x.ndim < 3 and x.shape[1] < FLATTENED_IMAGE:
-        return {}
-    return premise_on_copies(len(x), len({hash(image.tobytes()) for image in x}))
-
-
-def premise_on_copies(total: int, distinct: int) -> dict[int, str]:
-    """Premise 1's failure, if so many images are copies that fresh ids are not fresh images."""
-    if total - distinct <= TOLERATED_COPIES * total:
-        return {}
-    return {1: f"{total - distinct:,} of the data set's {total:,} images are copies of others"}
+    if not isinstance(classes, Iterable):
+        require_count("classes", classes, minimum=2)
+    names = classes if isinstance(classes, Iterable) else range(classes)
+    if (
+        len(listed := list(itertools.islice(names, MAX_DECLARED_CLASSES + 1)))
+        > MAX_DECLARED_CLASSES
+    ):
+        raise InputError(f"classes is above the limit of {MAX_DECLARED_CLASSES:,}. Give fewer.")
+    return tuple(map(str, listed))

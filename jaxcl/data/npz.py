@@ -39,11 +39,11 @@ def read_npz(files: Sequence[Path], name: str) -> Dataset:
             raise InputError(f"{name}: the label {min(unknown)!r} is not among its class names.")
         y = np.array(list(map({word: i for i, word in enumerate(classes)}.get, words.tolist())))
     dataset = from_arrays(_as_pixels(x), y, classes, name=name)
-    used = np.unique(dataset.y)
-    if classes is None and 2 * len(used) < len(dataset.class_names):
+    numbers, last = dataset.label_numbers, dataset.y == dataset.y.max()
+    if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
         raise InputError(
-            f"{name}: example {dataset.y.argmax()} has the label {used[-1]}, but only {len(used)} "
-            f"labels occur. Number the classes from 0, or list them all in `{CLASS_NAMES}`."
+            f"{name}: example {last.argmax()} has the label {numbers[-1]}, far from the others, "
+            f"and is alone in it. Correct it, or list every class in `{CLASS_NAMES}`."
         )
     return dataset
 

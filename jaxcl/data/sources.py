@@ -36,6 +36,7 @@ def load(
     *,
     image_size: int | None = None,
     in_memory: bool | None = None,
+    allow_repeats: bool = False,
 ) -> Dataset:
     """Reads a data set. Its splits are pooled, since streams make their own.
 
@@ -46,6 +47,7 @@ def load(
         image_size: scales the shorter side of every image to this, and crops the centre square.
         in_memory: whether the examples are held in memory, or read from the cache as tasks need
             them. By default, decoded images above 1 GiB stay on disk.
+        allow_repeats: declares that equal examples are new observations, and not copies.
     """
     if image_size is not None:
         require_count("image_size", image_size)
@@ -69,7 +71,8 @@ def load(
         in_memory = math.prod(x.shape) * x.dtype.itemsize <= MAX_BYTES_IN_MEMORY
     if in_memory and not dataset.in_memory:
         x = x[np.arange(len(dataset))]
-    return dataclasses.replace(dataset, x=x, derived_from=origin(dataset.class_names, title))
+    source = origin(dataset.class_names, title)
+    return dataclasses.replace(dataset, x=x, derived_from=source, allow_repeats=allow_repeats)
 
 
 def mnist_sample() -> Dataset:
@@ -160,4 +163,5 @@ def _adjust(
 
     digest = hashlib.sha256(np.ascontiguousarray(x).data)
     digest.update(dataset.y.tobytes() + ascii((x.shape, dataset.class_names)).encode())
-    return cached(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)
+    stored, notes = cached(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)
+    return dataclasses.replace(dataset, x=stored.x), notes

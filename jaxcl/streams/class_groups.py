@@ -1,5 +1,8 @@
 """Disjoint groups of classes, in the three incremental forms."""
 
+import contextlib
+import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +12,35 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
 from jaxcl.streams.roles import Pools, Sizes
 from jaxcl.types import TaskInfo
 
 INCREMENTAL = ("task", "domain", "class")
+CLASSES_PER_TASK = 2
+RARE = 5
+"""A group is rare if the median one has this many times its examples."""
+WORTH_SHARING = 3
+"""Sharing out by group replaces a bound sample of one only if it gives this many."""
+
+_log = logging.getLogger(__name__)
 
 
 class ClassGroups(DatasetStream):
     has_padding = True
+    _ATTRIBUTES = (*DatasetStream._ATTRIBUTES, "groups", "incremental", "tasks")
 
     def __init__(
         self, dataset: Dataset, tasks: int, groups: np.ndarray, incremental: str, **roles: Any
     ) -> None:
         self.groups, self.incremental = groups[:tasks], incremental
+        of_class = np.full(len(dataset.class_names), len(self.groups))
+        of_class[self.groups] = np.arange(len(self.groups))[:, None]
+        self._group_of = of_class[dataset.y]
+        self._require_examples(dataset)
         super().__init__(dataset, tasks, **roles)
+        if self.roles.samples is None and (rarity := self._rarity()):
+            _log.warning("every task has only %d bound examples: %s", self.sizes.sample, rarity)
 
     @property
     def classes(self) -> int:
@@ -34,17 +51,76 @@ class ClassGroups(DatasetStream):
         # The mask of classes already gives each task outputs of its own.
         return 1
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        order, size = self.groups.ravel(), self.groups.shape[1]
+        in_order = (order == np.arange(len(order))).all()
+        # Groups that come round again tell a shortened order from the whole one.
+        whole = len(self.dataset.class_names) // size
+        in_order &= len(self.groups) == min(self.tasks, whole)
+        options = {
+            "tasks": (int(self.tasks), whole),
+            "classes_per_task": (size, CLASSES_PER_TASK),
+            "incremental": (self.incremental, INCREMENTAL[0]),
+            "class_order": (None if in_order else _labels(self.dataset)[order].tolist(), None),
+        }
+        changed = {name: value for name, (value, default) in options.items() if value != default}
+        return changed | super().identity
+
+    def _require_examples(self, dataset: Dataset) -> None:
+        """A task with a single class would be certified as all but perfect."""
+        present = np.isin(self.groups, dataset.y)
+        if (short := present.sum(1) < (1 if self.incremental == "class" else 2)).any():
+            task = short.argmax()
+            raise InputError(
+                f"task {task + 1} has too few classes, since no example has the label "
+                f"{_names(dataset, self.groups[task][~present[task]])}. List the classes that "
+                "have examples in class_order, or drop the others from the data set's classes."
+            )
+
+    def _share_out(self) -> tuple[Pools, Sizes]:
+        as_drawn = None
+        with contextlib.suppress(InputError):
+            as_drawn = super()._share_out()
+            if as_drawn[1].sample > 1 or self.roles.samples:
+                return as_drawn
+        # Chance left a group short. Sharing out by class, not by group, would not be i.i.d.
+        self.pools, rarity = self.roles.pools_by_group(self._group_of), self._rarity()
+        try:
+            sizes = self.choose_sizes()
+        except InputError as error:
+            if as_drawn is None:
+                raise InputError(f"{error} Note that {rarity}" if rarity else str(error)) from None
+            sizes = as_drawn[1]
+        if self.roles.samples is None and rarity:
+            raise InputError(
+                f"every task's bound sample would be cut to {sizes.sample}, since {rarity} To run "
+                f"it as it is, set samples to {sizes.sample}."
+            )
+        return as_drawn if as_drawn and sizes.sample < WORTH_SHARING else (self.pools, sizes)
+
+    def _counts(self, ids: np.ndarray | slice) -> np.ndarray:
+        return np.bincount(self._group_of[ids], minlength=len(self.groups) + 1)[:-1]
+
+    def _rarity(self) -> str | None:
+        counts = self._counts(slice(None))
+        if RARE * counts.min() > np.median(counts):
+            return None
+        return (
+            f"the task of the rare classes {_names(self.dataset, self.groups[counts.argmin()])} "
+            f"has {counts.min():,} examples, and the median task {np.median(counts):,.0f}. Leave "
+            "them out of class_order, or group them with common classes."
+        )
+
     def choose_sizes(self) -> Sizes:
-        per_group = [self.pools_for(group, self.pools)[0] for group in range(len(self.groups))]
-        counts = np.array([[len(ids) for ids in pools] for pools in per_group])
+        train, *others = map(self._counts, self.pools)
         # Training sets are padded to the largest; the other roles take what every group has.
-        available = Sizes(int(counts[:, 0].max()), *counts[:, 1:].min(0).tolist())
+        available = Sizes(int(train.max()), *(int(counts.min()) for counts in others))
         return self.roles.sizes(available, -(-self.tasks // len(self.groups)))
 
     def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
         turn, group = divmod(number, len(self.groups))
-        wanted = np.isin(self.dataset.y, self.groups[group])
-        return Pools(*(ids[wanted[ids]] for ids in pools)), turn
+        return Pools(*(ids[self._group_of[ids] == group] for ids in pools)), turn
 
     def describe(self, number: int, random: np.random.RandomState) -> dict[str, np.ndarray]:
         group = self.groups[number % len(self.groups)]
@@ -70,24 +146,25 @@ def classes(
     dataset: Dataset,
     tasks: int | None = None,
     *,
-    classes_per_task: int = 2,
+    classes_per_task: int = CLASSES_PER_TASK,
     incremental: str = "task",
-    class_order: Sequence[int] | None = None,
+    class_order: Sequence[int | str] | None = None,
     **roles: Any,
 ) -> DatasetStream:
     """Each task has its own group of classes. After the last group, the groups come round again.
 
     `incremental` says what a prediction chooses from: under `task`, the task's own classes;
     under `class`, all classes so far; under `domain`, positions within a group, with no word
-    of which group. By default there is one task per group, in the order of the labels. Other
-    keyword arguments are those of `Roles`.
+    of which group. By default there is one task per group, in the order of the labels.
+    `class_order` lists labels as the data gave them, or class names. Other keyword arguments are
+    those of `Roles`.
     """
+    require_dataset(dataset)
+    if tasks is not None:
+        require_count("tasks", tasks)
     require_choice("incremental form", incremental, INCREMENTAL)
     require_count("classes_per_task", classes_per_task, minimum=1 if incremental == "class" else 2)
-    total = len(dataset.class_names)
-    order = list(range(total) if class_order is None else class_order)
-    if len(set(order) & set(range(total))) < len(order):
-        raise InputError(f"class_order must list labels from 0 to {total - 1}, each at most once.")
+    order = _positions(dataset, class_order)
     count, left_over = divmod(len(order), classes_per_task)
     if count == 0 or (left_over and (tasks is None or tasks > count)):
         fewer = f", or ask for at most {count} tasks" if count else ""
@@ -97,3 +174,27 @@ def classes(
         )
     groups = np.reshape(order[: count * classes_per_task], (count, classes_per_task))
     return ClassGroups(dataset, count if tasks is None else tasks, groups, incremental, **roles)
+
+
+def _labels(dataset: Dataset) -> np.ndarray:
+    total = len(dataset.class_names)
+    return np.array(dataset.label_numbers if len(dataset.label_numbers) == total else range(total))
+
+
+def _positions(dataset: Dataset, class_order: Sequence[int | str] | None) -> list[int]:
+    labels = _labels(dataset).tolist()
+    if class_order is None:
+        return list(range(len(labels)))
+    known = {key: i for keys in (labels, dataset.class_names) for i, key in enumerate(keys)}
+    # One entry too many is enough to refuse, however long the list.
+    order = [known.get(key, -1) for key in itertools.islice(class_order, len(labels) + 1)]
+    if -1 in order or len(set(order)) < len(order):
+        raise InputError(
+            f"class_order must list the data's labels, from {labels[0]} to {labels[-1]}, or its "
+            "class names, each at most once."
+        )
+    return order
+
+
+def _names(dataset: Dataset, positions: np.ndarray) -> str:
+    return ", ".join(repr(dataset.class_names[position]) for position in positions[:10])

@@ -1,5 +1,7 @@
 """What all streams over a data set share: planning ids, loading, and building batches."""
 
+import copy
+import dataclasses
 import functools
 import hashlib
 from abc import ABC, abstractmethod
@@ -12,12 +14,19 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.streams.identity import changed_fields, own_attributes
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import PADDING, Batch, Key, Plan, Registry, Spec, Task, TaskInfo, Tree
 
 STREAMS = Registry()
 """The streams over a `Dataset`."""
 FINGERPRINTED_EXAMPLES = 256
+MAX_TASKS = 1_000_000
+
+
+def require_dataset(dataset: object) -> None:
+    if not isinstance(dataset, Dataset):
+        raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
 
 
 class DatasetStream(ABC):
@@ -29,18 +38,20 @@ class DatasetStream(ABC):
 
     has_padding = False
     """Without it the masks are constants, so that runs under `vmap` share one loop count."""
+    _ATTRIBUTES: tuple[str, ...] = ("dataset", "examples", "roles", "protocol", "pools", "sizes")
+    """Those that `identity` does not take as they are."""
 
     def __init__(self, dataset: Dataset, tasks: int, **roles: Any) -> None:
-        if not isinstance(dataset, Dataset):
-            raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
+        require_dataset(dataset)
         require_count("tasks", tasks)
+        if tasks > MAX_TASKS:
+            raise InputError(f"tasks is above the limit of {MAX_TASKS:,}. Ask for fewer.")
         self.dataset, self.tasks, self.examples = dataset, tasks, len(dataset)
         for name in roles:
             require_choice("option", name, Roles.__dataclass_fields__)
         self.roles = Roles(**roles)
         self.protocol = self.roles.protocol
-        self.pools = self.roles.pools(len(dataset))
-        self.sizes = self.choose_sizes()
+        self.pools, self.sizes = self._share_out()
 
     @property
     def classes(self) -> int:
@@ -62,6 +73,10 @@ class DatasetStream(ABC):
     def info(self, number: jax.Array, description: Tree) -> TaskInfo:
         return TaskInfo(number, number, jnp.ones(self.classes, bool))
 
+    def _share_out(self) -> tuple[Pools, Sizes]:
+        self.pools = self.roles.pools(self.examples)
+        return self.pools, self.choose_sizes()
+
     def choose_sizes(self) -> Sizes:
         return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
 
@@ -71,8 +86,33 @@ class DatasetStream(ABC):
 
     @property
     def spec(self) -> Spec:
-        dtype = jax.dtypes.canonicalize_dtype(self.dataset.x.dtype).name
-        return Spec(self.dataset.x.shape[1:], self.classes, self.heads, dtype)
+        dtype = jax.dtypes.canonicalize_dtype(self._input_dtype).name
+        shape, whole = self.dataset.x.shape[1:], self.dataset._has_whole_inputs
+        return Spec(shape, self.classes, self.heads, dtype, whole_inputs=whole)
+
+    @property
+    def _input_dtype(self) -> np.dtype:
+        """A memory map is converted as it is read, as `from_arrays` converts other arrays."""
+        x = self.dataset.x
+        return np.dtype("float32") if isinstance(x, np.memmap) and x.dtype != np.uint8 else x.dtype
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The options that are not at their defaults, and a subclass's attributes, as JSON."""
+        roles = {k: v for k, v in changed_fields(self.roles).items() if not self._is_default(k)}
+        return own_attributes(self, self._ATTRIBUTES) | roles
+
+    def _is_default(self, role: str) -> bool:
+        """Whether a size was given that would have been chosen anyway."""
+        if getattr(Roles, role) is not None:
+            return False
+        other = copy.copy(self)
+        other.roles = dataclasses.replace(self.roles, **{role: None})  # type: ignore[arg-type]
+        try:
+            pools, sizes = other._share_out()
+        except InputError:
+            return False
+        return sizes == self.sizes and all(map(np.array_equal, pools, self.pools))
 
     @property
     def derived_from(self) -> str | None:
@@ -105,7 +145,9 @@ class DatasetStream(ABC):
 
     @functools.cached_property
     def _on_device(self) -> tuple[jax.Array, jax.Array]:
-        return jax.device_put((self.dataset.x, self.dataset.y))
+        # Under a caller's jit, a tracer would be cached.
+        with jax.ensure_compile_time_eval():
+            return jax.device_put((self.dataset.x, self.dataset.y))
 
     def load(self, plan: Plan) -> tuple[Tree, Plan]:
         if self.dataset.in_memory:
@@ -114,7 +156,7 @@ class DatasetStream(ABC):
         ids = np.setdiff1d(np.concatenate([role.ravel() for role in roles]), [PADDING])
         # A fixed size, so that every chunk runs the same compiled program.
         capacity = min(sum(role.size for role in roles), self.examples)
-        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self.dataset.x.dtype)
+        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self._input_dtype)
         x[: len(ids)] = self.dataset.x[ids]
         y = np.resize(self.dataset.y[ids], capacity)
         train, sample, test = (

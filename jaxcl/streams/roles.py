@@ -36,6 +36,11 @@ class Sizes(NamedTuple):
     reserve: int
 
 
+def _pool_order(examples: int) -> np.ndarray:
+    # RandomState, because its output is frozen across NumPy's versions.
+    return np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Roles:
     """The options that every stream over a data set takes."""
@@ -66,8 +71,7 @@ class Roles:
             raise InputError("the paper protocol trains on its bound sample: set samples instead.")
 
     def pools(self, examples: int) -> Pools:
-        # RandomState, because its output is frozen across NumPy's versions.
-        ids = np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
+        ids = _pool_order(examples)
         test = self.test_pool or examples // POOL_SHARE
         rest = examples - test - self.reserve_pool
         bound = self.bound_pool or examples // POOL_SHARE if self.protocol == "holdout" else rest
@@ -79,6 +83,24 @@ class Roles:
             )
         end = test + rest
         return Pools(ids[test + bound : end], ids[test : test + bound], ids[:test], ids[end:])
+
+    def pools_by_group(self, groups: np.ndarray) -> Pools:
+        """Pools that each take the same share of every group. `groups` has each example's.
+
+        Which examples of a group they take is as random as in `pools`.
+        """
+        whole, ids = self.pools(len(groups)), _pool_order(len(groups))
+        ids = ids[np.argsort(groups[ids], kind="stable")]
+        _, starts, counts = np.unique(groups[ids], return_index=True, return_counts=True)
+        place, size = np.arange(len(ids)) - starts.repeat(counts), counts.repeat(counts)
+
+        def share(pool: int | None) -> np.ndarray:
+            return np.maximum(size // POOL_SHARE, 1) if pool is None else size * pool // len(ids)
+
+        test, end = share(self.test_pool), size - share(len(whole.reserve))
+        bound = test + share(self.bound_pool) if self.protocol == "holdout" else end
+        role = np.select([place < test, place >= end, place < bound], [2, 3, 1], 0)
+        return Pools(*(ids[role == number] for number in range(len(whole))))
 
     def sizes(self, available: Sizes, tasks: int) -> Sizes:
         """The sizes when `tasks` tasks share pools of the `available` sizes."""

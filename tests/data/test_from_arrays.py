@@ -26,6 +26,9 @@ def test_pixels_stay_uint8_and_other_inputs_become_float32():
         (np.ones((3, 2)), [0, 1, np.nan], None, "example 2 has the label nan"),
         (np.ones((3, 2)), [0, 1, 10**9], None, "from 0 to 99999"),
         (np.ones((3, 2)), [0, 0, 0], None, "two classes"),
+        (np.ones((3, 2)), [4, 4, 4], None, "two classes"),
+        (np.ones((3, 2)), [0, 1, 1], 10**12, "limit of 1,000,000"),
+        (np.ones((3, 2)), [0, 1, 1], 2.5, "classes must be a whole number"),
         (np.ones((3, 2)), [0, 1], None, "one label for each"),
         (np.ones((3, 2)), np.eye(3), None, "one label for each"),
         (np.ones(3), [0, 1, 0], None, "one row of x"),
@@ -61,6 +64,19 @@ def test_a_memory_map_stays_on_disk_and_is_checked_all_the_same(tmp_path):
     x[4, 1, 1] = np.inf
     with pytest.raises(InputError, match="example 4"):
         from_arrays(x, np.arange(6) % 2)
+
+
+@pytest.mark.parametrize("labels", [[1, 2], [-1, 1], [0, 7, 300], [10.0, 20.0]])
+def test_the_classes_are_the_labels_that_occur(labels):
+    y = np.resize(labels[::-1], 9)
+    dataset = from_arrays(np.eye(9), y)
+    assert len(dataset.class_names) == len(labels)
+    assert [int(dataset.class_names[position]) for position in dataset.y] == y.tolist()
+
+
+def test_declared_classes_keep_their_numbers():
+    dataset = from_arrays(np.eye(3), [1, 3, 1], 5)
+    assert dataset.y.tolist() == [1, 3, 1] and dataset.class_names == (*"01234",)
 
 
 def test_wordnet_ids_mark_the_data_as_imagenets():

@@ -32,6 +32,13 @@ def test_the_usual_names_are_paired_and_pooled(tmp_path, arrays):
     np.testing.assert_array_equal(dataset.y, Y)
 
 
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_labels_with_gaps_make_no_empty_class(tmp_path, in_memory):
+    dataset = load(saved(tmp_path, x=X, y=10 * Y + 1), in_memory=in_memory)
+    assert dataset.class_names == ("1", "11", "21") and dataset.label_numbers == (1, 11, 21)
+    assert (dataset.y == Y).all()
+
+
 def test_a_folder_pools_its_files(tmp_path):
     np.savez(tmp_path / "a.npz", x=X[:5], y=Y[:5])
     np.savez(tmp_path / "b.npz", x=X[5:], y=Y[5:])

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -92,8 +94,113 @@ def test_the_three_incremental_forms(digits, form, labels, active):
         (streams.split, {"tasks": 9, "reserve_pool": 5}, "raise reserve_pool"),
         (streams.classes, {"classes_per_task": 3}, "do not divide"),
         (streams.classes, {"class_order": [0, 10]}, "from 0 to 9"),
+        (streams.classes, {"class_order": range(10**12)}, "from 0 to 9"),
+        (streams.permuted, {"tasks": 10**9, "protocol": "paper"}, "limit of 1,000,000"),
     ],
 )
 def test_impossible_streams_are_refused(digits, make, options, cause):
     with pytest.raises(InputError, match=cause):
         make(digits, **options)
+
+
+def labelled(y, classes=None):
+    return data.from_arrays(np.random.RandomState(0).randn(len(y), 2), y, classes)
+
+
+@pytest.mark.parametrize("roles", [{}, {"reserve_pool": 400}])
+def test_classes_of_twenty_examples_give_every_task_its_share(roles):
+    stream = streams.classes(labelled(np.arange(4000) // 20), **roles)
+    assert (stream.sizes.sample, stream.sizes.test) == (5, 5)
+    pooled = np.concatenate(stream.pools)
+    assert sorted(pooled) == list(range(4000))
+    plan = stream.plan(KEY, 0, 100)
+    assert (plan.sample // 40 == np.arange(100)[:, None]).all()
+
+
+def test_sharing_out_by_group_leaves_each_samples_labels_to_chance():
+    stream = streams.classes(labelled(np.arange(40_000) // 20))
+    ones = (stream.dataset.y[stream.pools.bound] % 2).reshape(1000, 5).sum(1)
+    # Five of 40 examples, half of them ones: a hypergeometric count.
+    assert ones.var() == pytest.approx(5 / 4 * 35 / 39, rel=0.15)
+
+
+def test_a_rare_group_is_named_and_can_be_left_out_or_accepted():
+    dataset = labelled(np.repeat(np.arange(6), [500, 500, 500, 500, 2, 2]))
+    with pytest.raises(InputError, match=r"rare classes '4', '5' has 4 examples.*samples to 1"):
+        streams.classes(dataset)
+    assert streams.classes(dataset, samples=1).sizes.sample == 1
+    assert streams.classes(dataset, class_order=[0, 4, 1, 5, 2, 3]).sizes.sample > 50
+
+
+def test_a_class_with_no_example_gives_no_task_with_one_answer():
+    dataset = labelled(np.arange(700) % 2 + 1, 4)
+    sides = streams.split(dataset, 30).plan(KEY, 0, 30).extras
+    assert (sides[:, 1] != sides[:, 2]).all()
+    with pytest.raises(InputError, match="no example has the label '0'"):
+        streams.classes(dataset)
+    assert streams.classes(dataset, class_order=[1, 2]).tasks == 1
+
+
+@pytest.mark.parametrize("order", [[4, 1], ["4", "1"]])
+def test_class_order_lists_labels_as_they_were_given(order):
+    y = np.arange(700) % 4 + 1
+    stream = streams.classes(labelled(y), class_order=order)
+    assert set(y[stream.plan(KEY, 0, 1).sample[0]]) == {1, 4}
+    assert stream.identity["class_order"] == [4, 1]
+
+
+def test_loading_under_jit_leaves_the_stream_usable(digits):
+    stream = streams.split(digits, 1)
+    plan = stream.plan(KEY, 0, 1)
+    jax.make_jaxpr(lambda: stream.load(plan))()
+    np.testing.assert_array_equal(np.asarray(stream.load(plan)[0][1]), digits.y)
+
+
+@pytest.mark.parametrize(("last", "whole"), [(7, True), (2**24 + 1, False), (0.5, False)])
+def test_a_memory_map_gives_what_its_array_gives(tmp_path, last, whole):
+    x, y = np.append(np.arange(139), last).reshape(70, 2), np.arange(70) % 2
+    np.save(tmp_path / "x.npy", x)
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    first, *others = (
+        streams.split(dataset, 1)
+        for dataset in (
+            data.from_arrays(x, y),
+            data.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), y),
+            data.load(tmp_path / "a.npz", in_memory=False),
+        )
+    )
+    assert first.spec.whole_inputs == whole
+    for other in others:
+        assert other.spec == first.spec
+        np.testing.assert_array_equal(
+            *(build(s, 0)[1].train.x for s in (first, other)), strict=True
+        )
+
+
+def test_identity_holds_the_options_that_were_changed(digits):
+    assert streams.classes(digits).identity == {}
+    assert streams.classes(digits, 5, class_order=range(10), test_pool=256).identity == {}
+    assert streams.split(digits, 4, samples=64, train=9).identity == {"tasks": 4, "train": 9}
+    options = {"tasks": 7, "incremental": "class", "classes_per_task": 3, "protocol": "self"}
+    options |= {"class_order": [0, 1, 2, 3, 4, 5], "samples": 5, "reserve_pool": 90}
+    assert streams.classes(digits, **options).identity == options
+
+
+def test_a_subclass_is_told_apart_by_its_own_attributes(digits):
+    class Shifted(streams.DatasetStream):
+        unit = "pixel"
+
+        def __init__(self, shifts):
+            super().__init__(digits, np.int64(2))
+            self.shifts, self.axes, self.function, self._cache = shifts, (1, 2), np.roll, 3
+
+        def describe(self, number, random):
+            return self.shifts[number]
+
+        def transform(self, description, x, y):
+            return x + description, y
+
+    stream = Shifted(np.arange(2))
+    identity = json.loads(json.dumps(stream.identity))
+    assert identity.keys() == {"tasks", "unit", "shifts", "axes"}
+    assert stream.fingerprint and stream.identity == identity != Shifted(np.ones(2, int)).identity

@@ -207,6 +207,13 @@ def test_equal_times_do_not_sort_the_labels_into_windows(write):
     assert "in the order of the file" in stream.warnings[0]
 
 
+def test_loading_under_jit_leaves_the_stream_usable(write, shop):
+    stream = streams.table(write(shop(50)), **DAILY)
+    plan = stream.plan(jax.random.key(0), 0, 1)
+    jax.make_jaxpr(lambda: stream.load(plan))()
+    np.testing.assert_array_equal(np.asarray(stream.load(plan)[0][1])[:50], stream.rows.y)
+
+
 def test_a_file_pasted_twice_gets_a_warning(write, shop):
     stream = streams.table(write(shop(50) * 2), label="label", ignore=["id"], rows_per_task=10)
     assert "50 of 100 rows are exact copies" in stream.warnings[0]

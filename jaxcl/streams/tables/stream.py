@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.errors import InputError
+from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.tables.digests import data_hash
 from jaxcl.streams.tables.options import TableOptions, regression_loss, table_options
 from jaxcl.streams.tables.rows import Rows, open_table, read_rows
 from jaxcl.streams.tables.schema import Schema
-from jaxcl.streams.tables.suspicions import table_warnings
+from jaxcl.streams.tables.suspicions import failed_by_table, table_warnings
 from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree, Windows
 
 # Shapes go up by factors of four from here, so that few programs are compiled.
@@ -32,7 +33,6 @@ class TableStream:
     def __init__(self, rows: Rows, options: TableOptions, allow_repeats: bool = False) -> None:
         self.rows, self.options, self.protocol = rows, options, options.protocol
         self.allow_repeats = allow_repeats
-        self.failed_premises: Mapping[int, str] = {}
         loss = options.loss_range and regression_loss(options.loss, options.loss_range)
         self.windows = Windows(np.diff(rows.cut.edges), options.labelled, loss or None)
         self.tasks, self.examples = len(self.windows.sizes), len(rows.y)
@@ -52,8 +52,19 @@ class TableStream:
         return data_hash(self.rows.digests + positions)
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """The options that are not at their defaults, as plain JSON."""
+        chosen = changed_fields(self.options)
+        chosen |= {name: sorted({*chosen[name]}) for name in {"ignore", "categorical"} & {*chosen}}
+        return chosen | ({"allow_repeats": True} if self.allow_repeats else {})
+
+    @functools.cached_property
+    def failed_premises(self) -> Mapping[int, str]:
+        return failed_by_table(self.rows, self.options, self.allow_repeats)
+
+    @property
     def warnings(self) -> list[str]:
-        return table_warnings(self.rows, self.options)
+        return table_warnings(self.rows, self.options, self.failed_premises)
 
     def stored(self) -> dict[str, Any]:
         """What it takes to read a later file in the same way."""
@@ -82,7 +93,9 @@ class TableStream:
             # Tomorrow's batch, a little longer or shorter, finds today's compiled program.
             spare = _shape_for(len(y)) - len(y)
             x, y = np.pad(x, [(0, spare), (0, 0)]), np.pad(y, (0, spare))
-        return jax.device_put((x, y))
+        # Under a caller's jit, a tracer would be cached.
+        with jax.ensure_compile_time_eval():
+            return jax.device_put((x, y))
 
     def load(self, plan: Plan) -> tuple[Tree, Plan]:
         return self._on_device, plan
@@ -121,13 +134,16 @@ def _padded(ids: list[np.ndarray], widest: int) -> np.ndarray:
     return padded
 
 
-def table(path: str | os.PathLike[str], **options: Any) -> TableStream:
+def table(
+    path: str | os.PathLike[str], *, allow_repeats: bool = False, **options: Any
+) -> TableStream:
     """Each task is a window of the rows of a CSV, TSV or Parquet file.
 
     Keyword arguments are those of `TableOptions`: the `label`, and either `rows_per_task`, or
-    `time` and `every`. It needs a `jaxcl.learners.tabular` learner.
+    `time` and `every`. It needs a `jaxcl.learners.tabular` learner. `allow_repeats` declares that
+    equal rows are new observations, and not copies.
     """
     chosen = table_options(options)
     if chosen.every is None and chosen.rows_per_task is None:
         raise InputError("cut the table with --rows-per-task N, or --time COLUMN --every 1d.")
-    return TableStream(read_rows(open_table(Path(path), chosen), chosen), chosen)
+    return TableStream(read_rows(open_table(Path(path), chosen), chosen), chosen, allow_repeats)

@@ -1,19 +1,27 @@
-"""What in a table is allowed, but is likely to be a mistake."""
+"""What in a table is likely to be a mistake, and what breaks a premise."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
+from jaxcl.data.copies import COPIES, premise_on_copies
 from jaxcl.streams.tables.options import TableOptions
+from jaxcl.streams.tables.ordering import premise_on_order
 from jaxcl.streams.tables.rows import Rows
 
-TOLERATED_COPIES = 0.05
-# Rows cannot be equal by chance if one feature alone tells this share of so many apart.
-DISTINCTIVE_SHARE, DISTINCTIVE_ROWS = 0.9, 20
+
+def failed_by_table(rows: Rows, options: TableOptions, allow_repeats: bool) -> dict[int, str]:
+    """Premise 1's failure, if the rows are taken to be i.i.d. and are plainly not."""
+    # A random subset stands for its window's rows, whatever they are.
+    if options.labelled is not None:
+        return {}
+    if not allow_repeats:
+        x, y = rows.x[rows.canonical], rows.y[rows.canonical]
+        if failed := premise_on_copies(x, y, options.is_regression):
+            return failed
+    return premise_on_order(rows, options)
 
 
-def table_warnings(rows: Rows, options: TableOptions) -> list[str]:
+def table_warnings(rows: Rows, options: TableOptions, failed: Mapping[int, str]) -> list[str]:
     warnings = [
         *rows.warnings,
         *_of_labels(rows),
@@ -21,7 +29,7 @@ def table_warnings(rows: Rows, options: TableOptions) -> list[str]:
     ]
     for feature in rows.schema.features:
         warnings += _of_spellings(feature.name, feature.categories)
-    return [*warnings, *_of_windows(rows), *_of_copies(rows, options)]
+    return [*warnings, *_of_windows(rows), *map(_with_remedy, failed.values())]
 
 
 def _of_labels(rows: Rows) -> Iterator[str]:
@@ -53,15 +61,7 @@ def _of_windows(rows: Rows) -> Iterator[str]:
         )
 
 
-def _of_copies(rows: Rows, options: TableOptions) -> Iterator[str]:
-    if options.id is not None or options.labelled is not None:
-        return
-    distinct = len(np.unique(rows.digests))
-    copies = len(rows.y) - distinct
-    if copies > TOLERATED_COPIES * len(rows.y) and distinct >= DISTINCTIVE_ROWS:
-        variety = max(len(np.unique(column)) for column in rows.x.T)
-        if variety >= DISTINCTIVE_SHARE * distinct:
-            yield (
-                f"{copies:,} of {len(rows.y):,} rows are exact copies of others. Unless they are "
-                "new observations, the certificate is wrong: remove them."
-            )
+def _with_remedy(failure: str) -> str:
+    if failure.endswith(COPIES):
+        return f"{failure}. Remove them or, if they are new observations, give --allow-repeats."
+    return f"{failure} If the file was sorted, undo that. --labelled needs no independence."
