@@ -1,7 +1,6 @@
 """A Parquet file's columns, in their own types. Sizes are checked before anything is inflated."""
 
 import base64
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,7 @@ from jaxcl.data.table_file import MAX_BYTES, Grid, Limits, check_size
 from jaxcl.errors import InputError
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
-BYTES_A_VALUE = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8, "INT96": 8}
-ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**8
+ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**7
 
 
 def read_parquet(path: Path, content: bytes, limits: Limits) -> Grid:
@@ -35,32 +33,30 @@ def read_parquet(path: Path, content: bytes, limits: Limits) -> Grid:
 def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Grid:
     metadata = pq.read_metadata(source)
     limits.check(path, metadata.num_rows, metadata.num_columns)
-    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    # Asking for a column chunk's metadata would abort the process, if they were damaged.
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
     check_size(path, sum(group.total_byte_size for group in groups))
-    size, deltas = 0, set()
-    for group, (place, leaf) in itertools.product(groups, enumerate(metadata.schema)):
-        chunk = group.column(place)
-        size += chunk.num_values * max(leaf.length, BYTES_A_VALUE.get(leaf.physical_type, 4))
-        deltas |= {leaf.path for name in chunk.encodings if name.endswith("BYTE_ARRAY")}
-    check_size(path, size)
-    # As a dictionary, a text that every row repeats is held once. Delta encodings allow none.
-    texts = [leaf.path for leaf in metadata.schema if leaf.path not in deltas]
-    file = pq.ParquetFile(source, metadata=metadata, read_dictionary=texts, pre_buffer=False)
+    check_size(path, metadata.num_rows * sum(max(leaf.length, 0) for leaf in metadata.schema))
+    plain = pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
+    # As a dictionary, a text that every row repeats is held once.
+    every = [leaf.path for leaf in metadata.schema]
+    coded = pq.ParquetFile(source, metadata=metadata, pre_buffer=False, read_dictionary=every)
     size, columns = 0, []
-    for field in file.schema_arrow:
+    for field in plain.schema_arrow:
         if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
             # Nothing can use them, and one row can hold any amount.
-            columns.append(pa.chunked_array([pa.nulls(metadata.num_rows, pa.struct([]))]))
-            continue
-        rows, chunks = DELTA_ROWS_AT_ONCE if field.name in deltas else ROWS_AT_ONCE, []
-        for batch in file.iter_batches(rows, columns=[field.name], use_threads=False):
-            cells = batch.column(batch.schema.names.index(field.name))
-            check_size(path, size := size + _inflated_size(cells))
-            chunks.append(_plain(cells))
-        columns.append(pa.chunked_array(chunks or [_plain(pa.nulls(0, field.type))]))
+            column = pa.chunked_array([pa.nulls(metadata.num_rows, pa.struct([]))])
+        else:
+            try:
+                column, size = _column(path, coded, field, ROWS_AT_ONCE, size)
+            except OSError as error:
+                if "Not yet implemented" not in str(error):  # Delta encodings allow no dictionary.
+                    raise
+                column, size = _column(path, plain, field, DELTA_ROWS_AT_ONCE, size)
+        columns.append(column)
     if any(len(column) != metadata.num_rows for column in columns):
         raise ValueError("the number of rows is not the one stated")
-    names = [name.strip() for name in file.schema_arrow.names]
+    names = [name.strip() for name in plain.schema_arrow.names]
     return Grid(names, columns, np.arange(1, metadata.num_rows + 1), "", _categorical(metadata))
 
 
@@ -75,11 +71,21 @@ def _categorical(metadata: pq.FileMetaData) -> frozenset[str]:
     return frozenset(map(str.strip, names))
 
 
-def _inflated_size(cells: pa.Array) -> int:
-    if not pa.types.is_dictionary(cells.type):
-        return max(cells.nbytes, len(cells))
-    lengths = pc.binary_length(cells.dictionary).take(cells.indices)
-    return cells.indices.nbytes + pc.sum(lengths, min_count=0).as_py()
+def _column(
+    path: Path, file: pq.ParquetFile, field: pa.Field, rows: int, size: int
+) -> tuple[pa.ChunkedArray, int]:
+    """The column, and the `size` of the table with it."""
+    chunks = []
+    for batch in file.iter_batches(rows, columns=[field.name], use_threads=False):
+        cells = batch.column(batch.schema.names.index(field.name))
+        if pa.types.is_dictionary(cells.type):
+            lengths = pc.binary_length(cells.dictionary).take(cells.indices)
+            size += lengths.nbytes + pc.sum(lengths, min_count=0).as_py()
+        else:
+            size += max(cells.nbytes, len(cells))
+        check_size(path, size)
+        chunks.append(_plain(cells))
+    return pa.chunked_array(chunks or [_plain(pa.nulls(0, field.type))]), size
 
 
 def _plain(cells: pa.Array) -> pa.Array:

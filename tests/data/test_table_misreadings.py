@@ -188,15 +188,29 @@ def repeated(value, count, value_type=None):
         (repeated("a" * 2**18, 2**17), {}),
         (repeated(" " * 2**18, 2**17), {"store_schema": False}),
         (repeated(b"a" * 2**12, 2**9, pa.binary(2**12)).dictionary_decode(), {}),
-        (pa.array([[0] * 2**18]), {}),
         (["a" * 2**12] * 2**9, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
     ],
-    ids=["dictionary", "spaces", "fixed width", "list", "delta"],
+    ids=["dictionary", "spaces", "fixed width", "delta"],
 )
 def test_a_parquet_file_that_would_inflate_is_refused(save, monkeypatch, column, options):
     monkeypatch.setattr(table_file, "MAX_BYTES", 2**20)
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read_table(save({"x": column}, **options))
+
+
+def test_nested_values_are_never_inflated(save):
+    texts = pa.ListArray.from_arrays([0, 2**17], repeated("a" * 2**18, 2**17))
+    path = save({"texts": texts, "x": [1.5], "y": ["a"]}, store_schema=False)
+    assert rows_of(path, ignore="texts").x.tolist() == [[1.5]]
+    with pytest.raises(InputError, match="'texts' holds nested values"):
+        rows_of(path)
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_is_read_in_any_of_parquets_encodings(save, encoding):
+    content = {"x": SENTENCES * 5, "y": ANSWERS * 5}
+    path = save(content, use_dictionary=False, column_encoding=encoding, row_group_size=150)
+    assert cells(read_table(path)) == content
 
 
 @pytest.mark.parametrize(
