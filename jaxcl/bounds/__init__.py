@@ -9,7 +9,7 @@ from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.certification import bound_curve, certify
 from jaxcl.bounds.definition import BOUNDS
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
-from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.mixture import anytime as anytime
 from jaxcl.bounds.mixture import tuned_mixture
 from jaxcl.bounds.paper import eq1 as eq1
@@ -18,7 +18,7 @@ from jaxcl.bounds.paper import eq3 as eq3
 from jaxcl.bounds.paper import hoeffding as hoeffding
 from jaxcl.bounds.paper import subgaussian as subgaussian
 from jaxcl.bounds.planner import samples_needed
-from jaxcl.bounds.premises import Premise
+from jaxcl.bounds.premises import Premise, Provenance
 from jaxcl.bounds.settings import Settings
 from jaxcl.types import Gaussian, Totals
 

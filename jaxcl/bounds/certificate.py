@@ -1,13 +1,14 @@
 """The certificate: a bound with its terms, its premises and a sentence that states it."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
-from jaxcl.bounds.premises import IID, SUBSET, Premise
+from jaxcl.bounds.premises import IID, SAMPLE, SUBSET, Premise, listed
+from jaxcl.bounds.premises import RESERVE as RESERVE
 from jaxcl.bounds.settings import Settings
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, require_count
 
 PREDICTORS = {
     "fixed": "the model as it stood before it saw that task's bound sample",
@@ -16,8 +17,8 @@ PREDICTORS = {
 }
 WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
 SIGNIFICANT_DIGITS = 3
-RESERVE = "reserve"
-"""The protocol of a ledger that scores one final model on every task."""
+MAX_PENDING = 7
+"""A gate fails, by default, if more batches than this wait for their labels."""
 
 
 class Terms(NamedTuple):
@@ -64,6 +65,10 @@ class Certificate:
     """K, if the risk is that of a loss clipped to [0, K]. The unclipped risk may be far higher."""
     clipped_share: float | None = None
     """The share of these tasks' measured losses that clipping changed, where it is known."""
+    origin: str | None = None
+    """For a daily folder's ledger, the command that made it."""
+    pending: int = field(default=0, compare=False)
+    """How many later batches wait for their labels. They change the gate, but not the bound."""
 
     @property
     def empirical_risk(self) -> float:
@@ -83,9 +88,11 @@ class Certificate:
     def premise_summary(self) -> str:
         if not self.certified:
             return "a premise fails"
-        if any(premise.status == "checked" for premise in self.premises):
+        if checked := listed(self.premises, "checked"):
             given = "" if self.sampling == SUBSET else ", given i.i.d. data"
-            return f"premises 1 to 4 checked by the run{given}; premise 5 declared"
+            checker = "jaxcl" if self.origin else "the run"
+            declared = listed(self.premises, "declared")
+            return f"{checked} checked by {checker}{given}; {declared} declared"
         return "premises declared, not checked"
 
     @property
@@ -95,16 +102,30 @@ class Certificate:
             return describe_clipping(self.loss, self.clipped_at, self.clipped_share)
         return "" if self.loss in (None, "0-1") else str(self.loss)
 
-    def meets(self, max_risk: float) -> bool:
-        """A release gate: true if this is a certificate and at most `max_risk`."""
+    @property
+    def end_of_evidence(self) -> str:
+        """A sentence if batches wait for their labels, and otherwise empty."""
+        waiting = f"{self.pending:,} later batches wait for their labels"
+        waiting = "1 later batch waits for its labels" if self.pending == 1 else waiting
+        return f"The evidence ends with task {self.last_task}, and {waiting}." * (self.pending > 0)
+
+    def meets(self, max_risk: float, max_pending: int = MAX_PENDING) -> bool:
+        """A release gate: true if this is a certificate and at most `max_risk`.
+
+        It fails on old evidence, when more than `max_pending` batches wait for their labels.
+        """
+        require_count("max_pending", max_pending, minimum=0)
         if not 0 <= max_risk <= (largest := self.settings.largest_loss):
             # A gate above the loss range would pass every model.
             raise InputError(
                 f"max_risk {max_risk:g} is outside [0, {largest:g}]. Write 5% as 0.05."
             )
-        return self.certified and self.value <= max_risk
+        return self.certified and self.value <= max_risk and self.pending <= max_pending
 
     def __str__(self) -> str:
+        return f"{self._claim()} {self.end_of_evidence}".rstrip()
+
+    def _claim(self) -> str:
         if not self.certified:
             return "Not a certificate: " + "; ".join(self.reasons) + "."
         span = f"tasks {self.first_task} to {self.last_task}"
@@ -116,6 +137,8 @@ class Certificate:
         else:
             tasks = f"averaged over {span}{WEIGHTINGS[self.weighting]}"
         predictor = "the final model" if self.protocol == RESERVE else PREDICTORS[self.predictor]
+        if self.origin == SAMPLE:
+            predictor = "the predictions stored before its sample was drawn"
         risk = "error" if self.loss == "0-1" else "risk"
         risk += f" ({self.loss_phrase})" if self.loss_phrase else ""
         proviso = ", provided that each task's rows are i.i.d" * (self.sampling == IID)
@@ -137,6 +160,7 @@ class Certificate:
             **{name: getattr(self, name) for name in about},
             "clipped_at": self.clipped_at,
             "clipped_share": self.clipped_share,
+            "pending": self.pending,
             "certified": self.certified,
             "reasons": self.reasons,
             "statement": str(self),

@@ -12,7 +12,7 @@ from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import assess
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.bounds.weighted import weighted_anytime
-from jaxcl.bounds.windows import window
+from jaxcl.bounds.windows import require_known_order, window
 from jaxcl.errors import InputError
 
 CURVE_BLOCK = 4096
@@ -83,12 +83,12 @@ def certify(
         sampling=ledger.provenance.sampling,
         weighting=_weighting(ledger, chosen, rows),
         holds_at_all_times=all_times,
-        premises=tuple(
-            assess(ledger.provenance.checked, failed, notes, ledger.provenance.sampling)
-        ),
+        premises=tuple(assess(ledger.provenance, failed, notes)),
         settings=chosen,
         clipped_at=ledger.settings.loss_range if ledger.is_clipped else None,
         clipped_share=_clipped_share(ledger, rows),
+        origin=ledger.provenance.origin if ledger.provenance.checked else None,
+        pending=ledger.provenance.pending,
     )
 
 
@@ -104,6 +104,8 @@ def bound_curve(
     points = np.arange(1, len(ledger) + 1) if after is None else np.asarray(after)
     if points.dtype.kind not in "iu" or not ((points >= 1) & (points <= len(ledger))).all():
         raise InputError(f"after must list numbers of tasks from 1 to {len(ledger)}.")
+    if (points < len(ledger)).any():
+        require_known_order(ledger)
     blocks = np.array_split(points, -(-len(points) // CURVE_BLOCK))
     rows = slice(0, len(ledger))
     return np.concatenate(
@@ -151,6 +153,13 @@ def _changed(ledger: Ledger, chosen: Settings) -> list[str]:
 
 def _note_on_choices(ledger: Ledger, chosen: Settings, all_times: bool) -> str:
     notes = [] if all_times else ["The number of tasks must have been fixed in advance too."]
+    weights = ledger.column("weight")
+    is_uneven = np.ptp(ledger.samples) > 0 or (weights is not None and np.ptp(weights) > 0)
+    if ledger.provenance.order_doubt and is_uneven:
+        notes.append(
+            "The tasks' order is in doubt, and the first row can set the bound's rate: its size "
+            "and weight must have been fixed in advance."
+        )
     changed = _changed(ledger, chosen)
     if ledger.provenance.checked and set(changed) - {"configurations"}:
         notes.append(
@@ -220,7 +229,7 @@ def _figures(
     upper_kl = kl + rounding * totals(abs(divergence))
     no_kl = np.zeros(len(stops))
 
-    delta = settings.delta * share / settings.configurations
+    delta = settings.share_of_delta(share)
     estimated = risk
     if draws is not None:
         if math.isinf(largest):

@@ -2,14 +2,14 @@
 
 from array import array
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS
+from jaxcl.bounds.premises import Provenance as Provenance
 from jaxcl.bounds.settings import Settings
-from jaxcl.errors import InputError, require_choice
+from jaxcl.errors import InputError
 from jaxcl.types import Numeric
 
 COLUMNS = ("samples", "empirical_risk", "kl", "log_ratio", "draws", "weight")
@@ -29,27 +29,6 @@ class RowError(InputError):
     def __init__(self, row: int, column: str, problem: str) -> None:
         super().__init__(f"ledger row {row + 1}, column {column}: {problem}")
         self.row, self.column, self.problem = row, column, problem
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What is known of how a ledger's rows came about."""
-
-    protocol: str | None = None
-    checked: bool = False
-    """Whether jaxcl's engine measured every row and audited the samples."""
-    loss: str | None = None
-    """The name of the certified loss."""
-    failed_premises: Mapping[int, str] = field(default_factory=dict)
-    """Why each failed premise fails, by its number."""
-    sampling: str | None = None
-    """For a table: a random `subset` of each window, or all its rows, taken to be `iid`."""
-
-    def __post_init__(self) -> None:
-        if self.sampling is not None:
-            require_choice("sampling", self.sampling, SAMPLINGS)
-        if unknown := self.failed_premises.keys() - STATEMENTS.keys():
-            raise InputError(f"premises are numbered 1 to 5, not {unknown.pop()!r}.")
 
 
 class Ledger:

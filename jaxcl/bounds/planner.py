@@ -38,7 +38,7 @@ def samples_needed(
     def bound_at(size: int) -> float:
         plan = {"planned_samples": size * tasks, "planned_risk": risk, "planned_kl": kl}
         planned = chosen.replace(**plan) if tuned else chosen
-        parameters = planned.parameters(planned.delta / planned.configurations)
+        parameters = planned.parameters(planned.share_of_delta())
         return planned.function(risk, kl, size * tasks, tasks, **parameters)
 
     if (floor := bound_at(MAX_COUNT)) > risk + slack:

@@ -11,6 +11,8 @@ from jaxcl.errors import InputError, require_choice, require_count, require_posi
 
 WEIGHTINGS = ("sample", "task", "weight")
 BOUND_PARAMETERS = ("lam", "delta2", "variance_proxy")
+SMALLEST_DELTA = 1e-305
+"""Below this, a float64 starts to lose digits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +92,15 @@ class Settings:
     @property
     def largest_loss(self) -> float:
         return self.loss_range if self.function.takes("loss_range") else float("inf")
+
+    def share_of_delta(self, share: float = 1.0) -> float:
+        """What is left of δ for one configuration, in a window that gets `share` of it."""
+        if (delta := self.delta * share / self.configurations) < SMALLEST_DELTA:
+            raise InputError(
+                f"delta, once shared among configurations and windows, is below the limit of "
+                f"{SMALLEST_DELTA:g}. Use a larger delta, or fewer configurations."
+            )
+        return delta
 
     def mixture(self, delta: float) -> Mixture:
         if self.planned_samples is None or self.planned_risk is None:

@@ -4,8 +4,12 @@ Commands import JAX inside `execute`, so that `--help` answers at once.
 """
 
 import argparse
+import io
+import os
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module, metadata
 from typing import NoReturn
 
@@ -38,13 +42,52 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command and returns its exit status."""
+    """Runs one command and returns its exit status.
+
+    Python exits with 1 on any exception, and 1 means that a gate failed, so none gets out.
+    """
     try:
-        arguments = build_parser().parse_args(argv)
-        return arguments.execute(arguments)
-    except (InputError, RunError) as error:
-        print(f"jaxcl: error: {error}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else RUN_FAILED
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            arguments = build_parser().parse_args(argv)
+            return arguments.execute(arguments)
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
     except KeyboardInterrupt:
-        print("jaxcl: interrupted", file=sys.stderr)
-        return INTERRUPTED
+        return _leave(INTERRUPTED, "interrupted")
+    except Exception as error:
+        if sys.flags.dev_mode:
+            traceback.print_exc()
+        status, message = _explain(error)
+        return _leave(status, f"error: {message}")
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if isinstance(error, InputError | RunError):
+        return BAD_INPUT if isinstance(error, InputError) else RUN_FAILED, str(error)
+    if isinstance(error, BrokenPipeError):
+        return RUN_FAILED, "the output was closed before all was written. What was saved stands."
+    if isinstance(error, OSError) and error.filename is not None:
+        return BAD_INPUT, f"cannot use {error.filename!s:.300}: {error.strerror}."
+    if isinstance(error, OSError) and error.strerror:
+        return RUN_FAILED, f"cannot read or write: {error.strerror}. What was saved stands."
+    if isinstance(error, MemoryError):
+        return RUN_FAILED, "there is not enough memory. Use a smaller input, or smaller sizes."
+    cause = " ".join(str(error).split())[:300]
+    return RUN_FAILED, (
+        f"unexpected {type(error).__name__}: {cause} (python -X dev -m jaxcl shows where)."
+    )
+
+
+def _leave(status: int, message: str) -> int:
+    with suppress(OSError):
+        print(f"jaxcl: {message}", file=sys.stderr)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            # Python flushes again as it exits, and would then change the status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return status

@@ -3,14 +3,21 @@
 import argparse
 from pathlib import Path
 
-from jaxcl.cli.options import add_bound_flags, add_loss_flags, fraction, given
+from jaxcl.cli.options import (
+    add_bound_flags,
+    add_gate_flags,
+    add_loss_flags,
+    fraction,
+    given,
+    pending_limit,
+)
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("ledger", type=Path, help="a CSV file with the columns task, samples, empirical_risk, kl")
-    add("--max-risk", type=fraction, metavar="R", help="exit with 1 unless at most R is certified")
+    add_gate_flags(parser)
 
     group = add_bound_flags(parser)
     add_loss_flags(group)
@@ -35,10 +42,11 @@ def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.store.ledger_file import read_ledger_file
 
     settings, limit = given(arguments, SETTING_NAMES), arguments.max_risk
+    waiting = pending_limit(arguments)
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
     window = given(arguments, ("last", "start", "stop", "start_fixed"))
     certificate = certify(ledger, **window, **settings)
-    passed = certificate.certified if limit is None else certificate.meets(limit)
+    passed = certificate.certified if limit is None else certificate.meets(limit, **waiting)
 
     warn(warnings)
     if arguments.json:
@@ -48,5 +56,5 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         print(describe_certificate(certificate))
         if limit is not None:
-            print(f"\n{describe_gate(certificate, limit)}")
+            print(f"\n{describe_gate(certificate, limit, **waiting)}")
     return 0 if passed else NOT_MET

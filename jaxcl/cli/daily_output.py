@@ -3,21 +3,24 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from jaxcl.cli.options import fraction
+from jaxcl.cli.options import pending_limit
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 
 if TYPE_CHECKING:
     from jaxcl.daily import Status
 
+RECENT = " over the recent tasks"
+
 
 def add_recent_flag(group: "argparse._ArgumentGroup") -> None:
     group.add_argument("--recent", type=int, metavar="N", help="tasks in the recent window (30)")
 
 
-def add_gate_flag(parser: argparse.ArgumentParser) -> None:
-    text = "exit with 1 unless at most R is certified over the recent tasks"
-    parser.add_argument("--max-risk", type=fraction, metavar="R", help=text)
+def add_spelling_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--match-spellings", action="store_true", help="labels such as Spam and spam are one class")
+    add("--as-written", action="store_true", help="they are two, and no prediction is a score")
 
 
 def check_gate(arguments: argparse.Namespace) -> None:
@@ -25,6 +28,7 @@ def check_gate(arguments: argparse.Namespace) -> None:
     from jaxcl.store.checkpoints import Checkpoints
     from jaxcl.store.contents import Folder
 
+    pending_limit(arguments)
     if (limit := arguments.max_risk) is None:
         return
     largest = getattr(arguments, "loss_range", None) or 1.0
@@ -41,13 +45,13 @@ def print_status(status: "Status", arguments: argparse.Namespace, learns: bool =
     from jaxcl.report.daily import describe_status
     from jaxcl.report.text import describe_gate
 
-    limit = arguments.max_risk
-    passed = limit is None or status.meets(limit)
+    limit, waiting = arguments.max_risk, pending_limit(arguments)
+    passed = limit is None or status.meets(limit, **waiting)
     warn(status.warnings)
     if arguments.json:
         print_json(status.as_dict() | {"max_risk": limit, "passed": passed})
     else:
         print(describe_status(status, learns))
         if limit is not None:
-            print(f"\n{describe_gate(status.recent, limit, ' over the recent tasks')}")
+            print(f"\n{describe_gate(status.recent, limit, RECENT, **waiting)}")
     return 0 if passed else NOT_MET

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from jaxcl.errors import InputError
+
 
 def fraction(text: str) -> float:
     """A number, which may be written as a percentage."""
@@ -17,6 +19,27 @@ def fraction(text: str) -> float:
     if not math.isfinite(value):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.05 or 5%")
     return value
+
+
+def count(text: str) -> int:
+    if not (text.strip().isdecimal() and len(text) < 19):
+        raise argparse.ArgumentTypeError(f"{text[:40]!r} is not a whole number from 0 to 1e18")
+    return int(text)
+
+
+def add_gate_flags(parser: argparse.ArgumentParser, scope: str = "") -> None:
+    add = parser.add_argument
+    text = f"exit with 1 unless at most R is certified{scope}"
+    add("--max-risk", type=fraction, metavar="R", help=text)
+    text = "and unless at most N batches wait for their labels (default 7)"
+    add("--max-pending", type=count, metavar="N", help=text)
+
+
+def pending_limit(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`--max-pending` as a keyword, if it was given."""
+    if arguments.max_pending is not None and arguments.max_risk is None:
+        raise InputError("--max-pending is part of a gate: give --max-risk too.")
+    return given(arguments, ["max_pending"])
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from jaxcl.cli.daily_output import add_gate_flag, check_gate, print_status
-from jaxcl.cli.options import add_json_flag, given
+from jaxcl.cli.daily_output import RECENT, add_spelling_flags, check_gate, print_status
+from jaxcl.cli.options import add_gate_flags, add_json_flag, given
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("labels", type=Path, nargs="?", help="each drawn row's id and label; without, only prints")
     add("--label", metavar="COLUMN", help="default: label, or the only other column")
     add("--allow-full-loss", action="store_true", help="record it even if no label is usable")
-    add_gate_flag(parser)
+    add_spelling_flags(parser)
+    add_gate_flags(parser, RECENT)
     add_json_flag(parser)
 
 
@@ -23,5 +24,5 @@ def execute(arguments: argparse.Namespace) -> int:
     check_gate(arguments)
     if arguments.labels is None:
         return print_status(status(arguments.folder), arguments)
-    options = given(arguments, ("label", "allow_full_loss"))
+    options = given(arguments, ("label", "allow_full_loss", "match_spellings", "as_written"))
     return print_status(record(arguments.folder, arguments.labels, **options), arguments)

@@ -72,5 +72,5 @@ def join_cluster(arguments: argparse.Namespace) -> bool:
 def _keep_standard_output_for_python() -> None:
     """Gloo logs its connections to standard output, where they would spoil the JSON."""
     sys.stdout.flush()
-    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding)
+    sys.stdout = os.fdopen(os.dup(1), "w", 1, sys.stdout.encoding, sys.stdout.errors)
     os.dup2(2, 1)

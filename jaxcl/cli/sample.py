@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--id", metavar="COLUMN", help="default: id or row, or else the rows' numbers")
     add("--prediction", metavar="COLUMN", help="default: prediction, or the only other column")
     add("--model-id", metavar="NAME", help="the model's name or version, for the history")
+    add("--as-written", action="store_true", help="predictions such as 0.5 are classes, not scores")
     add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
     group = add_delta_flags(parser)
     add_recent_flag(group)

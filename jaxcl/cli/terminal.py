@@ -52,7 +52,12 @@ def progress_bar(tasks: int, finished: int = 0) -> Iterator[Callable[[int], None
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
+    class ErrorConsole(Console):
+        def on_broken_pipe(self) -> None:
+            # rich would exit with 1, and the run need not stop for want of a reader.
+            self.quiet = True
+
+    console = ErrorConsole(stderr=True)
     bar = progress.Progress(
         "tasks",
         progress.BarColumn(),

@@ -3,23 +3,35 @@
 import argparse
 from pathlib import Path
 
-from jaxcl.cli.daily_output import add_gate_flag, add_recent_flag, check_gate, print_status
+from jaxcl.cli.daily_output import (
+    RECENT,
+    add_recent_flag,
+    add_spelling_flags,
+    check_gate,
+    print_status,
+)
 from jaxcl.cli.learner_flags import add_learner_flags
-from jaxcl.cli.options import add_delta_flags, given
+from jaxcl.cli.options import add_delta_flags, add_gate_flags, given
 from jaxcl.cli.runtime import use_compilation_cache
 from jaxcl.cli.table_flags import add_table_flags
 
-NOT_OPTIONS = {"folder", "batch", "max_risk", "json", "execute"}
+NOT_OPTIONS = {"folder", "batch", "max_risk", "max_pending", "json", "execute"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="made by the first call, which fixes the options")
     add("batch", type=Path, nargs="?", help="a table of new rows; without one, nothing changes")
-    add_gate_flag(parser)
+    add_gate_flags(parser, RECENT)
     add("--model-id", metavar="NAME", help="for the history (default: a hash of the weights)")
     add("--allow-repeats", action="store_true", default=None, help="rows equal to old ones are new")
-    add("--seed", type=int, metavar="S", help="default 0")
+    add_spelling_flags(parser)
+    add(
+        "--seed",
+        type=int,
+        metavar="S",
+        help="default: the system's entropy draws the labelled rows",
+    )
     group = add_delta_flags(parser)
     add_recent_flag(group)
     group.add_argument("--bound", metavar="NAME", help="anytime (default), eq1 or hoeffding")

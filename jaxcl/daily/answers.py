@@ -83,23 +83,6 @@ def batch_hash(answers: Answers) -> str:
     return data_hash(row_digests(parts, cell_digests(answers.ids)))
 
 
-def refuse_scores(predictions: Answers) -> None:
-    """Probabilities would equal no label, and the error would go on record as 100%."""
-    table, column = predictions.table, predictions.column
-    if isinstance(predictions.values, Categories) and len(predictions.values.values) > 2:
-        try:
-            numbers = columns.numbers(table, column)
-        except InputError:
-            return  # They are names.
-        if (fractional := (numbers > 0) & (numbers < 1)).mean() > 0.5:
-            raise table.error(
-                int(fractional.argmax()),
-                column,
-                "this looks like a score, not a class. Give the predicted labels or, for "
-                "regression, --loss absolute --loss-range K.",
-            )
-
-
 def is_clipped(prediction: Any, label: Any, loss: str, largest: float) -> bool:
     """Whether a regression's loss is above its range."""
     known = prediction is not None and label is not None

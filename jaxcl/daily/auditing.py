@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.premises import SUBSET
+from jaxcl.bounds.premises import SAMPLE, SUBSET
 from jaxcl.daily import repeats
 from jaxcl.daily.answers import (
     ROW_NUMBER,
@@ -20,7 +20,6 @@ from jaxcl.daily.answers import (
     is_clipped,
     loss_of,
     read_answers,
-    refuse_scores,
 )
 from jaxcl.daily.book import (
     CERTIFICATE_OPTIONS,
@@ -28,7 +27,10 @@ from jaxcl.daily.book import (
     new_folder,
     open_folder,
     require_unchanged,
+    with_provenance,
 )
+from jaxcl.daily.matching import Pair, matched, never_predicted, slips
+from jaxcl.daily.scores import refuse_scores
 from jaxcl.daily.standing import Status
 from jaxcl.data.columns import Categories
 from jaxcl.errors import InputError, require_choice, require_count
@@ -65,13 +67,15 @@ def sample(
     id: str | None = None,
     prediction: str | None = None,
     model_id: str | None = None,
+    as_written: bool = False,
     **options: Any,
 ) -> Sample:
     """Stores a batch of predictions, and only then reveals `labelled` random rows to label.
 
     The same predictions always give the same rows. The first call makes the folder, and fixes
     `loss`, `loss_range`, `delta`, `configurations` and `recent`. `labelled`, and the columns `id`
-    and `prediction`, are by default those of the last call.
+    and `prediction`, are by default those of the last call. Predictions that look like scores
+    are refused, unless `as_written` says that they are classes.
     """
     for name in options:
         require_choice("option", name, [*CERTIFICATE_OPTIONS, "loss", "loss_range"])
@@ -95,7 +99,8 @@ def sample(
             again = _sample_of(task, answers, _drawn_rows(draw, ids))
             return again._replace(repeated=True, recorded=task <= len(stored.results[0].ledger))
 
-    refuse_scores(answers)
+    if not as_written:
+        refuse_scores(answers)
     remembered = _remember_new_ids(stored, answers, ids)
     # From the system's entropy, so that nobody can know the rows while making the predictions.
     seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
@@ -111,6 +116,7 @@ def sample(
         "predictions": predicted,
         "prediction_column": table.names[answers.column],
         "classes": classes,
+        "as_written": bool(as_written),
         "model_id": model_id,
         "file": table.path.name,
     }
@@ -124,7 +130,9 @@ def sample(
         "id": id or state["id"],
         "prediction": prediction,
     }
-    updated = dataclasses.replace(stored, history=[*stored.history, event], state=state)
+    results = with_provenance(stored.results[0], pending=len(state["pending"]))
+    history = [*stored.history, event]
+    updated = dataclasses.replace(stored, results=[results], history=history, state=state)
     updated.save(checkpoints, {f"{ARCHIVE}/task-{task:06}.csv.gz": _archive(answers)})
     return drawn
 
@@ -135,11 +143,15 @@ def record(
     *,
     label: str | None = None,
     allow_full_loss: bool = False,
+    match_spellings: bool = False,
+    as_written: bool = False,
 ) -> Status:
     """Scores the oldest open sample on its labels, and extends the certificate.
 
     A row with no label counts as a full loss, and a row that was not drawn is refused. Samples
-    are recorded in the order in which they were drawn, so that none can be left out.
+    are recorded in the order in which they were drawn, so that none can be left out. A label that
+    differs from its prediction only in spelling, such as `Spam` for `spam`, is refused, unless
+    `match_spellings` says that they are one class, or `as_written` that they are two.
     """
     checkpoints = Checkpoints(folder)
     stored = open_folder(checkpoints, "sample")
@@ -150,11 +162,18 @@ def record(
     answers = read_answers(Path(labels), batch["id_column"], label, "label", loss, never)
     given = {answers.id_of(row): answers.value_of(row) for row in range(len(answers.table))}
     _require_drawn(answers, batch, later)
+    pairs: list[tuple[Any, Any]] = [
+        (prediction, given.get(name))
+        for prediction, name in zip(batch["predictions"], batch["ids"], strict=True)
+    ]
+    warnings, classes = [], dict.fromkeys(batch["classes"] or ())
+    if classes:
+        pairs = matched(pairs, classes, match_spellings, as_written)
+        warnings = never_predicted(pairs, classes)
     if not allow_full_loss:
-        _require_usable(answers, given, batch)
+        _require_usable(answers, pairs, batch, as_written)
 
     largest = stored.results[0].ledger.settings.loss_range
-    pairs = list(zip(batch["predictions"], map(given.get, batch["ids"]), strict=True))
     losses = [loss_of(*pair, loss, largest) for pair in pairs]
     clipped = sum(is_clipped(*pair, loss, largest) for pair in pairs) if loss in POWERS else None
     added = Ledger(loss_range=largest)
@@ -163,6 +182,7 @@ def record(
     metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
     metrics |= {"rows": batch["rows"], "missing_labels": missing}
     results = extended(stored.results[0], added, {k: np.array([v]) for k, v in metrics.items()})
+    results = with_provenance(results, pending=len(later))
     event = Event.now(
         "record",
         len(results.ledger),
@@ -179,7 +199,7 @@ def record(
         state={**stored.state, "pending": later},
     )
     lacking = f"{missing:,} of {len(batch['ids']):,} labels are missing, and count as full losses."
-    status = Status.of(updated, [lacking] if missing else [])
+    status = Status.of(updated, [lacking, *warnings] if missing else warnings)
     updated.save(checkpoints)
     return status
 
@@ -187,7 +207,7 @@ def record(
 def _new_folder(options: Mapping[str, Any]) -> Folder:
     loss, largest = options.get("loss", "0-1"), options.get("loss_range")
     check_loss(loss, largest)
-    provenance = Provenance("holdout", True, loss_name(loss, largest), {}, SUBSET)
+    provenance = Provenance("holdout", True, loss_name(loss, largest), {}, SUBSET, SAMPLE)
     folder = new_folder(
         "sample", {"loss": loss, "loss_range": largest}, options, largest, provenance
     )
@@ -241,15 +261,28 @@ def _require_drawn(answers: Answers, batch: Mapping[str, Any], later: list[dict[
             )
 
 
-def _require_usable(answers: Answers, given: Mapping[str, Any], batch: Mapping[str, Any]) -> None:
-    """A recorded task is there for good, so slips that would spoil all of it are refused."""
-    labels, classes = set(given.values()) - {None}, batch["classes"]
+def _require_usable(
+    answers: Answers, pairs: list[Pair], batch: Mapping[str, Any], as_written: bool
+) -> None:
+    """A recorded task is there for good, so slips that would spoil it are refused."""
+    labels = {label for _, label in pairs if label is not None}
+    classes = set(batch["classes"] or ())
     remedy = f"or give --allow-full-loss to record task {batch['task']} as all wrong."
     if not labels:
         raise InputError(f"{answers.table.path} has no label at all. Fill them in, {remedy}")
-    if classes and labels.isdisjoint(classes):
-        raise InputError(
+    if as_written or not classes:
+        return
+    slip = next(slips(pairs, classes, may_be_scores=not batch.get("as_written")), None)
+    if labels.isdisjoint(classes):
+        unlike = (
             f"the labels, such as {min(labels)!r}, are spelled unlike every prediction, such as "
-            f"{min(classes)!r}. Write them as the model does (regression needs a folder made with "
-            f"--loss), {remedy}"
+            f"{min(classes)!r}"
         )
+        raise InputError(
+            f"{unlike}: {slip}"
+            if slip
+            else f"{unlike}. Write them as the model does (scores and regression need a folder "
+            f"made with --loss), {remedy}"
+        )
+    if slip:
+        raise InputError(f"{answers.table.path}: {slip}")

@@ -1,12 +1,13 @@
 """What `update`, `sample` and `record` share: opening a folder, and what is fixed in it."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.ledger import COLUMNS, Ledger, Provenance
+from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, Provenance
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count
 from jaxcl.store.checkpoints import Checkpoints
@@ -57,6 +58,8 @@ def new_folder(
     if function.horizon == "one":
         raise InputError(f"{settings.bound} holds at one number of tasks only: use anytime.")
     shared = settings.replace(configurations=CERTIFICATES_ASSERTED * settings.configurations)
+    # Refused now, since the recent window's share of δ falls as the folder grows.
+    shared.share_of_delta(1 / MAX_TASKS**2)
     ledger = Ledger(provenance=provenance, **dataclasses.asdict(shared))
     fixed = {name: getattr(settings, name) for name in CERTIFICATE_OPTIONS if name != "recent"}
     described = as_stored({**configuration, **fixed, "recent": recent})
@@ -73,6 +76,12 @@ def require_unchanged(fixed: Mapping[str, Any], given: Mapping[str, Any], folder
                 f"{folder} was made {made}, which is fixed for good. Drop it, or start a new "
                 "folder."
             )
+
+
+def with_provenance(results: Results, **changes: Any) -> Results:
+    ledger = copy.copy(results.ledger)
+    ledger.provenance = dataclasses.replace(ledger.provenance, **changes)
+    return dataclasses.replace(results, ledger=ledger)
 
 
 def extended(results: Results, added: Ledger, metrics: Mapping[str, np.ndarray]) -> Results:

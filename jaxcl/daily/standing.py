@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxcl.bounds.certificate import Certificate
+from jaxcl.bounds.certificate import MAX_PENDING, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.errors import InputError
 from jaxcl.store.contents import Folder, read_folder
@@ -35,9 +35,13 @@ class Status:
         certificates = certify(ledger), certify(ledger, last=recent)
         return cls(*certificates, results.test_risk, pending, warnings)
 
-    def meets(self, max_risk: float) -> bool:
-        """A release gate on the recent tasks, since a long good past would hide a bad present."""
-        return self.recent is not None and self.recent.meets(max_risk)
+    def meets(self, max_risk: float, max_pending: int = MAX_PENDING) -> bool:
+        """A release gate on the recent tasks, since a long good past would hide a bad present.
+
+        It fails on old evidence, when more than `max_pending` batches wait for their labels.
+        """
+        is_met = self.recent is not None and self.recent.meets(max_risk, max_pending)
+        return is_met and self.pending <= max_pending
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl certify --json`, with `recent` holding the same fields again."""

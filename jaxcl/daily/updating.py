@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxcl.bounds.ledger import Provenance
-from jaxcl.bounds.premises import IID, SUBSET
+from jaxcl.bounds.premises import IID, SEEDED_UPDATE, SUBSET, UPDATE
 from jaxcl.daily import repeats
 from jaxcl.daily.book import (
     CERTIFICATE_OPTIONS,
@@ -18,18 +19,20 @@ from jaxcl.daily.book import (
     new_folder,
     open_folder,
     require_unchanged,
+    with_provenance,
 )
+from jaxcl.daily.later_labels import with_known_spellings
 from jaxcl.daily.standing import Status
 from jaxcl.data.headings import loose_name
 from jaxcl.data.table import Table
-from jaxcl.engine.dependence import dependence_warnings
+from jaxcl.engine.dependence import dependence_warnings, failed_by_dependence
 from jaxcl.engine.driver import advance, begin
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import MAX_SEED
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.contents import Event, Folder
+from jaxcl.store.contents import Event, Folder, Results, as_stored
 from jaxcl.store.recipes import build_learner, describe_learner, flat_options, learner_option_names
 from jaxcl.store.run_state import latest, results_of
 from jaxcl.streams.tables.digests import data_hash
@@ -50,6 +53,8 @@ def update(
     *,
     model_id: str | None = None,
     allow_repeats: bool = False,
+    match_spellings: bool = False,
+    as_written: bool = False,
     **options: Any,
 ) -> Status:
     """Scores the folder's model on a table of new rows, trains it on them, and saves.
@@ -59,7 +64,13 @@ def update(
     `configurations` and `recent`; `seed`; and the names of a `learner` and a `model`, with their
     own. Later calls need none. If anything is wrong, the folder is left as it was. Without a
     batch, nothing is added.
+
+    Without a `seed`, each batch's `labelled` rows are drawn from the system's entropy. A label
+    that differs from an earlier class only in spelling is refused, unless `match_spellings` says
+    that they are one class, or `as_written` that they are two.
     """
+    if options.get("seed", 0) is None:
+        del options["seed"]
     for name in options:
         known = [*TABLE_OPTIONS, *CERTIFICATE_OPTIONS, "seed", *learner_option_names()]
         require_choice("option", name, known)
@@ -77,11 +88,16 @@ def update(
         require_same_columns(table, chosen, schema, only=True)
         return Status.of(stored, [f"{batch} has no rows, so it adds no task."])
 
+    if not chosen.is_regression:
+        classes = schema.classes if schema else ()
+        table = with_known_spellings(table, chosen.label, classes, match_spellings, as_written)
     rows = read_rows(table, chosen, schema)
     repeats.refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
     remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
-    stream = TableStream(rows, chosen)
-    run = _learn(stored, stream)
+    stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
+    known_seed = _known_seed(stored, options, chosen)
+    # Fresh for each batch, so that nothing in the folder tells which rows will be drawn next.
+    run = _learn(stored, stream, secrets.randbits(32) if known_seed is None else known_seed)
 
     state = results_of(run).state
     missing = np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int)
@@ -89,7 +105,9 @@ def update(
     latest_time = (
         None if times is None else max(times.max().item(), stored.state.get("latest_time", -np.inf))
     )
-    results = extended(stored.results[0], run.ledger, {**run.metrics, "missing_labels": missing})
+    results = _with_run(stored.results[0], run, missing, table.path.name)
+    if known_seed is not None and chosen.labelled is not None:
+        results = with_provenance(results, origin=SEEDED_UPDATE)
     results = dataclasses.replace(results, state={name: state[name] for name in MODEL_STATE})
     event = Event.now(
         "update",
@@ -117,21 +135,28 @@ def _new_folder(options: Mapping[str, Any]) -> Folder:
     table = table_options({name: options[name] for name in TABLE_OPTIONS if name in options})
     if table.protocol != "holdout":
         raise InputError("update scores a model before it trains, so its protocol is holdout.")
-    require_count("seed", seed := options.get("seed", 0), minimum=0)
-    described = {"table": dataclasses.asdict(table), "seed": seed}
+    require_count("seed", options.get("seed", 0), minimum=0)
+    seed = options.get("seed", 0 if table.labelled is None else None)
+    described = {"table": dataclasses.asdict(table), "seed": seed, "seed_given": "seed" in options}
     sampling = IID if table.labelled is None else SUBSET
-    provenance = Provenance("holdout", True, loss_name(table.loss, table.loss_range), {}, sampling)
+    loss = loss_name(table.loss, table.loss_range)
+    provenance = Provenance("holdout", True, loss, {}, sampling, UPDATE)
     configuration = described | describe_learner(options, for_table=True)
     return new_folder("update", configuration, options, table.loss_range, provenance)
 
 
 def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
     """Columns to ignore may be added, a date order named, and the number labelled changed."""
-    before = stored.state.get("table", stored.configuration["table"])
+    # An option that the folder does not know has always had its default.
+    made_with = TableOptions(**stored.state.get("table", stored.configuration["table"]))
+    before = as_stored(dataclasses.asdict(made_with))
     today = TableOptions(**before | {name: given[name] for name in before if name in given})
     free = {"ignore"} if before["date_order"] else {"ignore", "date_order"}
     free |= {"labelled"} if before["labelled"] and today.labelled else set()
-    fixed = stored.configuration | before | flat_options(stored.configuration)
+    names = {kind: stored.configuration[kind]["name"] for kind in ("model", "learner")}
+    defaults = as_stored(flat_options(describe_learner(names, for_table=True)))
+    fixed = defaults | stored.configuration | before | flat_options(stored.configuration)
+    free |= {"seed"} if fixed["seed"] is None and given.get("seed") == 0 else set()
     asked = dict(given) | {name: getattr(today, name) for name in before if name in given}
     require_unchanged(fixed, {k: v for k, v in asked.items() if k not in free}, folder)
     features = {loose_name(f["name"]) for f in stored.state.get("schema", {}).get("features", ())}
@@ -166,9 +191,30 @@ def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
         yield "this batch is older than an earlier one, but counts as the most recent task."
 
 
-def _learn(stored: Folder, stream: TableStream) -> Run:
+def _known_seed(stored: Folder, given: Mapping[str, Any], options: TableOptions) -> int | None:
+    """This batch's seed, unless it must be one that nobody can foresee."""
+    seed = stored.configuration["seed"]
+    # A folder that does not say whether its seed was given may hold 0 as a mere default.
+    is_given = "seed" in given or stored.configuration.get("seed_given", bool(seed))
+    if options.labelled is not None and not is_given:
+        return None
+    return ((seed or 0) + SEED_STRIDE * len(stored.results[0].ledger)) % (MAX_SEED + 1)
+
+
+def _with_run(before: Results, run: Run, missing: np.ndarray, file: str) -> Results:
+    """The results with a batch's tasks, and with all that is known against their premises."""
+    added = run.ledger
+    failed = {n: f"in {file}, {why}" for n, why in added.provenance.failed_premises.items()}
+    added.provenance = dataclasses.replace(added.provenance, failed_premises=failed)
+    seeds = np.full(len(added), run.seed)
+    results = extended(before, added, {**run.metrics, "missing_labels": missing, "seed": seeds})
+    # Dependence too weak to show in any one batch can show over all of them.
+    failed = failed_by_dependence(results.metrics) | dict(results.ledger.provenance.failed_premises)
+    return with_provenance(results, failed_premises=failed)
+
+
+def _learn(stored: Folder, stream: TableStream, seed: int) -> Run:
     (before,) = stored.results
-    seed = (stored.configuration["seed"] + SEED_STRIDE * len(before.ledger)) % (MAX_SEED + 1)
     learner = build_learner(stored.configuration, for_table=True)
     experiment = make_experiment(stream, learner, stream.tasks)
     carry = latest(experiment.learner, before.state) if before.state else None

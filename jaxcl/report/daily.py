@@ -1,30 +1,32 @@
 """A daily folder's status as plain text."""
 
 from jaxcl.bounds.certificate import format_confidence, format_upper
-from jaxcl.bounds.premises import SAMPLINGS
 from jaxcl.daily.standing import Status
-from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
+from jaxcl.report.text import FIRST_WINDOW, aligned, describe_premises, format_risk, wrapped
 
 
 def describe_status(status: Status, learns: bool) -> str:
     """`learns` is whether the folder trains its own model, which starts with no labels."""
-    waiting = [f"Samples that wait for their labels: {status.pending}."] * (status.pending > 0)
     if status.overall is None or status.recent is None:
+        waiting = [f"Samples that wait for their labels: {status.pending}."] * (status.pending > 0)
         return "\n\n".join(["No task has been recorded yet.", *waiting])
-    scale = status.overall.settings.loss_range
-    rows = [["", "tasks", "labels", "empirical risk", "certificate"]]
+    scale, certified = status.overall.settings.loss_range, status.overall.certified
+    bound = "certificate" if certified else "bound (not a certificate)"
+    rows = [["", "tasks", "labels", "empirical risk", bound]]
     for name, each in {"so far": status.overall, "recent": status.recent}.items():
         figures = format_risk(each.empirical_risk, scale), format_upper(each.value, scale)
         rows.append([name, f"{each.first_task} to {each.last_task}", f"{each.samples:,}", *figures])
-    notes = [recent_sentence(status), SAMPLINGS[str(status.overall.sampling)]]
+    notes = [recent_sentence(status)]
     if learns:
         notes.append(FIRST_WINDOW)
     if status.test_risk is not None:
         notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, scale)}.")
-    notes.append("Both certificates cover past predictions, not the latest model or future rows.")
-    return "\n\n".join(
-        [aligned(rows), wrapped(str(status.overall)), wrapped(" ".join(notes)), *waiting]
-    )
+    if certified:
+        notes.append(
+            "Both certificates cover past predictions, not the latest model or future rows."
+        )
+    sentences = wrapped(str(status.overall)), wrapped(" ".join(notes).strip())
+    return "\n\n".join(filter(None, [aligned(rows), *sentences, describe_premises(status.overall)]))
 
 
 def recent_sentence(status: Status) -> str:
@@ -32,7 +34,9 @@ def recent_sentence(status: Status) -> str:
     if recent is None or not recent.certified:
         return ""
     tasks = "task" if recent.tasks == 1 else f"{recent.tasks:,} tasks"
+    tasks += f", up to task {recent.last_task}," * (recent.pending > 0)
+    loss = f" ({recent.loss_phrase})" * (recent.clipped_at is not None)
     return (
         f"Within the same {format_confidence(recent.settings.delta)}, over the last {tasks} it is "
-        f"at most {format_upper(recent.value, recent.settings.loss_range)}."
+        f"at most {format_upper(recent.value, recent.settings.loss_range)}{loss}."
     )

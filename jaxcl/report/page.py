@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.certificate import describe_clipping, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.daily.standing import Status
 from jaxcl.errors import InputError
@@ -30,7 +30,7 @@ def html_report(folders: Sequence[str | os.PathLike[str]]) -> str:
     """The page for folders that `jaxcl run`, `update` or `sample` made, side by side."""
     if not 0 < len(folders) <= MOST_FOLDERS:
         raise InputError(f"a report compares from 1 to {MOST_FOLDERS} folders.")
-    names = [Path(folder).resolve().name for folder in folders]
+    names = [Path(os.path.realpath(folder)).name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, folders))
     stored = {name: read_folder(folder) for name, folder in zip(names, folders, strict=True)}
     sections = [_section(name, folder) for name, folder in stored.items()]
@@ -106,10 +106,16 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         }
 
     figures = figures | {"seeds": str(len(results)), "labels": f"{certificate.samples:,}"}
-    figures |= {"loss": str(certificate.loss), "δ": f"{certificate.settings.delta:g}"}
+    figures |= {
+        "loss": certificate.loss_phrase or str(certificate.loss),
+        "δ": f"{certificate.settings.delta:g}",
+    }
     figures |= row(range(len(results)))
     if status is not None and status.recent is not None:
-        figures["recent certificate"] = format_upper(status.recent.value, scale)
+        bound = format_upper(status.recent.value, scale)
+        figures["recent certificate"] = bound if status.recent.certified else "none"
+    if certificate.pending:
+        figures["batches that wait for labels"] = f"{certificate.pending:,}"
     matrices = [r.accuracy_matrix for r in results if len(r.ledger) == _tasks(folder)]
     total = max(sum(certificate.terms), np.finfo(float).tiny)
     recent = folder.configuration.get("recent") if status else None
@@ -118,13 +124,24 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         "seed": results[named].seed if len(results) > 1 else None,
         "seeds": [{"seed": str(r.seed)} | row([i]) for i, r in enumerate(results)],
         "recent": recent_sentence(status) if status else "",
-        "final_model": results[named].state.get("final_model"),
+        "final_model": _final_model(
+            results[named].state.get("final_model"), certificate.clipped_at
+        ),
         "figures": figures,
         "terms": term_rows(certificate),
         "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},
         "plot": _image(plots.risk_figure(results, recent=recent)),
         "matrix": None if matrices[0] is None else _matrix(np.mean(np.array(matrices), axis=0)),
     }
+
+
+def _final_model(stored: dict[str, Any] | None, clipped_at: float | None) -> dict[str, Any] | None:
+    """A stored sentence may leave out that its loss is clipped."""
+    if stored is None or clipped_at is None or "clipped_at" in stored:
+        return stored
+    phrase = describe_clipping(stored["loss"], clipped_at, None)
+    statement = stored["statement"].replace(f"({stored['loss']})", f"({phrase})", 1)
+    return stored | {"statement": statement}
 
 
 def _matrix(accuracies: np.ndarray) -> dict[str, Any]:

@@ -50,7 +50,8 @@ def risk_figure(
             certify(ledgers[0], start=max(t - recent + 1, 1), stop=t) for t in tasks.tolist()
         ]
         values = [np.array([window.value for window in windows])]
-        curves.append(Curve(f"certificate over the last {recent}", tasks, values, RED))
+        name = "certificate" if first.certified else "bound"
+        curves.append(Curve(f"{name} over the last {recent}", tasks, values, RED))
     if all(each.test_risk is not None for each in shown):
         tested = [_running(each.ledger, each.metrics["test_risk"], tasks) for each in shown]
         curves.append(Curve("exact risk" if first.sampling else "test risk", tasks, tested, GREEN))

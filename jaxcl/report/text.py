@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from jaxcl.bounds.certificate import Certificate, format_upper
+from jaxcl.bounds.certificate import MAX_PENDING, Certificate, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.premises import SAMPLINGS
 from jaxcl.engine.dependence import dependence_warnings
@@ -135,16 +135,21 @@ def describe_certificate(certificate: Certificate) -> str:
         f"Tasks: {certificate.tasks:,}. Bound examples: {certificate.samples:,}. "
         f"Bound: {settings.bound}, δ = {settings.delta:g}{shared}, valid {when}."
     )
+    sections = wrapped(str(certificate)), aligned(rows), wrapped(facts)
+    return "\n\n".join([*sections, describe_premises(certificate)])
+
+
+def describe_premises(certificate: Certificate) -> str:
+    line = "{number}. [{status}] {statement} {detail}"
     premises = [
         textwrap.fill(
-            "{}. [{status}] {statement} {detail}".format(premise.number, **premise._asdict()),
+            _printable(line.format(**premise._asdict())),
             WIDTH,
             subsequent_indent="   ",
         )
         for premise in certificate.premises
     ]
-    status = "\n".join([f"Status: {certificate.premise_summary}.", *premises])
-    return "\n\n".join([wrapped(str(certificate)), aligned(rows), wrapped(facts), status])
+    return "\n".join([f"Status: {certificate.premise_summary}.", *premises])
 
 
 def term_rows(certificate: Certificate) -> dict[str, list[str]]:
@@ -162,13 +167,22 @@ def term_rows(certificate: Certificate) -> dict[str, list[str]]:
     return rows | {"sum": [total, format_upper(certificate.value, scale)]}
 
 
-def describe_gate(certificate: Certificate | None, limit: float, scope: str = "") -> str:
+def describe_gate(
+    certificate: Certificate | None, limit: float, scope: str = "", max_pending: int = MAX_PENDING
+) -> str:
     largest = 1.0 if certificate is None else certificate.settings.largest_loss
     valid = certificate is not None and certificate.certified
     shown = format_upper(certificate.value, largest) if certificate and valid else "nothing"
     wanted = f"{100 * limit:.10g}%" if largest == 1 else f"{limit:.10g}"
-    verdict = "passed" if certificate and certificate.meets(limit) else "FAILED"
-    return f"Gate {verdict}: {shown} certified{scope}, {wanted} allowed."
+    verdict = "passed" if certificate and certificate.meets(limit, max_pending) else "FAILED"
+    line = f"Gate {verdict}: {shown} certified{scope}, {wanted} allowed."
+    if certificate is not None and certificate.clipped_at is not None:
+        line += f" The risk is that of {certificate.loss_phrase}."
+    if certificate is not None and certificate.pending:
+        line += f" {certificate.end_of_evidence}"
+        if certificate.pending > max_pending:
+            line += f" That is too old: --max-pending allows {max_pending:,}."
+    return _printable(line)
 
 
 def format_risk(value: float, loss_range: float) -> str:
@@ -176,8 +190,12 @@ def format_risk(value: float, loss_range: float) -> str:
 
 
 def wrapped(text: str) -> str:
+    return textwrap.fill(_printable(text), WIDTH)
+
+
+def _printable(text: str) -> str:
     # Labels come from users' files, and must not drive the terminal.
-    return textwrap.fill("".join(c if c.isprintable() else "?" for c in text), WIDTH)
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def aligned(rows: list[list[str]]) -> str:

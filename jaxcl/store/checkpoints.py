@@ -96,9 +96,13 @@ class Checkpoints:
                 self._path(number).unlink()
 
     def _numbers(self) -> list[int]:
-        paths = self.folder.glob("checkpoint-*")
-        numbers = (int(match[1]) for path in paths if (match := NAME.fullmatch(path.name)))
-        return sorted(numbers)
+        try:
+            paths = list(self.folder.iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise InputError(f"cannot read {self.folder}: {error.strerror}.") from None
+        return sorted(int(match[1]) for path in paths if (match := NAME.fullmatch(path.name)))
 
     def _path(self, number: int) -> Path:
         return self.folder / f"checkpoint-{number:06}.safetensors"

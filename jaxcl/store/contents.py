@@ -15,11 +15,13 @@ import numpy as np
 
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.ledger import ALL_COLUMNS, Ledger, Provenance
+from jaxcl.engine.dependence import failed_by_dependence
 from jaxcl.errors import InputError
 from jaxcl.store.checkpoint_file import FORMAT_VERSION
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
+from jaxcl.store.ledger_origin import with_inferred_origin
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
@@ -112,6 +114,9 @@ class Folder:
         results = [
             Results(**r | {"ledger": _unpack_ledger(r["ledger"])}) for r in content["results"]
         ]
+        for each, packed in zip(results, content["results"], strict=True):
+            if "origin" not in packed["ledger"]["provenance"]:
+                each.ledger.provenance = _completed_provenance(each, content)
         history = [Event(**event) for event in content["history"]]
         return dataclasses.replace(cls(**content), results=results, history=history)
 
@@ -174,6 +179,15 @@ def _plain(value: Any) -> Any:
 def _software() -> dict[str, Any]:
     versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
     return {"versions": versions, "devices": [device.device_kind for device in jax.devices()]}
+
+
+def _completed_provenance(results: Results, content: Mapping[str, Any]) -> Provenance:
+    """Adds what a folder shows of its ledger, where the stored provenance leaves it out."""
+    ledger, kind = results.ledger, content["kind"]
+    known = ledger.provenance if kind == "run" else with_inferred_origin(ledger, kind)
+    failed = failed_by_dependence(results.metrics) | dict(known.failed_premises)
+    pending = len(content["state"].get("pending", ()))
+    return dataclasses.replace(known, failed_premises=failed, pending=pending)
 
 
 def _pack_ledger(ledger: Ledger) -> dict[str, Any]:

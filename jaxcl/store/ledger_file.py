@@ -1,5 +1,6 @@
 """A ledger as a CSV file."""
 
+import dataclasses
 import itertools
 import os
 import warnings
@@ -11,7 +12,7 @@ import numpy as np
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.data.columns import numbers
 from jaxcl.data.numbers import decimal_mark, read_numbers
-from jaxcl.data.table import read_table
+from jaxcl.data.table import Table, read_table
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
@@ -23,8 +24,10 @@ from jaxcl.store.ledger_columns import (
     name_of,
     read_column,
 )
+from jaxcl.store.ledger_origin import with_inferred_origin
 from jaxcl.store.ledger_settings import read_stored, stored_cells
 from jaxcl.store.task_labels import read_labels
+from jaxcl.store.task_order import rows_in_time
 
 REQUIRED = ("samples", "empirical_risk")
 # Room for the longest ledger with all its settings, whose columns are nearly empty.
@@ -94,14 +97,8 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
     else:
         settings, provenance, notes = stored.settings, stored.provenance, []
 
-    labels, order = None, list(range(len(table)))
-    if POSITION in places:
-        order = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable").tolist()
-        if "task" in places:
-            labels = list(map(original_text, table.text(places["task"]).to_numpy()[order]))
-    elif "task" in places:
-        names, order, gaps = read_labels(table, places["task"])
-        labels, notes = [names[row] for row in order], notes + gaps
+    labels, order, doubt, gaps = _tasks(table, places, mark)
+    provenance = dataclasses.replace(provenance, order_doubt=provenance.order_doubt or doubt)
     unit_range = settings.get("loss_range", 1) == 1
     columns = {
         name: read_column(table, name, column, mark, unit_range)[order]
@@ -120,4 +117,24 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
             f"{path} was written for the {stored.predictor} predictor, but its kl, log_ratio or "
             "draws have been changed or removed. Use the ledger as it was written."
         )
-    return LedgerFile(ledger, stored is not None, notes)
+    if stored is not None and not stored.has_origin:
+        ledger.provenance = with_inferred_origin(ledger)
+    return LedgerFile(ledger, stored is not None, notes + gaps)
+
+
+def _tasks(
+    table: Table, places: dict[str, int], mark: str | None
+) -> tuple[list[str] | None, list[int], str | None, list[str]]:
+    """The labels and the rows in the order of time, any doubt of that order, and warnings."""
+    task, names, numbered = places.get("task"), None, None
+    gaps: list[str] = []
+    if POSITION in places:
+        numbered = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable").tolist()
+        if task is not None:
+            names = list(map(original_text, table.text(task).to_numpy()))
+    elif task is not None:
+        names, numbered, gaps = read_labels(table, task)
+        task = task if numbered is None else None
+    others = [column for column in range(len(table.names)) if column not in places.values()]
+    order, doubt = rows_in_time(table, task, others, numbered)
+    return None if names is None else [names[row] for row in order], order, doubt, gaps

@@ -20,8 +20,9 @@ from jaxcl.store.files import original_text
 
 FORMAT_VERSION = 1
 CHECKED, DECLARED, FAILED = "premises checked", "premises declared", "not a certificate"
+RUN = "run"
 TEXT_SETTINGS = ("bound", "weighting")
-WHOLE_SETTINGS = ("configurations", "planned_tasks", "planned_samples")
+WHOLE_NUMBERS = ("configurations", "planned_tasks", "planned_samples", "jaxcl_pending")
 ALWAYS_STORED = (
     *("jaxcl_format", "jaxcl_status", "jaxcl_rows", "predictor"),
     *("bound", "delta", "loss_range", "configurations"),
@@ -42,6 +43,9 @@ def stored_cells(ledger: Ledger) -> dict[str, object]:
         "loss": provenance.loss,
         "sampling": provenance.sampling,
         **dataclasses.asdict(ledger.settings),
+        "jaxcl_origin": provenance.origin or (RUN if provenance.sampling else None),
+        "jaxcl_pending": provenance.pending or None,
+        "jaxcl_order_doubt": provenance.order_doubt,
     }
     return {name: value for name, value in cells.items() if value is not None}
 
@@ -51,6 +55,7 @@ class Stored:
     settings: dict[str, Any]
     provenance: Provenance
     predictor: str
+    has_origin: bool
 
 
 def read_stored(table: Table, mark: str | None) -> Stored | None:
@@ -88,7 +93,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         if (place := find(name)) is None:
             return None
         value = read_numbers(table, place[1], mark, "if marked", row=place[0]).item()
-        return int(value) if name in WHOLE_SETTINGS and value.is_integer() else value
+        return int(value) if name in WHOLE_NUMBERS and value.is_integer() else value
 
     if (version := number("jaxcl_format")) != FORMAT_VERSION:
         raise InputError(
@@ -106,11 +111,12 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         )
     settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in SETTING_NAMES}
     settings = {name: value for name, value in settings.items() if value is not None}
+    known: dict[str, Any] = {name: text(name) for name in ("protocol", "loss", "sampling")}
+    known |= {"pending": number("jaxcl_pending") or 0, "order_doubt": text("jaxcl_order_doubt")}
+    known["origin"] = None if (origin := text("jaxcl_origin")) == RUN else origin
     try:
         Settings().replace(**settings)
+        provenance = Provenance(checked=status.endswith(CHECKED), failed_premises=failed, **known)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    provenance = Provenance(
-        text("protocol"), status.endswith(CHECKED), text("loss"), failed, text("sampling")
-    )
-    return Stored(settings, provenance, str(text("predictor")).lower())
+    return Stored(settings, provenance, str(text("predictor")).lower(), origin is not None)

@@ -1,4 +1,4 @@
-"""A ledger file's task column: what each row is called, and in which order the rows count."""
+"""A ledger file's task column: what each row is called, and any numbering."""
 
 import itertools
 import re
@@ -9,16 +9,11 @@ from jaxcl.data.table import Table
 from jaxcl.store.files import original_text
 
 WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
-ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+Z?)?)?")
 SUMMARIES = TOTALS | AVERAGES
 
 
-def read_labels(table: Table, column: int) -> tuple[list[str], list[int], list[str]]:
-    """The labels, the order of the rows in time, and warnings.
-
-    Numbered and ISO-dated tasks are put in order, since a sorted sheet would otherwise change
-    which tasks are the last. Other labels keep the file's order.
-    """
+def read_labels(table: Table, column: int) -> tuple[list[str], list[int] | None, list[str]]:
+    """The labels, the rows in the order of their numbers if they are numbered, and warnings."""
     labels = [original_text(cell) for cell in table.text(column).to_numpy()]
     numbers = [int(match[1]) if (match := WHOLE.fullmatch(label)) else None for label in labels]
     numbered = [number for number in numbers if number is not None]
@@ -29,9 +24,7 @@ def read_labels(table: Table, column: int) -> tuple[list[str], list[int], list[s
             if numbers[row] is None and (numbered or normal_name(label) in SUMMARIES):
                 problem = "is not a task like the others. Remove any row of totals or notes."
                 raise table.error(row, column, f"{label[:40]!r} {problem}")
-        dated = all(map(ISO_DATE.fullmatch, labels))
-        rows = range(len(labels))
-        return labels, sorted(rows, key=labels.__getitem__) if dated else list(rows), []
+        return labels, None, []
 
     order = sorted(range(len(labels)), key=numbered.__getitem__)
     gaps = ((a, b) for a, b in itertools.pairwise(numbered[row] for row in order) if b > a + 1)

@@ -3,6 +3,7 @@ import gzip
 import itertools
 import os
 import secrets
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import jaxcl
 from jaxcl.bounds import anytime
 from jaxcl.cli import main
+from jaxcl.report.daily import describe_status
 
 PREDICTIONS, LABELS = ["id", "prediction"], ["id", "label"]
 
@@ -162,3 +164,103 @@ def test_an_interrupted_save_loses_no_predictions_and_leaves_no_stale_ledger(
     assert (folder / "predictions/task-000001.csv.gz").exists()
     assert interrupted("record", folder, write(predictions(1, 4), LABELS)) == (2 if renames else 0)
     assert len(jaxcl.read_ledger(folder / "ledger.csv")) == 1
+
+
+def test_a_gate_fails_on_old_evidence_and_says_where_it_ends(ask, write, folder, capsys):
+    for day in range(9):
+        drawn = jaxcl.daily.sample(folder, write(predictions(day), PREDICTIONS), 200)
+        if day == 0:
+            jaxcl.daily.record(folder, write(right(drawn.ids), LABELS))
+        assert jaxcl.daily.status(folder).meets(0.1) == (day <= 7)
+    assert jaxcl.daily.status(folder).meets(0.1, max_pending=8)
+    ending = "The evidence ends with task 1, and 8 later batches wait"
+    for words in (["record", folder], ["certify", folder / "ledger.csv"]):
+        assert ending in ask(*words, "--max-risk", 0.1, status=1)["statement"]
+        assert ask(*words, "--max-risk", 0.1, "--max-pending", 8)["passed"]
+        assert main([*map(str, words), "--max-risk", "0.1"]) == 1
+        assert "--max-pending allows 7" in capsys.readouterr().out.splitlines()[-1]
+    assert jaxcl.daily.record(folder, write(predictions(1), LABELS)).meets(0.1)
+
+
+def test_a_stored_sample_folder_and_its_ledger_claim_no_engine():
+    stored = Path(__file__).parents[1] / "store/samples/format-1/sample"
+    ledger = jaxcl.read_ledger(stored / "ledger.csv")
+    for certificate in (jaxcl.daily.status(stored).overall, jaxcl.certify(ledger)):
+        assert [p.status for p in certificate.premises] == 3 * ["checked"] + 2 * ["declared"]
+        assert "engine" not in str(certificate.as_dict())
+    assert jaxcl.daily.status(stored).overall.pending == 1
+
+
+@pytest.fixture
+def audit(write, folder):
+    def audit(predicted, labels, **options):
+        source = write(enumerate(predicted), PREDICTIONS)
+        jaxcl.daily.sample(folder, source, len(predicted), as_written="as_written" in options)
+        status = jaxcl.daily.record(folder, write(enumerate(labels), LABELS), **options)
+        return status.overall.empirical_risk
+
+    return audit
+
+
+@pytest.mark.parametrize(
+    ("predicted", "labels"),
+    [
+        ([True, False, True, False], ["TRUE", "0", "1.0", " 1 "]),
+        ([1, 2, 3, 3], ["1.000000", "2.0e+00", "+3", "1"]),
+        (["t", "y", "n", "a"], ["t", "y", "n", "y"]),
+        (["t", "y", "n", "a"], ["y", "y", "n", "a"]),
+        ([0.5, 1.5, 2.5, 2.5], [0.5, 1.5, 2.5, 1.5]),
+    ],
+)
+def test_what_is_certain_needs_no_flag(audit, predicted, labels):
+    assert audit(predicted, labels) == 1 / 4
+
+
+@pytest.mark.parametrize(
+    ("predicted", "labels"),
+    [
+        (["spam", "ham"], ["Spam", "ham"]),
+        (["a", "A"], ["A", "A"]),
+        (["yes", "no"], ["True", "no"]),
+        (["not spam", "spam"], ["not  spam", "spam"]),
+        (["1.5", "2"], ["1.50", "2"]),
+    ],
+)
+@pytest.mark.parametrize(("option", "risk"), [("match_spellings", 0), ("as_written", 0.5)])
+def test_the_user_settles_other_spellings(audit, predicted, labels, option, risk):
+    with pytest.raises(jaxcl.InputError, match=r"--match-spellings.*--as-written"):
+        audit(predicted, labels)
+    assert audit(predicted, labels, **{option: True}) == risk
+
+
+@pytest.mark.parametrize(
+    ("predicted", "labels"), [([-1, 1] * 5, [0, 1] * 5), (["spam", "ham"], [1, "ham"])]
+)
+def test_a_class_under_another_name_is_refused(audit, predicted, labels):
+    with pytest.raises(jaxcl.InputError, match="may stand for"):
+        audit(predicted, labels)
+
+
+@pytest.mark.parametrize(
+    "scores", [[1, 0, 1, 0.97], [0.2, 0.8], ["97%", "3%"], [97.5, 2.5], [-2.25, 3.5], ["0,9", "0"]]
+)
+def test_scores_are_refused_before_anything_is_stored(audit, folder, scores):
+    with pytest.raises(jaxcl.InputError, match="looks like a score"):
+        audit(scores, [1, 0])
+    assert not folder.exists()
+    assert audit(scores, scores, as_written=True) == 0
+
+
+def test_whole_percentages_show_beside_their_labels(audit):
+    with pytest.raises(jaxcl.InputError, match="looks like a score"):
+        audit([0, 100, 87, 3], [0, 1, 1, 0])
+
+
+def test_record_counts_clipped_losses_in_every_sentence(write, folder):
+    for first, labels in ((0, [0, 1, 2, 9]), (4, [3, 3, 3, ""])):
+        source = write(enumerate([0] * 4, first), PREDICTIONS)
+        jaxcl.daily.sample(folder, source, 4, loss="absolute", loss_range=2, recent=1)
+        status = jaxcl.daily.record(folder, write(enumerate(labels, first), LABELS))
+    assert (status.overall.clipped_share, status.recent.clipped_share) == (4 / 8, 3 / 4)
+    text = " ".join(describe_status(jaxcl.daily.status(folder), learns=False).split())
+    assert all(f"clipped at 2, which changed {share} of" in text for share in ("50%", "75%"))

@@ -1,6 +1,10 @@
 import csv
 import errno
+import itertools
 import os
+import secrets
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,7 +110,7 @@ def test_rows_that_are_equal_by_chance_pass():
 def test_odd_batches_get_warnings(ask, live, write, shop):
     rows = [[*row[:4], row[4].upper() if int(row[1]) % 2 else "NA"] for row in shop(50, 0, 900)]
     rows[0][3] = "Red."
-    warnings = " ".join(ask("update", live, write(rows))["warnings"])
+    warnings = " ".join(ask("update", live, write(rows), "--as-written")["warnings"])
     for cause in (
         "25 of 50 rows have no label",
         "in 'label', '",
@@ -183,3 +187,82 @@ def test_a_first_batch_that_fails_leaves_no_folder(ask, day, tmp_path):
     assert "anytime" in ask("update", tmp_path / "new", day(1), *START, "--bound", "eq3", status=2)
     assert "--label" in ask("update", tmp_path / "new", day(1), status=2)
     assert not (tmp_path / "new").exists()
+
+
+def test_a_later_batch_cannot_respell_a_class_unnoticed(ask, live, write, shop, snapshot):
+    rows, before = shop(50, 3, 150, 3), snapshot(live)
+    shouted = write([[*row[:4], row[4].upper() if int(row[1]) % 2 else row[4]] for row in rows])
+    assert "unlike the earlier batches'" in ask("update", live, shouted, status=2)
+    assert snapshot(live) == before
+    twin = shutil.copytree(live, live.with_name("twin"))
+    assert ask("update", live, shouted, "--match-spellings") == ask("update", twin, write(rows))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Copies a stored folder with `labelled`, whose configuration says seed 0."""
+    source = Path(__file__).parents[1] / "store/samples/format-1"
+    return lambda name: (shutil.copytree(source / "update", tmp_path / name), source / "day3.csv")
+
+
+def last_seed(folder):
+    return jaxcl.read_folder(folder).results[0].metrics["seed"][-1]
+
+
+def test_labelled_rows_are_unforeseeable_unless_a_seed_is_given(stored, tmp_path, monkeypatch):
+    words = itertools.count(70)
+    monkeypatch.setattr(secrets, "randbits", lambda _: next(words))
+    old, batch = stored("old")
+    assert jaxcl.daily.update(old, batch).overall.premises[0].status == "declared"
+    assert last_seed(old) == 70
+    jaxcl.daily.update(*stored("repeated"), seed=0)
+    assert last_seed(tmp_path / "repeated") == 2 * 0x9E3779B1 % 2**32
+
+    options = {"label": "label", "id": "id", "labelled": 16, "model": "linear", "buffer_size": 16}
+    options |= {"max_classes": 3, "max_categories": 3}
+    for name, seed, expected in ("new", {}, [71, 72]), ("seeded", {"seed": 0}, [0, 0x9E3779B1]):
+        jaxcl.daily.update(tmp_path / name, batch.with_name("day2.csv"), **options, **seed)
+        status = jaxcl.daily.update(tmp_path / name, batch)
+        assert jaxcl.read_folder(tmp_path / name).results[0].metrics["seed"].tolist() == expected
+        assert status.overall.premises[0].status == ("declared" if seed else "checked")
+
+
+def test_an_option_that_a_folder_does_not_know_has_its_default(stored):
+    folder, _ = stored("old")
+    content = (checkpoints := Checkpoints(folder)).load()
+    del content["configuration"]["learner"]["replay_weight"], content["state"]["table"]["protocol"]
+    del content["configuration"]["table"]["protocol"]
+    checkpoints.save(content, {}, spare=True)
+    assert jaxcl.daily.update(folder, replay_weight=1.0, protocol="holdout").overall.tasks == 2
+    with pytest.raises(jaxcl.InputError, match=r"with --replay-weight 1\.0"):
+        jaxcl.daily.update(folder, replay_weight=2.0)
+
+
+def test_dependence_in_stored_metrics_fails_the_gate_for_good(stored, capsys):
+    folder, _ = stored("old")
+    content = (checkpoints := Checkpoints(folder)).load()
+    moments = {"samples": 5000, "loss_variance": 0.2, "loss_autocovariance": 0.15}
+    content["results"][0]["metrics"] |= {name: np.full(2, v) for name, v in moments.items()}
+    checkpoints.save(content, {}, spare=True)
+    assert main(["update", str(folder), "--max-risk", "1"]) == 1
+    assert "certificate" not in capsys.readouterr().out.lower().replace("not a certificate", "")
+    assert "dependent" in jaxcl.read_ledger(folder / "ledger.csv").provenance.failed_premises[1]
+
+
+def test_dependence_that_shows_only_over_all_batches_is_kept(ask, live, day):
+    content = (checkpoints := Checkpoints(live)).load()
+    moments = {"samples": 5000, "loss_variance": 0.2, "loss_autocovariance": 0.15}
+    content["results"][0]["metrics"] |= {name: np.full(2, v) for name, v in moments.items()}
+    checkpoints.save(content, {}, spare=True)
+    assert "dependent" in ask("update", live, day(3), "--max-risk", 1, status=1)["reasons"][0]
+
+
+def test_copies_within_a_batch_fail_for_good_unless_they_are_declared_new(
+    ask, write, shop, tmp_path
+):
+    distinct, start = [[row[0], 0, *row[2:]] for row in shop(25)], (*START, "--ignore", "id")
+    copied = write([distinct[n] for n in np.random.RandomState(0).permutation(50) % 25])
+    assert not ask("update", tmp_path / "copied", copied, *start)["certified"]
+    later = ask("update", tmp_path / "copied", write(shop(50, 2, 0, 2)), "--max-risk", 1, status=1)
+    assert f"in {copied.name}" in later["recent"]["reasons"][0]
+    assert ask("update", tmp_path / "declared", copied, *start, "--allow-repeats")["certified"]
