@@ -4,16 +4,23 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxcl
 from jaxcl.cli import main
+from tests.released.compatibility import RELEASED, hidden_options
+from tests.released.records import differences, record_of
+from tests.released.stored_runs import COMMANDS, SWEEPS, UPDATES, command
 
 SAMPLES = Path(__file__).parent / "samples"
+EVERY_LEARNER = SAMPLES / "ef8594c"
+STORED = json.loads((EVERY_LEARNER / "expected.json").read_text())
+QUICK = {"run-sgd", "sweep-ewc", "update-replay"}
 
 
-@pytest.fixture(params=sorted(path.name for path in SAMPLES.iterdir()))
+@pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("format-*")))
 def expected(request, tmp_path, monkeypatch):
     """Works in a copy of one format's samples, and gives what its release computed from them."""
     monkeypatch.chdir(shutil.copytree(SAMPLES / request.param, tmp_path / "copy"))
@@ -50,3 +57,118 @@ def test_every_kind_can_be_carried_on(expected, digits_folder, capsys):
 
     assert jaxcl.daily.sample("sample", "predictions2.csv").ids == expected["sample"]["waiting"]
     assert jaxcl.daily.record("sample", "labels2.csv").overall.tasks == 2
+
+
+def tiered(names):
+    return [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in names]
+
+
+@pytest.fixture
+def copied(name, tmp_path, monkeypatch):
+    """Works beside a copy of the sample `name`, and of the tables."""
+    shutil.copytree(EVERY_LEARNER / name, tmp_path / name)
+    for table in EVERY_LEARNER.glob("*.csv"):
+        shutil.copy(table, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def check_folder(path, released, columns=None):
+    folder = jaxcl.read_folder(path)
+    assert (folder.kind, list(folder.task_names)) == (released["kind"], released["task_names"])
+    assert [[event.event, event.tasks] for event in folder.history] == released["history"]
+    for results, seed in zip(folder.results, released["seeds"], strict=True):
+        pinned = {name: seed["columns"][name] for name in columns or seed["columns"]}
+        assert results.seed == seed["seed"]
+        assert differences(record_of(results), pinned) == []
+        assert jaxcl.certify(results.ledger).certified == seed["certified"]
+        if "accuracy_matrix" in seed:
+            np.testing.assert_allclose(results.accuracy_matrix, seed["accuracy_matrix"], atol=0.005)
+    return folder
+
+
+def test_every_sample_is_recorded():
+    folders = {path.name for path in EVERY_LEARNER.iterdir() if path.is_dir()}
+    assert folders == STORED.keys() == {*COMMANDS, *SWEEPS, *UPDATES}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_every_learners_folder_opens(name):
+    released = STORED[name]["stored"]
+    folder = check_folder(EVERY_LEARNER / name, released)
+    for results, seed in zip(folder.results, released["seeds"], strict=True):
+        copy = "ledger.csv" if name in UPDATES else f"ledger-seed{results.seed}.csv"
+        for ledger in (results.ledger, jaxcl.read_ledger(EVERY_LEARNER / name / copy)):
+            certificate = jaxcl.certify(ledger)
+            assert certificate.uncapped == pytest.approx(seed["certificate"], rel=1e-9)
+            assert certificate.certified == seed["certified"]
+
+
+def check_models(name, digits, learner=None):
+    """Both models of every seed predict as they did."""
+    for seed in STORED[name]["stored"]["seeds"]:
+        for which, outputs in seed["outputs"].items():
+            model = jaxcl.load_model(name, which, seed=seed["seed"], learner=learner)
+            x = digits.x[:2]
+            if model.reads_tables:
+                x = np.tri(2, *model.spec.input_shape, 2, dtype=np.float32)
+                predictions = model.predict_table("day4.csv").values[:12]
+                assert predictions == pytest.approx(seed["predictions"][which], abs=1e-4)
+            found = model.outputs(x, jax.random.key(0))
+            np.testing.assert_allclose(found, outputs, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", tiered(COMMANDS))
+def test_a_command_resumes(name, copied, digits, digits_folder):
+    check_models(name, digits)
+    assert main(command(name, digits_folder)) == 0
+    check_folder(name, STORED[name]["carried_on"])
+
+
+@pytest.mark.parametrize("name", tiered(name for name in SWEEPS if name != "sweep-diverged"))
+def test_a_sweep_resumes(name, copied, digits):
+    stream, learner, seeds, options = SWEEPS[name](digits)
+    check_models(name, digits, learner)
+    learned = set()
+
+    def note(run, rows):
+        learned.update(row["task"] for row in rows)
+
+    jaxcl.resumable_sweep(name, stream, learner, seeds, callback=note, **options)
+    assert learned == {3, 4}
+    check_folder(name, STORED[name]["carried_on"])
+
+
+@pytest.mark.parametrize("name", ["sweep-diverged"])
+def test_a_diverged_sweep_stays_diverged(name, copied, digits):
+    stream, learner, seeds, _ = SWEEPS[name](digits)
+    with pytest.raises(jaxcl.DivergenceError) as raised:
+        jaxcl.resumable_sweep(name, stream, learner, seeds)
+    (run,), (released,) = raised.value.runs, STORED[name]["stored"]["seeds"]
+    assert run.diverged
+    assert differences(record_of(run), released["columns"]) == []
+    check_folder(name, STORED[name]["carried_on"])
+
+
+@pytest.mark.parametrize("name", tiered(UPDATES))
+def test_an_update_carries_on(name, copied, digits):
+    check_models(name, digits)
+    assert main(["update", name, "day3.csv", *UPDATES[name].split()]) == 0
+    assert jaxcl.daily.update(name, "day4.csv").overall.tasks == 4
+    # Which rows are labelled is left to chance.
+    columns = ("samples", "weight", "kl") if "--labelled" in UPDATES[name] else None
+    folder = check_folder(name, STORED[name]["carried_on"], columns)
+    (stored,) = STORED[name]["stored"]["seeds"]
+    assert record_of(folder.results[0])["empirical_risk"][:2] == stored["columns"]["empirical_risk"]
+
+
+def test_every_released_option_of_update_may_be_repeated(tmp_path):
+    names, repeated = hidden_options(RELEASED["names"]["jaxcl.daily.update"]).keys(), set()
+    for name in UPDATES:
+        stored = json.loads((EVERY_LEARNER / name / "config.json").read_text())
+        stored |= stored["table"] | stored["model"] | stored["learner"]
+        stored |= {kind: stored[kind]["name"] for kind in ("model", "learner")}
+        options = {option: stored[option] for option in names & stored.keys()}
+        folder = shutil.copytree(EVERY_LEARNER / name, tmp_path / name)
+        assert jaxcl.daily.update(folder, **options).overall.tasks == 2
+        repeated |= options.keys()
+    assert repeated == names
