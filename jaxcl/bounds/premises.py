@@ -89,7 +89,7 @@ OF_A_RESERVE: Findings = OF_A_RUN | {
     2: ("checked", "The reserve was set aside first. Tuning is assumed to avoid it."),
     3: ("checked", "The final model never trained on the reserve, so there is no KL."),
 }
-EVERY_BATCH = "No batch or folder is assumed to have been left out, or redone, for its result."
+EVERY_BATCH = "It is assumed that no batch or folder was dropped, or redone, for its result."
 OF_AN_UPDATE: Findings = {
     2: ("checked", "Each predictor, and its sample's size, was fixed before it was scored."),
     3: ("checked", "No predictor had trained on its sample, so there is no KL."),

@@ -34,7 +34,7 @@ def recent_sentence(status: Status) -> str:
     if recent is None or not recent.certified:
         return ""
     tasks = "task" if recent.tasks == 1 else f"{recent.tasks:,} tasks"
-    tasks += f", up to task {recent.last_task}," * (recent.pending > 0)
+    tasks += f" recorded, up to task {recent.last_task}," * (recent.pending > 0)
     loss = f" ({recent.loss_phrase})" * (recent.clipped_at is not None)
     return (
         f"Within the same {format_confidence(recent.settings.delta)}, over the last {tasks} it is "

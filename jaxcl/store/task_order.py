@@ -217,7 +217,7 @@ def _runs_forwards(values: np.ndarray) -> bool:
     if len(restarts) == 1 and values[restarts[0]] // 1 in ENDS_OF_CYCLES and values[-1] < values[0]:
         return bool(rises > 0 and values[restarts[0] + 1] < 2)
     repeats = len(np.unique(values)) <= np.count_nonzero(steps)
-    return not len(restarts) or (repeats and 3 * len(restarts) <= rises)
+    return not len(restarts) or bool(repeats and 3 * len(restarts) <= rises)
 
 
 def _runs_backwards(values: np.ndarray) -> bool:

@@ -40,7 +40,7 @@ def test_reports_are_whole_and_users_text_stays_text(ask, write, shop, tmp_path,
     flags += "--model", "linear", "--learning-rate", 0.05
     first, second = tmp_path / "_$a^$<b>", tmp_path / "live"
     run = ask("run", "table", "--data", table, *flags, "--matrix", "--out", first)["seeds"][0]
-    live = ask("update", second, table, *flags, "--model-id", MARKUP)
+    live = ask("update", second, table, *flags, "--model-id", MARKUP, "--seed", 0)
 
     assert main(["report", str(first)]) == 0
     alone = Page((first / "report.html").read_text(encoding="utf-8"))
