@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.ledger import Provenance
+from jaxcl.bounds.ledger import MAX_COUNT, Provenance
 from jaxcl.bounds.premises import IID, SEEDED_UPDATE, SUBSET, UPDATE
 from jaxcl.daily import repeats
 from jaxcl.daily.book import (
@@ -80,6 +80,9 @@ def update(
         raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
     stored = found or _new_folder(options)
     chosen = _todays_options(stored, options, folder)
+    for name in ("labelled", "rows_per_task"):
+        if (getattr(chosen, name) or 0) > MAX_COUNT:
+            raise InputError(f"{name} is above the limit of {MAX_COUNT:.0e}.")
     if batch is None:
         return Status.of(stored)
     schema = Schema.from_dict(stored.state["schema"]) if "schema" in stored.state else None

@@ -55,6 +55,7 @@ HUGE = 10**30
         f"plan --slack 0.01 --risk 0.05 --tasks 9 --delta 1e-320 --configurations {10**18}",
         f"sample new ledger.csv --labelled {HUGE}",
         f"sample new ledger.csv --labelled 2 --recent {HUGE}",
+        f"update new ledger.csv --label samples --labelled {10**19}",
         "sample new ledger.csv --labelled 2 --delta 1e-300",
     ],
 )
