@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.oracle import MLP, SGLD, Linear, regression_stream
+from jaxcl.oracle.experiment import FAST_GENERATOR
 from jaxcl.oracle.models import Model, Params, draw_from_prior
-from jaxcl.oracle.sgld import FAST_GENERATOR
 
 SAMPLES, BATCH, STEP_SIZE, TEMPERATURE = 2048, 128, 1e-3, 1e-4
 

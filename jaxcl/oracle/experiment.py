@@ -14,8 +14,11 @@ from jaxcl.oracle.models import MLP, Linear, Model
 from jaxcl.oracle.risk import Floats, Predictors, as_floats, average_error, running_mean, true_risk
 from jaxcl.oracle.samplers import accumulated_sgld, warm_start_sgld
 from jaxcl.oracle.settings import OracleSettings
-from jaxcl.oracle.sgld import FAST_GENERATOR
+from jaxcl.oracle.sizes import require_room
 from jaxcl.oracle.streams import RegressionStream, regression_stream
+
+# Drawing examples is much of a task's cost, and on a CPU this is several times the default's speed.
+FAST_GENERATOR = "philox4x32"
 
 
 class OracleResult(NamedTuple):
@@ -51,6 +54,7 @@ class Problem(NamedTuple):
 def pose_problem(settings: OracleSettings, seed: int) -> Problem:
     """All that is fixed before learning starts. It is cheap, and raises every `InputError`."""
     require_count("seed", seed, minimum=0)
+    require_room(settings)
     stream_key, chain_key, fit_key = jax.random.split(jax.random.key(seed, impl=FAST_GENERATOR), 3)
     stream = regression_stream(
         stream_key,

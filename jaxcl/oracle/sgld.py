@@ -16,12 +16,10 @@ from numpyro.infer.util import initialize_model
 from numpyro.util import identity, is_prng_key
 
 from jaxcl.errors import InputError, require_positive
+from jaxcl.fast_keys import fast_key
 
 Schedule = ArrayLike | Callable[[jax.Array], ArrayLike]
 Site = dict[str, Any]
-
-# Noise is most of a step's cost, and on a CPU this generator is several times the default's speed.
-FAST_GENERATOR = "philox4x32"
 
 
 class SGLDState(NamedTuple):
@@ -86,6 +84,16 @@ class SGLD(MCMCKernel):
         self._temperature = temperature
         self._init_strategy = init_strategy
         self._constrain_for: Callable[..., Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model's potential is a closure, which cannot be pickled. `init` builds it again."""
+        built = () if self.model is None else ("_potential_fn", "_constrain_for")
+        return vars(self) | dict.fromkeys(built)
+
+    @property
+    def _sample_fn(self) -> Callable[..., SGLDState] | None:
+        """Where this is `None`, `MCMC` calls `init` even to go on from a state that it has."""
+        return self.sample if self.model is None else None
 
     def init(
         self,
@@ -182,8 +190,9 @@ def _noise_like(key: jax.Array, tree: Any) -> Any:
 
 
 def _with_fast_generator(key: jax.Array) -> jax.Array:
+    """Noise is most of a step's cost."""
     words = jax.random.key_data(key)
-    return jax.random.wrap_key_data(words, impl=FAST_GENERATOR) if words.shape == (2,) else key
+    return fast_key(words) if words.shape == (2,) else key
 
 
 def _is_subsampled(site: Site) -> bool:

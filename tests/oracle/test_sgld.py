@@ -1,5 +1,10 @@
 """The SGLD kernel against exact Gaussian posteriors and against NUTS."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -156,6 +161,71 @@ def test_mcmc_runs_with_minibatches_and_deterministic_sites():
     np.testing.assert_allclose(draws["fit"], draws["w"] @ X[:8].T, atol=1e-4)
     assert np.abs(np.asarray(draws["w"]) - MEAN).max() < 1
     assert not mcmc.get_extra_fields()["diverging"].any()
+
+
+def located(y):
+    mean = numpyro.sample("m", dist.Normal(jnp.zeros(3), 10).to_event(1))
+    with numpyro.plate("r", len(y), subsample_size=4) as rows:
+        numpyro.sample("y", dist.Normal(mean.sum(), 1), obs=y[rows])
+
+
+def short_mcmc(kernel):
+    return MCMC(kernel, num_warmup=5, num_samples=3, progress_bar=False)
+
+
+def test_a_chain_draws_what_commit_ef8594c_drew():
+    mcmc = short_mcmc(SGLD(located, step_size=1e-2))
+    mcmc.run(jax.random.key(0), jnp.arange(10.0))
+    np.testing.assert_allclose(mcmc.get_samples()["m"][2], [0.681971, 1.793822, 0.893165], 1e-5)
+
+
+def bowl(z, y):
+    return jnp.sum((z["m"] - y.mean()) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "start"), [({"model": located}, None), ({"potential_fn": bowl}, {"m": np.ones(3)})]
+)
+def test_mcmc_pickles_before_and_after_a_run_and_goes_on(target, start):
+    y = jnp.arange(10.0)
+    mcmc = pickle.loads(pickle.dumps(short_mcmc(SGLD(**target, step_size=1e-2))))
+    mcmc.run(jax.random.key(0), y, init_params=start)
+    first, copy = mcmc.get_samples()["m"], pickle.loads(pickle.dumps(mcmc))
+    np.testing.assert_array_equal(copy.get_samples()["m"], first)
+    for each in (mcmc, copy):
+        each.post_warmup_state = each.last_state
+        each.run(each.last_state.rng_key, y)
+    assert copy.last_state.step == 5 + 3 + 3
+    np.testing.assert_array_equal(copy.get_samples()["m"], mcmc.get_samples()["m"])
+
+
+TWO_CHAINS = """
+import pickle
+
+import jax, numpy as np, numpyro, numpyro.distributions as dist
+from jaxcl.oracle import SGLD
+
+def model():
+    numpyro.sample("z", dist.Normal())
+
+def draws(method):
+    options = {"num_chains": 2, "chain_method": method, "progress_bar": False}
+    mcmc = numpyro.infer.MCMC(SGLD(model, step_size=0.1), num_warmup=2, num_samples=3, **options)
+    mcmc.run(jax.random.key(0))
+    return pickle.loads(pickle.dumps(mcmc)).get_samples(group_by_chain=True)["z"]
+
+assert jax.device_count() == 2
+first, second = sequential = draws("sequential")
+assert (first != second).all()
+for method in ("parallel", "vectorized"):
+    np.testing.assert_allclose(draws(method), sequential, atol=1e-5)
+"""
+
+
+@pytest.mark.slow
+def test_two_chains_on_two_devices_draw_the_same_by_every_method():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", TWO_CHAINS], env=environment, check=True)
 
 
 def test_divergence_is_flagged_chain_by_chain():
