@@ -65,16 +65,19 @@ def execute(arguments: argparse.Namespace) -> int:
     from rich.console import Console
 
     from jaxcl.oracle.experiment import pose_problem, run_oracle
+    from jaxcl.oracle.sizes import require_room
     from jaxcl.report import oracle as report
     from jaxcl.store.files import require_unused_folder
 
     use_compilation_cache()
     settings = _settings(arguments)
     require_count("--seeds", arguments.seeds)
+    require_room(settings, arguments.seeds, _flag)
     if arguments.out is not None:
         require_unused_folder(arguments.out)
-    for seed in range(arguments.seeds):
-        pose_problem(settings, seed)  # a radius may suit the first seed and not the last
+    # Only a radius may suit the first seed and not the last.
+    for seed in range(1 if settings.radius is None else arguments.seeds):
+        pose_problem(settings, seed)
 
     results = []
     with progress_bar(arguments.seeds * settings.tasks) as advance:
