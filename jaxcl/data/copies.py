@@ -54,6 +54,8 @@ class _Distinct(NamedTuple):
     """Whether it occurs with more than one label."""
 
 
+# Values that are not finite are for the caller to refuse.
+@np.errstate(invalid="ignore")
 def premise_on_copies(x: Examples, y: np.ndarray, regression: bool = False) -> dict[int, str]:
     """Premise 1's failure, if so many rows are copies that fresh ids are not fresh examples."""
     if 0 in x.shape or len(y) != x.shape[0]:

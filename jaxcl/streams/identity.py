@@ -19,7 +19,8 @@ def changed_fields(options: Any) -> dict[str, Any]:
 
 def own_attributes(stream: object, inherited: Collection[str]) -> dict[str, Any]:
     """The plain public attributes of a stream, and of those of its classes that are not ours."""
-    kind, found = type(stream), {}
+    kind = type(stream)
+    found: dict[str, Any] = {}
     for owner in reversed(kind.__mro__):
         if not owner.__module__.startswith("jaxcl."):
             found |= vars(owner)

@@ -69,6 +69,11 @@ def test_drift_rare_classes_clocks_and_coarse_rows_pass(table, columns, options)
     assert table(columns, **options).failed_premises == {}
 
 
+def test_a_few_short_windows_may_be_pure_by_chance(tmp_path):
+    (tmp_path / "t.csv").write_text("a,y\n" + "".join(f"{A[i]},{i // 20 % 2}\n" for i in range(60)))
+    assert streams.table(tmp_path / "t.csv", label="y", rows_per_task=20).failed_premises == {}
+
+
 def test_allowing_repeats_does_not_allow_sorting(table):
     assert 1 in table({"y": np.sort(COINS)}, allow_repeats=True).failed_premises
 

@@ -14,6 +14,8 @@ from jaxcl.streams.tables.rows import Rows
 
 SURPRISE = math.log(1e9)
 SHARE_OF_CHANGES_IN_RUNS, SHARE_OF_CHANGES_IF_SORTED = 0.5, 0.01
+CHANGES_UNDER_DRIFT = 0.1
+"""For each row, in windows that are 95% one label: a few short ones may be pure by chance."""
 FEWEST_ROWS, FEWEST_LEVELS = 40, 10
 LEAST_CORRELATION = 0.3
 TIMESTAMP = 1e8
@@ -58,9 +60,10 @@ def _come_in_runs(labels: np.ndarray, windows: np.ndarray) -> bool:
     if changes < SHARE_OF_CHANGES_IN_RUNS * within and _too_few(changes, within):
         return True
     # Windows of one label each show nothing from inside. Drift leaves more of a mixture.
-    overall = neighbours.sum() * (1 - ((totals / len(labels)) ** 2).sum())
+    pairs = int(neighbours.sum())
+    overall = pairs * (1 - ((totals / len(labels)) ** 2).sum())
     allowed = np.count_nonzero(totals) - 1 + SHARE_OF_CHANGES_IF_SORTED * overall
-    return changes <= allowed and _too_few(changes, overall)
+    return changes <= allowed and _too_few(changes, min(overall, CHANGES_UNDER_DRIFT * pairs))
 
 
 def _too_few(count: int, mean: float) -> bool:
@@ -74,7 +77,7 @@ def _is_sorted(values: np.ndarray, windows: np.ndarray) -> bool:
     if len(steps) < FEWEST_ROWS or not ((steps >= 0).all() or (steps <= 0).all()):
         return False
     # A column that changes only between windows is drift.
-    return np.count_nonzero(steps[np.diff(windows[present]) == 0]) >= FEWEST_LEVELS
+    return int(np.count_nonzero(steps[np.diff(windows[present]) == 0])) >= FEWEST_LEVELS
 
 
 def _is_clock(name: str, values: np.ndarray, y: np.ndarray) -> bool:
