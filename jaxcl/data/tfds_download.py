@@ -99,8 +99,8 @@ def _download(name: str, files: Mapping[str, Published], folder: Path) -> Datase
         try:
             pooch.retrieve(url, f"sha256:{sha256}", file, folder, downloader=downloader)
         except requests.HTTPError as error:
-            status = error.response.status_code
-            raise _download_failure(name, f"{url} answers with the status {status}") from None
+            status = str(error).partition(" for url")[0]
+            raise _download_failure(name, f"{url} answers with {status}") from None
         except requests.RequestException:
             raise _download_failure(name, f"{url} is unreachable, so you may be offline") from None
         except ValueError:
