@@ -17,7 +17,8 @@ COMMANDS = {
     "run-vi": "split --learner vi --learn-scale --heads task --hidden 4 --protocol self "
     "--predictor gibbs --draws 4",
     "run-align": "--preset permuted-mnist --hidden 4",
-    "run-bayes-head": f"--preset split-mnist {TINY_HEAD} --buffer-size 16",
+    # On pixels: the stored hash of computed features depends on the processor's rounding.
+    "run-bayes-head": f"--preset split-mnist {TINY_HEAD} --buffer-size 16 --features none",
     "run-table": "table --data days.csv --label kind --time day --every 1d --id id --labelled 25 "
     "--hidden 4 --buffer-size 32 --max-classes 4 --max-categories 4",
     "run-finished": "split --learner ewc --model linear --protocol paper --bound eq1",
