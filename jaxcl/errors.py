@@ -27,12 +27,13 @@ def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
         raise InputError(f"unknown {kind} {name!r}: choose from {', '.join(choices)}.{hint}")
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
-    """Refuses anything but a whole number of at least `minimum`."""
+def require_count(name: str, value: object, minimum: int = 1, maximum: int = LARGEST_COUNT) -> None:
+    """Refuses anything but a whole number of at least `minimum`, and at most `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
-    if int(value) > LARGEST_COUNT:
-        raise InputError(f"{name} is above the limit of {LARGEST_COUNT:.0e}.")
+    if int(value) > maximum:
+        limit = f"{maximum:,}" if maximum < LARGEST_COUNT else f"{maximum:.0e}"
+        raise InputError(f"{name} is above the limit of {limit}.")
 
 
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxcl.options import Factory, Options
 
 __all__ = [
     "Batch",
@@ -34,7 +36,6 @@ Key: TypeAlias = jax.Array
 Hyper: TypeAlias = Mapping[str, Numeric]
 """Hyperparameters by name. They are traced, so one compiled program can sweep them."""
 Metrics: TypeAlias = Mapping[str, jax.Array]
-Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 PADDING = -1
 """The id of a row that only fills a fixed shape."""
@@ -174,7 +175,7 @@ class Weights(NamedTuple):
     heads: Tree = None
     """Every leaf has a leading axis with one entry per head."""
     frozen: Tree = None
-    """Never trained, such as batch-norm statistics."""
+    """All that no gradient changes, such as batch-norm statistics."""
 
 
 class Model(NamedTuple):
@@ -188,6 +189,16 @@ class Model(NamedTuple):
     """The data that the initial weights have seen, if any. Premise 2 keeps samples out of it."""
     reads_tables: bool = False
     """Whether it takes a table's raw rows, with their missing values and category codes."""
+    apply_training: Callable[[Weights, TaskInfo, jax.Array, Key], tuple[jax.Array, Tree]] | None = (
+        None
+    )
+    """Optional: `apply_training(weights, info, x, key) -> logits, frozen`, for training steps.
+
+    Dropout draws from `key`, and batch norm returns its moved statistics in the new `frozen`.
+    """
+    activations: Callable[[Weights, TaskInfo, jax.Array], Mapping[str, jax.Array]] | None = None
+    """Optional: `activations(weights, info, x)` gives each layer's, with a row for each example."""
+    options: Options = dict
 
 
 class Gaussian(NamedTuple):
@@ -248,6 +259,7 @@ class Learner(NamedTuple):
     """`predict_latest(state, info, x) -> outputs`: the model as it stands, uncertified."""
     name: str = "learner"
     pretrained_on: str | None = None
+    options: Options = dict
 
 
 class PlainLearner(NamedTuple):
@@ -264,6 +276,7 @@ class PlainLearner(NamedTuple):
     scale: Callable[[Hyper, Tree], Weights | Numeric] | None = None
     """`scale(hyper, state)`: the weights' standard deviation. By default 0.01, as in the paper."""
     name: str = "learner"
+    options: Options = dict
 
 
 class Loss(NamedTuple):

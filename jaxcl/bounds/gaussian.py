@@ -50,10 +50,15 @@ def gaussian_draw(key: Key, gaussian: Gaussian) -> Tree:
     return jax.tree.unflatten(
         structure,
         (
-            mean + scale * jax.random.normal(leaf_key, jnp.shape(mean), jnp.result_type(mean))
+            mean + scale * jax.random.normal(leaf_key, jnp.shape(mean), _wide_type(mean))
             for leaf_key, mean, scale in zip(keys, means, scales, strict=True)
         ),
     )
+
+
+def _wide_type(leaf: Numeric) -> np.dtype:
+    """Noise in 16 bits takes so few values that it is not normal."""
+    return jnp.promote_types(jnp.result_type(leaf), jnp.float32)
 
 
 def _result(total: Numeric) -> Numeric:
@@ -133,7 +138,7 @@ def _compare(weights: Tree, posterior: Gaussian, prior: Gaussian) -> Iterator[tu
                 if is_scale and (leaf <= 0).any():
                     raise InputError(f"{role}{name} must be above 0: it is a standard deviation.")
             else:
-                leaf = jnp.asarray(leaf, jnp.promote_types(jnp.result_type(leaf), jnp.float32))
+                leaf = jnp.asarray(leaf, _wide_type(leaf))
             yield leaf
 
     for q_mean, q_scale, p_mean, p_scale, value in zip(

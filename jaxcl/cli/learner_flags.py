@@ -43,6 +43,8 @@ def add_learner_flags(parser: argparse.ArgumentParser, images: bool = True) -> N
     add("--prior-scale", type=float, metavar="S", help="vi: the first prior's deviation (0.22)")
     add("--learn-scale", action="store_true", default=None, help="vi: train the deviations too")
     if images:
+        add("--crop", type=int, metavar="PIXELS", help="at every step, pad and crop at random")
+        add("--flip", action="store_true", default=None, help="at every step, mirror at random")
         _add_head_flags(parser)
 
 

@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from jaxcl.cli.terminal import print_json, progress_bar, warn
 if TYPE_CHECKING:
     from jaxcl.cli.job import Job
     from jaxcl.engine import Run
+    from jaxcl.engine.driver import Callback
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,27 +98,40 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _learn(job: "Job", out: Path | None, runs_at_once: int | None, quiet: bool) -> list["Run"]:
-    from jaxcl.engine.driver import advance
-    from jaxcl.engine.running import begin_sweep
+    from jaxcl.engine.driver import advance, begin_all
+    from jaxcl.engine.running import plan_sweep
+    from jaxcl.engine.waves import sweep_in_waves
     from jaxcl.store.resumable import saved_in
 
-    runs = begin_sweep(job.stream, job.learner, job.seeds, **job.options)
-    tasks, after_chunk = runs[0].experiment.tasks, None
-    with ExitStack() as stack:
-        if out is not None:
-            runs, after_chunk = stack.enter_context(saved_in(out, runs, job.configuration))
-        if quiet:
-            return advance(runs, tasks, runs_at_once, None, after_chunk)
-        finished = {run.seed: run.tasks for run in runs}
-        resumed = f" {done:,} were finished before." if (done := max(finished.values())) else ""
-        print(job.description + resumed, file=sys.stderr)
-        show = stack.enter_context(progress_bar(tasks * len(runs), sum(finished.values())))
+    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
+    if out is None:
+        with _progress(job, experiment.tasks, [], quiet) as callback:
+            return sweep_in_waves(experiment, starts, runs_at_once, callback)
+    with (
+        saved_in(out, begin_all(experiment, starts), job.configuration) as (runs, after_chunk),
+        _progress(job, experiment.tasks, runs, quiet) as callback,
+    ):
+        return advance(runs, experiment.tasks, runs_at_once, callback, after_chunk)
 
-        def on_chunk(run: "Run", _: object) -> None:
-            finished[run.seed] = run.tasks
-            show(sum(finished.values()))
 
-        return advance(runs, tasks, runs_at_once, on_chunk, after_chunk)
+@contextmanager
+def _progress(
+    job: "Job", tasks: int, resumed: list["Run"], quiet: bool
+) -> Iterator["Callback | None"]:
+    if quiet:
+        yield None
+        return
+    done = sum(run.tasks for run in resumed)
+    before = f" {max(run.tasks for run in resumed):,} were finished before." if done else ""
+    print(job.description + before, file=sys.stderr)
+    with progress_bar(tasks * len(job.seeds), done) as show:
+
+        def on_chunk(_: "Run", rows: list[Any]) -> None:
+            nonlocal done
+            done += len(rows)
+            show(done)
+
+        yield on_chunk
 
 
 def _write_summary(out: Path, summary: dict[str, Any], title: str) -> None:

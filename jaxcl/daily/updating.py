@@ -66,8 +66,8 @@ def update(
     batch, nothing is added.
 
     Without a `seed`, each batch's `labelled` rows are drawn from the system's entropy. A label
-    that differs from an earlier class only in spelling is refused, unless `match_spellings` says
-    that they are one class, or `as_written` that they are two.
+    such as `Spam` after `spam` is a new class, with a warning, unless `match_spellings` says that
+    they are one. `as_written` also keeps `1` apart from `true`.
     """
     if options.get("seed", 0) is None:
         del options["seed"]

@@ -1,6 +1,7 @@
 """Adds a chunk's records to a run, on the host and in float64."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,10 +10,11 @@ from jaxcl.bounds.premises import IID
 from jaxcl.engine.compiled import Carry, Record
 from jaxcl.engine.dependence import serial_moments
 from jaxcl.engine.evaluation import latest_risks
+from jaxcl.engine.losses import CLIPPED
 from jaxcl.engine.results import Run, task_weights
 from jaxcl.engine.scoring import Predictor
 from jaxcl.errors import InputError
-from jaxcl.types import PADDING, Plan
+from jaxcl.types import PADDING, Metrics, Plan
 
 
 def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Predictor) -> Run:
@@ -22,7 +24,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     if finished == 0:
         return dataclasses.replace(run, carry=survivor)
     plan, record = jax.tree.map(lambda leaf: leaf[:finished], (plan, record))
-    score, scoring, sampling = record.score, run.experiment.scoring, run.experiment.sampling
+    score, scoring, sampling = record.score, run.experiment.scoring, run.experiment.outline.sampling
     if (score.samples != (plan.sample != PADDING).sum(1)).any():
         raise InputError("the stream's masks do not match its plan: padding must be masked out.")
 
@@ -33,7 +35,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     sums = score.loss_sums.astype(float) if scoring.predictor == "gibbs" else exact
     risks = sums / score.examples_per_sum[:, None]
     latest = {
-        **record.metrics,
+        **_flat(record.metrics),
         "samples": score.samples,
         "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
         "kl": score.kl.astype(float),
@@ -41,7 +43,11 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
         **({"test_risk": test_risk} if plan.test.size else {}),
         **(serial_moments(score.sample_losses, plan.sample) if sampling == IID else {}),
     }
-    metrics = {k: np.append(run.metrics.get(k, v[:0]), v, axis=0) for k, v in latest.items()}
+    if CLIPPED in latest:
+        latest[CLIPPED] = np.minimum(latest[CLIPPED].astype(float), score.samples)
+    metrics = {
+        name: np.append(_so_far(run, name, new), new, axis=0) for name, new in latest.items()
+    }
 
     weights, residuals = task_weights(run.experiment, score.samples, run.tasks), run.test_residuals
     if len(residuals):
@@ -62,6 +68,17 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     )
 
 
+def _flat(metrics: Metrics) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(metrics)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _so_far(run: Run, name: str, new: np.ndarray) -> np.ndarray:
+    """A stored run may lack a metric that was added since."""
+    unknown = np.full((run.tasks, *new.shape[1:]), np.nan) if run.tasks else new[:0]
+    return run.metrics.get(name, unknown)
+
+
 def with_matrix_row(run: Run) -> Run:
     """The run with its latest model tested on every task, if it keeps a matrix."""
     experiment = run.experiment
@@ -69,5 +86,5 @@ def with_matrix_row(run: Run) -> Run:
         return run
     tasks = experiment.stream.tasks
     risks = latest_risks(experiment, run.key, run.state, run.last_task, tasks, "test")
-    row = np.array([risk for _, risk in risks])
+    row = np.array([scored.risk for scored in risks])
     return dataclasses.replace(run, risk_rows=(*run.risk_rows, row))

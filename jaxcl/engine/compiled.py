@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcl.engine.frozen import completed, computed_part, passed_through
+from jaxcl.engine.losses import CLIPPED, ZERO_ONE
 from jaxcl.engine.scoring import Predictor, Score, Scoring, score
 from jaxcl.types import (
     Hyper,
@@ -70,18 +72,23 @@ def step(
     keys, info = Keys.of(key), task.info
     prepare_key, fit_key = jax.random.split(jax.random.fold_in(keys.learner, info.number))
     state, prior, prepared = learner.prepare(prepare_key, hyper, carry.state, info, task.train)
-    # Only now, with the prior settled, is the bound sample handed over.
+    # Only now, with the prior settled, is the bound sample handed over. The engine keeps its own
+    # copy, since a learner could write the sample's statistics into a dictionary that both share.
+    settled = jax.tree.map(lambda leaf: leaf, prior)
     state, posterior, fitted = learner.fit(
         fit_key, hyper, state, info, prior, task.sample, carry.totals
     )
     score_key = jax.random.fold_in(keys.score, info.number)
-    scored, predictor = score(score_key, scoring, learner, task, prior, posterior)
+    scored, predictor, clipped = score(score_key, scoring, learner, task, settled, posterior)
 
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
     row = scored.samples, scored.empirical_risk, divergence
     totals = carry.totals.add(*(jnp.asarray(value, jnp.float32) for value in row))
     metrics = {**prepared, **fitted}
-    finite = _all_finite((state, prior, posterior, metrics, scored.kl, scored.log_ratio))
+    finite = _all_finite(
+        (_without_limits(state), settled, posterior, metrics, scored.kl, scored.log_ratio)
+    )
+    metrics |= {} if scoring.loss == ZERO_ONE else {CLIPPED: clipped}
     return Carry(state, totals), Record(info, scored, metrics, finite), predictor
 
 
@@ -109,26 +116,56 @@ def scan_tasks(
 
     # Under jit, so that finding the record's shape and running the task share one trace.
     @jax.jit
-    def one_task(carry: Carry, number: jax.Array, row: Plan) -> tuple[Carry, Record, Predictor]:
+    def one_task(
+        carry: Carry, number: jax.Array, row: Plan
+    ) -> tuple[tuple[Carry, Predictor], Record]:
         task = build_task(stream, key, number, arrays, row)
-        return step(key, learner, hyper, scoring, carry, task)
-
-    numbers = start + jnp.arange(len(plan.sample), dtype=jnp.int32)
-    _, *shapes = one_task.eval_shape(carry, *jax.tree.map(lambda leaf: leaf[0], (numbers, plan)))
-    no_record, no_predictor = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-
-    def body(latest: tuple[Carry, Predictor], inputs: tuple[jax.Array, Plan]) -> Tree:
-        carry, record, predictor = lax.cond(
-            inputs[0] < stop,
-            lambda: one_task(latest[0], *inputs),
-            lambda: (latest[0], no_record, latest[1]),
-        )
+        carry, record, predictor = step(key, learner, hyper, scoring, carry, task)
         return (carry, predictor), record
 
-    (carry, predictor), records = lax.scan(body, (carry, no_predictor), (numbers, plan))
+    numbers = start + jnp.arange(len(plan.sample), dtype=jnp.int32)
+    first = carry, *jax.tree.map(lambda leaf: leaf[0], (numbers, plan))
+    traced, given = one_task.trace(*first), jax.tree.leaves(carry)
+    kept_shapes, record_shapes = traced.out_info
+    # Frozen weights stay outside the loop, which would copy them into the carry and the predictor.
+    sources = passed_through(traced, first, len(given))[: len(jax.tree.leaves(kept_shapes))]
+    constant = {place for place, source in enumerate(sources) if source == place}
+    sources = tuple(source if source in constant else None for source in sources)
+    no_predictor, no_record = jax.tree.map(
+        lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), (kept_shapes[1], record_shapes)
+    )
+
+    def whole(changing: list[Tree]) -> tuple[Carry, Predictor]:
+        return jax.tree.structure(kept_shapes).unflatten(completed(changing, sources, given))
+
+    def body(changing: list[Tree], inputs: tuple[jax.Array, Plan]) -> Tree:
+        def learn() -> Tree:
+            kept, record = one_task(whole(changing)[0], *inputs)
+            return computed_part(kept, sources), record
+
+        return lax.cond(inputs[0] < stop, learn, lambda: (changing, no_record))
+
+    changing, records = lax.scan(
+        body, computed_part((carry, no_predictor), sources), (numbers, plan)
+    )
+    carry, predictor = whole(changing)
     return carry, records, predictor
 
 
+def _without_limits(state: Tree) -> Tree:
+    """An optimiser may hold a single infinity, as `reduce_on_plateau` does for its best loss."""
+    return jax.tree.map(
+        lambda leaf: (
+            jnp.where(jnp.isinf(leaf), 0, leaf) if _is_float(leaf) and jnp.ndim(leaf) == 0 else leaf
+        ),
+        state,
+    )
+
+
+def _is_float(leaf: Tree) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
 def _all_finite(tree: Tree) -> jax.Array:
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    floats = filter(_is_float, jax.tree.leaves(tree))
     return jnp.stack([jnp.isfinite(x).all() for x in floats]).all()

@@ -1,6 +1,5 @@
 """The host's loop: plans and loads a chunk of tasks, runs the compiled scan, and repeats."""
 
-import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,19 +11,25 @@ from jaxcl.engine.audit import Audit, check_plan
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
 from jaxcl.engine.compiled import Carry, Keys
 from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.frozen import sharing_frozen
 from jaxcl.engine.placement import Layout, choose_layout, side_by_side, take
 from jaxcl.engine.results import Run, seed_key
+from jaxcl.engine.room import count_bytes, require_room_for_runs
 from jaxcl.errors import RunError, require_count
 from jaxcl.types import Hyper, Tree
 
+RUNS_NAMED = 10
 Callback = Callable[[Run, list[dict[str, float]]], None]
+Start = tuple[int, Mapping[str, float]]
+"""A run's seed and hyperparameters."""
 
 
 class DivergenceError(RunError):
     """Training gave a value that is not finite. `runs` keeps every finished task."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        places = ", ".join(f"seed {r.seed} in task {r.tasks + 1}" for r in runs if r.diverged)
+        found = [f"seed {run.seed} in task {run.tasks + 1}" for run in runs if run.diverged]
+        places = ", ".join(found[:RUNS_NAMED]) + ", and more" * (len(found) > RUNS_NAMED)
         super().__init__(
             f"training diverged ({places}): a weight or loss is not finite, so nothing is "
             "certified. Lower the learning rate or the penalty's strength."
@@ -36,13 +41,31 @@ def begin(
     experiment: Experiment, seed: int, hyper: Mapping[str, float], carry: Carry | None = None
 ) -> Run:
     """A run with no task finished. It may start from the `carry` of another."""
-    examples = experiment.stream.examples
     if carry is None:
-        carry = experiment.init(seed_key(seed), traceable(hyper))
+        return begin_all(experiment, [(seed, hyper)])[0]
+    examples = experiment.stream.examples
     audit = Audit(np.zeros(examples, bool))
-    # A table's test risk is exact, so it needs no residuals.
-    residuals = np.zeros(examples if experiment.windows is None else 0)
+    # A test risk over all of a task's rows is exact, so it needs no residuals.
+    residuals = np.zeros(examples if experiment.outline.sampling is None else 0)
     return with_matrix_row(Run(experiment, seed, hyper, carry, audit, residuals))
+
+
+def begin_all(experiment: Experiment, starts: Sequence[Start]) -> list[Run]:
+    """Fresh runs, if they fit in memory. They share the frozen weights that they have alike."""
+    require_room_for_runs(
+        carry_shapes(experiment, starts[0][1]), experiment.stream.examples, len(starts)
+    )
+    runs: list[Run] = []
+    for seed, hyper in starts:
+        carry = experiment.init(seed_key(seed), traceable(hyper))
+        runs.append(
+            begin(experiment, seed, hyper, sharing_frozen(carry, runs[0].carry) if runs else carry)
+        )
+    return runs
+
+
+def carry_shapes(experiment: Experiment, hyper: Mapping[str, float]) -> Carry:
+    return experiment.init.eval_shape(seed_key(0), traceable(hyper))
 
 
 def advance(
@@ -60,19 +83,20 @@ def advance(
         require_count("runs_at_once", runs_at_once)
     runs = list(runs)
     leader = next((run for run in runs if not run.diverged), runs[0])
-    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(leader.carry))
-    experiment, start = leader.experiment, leader.tasks
+    experiment, start, state_bytes = leader.experiment, leader.tasks, count_bytes(leader.carry)
     layout, threads = choose_layout(len(runs), state_bytes, experiment.task_values, runs_at_once)
     experiment.scan(layout)  # made once, before any thread asks for it
     with side_by_side(threads) as map_groups:
         while start < stop and (alive := [i for i, run in enumerate(runs) if not run.diverged]):
             # The first task goes alone, so that progress shows early.
             end = min(start + experiment.chunk, stop) if start else 1
+            # By their places, so that each old state is let go as soon as it has been replaced.
             groups = [
-                [runs[i] for i in alive[first:][: layout.runs]]
-                for first in range(0, len(alive), layout.runs)
+                alive[first : first + layout.runs] for first in range(0, len(alive), layout.runs)
             ]
-            results = map_groups(functools.partial(_chunk, stop=end, layout=layout), groups)
+            results = map_groups(
+                lambda group, end=end: _chunk([runs[i] for i in group], end, layout), groups
+            )
             for i, run in zip(alive, itertools.chain.from_iterable(results), strict=True):
                 runs[i] = run
                 if callback is not None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,16 @@ import numpy as np
 
 from jaxcl.engine.compiled import Keys, build_task
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import example_losses
+from jaxcl.engine.losses import losses_and_clips
+from jaxcl.streams.outline import outline_of
 from jaxcl.types import PADDING, Key, Learner, Loss, Plan, Stream, Task, TaskInfo, Tree
+
+
+class Scored(NamedTuple):
+    ids: np.ndarray
+    risk: float
+    clipped: int
+    """How many of the losses were."""
 
 
 def load_for_testing(
@@ -22,18 +31,21 @@ def load_for_testing(
     plan = Plan(plan.train[:, :0], plan.sample[:, :0], ids, plan.extras)
     arrays, loaded = stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
     row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
-    return ids[ids != PADDING], _builder(stream)(key, np.int32(number), arrays, row)
+    return ids[ids != PADDING], _builder(outline_of(stream).builder)(
+        key, np.int32(number), arrays, row
+    )
 
 
 def latest_risks(
     experiment: Experiment, key: Key, state: Tree, now: TaskInfo | None, tasks: int, role: str
-) -> Iterator[tuple[np.ndarray, float]]:
+) -> Iterator[Scored]:
     """For each of the first `tasks` tasks, the ids in `role` and the mean loss on them."""
     total_loss = _evaluator(experiment.learner, experiment.scoring.loss)
     for number in range(tasks):
         ids, task = load_for_testing(experiment.stream, key, number, role)
-        total = total_loss(state, task, task.info if now is None else now)
-        yield ids, min(float(total) / max(len(ids), 1), experiment.scoring.loss.range)
+        total, clipped = total_loss(state, task, task.info if now is None else now)
+        risk = min(float(total) / max(len(ids), 1), experiment.scoring.loss.range)
+        yield Scored(ids, risk, int(clipped))
 
 
 @functools.lru_cache(maxsize=4)
@@ -42,11 +54,11 @@ def _builder(stream: Stream) -> Callable[..., Task]:
 
 
 @functools.lru_cache(maxsize=4)
-def _evaluator(learner: Learner, loss: Loss) -> Callable[..., jax.Array]:
+def _evaluator(learner: Learner, loss: Loss) -> Callable[..., Tree]:
     @jax.jit
-    def total_loss(state: Tree, task: Task, now: TaskInfo) -> jax.Array:
+    def total_loss(state: Tree, task: Task, now: TaskInfo) -> Tree:
         predict = functools.partial(learner.predict_latest, state, task.info.as_of(now))
-        losses = example_losses(loss, predict, task.test.x, task.test.y)
-        return jnp.where(task.test.mask, losses, 0).sum()
+        losses, clips = losses_and_clips(loss, predict, task.test.x, task.test.y)
+        return jnp.where(task.test.mask, losses, 0).sum(), (task.test.mask & clips).sum()
 
     return total_loss

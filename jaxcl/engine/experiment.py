@@ -11,15 +11,16 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.certification import certify
-from jaxcl.bounds.ledger import Ledger
-from jaxcl.bounds.premises import IID, SUBSET
+from jaxcl.bounds.ledger import MAX_TASKS, Ledger
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
+from jaxcl.engine.audit import check_plan
 from jaxcl.engine.losses import ZERO_ONE
 from jaxcl.engine.placement import Layout, place
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.protocols import held_out, self_certified
+from jaxcl.streams.outline import Outline, outline_of
 from jaxcl.types import (
     UNKNOWN_DATA,
     Hyper,
@@ -32,7 +33,6 @@ from jaxcl.types import (
     Spec,
     Stream,
     Tree,
-    Windows,
 )
 
 # A chunk holds about this many input values, so that progress shows and loading stays small.
@@ -43,6 +43,9 @@ MAX_CHUNK = 16
 @dataclass(frozen=True)
 class Experiment:
     stream: Stream
+    outline: Outline
+    spec: Spec
+    """The stream's, with the shape and types in which its tasks really come."""
     tasks: int
     """How many are to be run."""
     learner: Learner
@@ -58,27 +61,17 @@ class Experiment:
     task_values: int
     """How many input values one task holds."""
 
-    @property
-    def windows(self) -> Windows | None:
-        return getattr(self.stream, "windows", None)
+    def given_weights(self, tasks: int) -> np.ndarray | None:
+        return None if self.outline.weights is None else self.outline.weights[:tasks]
 
     @property
-    def sampling(self) -> str | None:
-        if self.windows is None:
-            return None
-        return IID if self.windows.labelled is None else SUBSET
-
-    def row_weights(self, tasks: int) -> np.ndarray | None:
-        """A random subset stands for all the rows of its window."""
-        return self.windows.sizes[:tasks] if self.windows and self.windows.labelled else None
-
-    @property
-    def init(self) -> Callable[[Key, Hyper], compiled.Carry]:
-        return _init_program(self.learner, self.stream.spec)
+    def init(self) -> Any:
+        """Jitted `(key, hyper) -> carry`."""
+        return _init_program(self.learner, self.spec)
 
     def scan(self, layout: Layout) -> Callable[..., list[Tree]]:
         """`scan_tasks` for a list of runs' (key, hyper, carry, plan), and (arrays, start, stop)."""
-        return _scan_program(self.stream, self.learner, self.scoring, layout)
+        return _scan_program(self.outline.builder, self.learner, self.scoring, layout)
 
 
 def make_experiment(
@@ -102,15 +95,17 @@ def make_experiment(
         predictor = "fixed" if stream.protocol == "holdout" else "drawn"
     if draws is not None and predictor != "gibbs":
         raise InputError(f"draws is for the gibbs predictor, not {predictor}: drop it.")
-    windows: Windows | None = getattr(stream, "windows", None)
+    outline = outline_of(stream)
     if loss is None:
-        loss = (windows and windows.loss) or ZERO_ONE
+        loss = outline.loss or ZERO_ONE
     scoring = Scoring(predictor, loss, DEFAULT_DRAWS if draws is None else draws)
     first = stream.plan(jax.random.key(0), 0, 1)
     if matrix and first.test.size == 0:
-        raise InputError("the matrix needs test examples: a table has them if labelled is set.")
-    if windows is not None:
-        _check_for_table(learner, predictor)
+        raise InputError(
+            "the matrix needs test examples, and this stream has none. For a table, set labelled."
+        )
+    outline.check(learner, predictor)
+    check_plan(first, 0, stream.examples)
 
     failed = dict(stream.failed_premises)
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
@@ -120,28 +115,43 @@ def make_experiment(
     if source is not None and pretraining in (source, UNKNOWN_DATA):
         failed[2] = f"the data comes from {source}, and the weights were trained on {pretraining}"
     examples = first.train.size + first.sample.size + first.test.size
-    examples = examples if windows is None else max(examples, int(windows.sizes.max()))
-    values = examples * math.prod(stream.spec.input_shape)
+    spec = _presented(stream, first)
+    values = max(examples, outline.largest_task) * math.prod(spec.input_shape)
     if chunk is None:
         chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)
-    require_count("chunk", chunk)
-    sizes = np.full(tasks, first.sample.size) if windows is None else windows.samples[:tasks]
+    require_count("chunk", chunk, maximum=MAX_TASKS)
+    require_count("tasks", tasks, maximum=MAX_TASKS)
+    sizes = (
+        np.full(tasks, first.sample.size) if outline.samples is None else outline.samples[:tasks]
+    )
     chosen = _settings(settings, loss, sizes, first)
     experiment = Experiment(
-        stream, tasks, learner, scoring, chosen, 1 if matrix else chunk, failed, matrix, values
+        stream,
+        outline,
+        spec,
+        tasks,
+        learner,
+        scoring,
+        chosen,
+        1 if matrix else chunk,
+        failed,
+        matrix,
+        values,
     )
     # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
-    weight = experiment.row_weights(tasks)
+    weight = experiment.given_weights(tasks)
     certify(Ledger(sizes, np.zeros(tasks), weight=weight, **dataclasses.asdict(chosen)))
     return experiment
 
 
-def _check_for_table(learner: Learner | PlainLearner, predictor: str) -> None:
-    # Any other learner could tell from a class's number that its label came first.
-    if not (isinstance(learner, PlainLearner) and learner.model.reads_tables):
-        raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
-    if predictor == "gibbs":
-        raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
+def _presented(stream: Stream, first: Plan) -> Spec:
+    """A `transform` may crop bytes or make them floats, and buffers must hold what it gives."""
+    arrays, loaded = stream.load(jax.tree.map(lambda leaf: leaf[None], first))
+    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
+    x, y, _ = jax.eval_shape(stream.task, jax.random.key(0), np.int32(0), arrays, row).sample
+    spec = dataclasses.replace(stream.spec, input_shape=x.shape[1:], input_dtype=x.dtype.name)
+    is_regression = jax.numpy.issubdtype(y.dtype, jax.numpy.floating)
+    return dataclasses.replace(spec, label_dtype=y.dtype.name) if is_regression else spec
 
 
 def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan) -> Settings:

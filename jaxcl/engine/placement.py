@@ -14,10 +14,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcl.engine.blocking import blocks, blocks_if_batched
+from jaxcl.engine.frozen import completed, computed_part, passed_through
+from jaxcl.engine.room import require_room_for_program
 from jaxcl.types import Tree
 
 # On a CPU, `vmap` over runs pays only for states so small that overheads dominate their steps.
 BATCHED_STATE_BYTES_ON_CPU = 2**18
+# Larger batches gain nothing there, take long to compile, and report their progress late.
+MOST_BATCHED_ON_CPU = 32
 # A rough allowance for gradients and activations, as a multiple of a run's state and task.
 WORKING_MEMORY_FACTOR = 16
 FALLBACK_DEVICE_BYTES = 4 * 2**30
@@ -53,7 +57,9 @@ def choose_layout(
     if runs_at_once is None:
         runs_at_once = min(fitting // threads, -(-each // threads))
         if on_cpu:
-            runs_at_once = min(runs_at_once, BATCHED_STATE_BYTES_ON_CPU // max(state_bytes, 1))
+            runs_at_once = min(
+                runs_at_once, BATCHED_STATE_BYTES_ON_CPU // max(state_bytes, 1), MOST_BATCHED_ON_CPU
+            )
     calls = -(-each // max(runs_at_once, 1))
     # Even batches waste the least on padding.
     return Layout(-(-each // calls), devices), min(threads, calls)
@@ -73,14 +79,56 @@ def side_by_side(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
         )
         yield pool.map if usable else map
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Without waiting, so that Ctrl-C is answered during a long chunk.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., list[Tree]]:
     """Compiles `function(own, shared)` as a function of a list of up to `layout.runs` `own`s.
 
-    Every process gets every run's result, so all of them take the same decisions.
+    Every process gets every run's result, so all of them take the same decisions. What
+    `function` returns untouched is not copied, nor stacked if all runs hold the very same array.
     """
+    alone = jax.jit(function)
+
+    @functools.cache
+    def program(structure: Any, sources: tuple[int | None, ...], common: frozenset[int]) -> Any:
+        def pruned(varying: list[Any], others: Tree) -> Tree:
+            held, shared = others
+            own = structure.unflatten(held.get(place, leaf) for place, leaf in enumerate(varying))
+            return computed_part(alone(own, shared), sources)
+
+        return _for_layout(pruned, layout)
+
+    turn = threading.Lock()
+
+    def call(owns: Sequence[Tree], shared: Tree) -> list[Tree]:
+        leaves = [jax.tree.leaves(own) for own in owns]
+        with turn:  # so that threads share one trace
+            traced = alone.trace(owns[0], shared)
+            sources = passed_through(traced, (owns[0], shared), len(leaves[0]))
+            common = frozenset(
+                at
+                for at in sources
+                if at is not None and all(own[at] is leaves[0][at] for own in leaves)
+            )
+            placed = program(jax.tree.structure(owns[0]), sources, common)
+        varying = [
+            [None if at in common else leaf for at, leaf in enumerate(own)] for own in leaves
+        ]
+        results = placed(varying, ({at: leaves[0][at] for at in common}, shared))
+        structure = jax.tree.structure(traced.out_info)
+        return [
+            structure.unflatten(completed(result, sources, own))
+            for result, own in zip(results, leaves, strict=True)
+        ]
+
+    return call
+
+
+def _for_layout(
+    function: Callable[[Tree, Tree], Tree], layout: Layout
+) -> Callable[..., list[Tree]]:
     alone, on_cpu = jax.jit(function), jax.default_backend() == "cpu"
 
     def on_one_device(own: Tree, shared: Tree) -> Tree:
@@ -94,7 +142,7 @@ def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..
         program = _sharded(on_one_device, layout)
     else:
         program = alone if layout.runs == 1 else jax.jit(on_one_device)
-        program = _in_turn_if_it_blocks(program) if on_cpu else program
+        program = _guarded(program, on_cpu)
     if layout.runs == 1:
         return lambda owns, shared: [program(*owns, shared)]
 
@@ -105,15 +153,17 @@ def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..
     return together
 
 
-def _in_turn_if_it_blocks(program: Any) -> Callable[..., Tree]:
-    """Keeps threads from running a program side by side if that could deadlock."""
+def _guarded(program: Any, on_cpu: bool) -> Callable[..., Tree]:
+    """Refuses a program too large for memory, and runs in turn one that could deadlock threads."""
     turn, blocking = threading.Lock(), None
 
     def call(*arguments: Tree) -> Tree:
         nonlocal blocking
         with turn:
             if blocking is None:
-                blocking = blocks(program.trace(*arguments).jaxpr.jaxpr)
+                traced = program.trace(*arguments)
+                require_room_for_program(traced.lower().compile())
+                blocking = on_cpu and blocks(traced.jaxpr.jaxpr)
             if blocking:
                 return jax.block_until_ready(program(*arguments))
         return program(*arguments)

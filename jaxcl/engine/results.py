@@ -11,10 +11,13 @@ import numpy as np
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.premises import IID
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
-from jaxcl.engine.evaluation import latest_risks, load_for_testing
+from jaxcl.engine.dependence import failed_by_dependence
+from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.losses import CLIPPED, ZERO_ONE
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
@@ -66,8 +69,9 @@ class Run:
     def ledger(self) -> Ledger:
         """A new ledger of the finished tasks."""
         stream, scoring = self.experiment.stream, self.experiment.scoring
-        sampling = self.experiment.sampling
-        failed = {**self.experiment.failed_premises, **self.audit.failed_premises}
+        sampling = self.experiment.outline.sampling
+        failed = failed_by_dependence(self.metrics) if sampling == IID else {}
+        failed |= {**self.experiment.failed_premises, **self.audit.failed_premises}
         if stream.protocol == "paper":
             failed.setdefault(1, "the paper protocol does not keep its bound samples fresh")
         if self.diverged:
@@ -77,9 +81,10 @@ class Run:
             self.metrics.get("samples", ()),
             self.metrics.get("empirical_risk", ()),
             self.metrics.get("kl"),
-            log_ratio=self.metrics.get("log_ratio"),
+            log_ratio=self.metrics.get("log_ratio") if scoring.predictor == "drawn" else None,
             draws=[scoring.draws] * self.tasks if scoring.predictor == "gibbs" else None,
-            weight=self.experiment.row_weights(self.tasks),
+            weight=self.experiment.given_weights(self.tasks),
+            clipped=self._if_clipping(self.metrics.get(CLIPPED)),
             provenance=Provenance(stream.protocol, True, scoring.loss.name, failed, sampling),
             **dataclasses.asdict(self.experiment.settings),
         )
@@ -114,7 +119,7 @@ class Run:
             raise InputError("the stream has no test examples, so the average loss is unknown.")
         if self.risk_rows:
             return float(self.risk_rows[-1][: self.tasks].mean())
-        return float(np.mean([risk for _, risk in self._latest_risks(self.tasks, "test")]))
+        return float(np.mean([scored.risk for scored in self._latest_risks(self.tasks, "test")]))
 
     @property
     def accuracy_matrix(self) -> np.ndarray:
@@ -139,7 +144,7 @@ class Run:
         settings = self.experiment.settings
         if not self.has_reserve:
             raise InputError("the stream has no reserve: make it with reserve_pool.")
-        ids, risks = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
+        ids, risks, clipped = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
         failed, pooled = dict(self.experiment.failed_premises), np.concatenate(ids)
         if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
             failed[1] = "the reserve has examples that were trained on, or that repeat"
@@ -148,6 +153,7 @@ class Run:
         provenance = Provenance(RESERVE, True, self.experiment.scoring.loss.name, failed)
         shared = {n: getattr(settings, n) for n in ("delta", "loss_range", "configurations")}
         sizes = list(map(len, ids))
+        shared["clipped"] = self._if_clipping(np.array(clipped))
         return certify(Ledger(sizes, risks, provenance=provenance, weighting="task", **shared))
 
     def predict(self, x: Numeric, task: int | None = None) -> jax.Array:
@@ -173,13 +179,17 @@ class Run:
         predict = self.experiment.learner.predict
         return self.predictor.outputs(predict, self.last_task, self._inputs(x), key)
 
+    def _if_clipping(self, counts: np.ndarray | None) -> np.ndarray | None:
+        is_error = self.experiment.scoring.loss.name == ZERO_ONE.name
+        return None if counts is None or (is_error and not counts.any()) else counts
+
     def _inputs(self, x: Numeric) -> jax.Array:
-        shape = self.experiment.stream.spec.input_shape
+        shape = self.experiment.spec.input_shape
         if np.shape(x)[1:] != shape:
             raise InputError(f"x must be a batch of inputs of shape {shape}, not {np.shape(x)}.")
         return jax.numpy.asarray(x)
 
-    def _latest_risks(self, tasks: int, role: str) -> Iterator[tuple[np.ndarray, float]]:
+    def _latest_risks(self, tasks: int, role: str) -> Iterator[Scored]:
         return latest_risks(self.experiment, self.key, self.state, self.last_task, tasks, role)
 
     def _accuracies(self) -> np.ndarray:
@@ -188,10 +198,10 @@ class Run:
         return 1 - np.stack(self.risk_rows)[:, : self.tasks] / self.experiment.scoring.loss.range
 
     def rows(self, start: int = 0) -> list[dict[str, float]]:
-        """The metrics as tidy rows, one per task from position `start` on."""
+        """The metrics as tidy rows, one per task from position `start` on. A vector is a list."""
         return [
             {"seed": self.seed, "task": number + 1}
-            | {name: values[number].item() for name, values in self.metrics.items()}
+            | {name: values[number].tolist() for name, values in self.metrics.items()}
             for number in range(start, self.tasks)
         ]
 
@@ -207,7 +217,7 @@ def _seed_key(seed: Numeric) -> Key:
 
 def task_weights(experiment: Experiment, samples: np.ndarray, start: int = 0) -> np.ndarray:
     """How much the tasks from position `start` on count in the certified mean."""
-    settings, rows = experiment.settings, experiment.row_weights(start + len(samples))
+    settings, rows = experiment.settings, experiment.given_weights(start + len(samples))
     if rows is not None and settings.weighting in (None, "weight"):
         return rows[start:].astype(float)
     by_sample = settings.function.takes("mixture") and settings.weighting != "task"

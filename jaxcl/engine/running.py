@@ -1,29 +1,25 @@
 """`run`, `sweep` and `extend`."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcl.engine.driver import Callback, advance, begin
-from jaxcl.engine.experiment import make_experiment
+from jaxcl.bounds.settings import Settings
+from jaxcl.engine.driver import Callback, Start, advance, begin_all
+from jaxcl.engine.experiment import Experiment, make_experiment
 from jaxcl.engine.results import Run
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.options import checked
 from jaxcl.types import Learner, Loss, PlainLearner, Stream
 
 MAX_SEED = 2**32 - 1
 MAX_RUNS = 100_000
 
 
-def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **options: Any) -> Run:
-    """Learns a stream's tasks in turn, in one `lax.scan`, and keeps the ledger.
-
-    The result is a function of `seed` alone. Options are those of `sweep`.
-    """
-    return sweep(stream, learner, [seed], **options)[0]
-
-
+@checked(Settings)
 def sweep(
     stream: Stream,
     learner: Learner | PlainLearner,
@@ -68,7 +64,21 @@ def sweep(
     return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
 
 
-def begin_sweep(
+@checked(sweep)
+def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **options: Any) -> Run:
+    """Learns a stream's tasks in turn, in one `lax.scan`, and keeps the ledger.
+
+    The result is a function of `seed` alone. Options are those of `sweep`.
+    """
+    return sweep(stream, learner, [seed], **options)[0]
+
+
+def begin_sweep(*arguments: Any, **options: Any) -> list[Run]:
+    """The runs of `plan_sweep`, with no task finished."""
+    return begin_all(*plan_sweep(*arguments, **options))
+
+
+def plan_sweep(
     stream: Stream,
     learner: Learner | PlainLearner,
     seeds: int | Iterable[int],
@@ -76,8 +86,8 @@ def begin_sweep(
     tasks: int | None = None,
     configurations: int = 1,
     **options: Any,
-) -> list[Run]:
-    """A sweep's runs, checked, with no task finished."""
+) -> tuple[Experiment, list[Start]]:
+    """A sweep's experiment, checked, and where each of its runs starts."""
     if not hasattr(stream, "plan"):
         raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
     tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
@@ -86,9 +96,8 @@ def begin_sweep(
     experiment = make_experiment(
         stream, learner, tasks, configurations=configurations * len(grid), **options
     )
-    return [
-        begin(experiment, s, values) for values, s in itertools.product(grid, list_seeds(seeds))
-    ]
+    seeds = list_seeds(seeds)
+    return experiment, [(seed, values) for values in grid for seed in seeds]
 
 
 def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:
@@ -131,6 +140,9 @@ def _grid(
         if axis.ndim != 1 or axis.size == 0 or not np.isfinite(axis).all():
             raise InputError(f"hyper[{name!r}] must be a list of finite numbers, not {values!r}.")
         axes[name] = axis.tolist()
+    require_count(
+        "the number of combinations in hyper", math.prod(map(len, axes.values())), maximum=MAX_RUNS
+    )
     return [
         {**defaults, **dict(zip(axes, v, strict=True))} for v in itertools.product(*axes.values())
     ]

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
-from jaxcl.engine.losses import ZERO_ONE, example_losses
+from jaxcl.engine.losses import ZERO_ONE, losses_and_clips
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
 from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, TaskInfo, Tree
 
 PREDICTORS = ("fixed", "drawn", "gibbs")
-DEFAULT_DRAWS = 64
+DEFAULT_DRAWS, MAX_DRAWS = 64, 10**8
 
 EXAMPLES_PER_DRAW = 256
 """The allowance depends on the number of draws only, so each sees at most this many examples."""
@@ -33,7 +33,7 @@ class Scoring:
 
     def __post_init__(self) -> None:
         require_choice("predictor", self.predictor, PREDICTORS)
-        require_count("draws", self.draws)
+        require_count("draws", self.draws, maximum=MAX_DRAWS)
         if not isinstance(self.loss, Loss):
             raise InputError("loss must be a jaxcl.Loss(function, range), so that it is bounded.")
         require_positive("the loss's range", self.loss.range)
@@ -79,19 +79,20 @@ def score(
     task: Task,
     prior: Prior,
     posterior: Gaussian | None,
-) -> tuple[Score, Predictor]:
-    """Scores the named predictor. The learner must never see `key`."""
+) -> tuple[Score, Predictor, jax.Array]:
+    """Scores the predictor, and counts its clipped losses. The learner must never see `key`."""
 
-    def losses(z: Tree, batch: Batch) -> jax.Array:
+    def losses(z: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
         predict = functools.partial(learner.predict, prior.context, z, task.info)
-        return jnp.where(batch.mask, example_losses(scoring.loss, predict, batch.x, batch.y), 0)
+        each, clips = losses_and_clips(scoring.loss, predict, batch.x, batch.y)
+        return jnp.where(batch.mask, each, 0), (batch.mask & clips).sum()
 
     samples, zero = task.sample.mask.sum(), jnp.float32(0)
 
-    def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> tuple[Score, Predictor]:
-        each, tested = losses(z, task.sample), losses(z, task.test)
+    def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> Tree:
+        (each, clipped), (tested, _) = losses(z, task.sample), losses(z, task.test)
         scored = Score(samples, each.sum(keepdims=True), samples, kl, log_ratio, each, tested)
-        return scored, Predictor(prior.context, z)
+        return scored, Predictor(prior.context, z), clipped
 
     if scoring.predictor == "fixed":
         # The posterior has seen the sample, so a fixed predictor can only be the prior's mean.
@@ -110,19 +111,24 @@ def score(
     # Test example i goes to draw i mod draws.
     shares = jnp.arange(-(-tested // scoring.draws) * scoring.draws).reshape(-1, scoring.draws).T
 
-    def one_draw(inputs: tuple[Key, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def one_draw(inputs: tuple[Key, jax.Array]) -> tuple[jax.Array, ...]:
         weight_key, part_key = jax.random.split(inputs[0])
         z, part = gaussian_draw(weight_key, posterior), task.sample
         if len(part.mask) > EXAMPLES_PER_DRAW:
             # Each draw needs its own part: one shared part would not average out.
             part = _rows(part, shuffled_rows(part_key, part.mask)[:EXAMPLES_PER_DRAW])
         test = _rows(task.test, jnp.minimum(inputs[1], tested - 1))
-        return losses(z, part).sum(), losses(z, test)
+        each, clipped = losses(z, part)
+        return each.sum(), clipped, losses(z, test)[0]
 
-    sums, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
+    sums, clipped, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
     per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
     scored = Score(samples, sums, per_draw, kl, zero, jnp.zeros(0), test_losses.T.ravel()[:tested])
-    return scored, Predictor(prior.context, posterior=posterior)
+    return (
+        scored,
+        Predictor(prior.context, posterior=posterior),
+        clipped.mean() / per_draw * samples,
+    )
 
 
 def _rows(batch: Batch, rows: jax.Array) -> Batch:

@@ -1,23 +1,55 @@
 """Random changes to training inputs that keep their labels."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.errors import InputError
+from jaxcl.models.heads import as_float
 from jaxcl.types import Key, Numeric
 
 BYTE = 256
 
 
-def shift_images(key: Key, x: jax.Array, pixels: int) -> jax.Array:
-    """Moves each image by up to `pixels` along each axis, and fills the gap with zeros."""
+def augmented(
+    key: Key, x: jax.Array, crop: int, flip: bool, own: Callable[[Key, jax.Array], jax.Array] | None
+) -> jax.Array:
+    """Inputs cropped, flipped, and then changed by the user's `own` function, in their own type."""
+    crop_key, flip_key, own_key = jax.random.split(key, 3)
+    x = shift_images(crop_key, x, crop, "crop") if crop else x
+    x = flip_images(flip_key, x) if flip else x
+    if own is None:
+        return x
+    changed = own(own_key, as_float(x))
+    if jnp.shape(changed) != x.shape:
+        raise InputError(f"augment must keep the shape {x.shape}, but gave {jnp.shape(changed)}.")
+    return (jnp.round(255 * changed).clip(0, 255) if x.dtype == jnp.uint8 else changed).astype(
+        x.dtype
+    )
+
+
+def _require_images(x: jax.Array, option: str) -> None:
     if x.ndim < 3:
-        raise InputError(f"shift needs images, not inputs of shape {x.shape[1:]}. Drop it.")
+        raise InputError(f"{option} needs images, not inputs of shape {x.shape[1:]}. Drop it.")
+
+
+def flip_images(key: Key, x: jax.Array) -> jax.Array:
+    _require_images(x, "flip")
+    mirrored = jax.random.bernoulli(key, shape=(len(x), *[1] * (x.ndim - 1)))
+    return jnp.where(mirrored, x[:, :, ::-1], x)
+
+
+def shift_images(key: Key, x: jax.Array, pixels: int, option: str = "shift") -> jax.Array:
+    """Moves each image by up to `pixels` along each axis, and fills the gap with zeros."""
+    _require_images(x, option)
     padded = jnp.pad(x, [(0, 0), *[(pixels, pixels)] * 2, *[(0, 0)] * (x.ndim - 3)])
 
     def crop(image: jax.Array, corner: jax.Array) -> jax.Array:
-        return lax.dynamic_slice(image, (*corner, *[0] * (x.ndim - 3)), x.shape[1:])
+        return lax.dynamic_slice(
+            image, (*corner, *[jnp.zeros_like(corner[0])] * (x.ndim - 3)), x.shape[1:]
+        )
 
     return jax.vmap(crop)(padded, jax.random.randint(key, (len(x), 2), 0, 2 * pixels + 1))
 

@@ -40,13 +40,11 @@ def fold_minibatches(
 
     The last minibatch may be short, and is then masked. No example is dropped.
     """
-    size = min(size, len(order))
-    order = jnp.pad(order, (0, -len(order) % size), mode="wrap").reshape(-1, size)
 
     def body(index: jax.Array, carry: Tree) -> Tree:
-        real = index * size + jnp.arange(size) < rows
-        # Padding may hold anything, even NaN, so a real row stands in for it.
-        chosen = jnp.where(real, order[index], order[0, 0])
-        return step(index, carry, Batch(batch.x[chosen], batch.y[chosen], real))
+        places = index * size + jnp.arange(size)
+        # Padding may hold anything, even NaN. Real rows stand in, which batch statistics can use.
+        chosen = order[places % jnp.maximum(rows, 1)]
+        return step(index, carry, Batch(batch.x[chosen], batch.y[chosen], places < rows))
 
     return lax.fori_loop(0, count_minibatches(rows, size), body, carry)

@@ -1,8 +1,10 @@
 """The wrappers that turn a plain learner into a certified one."""
 
+from typing import Any
+
 import jax
 
-from jaxcl.learners.fine_tuning import PAPER_SCALE
+from jaxcl.learners.composition import PAPER_SCALE
 from jaxcl.models.heads import task_part
 from jaxcl.types import (
     Batch,
@@ -34,7 +36,7 @@ def held_out(plain: PlainLearner, *, stochastic: bool = False, absorb: bool = Fa
         state, metrics = plain.update(key, hyper, state, info, sample) if absorb else (state, {})
         return state, prior.gaussian, metrics
 
-    return _wrap(plain, stochastic, fit)
+    return _wrap(plain, stochastic, fit, held_out=True, noisy=stochastic, absorb=absorb)
 
 
 def self_certified(plain: PlainLearner) -> Learner:
@@ -55,7 +57,7 @@ def _gaussian(plain: PlainLearner, hyper: Hyper, state: Tree, info: TaskInfo) ->
     return Gaussian(task_part(plain.weights(state), info), scale)
 
 
-def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit) -> Learner:
+def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit, **choices: bool) -> Learner:
     def prepare(
         key: Key, hyper: Hyper, state: Tree, info: TaskInfo, train: Batch
     ) -> tuple[Tree, Prior, Metrics]:
@@ -72,5 +74,8 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit) -> Learner:
     def predict_latest(state: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
         return plain.model.apply(plain.weights(state), info, x)
 
+    def options() -> dict[str, Any]:
+        return {"model": plain.model, **plain.options(), **choices}
+
     functions = plain.init, prepare, fit, predict, predict_latest
-    return Learner(plain.hyper, *functions, plain.name, plain.model.pretrained_on)
+    return Learner(plain.hyper, *functions, plain.name, plain.model.pretrained_on, options)

@@ -8,12 +8,24 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError
-from jaxcl.learners.fine_tuning import Trained
-from jaxcl.learners.rehearsal import replay
+from jaxcl.learners.composition import compose
+from jaxcl.learners.part import Part
+from jaxcl.learners.replay import replay
 from jaxcl.models.heads import MASKED_LOGIT
 from jaxcl.models.networks import mlp
 from jaxcl.models.table_inputs import MISSING, Known, on_table_rows
-from jaxcl.types import Batch, Hyper, Key, Metrics, Model, PlainLearner, Spec, TaskInfo, Weights
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Metrics,
+    Model,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
 
 TABLE_HIDDEN = (32,)
 TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
@@ -21,31 +33,37 @@ TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "wei
 
 
 def tabular(
-    method: Callable[..., PlainLearner] = replay, model: Model | None = None, **options: Any
+    method: Callable[..., PlainLearner] | Part = replay, model: Model | None = None, **options: Any
 ) -> PlainLearner:
     """`method(model, **options)` for `jaxcl.streams.table`. By default, replay on a small MLP.
 
+    `method` may be a `Part`, such as a `chain` of several, which is then composed with the model.
     It scales numbers, and learns of categories and classes, from the rows that it trains on and
     from no others. Until it has seen a label its outputs are NaN, which is a full loss.
     """
     if not callable(options.get("optimizer", optax.adam)):
         options = {"weight_decay": 0.0} | options
     options = TABLE_TRAINING | {"surrogate": _surrogate} | options
-    inner = method(on_table_rows(model or mlp(TABLE_HIDDEN)), **options)
+    on_rows = on_table_rows(model or mlp(TABLE_HIDDEN))
+    inner = (
+        compose(on_rows, method, **options)
+        if isinstance(method, Part)
+        else method(on_rows, **options)
+    )
     unsuitable = InputError(f"the learner {inner.name} is not for tables: use replay, for one.")
     if not isinstance(inner, PlainLearner):
         raise unsuitable
 
-    def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Tree:
         state = inner.init(key, hyper, spec)
-        if not (isinstance(state, Trained) and isinstance(state.weights.frozen, Known)):
+        if not isinstance(inner.weights(state).frozen, Known):
             raise unsuitable
         return state
 
     def update(
-        key: Key, hyper: Hyper, state: Trained, info: TaskInfo, batch: Batch
-    ) -> tuple[Trained, Metrics]:
-        known: Known = state.weights.frozen
+        key: Key, hyper: Hyper, state: Tree, info: TaskInfo, batch: Batch
+    ) -> tuple[Tree, Metrics]:
+        known = before = inner.weights(state).frozen
         if _is_regression(batch.y):
             rows = batch.mask & ~jnp.isnan(batch.y)
             known = known._replace(label=known.label.including(batch.y[:, None], rows))
@@ -54,9 +72,14 @@ def tabular(
             rows = batch.mask & (batch.y >= 0)
             known = known.with_classes(batch.y, rows)
             y = known.outputs[batch.y]
-        weights = state.weights._replace(frozen=known.with_features(batch.x, rows))
+        known = known.with_features(batch.x, rows)
+        state = jax.tree.map(
+            lambda node: known if node is before else node,
+            state,
+            is_leaf=lambda node: node is before,
+        )
         batch = Batch(jnp.nan_to_num(batch.x, nan=MISSING), jnp.where(rows, y, 0), rows)
-        return inner.update(key, hyper, state._replace(weights=weights), info, batch)
+        return inner.update(key, hyper, state, info, batch)
 
     def apply(weights: Weights, info: TaskInfo, x: jax.Array) -> jax.Array:
         known: Known = weights.frozen

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,20 @@ import optax
 from jax import lax
 
 from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.learners.augmentation import augmented
 from jaxcl.learners.minibatches import (
     count_minibatches,
     fold_minibatches,
     masked_mean,
     shuffled_rows,
 )
+from jaxcl.learners.optimizers import for_plain_parameters, propose, widened
+from jaxcl.options import checked
 from jaxcl.types import Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
+
+MAX_STEPS = 2**30
+"""Epochs and steps are counted in 32 bits."""
+KEY_USES = ("augmentation", "dropout", "before_task", "loss", "penalty", "gradients", "after_step")
 
 
 class Descent(NamedTuple):
@@ -25,6 +32,15 @@ class Descent(NamedTuple):
     loss: Numeric = 0.0
     """The mean training loss over the last epoch, without any penalty."""
     tracked: Tree = None
+
+
+Optimise = Callable[[Descent, Tree, jax.Array, Callable[[Tree], jax.Array]], tuple[Descent, Tree]]
+"""`optimise(descent, gradient, loss, objective) -> descent, update` takes one step."""
+
+
+def key_for(use: str, key: Key) -> Key:
+    """A key that is apart from those that `split` and small counts derive from `key`."""
+    return jax.random.fold_in(key, 2**31 - 1 - KEY_USES.index(use))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,29 +66,51 @@ class Training:
         optax.softmax_cross_entropy_with_integer_labels
     )
     """The training loss of each example, from outputs and labels."""
+    crop: int = 0
+    """At every step, pads each image with this many zeros and crops it back at a random place."""
+    flip: bool = False
+    """At every step, mirrors each image from left to right with chance 1/2."""
+    augment: Callable[[Key, jax.Array], jax.Array] | None = None
+    """`augment(key, x)` changes each step's inputs. Pixels come as floats in [0, 1]."""
 
     def __post_init__(self) -> None:
         require_positive("learning_rate", self.learning_rate)
         require_positive("weight_decay", self.weight_decay, or_zero=True)
         if self.weight_decay and not callable(self.optimizer):
             raise InputError("a ready-made optimizer must bring its own weight decay.")
-        require_count("epochs", self.epochs)
-        require_count("min_steps", self.min_steps, minimum=0)
         require_count("batch_size", self.batch_size)
+        for name, least in {"epochs": 1, "min_steps": 0, "crop": 0}.items():
+            require_count(name, getattr(self, name), least, MAX_STEPS)
+        if not (self.augment is None or callable(self.augment)):
+            raise InputError("augment must be a function of a key and a batch of inputs.")
 
     @property
     def hyper(self) -> Hyper:
         return {"learning_rate": self.learning_rate} if callable(self.optimizer) else {}
 
     def transformation(self, hyper: Hyper) -> optax.GradientTransformation:
-        return (
-            self.optimizer(hyper["learning_rate"]) if callable(self.optimizer) else self.optimizer
-        )
+        if not callable(self.optimizer):
+            return for_plain_parameters(self.optimizer)
+        try:
+            return for_plain_parameters(self.optimizer(hyper["learning_rate"]))
+        except TypeError as error:
+            raise InputError(
+                f"the optimizer takes more than a learning rate ({error}). Give it ready-made."
+            ) from error
+
+    def start(self, hyper: Hyper, parameters: Tree) -> optax.OptState:
+        return self.transformation(hyper).init(widened(parameters))
+
+    def augmented(self, key: Key, x: jax.Array) -> jax.Array:
+        """The inputs as a step with this key trains on them."""
+        if not (self.crop or self.flip or self.augment):
+            return x
+        return augmented(key_for("augmentation", key), x, self.crop, self.flip, self.augment)
 
     def task_loss(
         self, model: Model, frozen: Tree, info: TaskInfo
     ) -> Callable[[Weights, Key, Batch], jax.Array]:
-        """The mean surrogate loss, as a function of the trainable weights."""
+        """The mean surrogate loss as at test time, as a function of the trainable weights."""
 
         def loss(weights: Weights, key: Key, minibatch: Batch) -> jax.Array:
             outputs = model.apply(weights._replace(frozen=frozen), info, minibatch.x)
@@ -90,15 +128,37 @@ class Training:
         penalty: Callable[[Tree], jax.Array] | None = None,
         track: Callable[[Tree, Tree, Tree], Tree] | None = None,
     ) -> Descent:
-        """Descends `loss(parameters, key, minibatch) + penalty(parameters)`.
+        """Descends `loss(parameters, key, minibatch) + penalty(parameters)`, with augmentation.
 
         `track(tracked, gradient, update)` sees each step, with the gradient of the loss alone.
         """
-        optimizer = optax.with_extra_args_support(self.transformation(hyper))
+
+        def tracking(parameters: Tree, tracked: Tree, key: Key, minibatch: Batch) -> Tree:
+            minibatch = minibatch._replace(x=self.augmented(key, minibatch.x))
+            return loss(parameters, key, minibatch), tracked
+
+        return self.descend(key, hyper, start, batch, plain_step(tracking, penalty, track))
+
+    def descend(
+        self,
+        key: Key,
+        hyper: Hyper,
+        start: Descent,
+        batch: Batch,
+        step: Callable[[Descent, Key, Batch, Optimise], Descent],
+        full_minibatches: bool = False,
+    ) -> Descent:
+        """Folds `step(descent, key, minibatch, optimise)` over every epoch's minibatches.
+
+        Batch statistics need `full_minibatches`, which have `batch_size` rows however few the task
+        has, so that padding changes nothing.
+        """
+        optimizer = self.transformation(hyper)
         if self.reset_optimizer:
-            start = start._replace(optimizer_state=optimizer.init(start.parameters))
+            start = start._replace(optimizer_state=self.start(hyper, start.parameters))
+        size = self.batch_size if full_minibatches else min(self.batch_size, len(batch.mask))
         rows = batch.mask.sum()
-        steps = count_minibatches(rows, self.batch_size)
+        steps = count_minibatches(rows, size)
         epochs: Numeric = self.epochs
         if self.min_steps:
             epochs = jnp.maximum(epochs, -(-self.min_steps // jnp.maximum(steps, 1)))
@@ -106,27 +166,51 @@ class Training:
         def epoch(number: jax.Array, descent: Descent) -> Descent:
             order_key, step_key = jax.random.split(jax.random.fold_in(key, number))
 
-            def step(index: jax.Array, descent: Descent, minibatch: Batch) -> Descent:
-                parameters, state, total, tracked = descent
-                noise_key = jax.random.fold_in(step_key, index)
-                value, gradient = jax.value_and_grad(loss)(parameters, noise_key, minibatch)
-                penalised = gradient
-                if penalty is not None:
-                    penalised = optax.tree.add(gradient, jax.grad(penalty)(parameters))
-                update, state = optimizer.update(penalised, state, parameters, value=value)
-                if self.weight_decay:
-                    shrinkage = -self.weight_decay * hyper["learning_rate"]
-                    update = optax.tree.add_scale(update, shrinkage, parameters)
-                if self.anneal:
-                    done = (number * steps + index) / (epochs * steps)
-                    update = optax.tree.scale(1 - done, update)
-                if track is not None:
-                    tracked = track(tracked, gradient, update)
-                total += (value * minibatch.mask.sum() / rows).astype(total.dtype)
-                return Descent(optax.apply_updates(parameters, update), state, total, tracked)
+            def on_minibatch(index: jax.Array, descent: Descent, minibatch: Batch) -> Descent:
+                def optimise(at: Descent, gradient: Tree, loss: jax.Array, objective: Any) -> Tree:
+                    parameters, state, total, tracked = at
+                    update, state = propose(optimizer, gradient, state, parameters, loss, objective)
+                    if self.weight_decay:
+                        shrinkage = -self.weight_decay * hyper["learning_rate"]
+                        update = optax.tree.add_scale(update, shrinkage, parameters)
+                    if self.anneal:
+                        done = (number * steps + index) / (epochs * steps)
+                        update = optax.tree.scale(1 - done, update)
+                    total += (loss * minibatch.mask.sum() / rows).astype(total.dtype)
+                    return Descent(
+                        optax.apply_updates(parameters, update), state, total, tracked
+                    ), update
+
+                return step(descent, jax.random.fold_in(step_key, index), minibatch, optimise)
 
             order = shuffled_rows(order_key, batch.mask)
             descent = descent._replace(loss=jnp.float32(0))
-            return fold_minibatches(step, descent, batch, order, rows, self.batch_size)
+            return fold_minibatches(on_minibatch, descent, batch, order, rows, size)
 
         return lax.fori_loop(0, epochs, epoch, start._replace(loss=jnp.float32(0)))
+
+
+Training.__init__ = checked()(Training.__init__)  # type: ignore[method-assign]
+
+
+def plain_step(
+    loss: Callable[[Tree, Tree, Key, Batch], tuple[jax.Array, Tree]],
+    penalty: Callable[[Tree], jax.Array] | None = None,
+    track: Callable[[Tree, Tree, Tree], Tree] | None = None,
+) -> Callable[[Descent, Key, Batch, Optimise], Descent]:
+    """A step for `descend`, down `loss(parameters, tracked, key, minibatch) -> loss, tracked`."""
+
+    def step(descent: Descent, key: Key, minibatch: Batch, optimise: Optimise) -> Descent:
+        parameters, given = descent.parameters, (descent.tracked, key, minibatch)
+        (value, tracked), gradient = jax.value_and_grad(loss, has_aux=True)(parameters, *given)
+        whole = gradient
+        if penalty is not None:
+            whole = optax.tree.add(gradient, jax.grad(penalty)(parameters))
+
+        def objective(tried: Tree) -> jax.Array:
+            return loss(tried, *given)[0] + (0 if penalty is None else penalty(tried))
+
+        descent, update = optimise(descent, whole, value, objective)
+        return descent._replace(tracked=track(tracked, gradient, update) if track else tracked)
+
+    return step

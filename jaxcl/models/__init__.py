@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxcl.models.adapters import from_equinox, from_functions, from_linen, from_nnx
+from jaxcl.models.adapters.equinox import from_equinox
+from jaxcl.models.adapters.functions import from_functions
+from jaxcl.models.adapters.linen import from_linen
+from jaxcl.models.adapters.nnx import from_nnx
 from jaxcl.models.convolution import conv2d
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.models.networks import cnn, linear, mlp
 from jaxcl.models.resnet import resnet18
+from jaxcl.models.wrapping import train_only
 
 __all__ = [
     "cnn",
@@ -20,6 +24,7 @@ __all__ = [
     "mlp",
     "resnet18",
     "task_part",
+    "train_only",
     "with_task_part",
 ]
 

@@ -1,13 +1,14 @@
 """Linear heads on a trunk, and the part of the weights that one task uses."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxcl.errors import require_choice
+from jaxcl.errors import InputError, require_choice
 from jaxcl.models.layers import affine
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
@@ -19,10 +20,14 @@ MASKED_LOGIT = -1e30
 
 def as_float(x: jax.Array) -> jax.Array:
     """Pixels go to [0, 1]. The scale is a constant, so no statistic of the data leaks in."""
-    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
 
 
 def mask_classes(logits: jax.Array, info: TaskInfo) -> jax.Array:
+    # In float16 the masked logit would be infinite.
+    logits = logits.astype(jnp.float32) if logits.dtype == jnp.float16 else logits
     return jnp.where(jnp.broadcast_to(info.classes, logits.shape), logits, MASKED_LOGIT)
 
 
@@ -42,21 +47,28 @@ def _slot(heads: jax.Array, info: TaskInfo) -> jax.Array:
     return info.head if len(heads) > 1 else jnp.zeros_like(info.head)
 
 
-def with_heads(
-    init_trunk: Callable[[Key, jax.Array], Weights],
-    features: Callable[[Weights, jax.Array, bool], jax.Array],
-    heads: str,
-    name: str,
-    can_square: bool = False,
-) -> Model:
-    """A model from a trunk, `features(weights, x, squaring)`, and one head or one per task."""
+class Trunk(NamedTuple):
+    """A network that knows nothing of tasks. Its inputs are as the stream gives them."""
+
+    init: Callable[[Key, Spec], Weights]
+    apply: Callable[[Weights, jax.Array], jax.Array]
+    apply_squaring: Callable[[Weights, jax.Array], jax.Array] | None = None
+    apply_training: Callable[[Weights, jax.Array, Key], tuple[jax.Array, Tree]] | None = None
+    activations: Callable[[Weights, jax.Array], Mapping[str, jax.Array]] | None = None
+
+
+def example_input(spec: Spec) -> jax.Array:
+    return jnp.zeros((1, *spec.input_shape))
+
+
+def with_heads(trunk: Trunk, heads: str, name: str) -> Model:
+    """A model whose trunk gives features to one linear head, or to one for each task."""
     require_choice("kind of heads", heads, HEADS)
 
     def init(key: Key, spec: Spec) -> Weights:
         trunk_key, head_key = jax.random.split(key)
-        example = jnp.zeros((1, *spec.input_shape))
-        trunk = init_trunk(trunk_key, example)
-        width = jax.eval_shape(lambda: features(trunk, example, False)).shape[-1]
+        weights = trunk.init(trunk_key, spec)
+        width = jax.eval_shape(trunk.apply, weights, example_input(spec)).size
 
         # Keyed by its number, a head starts the same whatever the capacity.
         def init_head(number: jax.Array) -> Tree:
@@ -65,15 +77,65 @@ def with_heads(
             return {"kernel": kernel, "bias": jnp.zeros(spec.classes)}
 
         count = spec.heads if heads == "task" else 1
-        return trunk._replace(heads=jax.vmap(init_head)(jnp.arange(count)))
+        return weights._replace(heads=jax.vmap(init_head)(jnp.arange(count)))
 
+    return _model(trunk, init, _through_head, name)
+
+
+def without_heads(trunk: Trunk, name: str) -> Model:
+    """A model whose trunk gives the logits."""
+
+    def init(key: Key, spec: Spec) -> Weights:
+        weights = trunk.init(key, spec)
+        shape = jax.eval_shape(trunk.apply, weights, example_input(spec)).shape[1:]
+        if shape != (spec.classes,):
+            raise InputError(
+                f"the model {name!r} gives outputs of shape {shape}, but the stream has "
+                f'{spec.classes} classes. Change its last layer, or add heads="shared".'
+            )
+        return weights
+
+    return _model(trunk, init, lambda weights, info, logits, squaring: logits, name)
+
+
+def _through_head(
+    weights: Weights, info: TaskInfo, features: jax.Array, squaring: bool
+) -> jax.Array:
+    features = features.reshape(len(features), -1)
+    kernel, bias = weights.heads["kernel"], weights.heads["bias"]
+    slot = _slot(kernel, info) if len(kernel) > 1 else jnp.int32(0)
+    if slot.ndim == 0:
+        return affine(features, kernel[slot], bias[slot], squaring)
+    # Replayed examples each bring their own head.
+    return jnp.einsum("bf,bfc->bc", features, kernel[slot]) + bias[slot]
+
+
+def _model(
+    trunk: Trunk, init: Callable[[Key, Spec], Weights], finish: Callable[..., jax.Array], name: str
+) -> Model:
     def apply(weights: Weights, info: TaskInfo, x: jax.Array, squaring: bool = False) -> jax.Array:
-        hidden = features(weights, as_float(x), squaring)
-        kernel, bias = weights.heads["kernel"], weights.heads["bias"]
-        slot = _slot(kernel, info) if len(kernel) > 1 else jnp.int32(0)
-        if slot.ndim == 0:
-            return mask_classes(affine(hidden, kernel[slot], bias[slot], squaring), info)
-        # Replayed examples each bring their own head.
-        return mask_classes(jnp.einsum("bf,bfc->bc", hidden, kernel[slot]) + bias[slot], info)
+        forward = (trunk.apply_squaring if squaring else None) or trunk.apply
+        return mask_classes(finish(weights, info, forward(weights, x), squaring), info)
 
-    return Model(init, apply, functools.partial(apply, squaring=True) if can_square else None, name)
+    model = Model(init, apply, name=name)
+    if trunk.apply_squaring is not None:
+        model = model._replace(apply_squaring=functools.partial(apply, squaring=True))
+    if (activations := trunk.activations) is not None:
+        model = model._replace(activations=lambda weights, info, x: activations(weights, x))
+    if (train := trunk.apply_training) is None:
+        return model
+
+    def apply_training(weights: Weights, info: TaskInfo, x: jax.Array, key: Key) -> Tree:
+        outputs, frozen = train(weights, x, key)
+        return mask_classes(finish(weights, info, outputs, False), info), frozen
+
+    return model._replace(apply_training=apply_training)
+
+
+def in_training(
+    model: Model, weights: Weights, info: TaskInfo, x: jax.Array, key: Key
+) -> tuple[jax.Array, Tree]:
+    """The logits of a training step, and the frozen weights after it."""
+    if model.apply_training is None:
+        return model.apply(weights, info, x), weights.frozen
+    return model.apply_training(weights, info, x, key)

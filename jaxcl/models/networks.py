@@ -1,6 +1,7 @@
 """The linear model, the MLP and the paper's CNNs."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.heads import with_heads
+from jaxcl.models.heads import Trunk, as_float, example_input, with_heads
 from jaxcl.models.layers import Dense, PooledConvolution
-from jaxcl.types import Model, Weights
+from jaxcl.options import recorded
+from jaxcl.types import Key, Model, Spec, Weights
 
 CHANNELS = 64
 # Blocks, kernel size and hidden width, from the paper's appendix B.2.
@@ -23,8 +25,9 @@ class MlpTrunk(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, squaring: bool) -> jax.Array:
         x = x.reshape(len(x), -1)
-        for width in self.hidden:
+        for number, width in enumerate(self.hidden, 1):
             x = nn.relu(Dense(width)(x, squaring))
+            self.sow("intermediates", f"hidden{number}", x)
         return x
 
 
@@ -45,34 +48,52 @@ class CnnTrunk(nn.Module):
         # Pooling drops an odd last row or column, so pixels that reach only those go first.
         height, width = (side - (side - smallest) % 2**blocks for side in x.shape[1:3])
         x = x[:, :height, :width].transpose(1, 2, 0, 3)
-        for _ in range(blocks):
+        for number in range(1, blocks + 1):
             x = jnp.tanh(PooledConvolution(CHANNELS, size)(x, squaring))
+            self.sow("intermediates", f"block{number}", x.transpose(2, 0, 1, 3))
         x = x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
-        return jnp.tanh(Dense(self.hidden or hidden)(x, squaring))
+        x = jnp.tanh(Dense(self.hidden or hidden)(x, squaring))
+        self.sow("intermediates", "hidden1", x)
+        return x
 
 
-def _from_trunk(trunk: nn.Module, heads: str, name: str) -> Model:
-    def features(weights: Weights, x: jax.Array, squaring: bool) -> Any:
-        return trunk.apply({"params": weights.shared}, x, squaring)
-
-    def init(key: jax.Array, x: jax.Array) -> Weights:
-        return Weights(trunk.init(key, x, False).get("params", {}))
-
-    return with_heads(init, features, heads, name, can_square=True)
+def sown(module: nn.Module, variables: dict[str, Any], *arguments: Any) -> dict[str, jax.Array]:
+    """The activations that one of our own modules has marked."""
+    _, collections = module.apply(variables, *arguments, mutable="intermediates")
+    return {name: value for name, (value,) in collections.get("intermediates", {}).items()}
 
 
+def _from_trunk(module: nn.Module, heads: str, name: str) -> Model:
+    def init(key: Key, spec: Spec) -> Weights:
+        return Weights(module.init(key, example_input(spec), False).get("params", {}))
+
+    def apply(weights: Weights, x: jax.Array, squaring: bool = False) -> Any:
+        return module.apply({"params": weights.shared}, as_float(x), squaring)
+
+    def activations(weights: Weights, x: jax.Array) -> dict[str, jax.Array]:
+        return sown(module, {"params": weights.shared}, as_float(x), False)
+
+    trunk = Trunk(init, apply, functools.partial(apply, squaring=True), activations=activations)
+    return with_heads(trunk, heads, name)
+
+
+@recorded()
 def linear(*, heads: str = "shared") -> Model:
     """Multinomial logistic regression on the flattened input."""
     return _from_trunk(MlpTrunk(()), heads, "linear")
 
 
+@recorded()
 def mlp(hidden: Sequence[int] = (400, 400), *, heads: str = "shared") -> Model:
     """A ReLU network on the flattened input. `heads` is `"shared"`, or `"task"` for one each."""
+    if not isinstance(hidden, Iterable):
+        raise InputError(f"hidden lists the layers' widths: write [{hidden}] for one layer.")
     for width in hidden:
         require_count("a hidden width", width)
     return _from_trunk(MlpTrunk(tuple(hidden)), heads, "mlp")
 
 
+@recorded()
 def cnn(hidden: int | None = None, *, heads: str = "shared") -> Model:
     """The paper's CNN: blocks of 64 convolutions, max-pooling and tanh, then a tanh layer.
 

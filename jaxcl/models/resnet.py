@@ -15,8 +15,10 @@ import numpy as np
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.checkpoints import read_checkpoint
 from jaxcl.models.convolution import convolve
-from jaxcl.models.heads import HEADS, with_heads
-from jaxcl.types import Key, Model, Weights
+from jaxcl.models.heads import HEADS, Trunk, as_float, example_input, with_heads
+from jaxcl.models.networks import sown
+from jaxcl.options import recorded
+from jaxcl.types import Key, Model, Spec, Weights
 
 DEFAULT_WEIGHTS = "timm/resnet18.a1_in1k"
 WIDTHS = (64, 128, 256, 512)
@@ -98,6 +100,7 @@ class ResNetTrunk(nn.Module):
         for stage, width in enumerate(WIDTHS, 1):
             x = Block(width, 1 if stage == 1 else 2, name=f"layer{stage}.0")(x)
             x = Block(width, 1, name=f"layer{stage}.1")(x)
+            self.sow("intermediates", f"layer{stage}", x.transpose(2, 0, 1, 3))
         return x.mean((0, 1))
 
 
@@ -110,6 +113,7 @@ def _overlapping_max_pool(x: jax.Array) -> jax.Array:
     return x
 
 
+@recorded()
 def resnet18(
     weights: str | os.PathLike[str] | None = DEFAULT_WEIGHTS,
     *,
@@ -133,15 +137,18 @@ def resnet18(
         )
 
     # Only `init` closes over the checkpoint. From then on, the weights are arguments.
-    def init(key: Key, x: jax.Array) -> Weights:
+    def init(key: Key, spec: Spec) -> Weights:
         if checkpoint is None:
-            variables = dict(trunk.init(key, x))
+            variables = dict(trunk.init(key, example_input(spec)))
         else:
             variables = jax.tree.map(jnp.asarray, checkpoint.variables)
         return Weights({} if frozen else variables.pop("params"), frozen=variables)
 
-    def features(weights: Weights, x: jax.Array, squaring: bool) -> Any:
-        return trunk.apply({"params": weights.shared, **weights.frozen}, x)
+    def apply(weights: Weights, x: jax.Array) -> Any:
+        return trunk.apply({"params": weights.shared, **weights.frozen}, as_float(x))
 
-    model = with_heads(init, features, heads, "resnet18")
+    def activations(weights: Weights, x: jax.Array) -> dict[str, jax.Array]:
+        return sown(trunk, {"params": weights.shared, **weights.frozen}, as_float(x))
+
+    model = with_heads(Trunk(init, apply, activations=activations), heads, "resnet18")
     return model if checkpoint is None else model._replace(pretrained_on=checkpoint.trained_on)

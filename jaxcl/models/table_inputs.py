@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.models.heads import MASKED_LOGIT
+from jaxcl.models.wrapping import wrapped
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 LARGEST_DEVIATION = 5.0
@@ -104,12 +105,14 @@ def on_table_rows(model: Model) -> Model:
         weights = model.init(key, Spec(encoded.shape[1:], spec.classes))
         return weights._replace(frozen=known._replace(inner=weights.frozen))
 
-    def apply(weights: Weights, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def enter(weights: Weights, info: TaskInfo, x: jax.Array) -> tuple[Weights, jax.Array]:
+        return weights._replace(frozen=weights.frozen.inner), weights.frozen.encode(x)
+
+    def leave(weights: Weights, outputs: jax.Array) -> jax.Array:
         known: Known = weights.frozen
-        outputs = model.apply(weights._replace(frozen=known.inner), info, known.encode(x))
         if len(known.outputs) == 1:
             return outputs
         in_use = jnp.arange(len(known.outputs)) < (known.outputs >= 0).sum()
         return jnp.where(in_use[None], outputs, MASKED_LOGIT)
 
-    return Model(init, apply, name=model.name, pretrained_on=model.pretrained_on)
+    return wrapped(model, init, enter, lambda known, inner: known._replace(inner=inner), leave)

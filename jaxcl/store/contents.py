@@ -155,17 +155,6 @@ def as_stored(configuration: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"the configuration cannot be stored as JSON: {error}.") from None
 
 
-def first_difference(stored: Any, given: Any, name: str = "") -> str | None:
-    """Where two stored configurations differ, in words."""
-    if not (isinstance(stored, dict) and isinstance(given, dict)):
-        return None if stored == given else f"its {name} is {stored!r:.80}, not {given!r:.80}"
-    keys = dict.fromkeys([*stored, *given])
-    differences = (
-        first_difference(stored.get(k), given.get(k), f"{name} {k}".strip()) for k in keys
-    )
-    return next(filter(None, differences), None)
-
-
 def _cells(values: np.ndarray) -> list[object]:
     return [None if value != value else value for value in values.tolist()]
 

@@ -17,7 +17,8 @@ from jaxcl.models import MODELS
 from jaxcl.types import Learner, PlainLearner
 
 OPTIMIZERS = ("adam", "adamw", "adagrad", "adabelief", "lamb", "lion", "nadam", "rmsprop", "sgd")
-TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name != "surrogate"}
+FUNCTIONS = ("surrogate", "augment")
+TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name not in FUNCTIONS}
 TRAINING["optimizer"] = "adam"
 FACTORIES = {"model": MODELS, "learner": LEARNERS}
 
@@ -68,7 +69,7 @@ def _build(described: str, for_table: bool) -> Learner | PlainLearner:
 
 
 def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(factory).parameters.values()
+    parameters = inspect.signature(inspect.unwrap(factory)).parameters.values()
     return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 

@@ -11,21 +11,31 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxcl.bounds.settings import Settings
 from jaxcl.engine.dependence import dependence_warnings
 from jaxcl.engine.driver import Callback, DivergenceError, advance
+from jaxcl.engine.evaluation import load_for_testing
+from jaxcl.engine.identity import identity
 from jaxcl.engine.results import Run
-from jaxcl.engine.running import begin_sweep
+from jaxcl.engine.room import bytes_a_run
+from jaxcl.engine.running import begin_sweep, sweep
 from jaxcl.errors import InputError
+from jaxcl.learners import LEARNERS
+from jaxcl.limits import require_fits
+from jaxcl.options import checked
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.contents import Event, Folder, as_stored, first_difference
+from jaxcl.store.configurations import first_difference, with_defaults
+from jaxcl.store.contents import Event, Folder, as_stored
 from jaxcl.store.run_state import results_of, resume
-from jaxcl.streams.tables.stream import TableStream
 from jaxcl.types import Learner, PlainLearner, Stream
 
+COMMAND_SECTIONS = {"stream", "model", "learner"}
+"""Where the command line stores every option, defaults included."""
 WORK_PER_SAVE = 50
 """A checkpoint is due once the work since the last has taken this many times its writing."""
 
 
+@checked(sweep)
 def resumable_sweep(
     folder: str | os.PathLike[str],
     stream: Stream,
@@ -40,7 +50,8 @@ def resumable_sweep(
     """`sweep`, with checkpoints, ledgers and metrics in `folder`. Calling it again resumes.
 
     A folder that holds another run is refused. Runs are told apart by their data, seeds, settings
-    and `learner.hyper`, and by `configuration`, any JSON that describes the rest.
+    and every option of jaxcl's streams, models and learners. `configuration` is any JSON that
+    describes the rest, such as the options of a learner of your own.
     """
     if options.get("hyper"):
         raise InputError("a folder holds one ledger a seed: give each combination its own folder.")
@@ -54,21 +65,26 @@ def saved_in(
     folder: str | os.PathLike[str], runs: list[Run], configuration: Mapping[str, Any]
 ) -> Iterator[tuple[list[Run], Callable[[list[Run]], None]]]:
     """Yields fresh `runs` as the folder has them, and the `after_chunk` that saves them there."""
-    stream = runs[0].experiment.stream
-    described = as_stored({**configuration, "experiment": _identity(runs)})
+    described = as_stored({**configuration, "experiment": identity(runs)})
+    # A checkpoint is built in memory, beside the runs, and the file is copied to be checksummed.
+    needed = 3 * len(runs) * bytes_a_run(runs[0].carry)
+    require_fits(needed, f"a checkpoint of {len(runs):,} runs", "Give each folder fewer seeds.")
     checkpoints = Checkpoints(folder)
-    content = checkpoints.load_or_claim()
-    stored = _new_folder(stream, described) if content is None else Folder.unpack(content)
-    before, now = _without_data_name(stored.configuration), _without_data_name(described)
-    difference = first_difference(before, now)
-    if stored.kind != "run" or difference:
-        cause = difference if stored.kind == "run" else f"jaxcl {stored.kind} made it"
-        raise InputError(
-            f"{folder} holds another run ({cause}). Repeat that one's command to resume it, or "
-            "choose a new folder."
-        )
+    if (content := checkpoints.load_or_claim()) is None:
+        outline = runs[0].experiment.outline
+        stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
+    else:
+        stored = Folder.unpack(content)
+        if cause := _why_another_run(stored, described, runs[0]):
+            raise InputError(
+                f"{folder} holds another run ({cause}). Repeat that one's command to resume it, or "
+                "choose a new folder."
+            )
     if stored.results:
-        runs = list(map(resume, runs, stored.results))
+        loaded: dict[int, Any] = {}
+        runs = [
+            resume(run, results, loaded) for run, results in zip(runs, stored.results, strict=True)
+        ]
 
     with ExitStack() as stack:
         if jax.process_index() == 0:
@@ -85,42 +101,60 @@ def saved_in(
         saver.save("finished", with_ledgers=True)
 
 
-def _identity(runs: list[Run]) -> dict[str, Any]:
-    experiment = runs[0].experiment
-    stream, scoring = experiment.stream, experiment.scoring
-    return {
-        "seeds": [run.seed for run in runs],
-        "tasks": experiment.tasks,
-        "stream": type(stream).__name__,
-        "protocol": stream.protocol,
-        "data_hash": getattr(stream, "fingerprint", None),
-        "first_task": [ids.shape[1] for ids in stream.plan(runs[0].key, 0, 1)[:3]],
-        "windows": experiment.windows and _window_summary(experiment.windows.samples),
-        "learner": experiment.learner.name,
-        "hyper": runs[0].hyper,
-        "predictor": scoring.predictor,
-        "draws": scoring.draws if scoring.predictor == "gibbs" else None,
-        "loss": scoring.loss.name,
-        "matrix": experiment.matrix,
-        "settings": dataclasses.asdict(experiment.settings),
+def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> str | None:
+    if stored.kind != "run":
+        return f"jaxcl {stored.kind} made it"
+    before, now = map(_without_data_name, (stored.configuration, described))
+    before, has_options = _with_added_options(before, now), "options" in before["experiment"]
+    libraries = [
+        {**each.software["versions"], "jaxcl": None} for each in (stored, Folder("run", {}))
+    ]
+    cause = first_difference(before, now, libraries[0] == libraries[1])
+    if cause or has_options or not stored.results or not stored.results[0].state["last_task"]:
+        return cause
+    # A folder without options still shows which classes its last task could predict.
+    last = stored.results[0].state["last_task"]
+    task = load_for_testing(fresh.experiment.stream, fresh.key, int(last["number"]))[1]
+    if not np.array_equal(task.info.classes, last["classes"]):
+        return "its tasks predict other classes, as with another incremental form or class_order"
+    return None
+
+
+def _with_added_options(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """An option of ours that the folder lacks came later, so the folder ran with its default."""
+    experiment = now["experiment"]
+    chosen = _names_in(experiment["options"])
+
+    def at_default(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in entries.items() if name not in chosen}
+
+    defaults: dict[str, Any] = {
+        section: at_default(now[section])
+        for section in COMMAND_SECTIONS
+        if now.keys() >= COMMAND_SECTIONS
     }
+    defaults["experiment"] = {
+        "settings": dataclasses.asdict(Settings()),
+        "hyper": at_default(experiment["hyper"]) if experiment["learner"] in LEARNERS else {},
+    }
+    filled = with_defaults(
+        stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}
+    )
+    return filled | {"experiment": {"options": experiment["options"]} | filled["experiment"]}
+
+
+def _names_in(options: Any) -> set[str]:
+    return (
+        set(options).union(*map(_names_in, options.values()))
+        if isinstance(options, dict)
+        else set()
+    )
 
 
 def _without_data_name(configuration: dict[str, Any]) -> dict[str, Any]:
     """Data may have moved, or be named by another path. Its hash tells whether it is the same."""
     data = configuration.get("data")
     return configuration | ({"data": data | {"name": None}} if isinstance(data, dict) else {})
-
-
-def _window_summary(samples: np.ndarray) -> dict[str, int]:
-    return {"smallest_sample": samples.min(), "largest_sample": samples.max(), "all": samples.sum()}
-
-
-def _new_folder(stream: Stream, configuration: dict[str, Any]) -> Folder:
-    if not isinstance(stream, TableStream):
-        return Folder("run", configuration)
-    rows = stream.rows
-    return Folder("run", configuration, (), (), stream.warnings, rows.cut.names, stream.stored())
 
 
 def _require_agreement(runs: list[Run]) -> None:
@@ -151,7 +185,8 @@ class _Saver:
         if event and not (history and (history[-1].event, history[-1].tasks) == (event, tasks)):
             data_hash = self.stored.configuration["experiment"]["data_hash"]
             history.append(Event.now(event, tasks, data_hash=data_hash))
-        results = [results_of(run) for run in self.runs] if tasks or first.diverged else []
+        on_host: dict[int, Any] = {}
+        results = [results_of(run, on_host) for run in self.runs] if tasks or first.diverged else []
         found = [] if self.unfinished else dependence_warnings(first.metrics)
         warnings = list(dict.fromkeys([*self.stored.warnings, *found]))
         self.stored = dataclasses.replace(

@@ -12,21 +12,22 @@ from jaxcl.engine.audit import Audit
 from jaxcl.engine.driver import traceable
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.scoring import Predictor, Scoring
-from jaxcl.store.checkpoint_file import flatten, unflatten
+from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
 from jaxcl.store.contents import Results, as_stored
 from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
 
 
-def results_of(run: Run) -> Results:
+def results_of(run: Run, copies: Copies | None = None) -> Results:
     """Everything that `resume` needs, so that the run goes on to the very same ledger."""
+    copies = {} if copies is None else copies
     first = run.experiment.stream.plan(run.key, 0, 1)
     state = {
         "hyper": as_stored(run.hyper),
-        "spec": as_stored(dataclasses.asdict(run.experiment.stream.spec)),
+        "spec": as_stored(dataclasses.asdict(run.experiment.spec)),
         "predictor": run.experiment.scoring.predictor,
         "rows": [ids.shape[1] for ids in first[:3]],
-        "latest": None if run.carry is None else flatten(run.carry),
-        "certified": None if run.predictor is None else flatten(run.predictor),
+        "latest": None if run.carry is None else flatten(run.carry, copies),
+        "certified": None if run.predictor is None else flatten(run.predictor, copies),
         "last_task": None if run.last_task is None else flatten(run.last_task),
         "audit": run.audit._asdict() | {"seen": np.packbits(run.audit.seen)},
         "test_residuals": run.test_residuals,
@@ -39,16 +40,16 @@ def results_of(run: Run) -> Results:
     return Results(run.seed, run.ledger, run.metrics, matrix, state)
 
 
-def resume(fresh: Run, results: Results) -> Run:
+def resume(fresh: Run, results: Results, copies: Copies) -> Run:
     """`fresh`, a run with no task finished, brought to where the stored one stood."""
     state, experiment = results.state, fresh.experiment
     seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
     predictor = None
     if state["certified"] is not None:
-        predictor = certified(experiment.learner, experiment.scoring, state)
+        predictor = certified(experiment.learner, experiment.scoring, state, copies)
     return dataclasses.replace(
         fresh,
-        carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"]),
+        carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"], copies),
         predictor=predictor,
         last_task=state["last_task"] and TaskInfo(**state["last_task"]),
         audit=Audit(**state["audit"] | {"seen": seen}),
@@ -68,7 +69,9 @@ def latest(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:
     return unflatten(_carry_shapes(learner, state), state["latest"])
 
 
-def certified(learner: Learner, scoring: Scoring, state: Mapping[str, Any]) -> Predictor:
+def certified(
+    learner: Learner, scoring: Scoring, state: Mapping[str, Any], copies: Copies | None = None
+) -> Predictor:
     """The stored predictor, in the structure that tracing one task gives it."""
     spec, hyper = stored_spec(state), traceable(state["hyper"])
 
@@ -82,7 +85,7 @@ def certified(learner: Learner, scoring: Scoring, state: Mapping[str, Any]) -> P
 
     task = Task(TaskInfo(**state["last_task"]), *map(batch, state["rows"]))
     shapes = jax.eval_shape(predictor, _carry_shapes(learner, state), task)
-    return unflatten(shapes, state["certified"])
+    return unflatten(shapes, state["certified"], copies)
 
 
 def _carry_shapes(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:

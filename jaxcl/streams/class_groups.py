@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
-from jaxcl.streams.roles import Pools, Sizes
+from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import TaskInfo
 
 INCREMENTAL = ("task", "domain", "class")
@@ -142,6 +143,7 @@ class ClassGroups(DatasetStream):
 
 
 @STREAMS.add
+@checked(Roles)
 def classes(
     dataset: Dataset,
     tasks: int | None = None,

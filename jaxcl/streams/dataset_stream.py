@@ -15,6 +15,7 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.identity import changed_fields, own_attributes
+from jaxcl.streams.outline import Outline
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import PADDING, Batch, Key, Plan, Registry, Spec, Task, TaskInfo, Tree
 
@@ -27,6 +28,12 @@ MAX_TASKS = 1_000_000
 def require_dataset(dataset: object) -> None:
     if not isinstance(dataset, Dataset):
         raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
+
+
+class _DatasetOutline(Outline):
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.stream.identity
 
 
 class DatasetStream(ABC):
@@ -86,15 +93,13 @@ class DatasetStream(ABC):
 
     @property
     def spec(self) -> Spec:
-        dtype = jax.dtypes.canonicalize_dtype(self._input_dtype).name
+        dtype = jax.dtypes.canonicalize_dtype(self.dataset.x.dtype).name
         shape, whole = self.dataset.x.shape[1:], self.dataset._has_whole_inputs
         return Spec(shape, self.classes, self.heads, dtype, whole_inputs=whole)
 
     @property
-    def _input_dtype(self) -> np.dtype:
-        """A memory map is converted as it is read, as `from_arrays` converts other arrays."""
-        x = self.dataset.x
-        return np.dtype("float32") if isinstance(x, np.memmap) and x.dtype != np.uint8 else x.dtype
+    def outline(self) -> Outline:
+        return _DatasetOutline(self)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -156,7 +161,7 @@ class DatasetStream(ABC):
         ids = np.setdiff1d(np.concatenate([role.ravel() for role in roles]), [PADDING])
         # A fixed size, so that every chunk runs the same compiled program.
         capacity = min(sum(role.size for role in roles), self.examples)
-        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self._input_dtype)
+        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self.dataset.x.dtype)
         x[: len(ids)] = self.dataset.x[ids]
         y = np.resize(self.dataset.y[ids], capacity)
         train, sample, test = (

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
+from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.roles import Roles
 
 
 class PermutedPixels(DatasetStream):
@@ -22,6 +24,7 @@ class PermutedPixels(DatasetStream):
 
 
 @STREAMS.add
+@checked(Roles)
 def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task shuffles the pixels in its own way, and keeps the labels.
 

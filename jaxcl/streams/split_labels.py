@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError
+from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.roles import Roles
 
 
 class SplitLabels(DatasetStream):
@@ -36,6 +38,7 @@ class SplitLabels(DatasetStream):
 
 
 @STREAMS.add
+@checked(Roles)
 def split(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task calls a random half of the classes positive and the rest negative.
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jaxcl import read_ledger
+from jaxcl import learners, read_ledger
 from jaxcl.engine import placement
 
 SEEDS = 5
@@ -100,3 +100,28 @@ def test_only_small_runs_are_batched_on_two_cores(
     monkeypatch.setattr(placement, "count_cores", lambda: 2)
     chosen = placement.choose_layout(runs, state_bytes, task_bytes, override)
     assert chosen == ((per_device, 1), threads)
+
+
+ON_TWO_DEVICES = """
+import sys
+import jax
+import numpy as np
+import jaxcl
+
+assert jax.device_count() == 2
+x = np.random.default_rng(0).normal(size=(200, 3))
+stream = jaxcl.streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self")
+learner = jaxcl.learners.LEARNERS[sys.argv[1]](jaxcl.models.linear())
+_, spread = jaxcl.sweep(stream, learner, 2)
+alone = jaxcl.run(stream, learner, seed=1)
+for name in ("train_loss", "kl"):
+    np.testing.assert_allclose(spread.metrics[name], alone.metrics[name], rtol=1e-2)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", learners.LEARNERS)
+def test_every_learner_on_two_devices(name):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    command = [sys.executable, "-c", ON_TWO_DEVICES, name]
+    finish(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))

@@ -49,6 +49,6 @@ def test_batching_runs_never_batches_their_decompositions():
 def test_only_a_program_that_blocks_finishes_within_its_turn(operation, expected, monkeypatch):
     turn, held = threading.Lock(), []
     monkeypatch.setattr(placement, "threading", SimpleNamespace(Lock=lambda: turn))
-    monkeypatch.setattr(jax, "block_until_ready", lambda _: held.append(turn.locked()))
+    monkeypatch.setattr(jax, "block_until_ready", lambda out: held.append(turn.locked()) or out)
     place(in_a_loop(operation), Layout())(MATRICES[:1], ())
     assert held == expected

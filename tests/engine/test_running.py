@@ -11,6 +11,7 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.bounds import Gaussian, gaussian_kl
 from jaxcl.engine.transfer import transfer
+from jaxcl.types import Model, PlainLearner, Weights
 
 MODEL = models.mlp([16])
 SGD = learners.sgd(MODEL, learning_rate=0.01, batch_size=32)
@@ -194,7 +195,59 @@ def test_a_users_loss_is_clipped_to_its_range(stream):
 
     run = jaxcl.run(stream, SGD, loss=jaxcl.Loss(log_loss, 4.0, "log loss"))
     assert 0.7 < run.test_risk < run.certificate.value < 4
-    assert "risk (log loss)" in str(run.certificate)
+    assert "log loss, clipped" in str(run.certificate)
+
+
+@pytest.mark.parametrize("predictor", ["fixed", "gibbs"])
+def test_clipped_losses_are_counted(digits, predictor):
+    stream = streams.permuted(digits, 2, reserve_pool=100)
+    by_label = jaxcl.Loss(lambda outputs, y: y - 1.0, range=7.0, name="label")
+    run = jaxcl.run(stream, SGD, loss=by_label, predictor=predictor)
+    plan = stream.plan(jax.random.fold_in(run.key, 0), 0, 2)
+    outside = np.isin(digits.y, (0, 9))
+    np.testing.assert_allclose(run.ledger.column("clipped"), outside[plan.sample].sum(1), rtol=1e-6)
+    for certificate, ids in [(run.certificate, plan.sample), (run.final_certificate, plan.reserve)]:
+        assert certificate.clipped_share == pytest.approx(outside[ids].mean())
+
+
+def test_a_learner_cannot_write_the_samples_statistics_into_its_prior(digits):
+    def apply(weights, info, x):
+        return weights.frozen["shift"] + weights.shared * jnp.zeros((len(x), 2))
+
+    def update(key, hyper, state, info, batch):
+        state.frozen["shift"] = 1.0 + batch.mask.sum()
+        return state, {}
+
+    def init(key, hyper, spec):
+        return Weights(jnp.ones(()), frozen={"shift": jnp.zeros(())})
+
+    leaky = PlainLearner(Model(None, apply), {}, init, update, lambda state: state)
+    shift = jaxcl.Loss(lambda outputs, y: outputs[:, 0], range=1000)
+    run = jaxcl.run(streams.split(digits, 2, protocol="self", samples=9), leaky, loss=shift)
+    assert run.ledger.empirical_risk.tolist() == [0, 10]
+
+
+def test_a_learners_metrics_may_have_any_shape_or_name(stream):
+    def update(*arguments):
+        metrics = {"each": jnp.arange(2.0), "layers": {"first": jnp.ones(())}, "log_ratio": -9.0}
+        return SGD.update(*arguments)[0], metrics
+
+    run = jaxcl.run(stream, SGD._replace(update=update), tasks=1)
+    assert (run.rows()[0]["each"], run.rows()[0]["layers/first"]) == ([0, 1], 1)
+    assert (run.certificate.predictor, run.certificate.kl) == ("fixed", 0)
+
+
+def test_buffers_hold_examples_as_the_stream_presents_them(digits):
+    class Cropped(streams.DatasetStream):
+        def describe(self, number, random):
+            return number
+
+        def transform(self, description, x, y):
+            return x[:, 1:] / 256, y
+
+    run = jaxcl.run(Cropped(digits, 1), learners.replay(MODEL, buffer_size=9))
+    presented = {image.tobytes() for image in digits.x[:, 1:] / np.float32(256)}
+    assert {image.tobytes() for image in np.asarray(run.state.memory.x)} <= presented
 
 
 def test_a_prediction_that_is_not_finite_is_an_error(stream):
@@ -257,6 +310,7 @@ def test_a_process_in_float64_can_run_too(digits, name):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        ({"predicter": "fixed"}, "Did you mean 'predictor'"),
         ({"tasks": 7}, "has 6 tasks"),
         ({"delta": 0}, "between 0 and 1"),
         ({"predictor": "mean"}, "unknown predictor"),

@@ -3,6 +3,7 @@
 import functools
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ import optax
 import pytest
 
 from jaxcl import engine, learners, models
+from jaxcl.learners import parts
 from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
 
 SPEC = Spec((5,), classes=3, heads=2)
@@ -21,11 +23,27 @@ OPTIONS = {
     "bayes_head": {"buffer_size": 16, "replay_examples": 8, "head_width": 2, "head_steps": 2},
 }
 KEY = jax.random.key(0)
-every_learner = pytest.mark.parametrize("name", learners.LEARNERS)
+
+
+def mixture(model, **training):
+    """Every kind of hook at once."""
+    logits = parts.rehearse(
+        6,
+        every_step=True,
+        keep=lambda now: now.outputs,
+        loss=lambda new, old: ((new - old.extra) ** 2).mean(-1),
+    )
+    halve = parts.Part(gradients=lambda now, gradients: optax.tree.scale(0.5, gradients))
+    penalties = parts.elastic_penalty(), parts.synaptic_penalty()
+    return learners.compose(model, logits, *penalties, halve, **training)
+
+
+FACTORIES = {**learners.LEARNERS, "mixture": mixture}
+every_learner = pytest.mark.parametrize("name", FACTORIES)
 
 
 def make(name, model=MODEL, **options):
-    return learners.LEARNERS[name](model, batch_size=4, **OPTIONS.get(name, {}), **options)
+    return FACTORIES[name](model, batch_size=4, **OPTIONS.get(name, {}), **options)
 
 
 def batch(rows, padding=0):
@@ -113,3 +131,55 @@ def test_frozen_weights_never_move_and_any_optimiser_works(name):
     after, *_ = jax.jit(learner.prepare)(KEY, learner.hyper, before, task(0).info, batch(10))
     chex.assert_trees_all_equal(after.weights.frozen, before.weights.frozen)
     assert not np.allclose(after.weights.heads["kernel"][0], before.weights.heads["kernel"][0])
+
+
+def shapes_of_two_tasks(learner):
+    def two_tasks():
+        carry = first = engine.init(KEY, learner, learner.hyper, SPEC)
+        for number in range(2):
+            hyper = jax.tree.map(jnp.float32, learner.hyper)
+            carry, *_ = engine.step(
+                KEY, learner, hyper, engine.Scoring("drawn"), carry, task(number)
+            )
+        return first.state, carry.state
+
+    return jax.eval_shape(two_tasks)
+
+
+@every_learner
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_narrow_weights_keep_their_type(name, dtype):
+    model = models.from_linen(nn.Dense(4, dtype=dtype, param_dtype=dtype), heads="task")
+    before, after = shapes_of_two_tasks(certified(make(name, model, weight_decay=0.1)))
+    chex.assert_trees_all_equal_shapes_and_dtypes(before, after)
+    assert after.weights.shared["kernel"].dtype == dtype
+
+
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dropout(0.2, deterministic=not train)(nn.BatchNorm(not train)(nn.Dense(4)(x)))
+
+
+@every_learner
+def test_statistics_move_on_augmented_examples_and_never_reach_the_scored_predictor(name):
+    model = models.from_linen(Normalised(), training_mode=True, heads="task")
+    learner = certified(make(name, model, augment=lambda key, x: 0 * x))
+
+    @jax.jit
+    def one_task(task):
+        carry = engine.init(KEY, learner, learner.hyper, SPEC)
+        after, record, predictor = engine.step(
+            KEY, learner, learner.hyper, engine.Scoring("drawn"), carry, task
+        )
+        return after.state.weights.frozen, predictor.context, record.score.sample_losses
+
+    with jax.numpy_rank_promotion("allow"):
+        both = task(0)._replace(train=batch(10))
+        frozen, context, _ = one_task(both)
+        _, other_context, _ = one_task(both._replace(sample=batch(10)._replace(x=9 + batch(10).x)))
+    chex.assert_trees_all_equal(context, other_context)
+    # Every step saw inputs that were all alike, so each moved the variance from 1 towards 0.
+    variance = next(leaf for path, leaf in jax.tree.leaves_with_path(frozen) if "var" in str(path))
+    steps = 2 if name == "bayes_head" else 6
+    np.testing.assert_allclose(variance, 0.99**steps, rtol=1e-4)

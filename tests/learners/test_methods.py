@@ -10,32 +10,15 @@ import pytest
 import jaxcl
 from jaxcl import learners, models, streams
 from jaxcl.learners.fisher import diagonal_fisher
-from jaxcl.learners.rehearsal import Reservoir
-from jaxcl.types import Batch, Model, Spec, TaskInfo, Weights
-
-KEY = jax.random.key(0)
-INFO = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(3, bool))
-
-# One weight and the loss (w − x)² / 2, where everything has a closed form.
-SCALAR = Model(
-    lambda key, spec: Weights(jnp.zeros(())), lambda weights, info, x: weights.shared - x
-)
-QUADRATIC = {"surrogate": lambda outputs, y: outputs[:, 0] ** 2 / 2, "optimizer": optax.sgd}
+from jaxcl.learners.parts import Now, Reservoir
+from jaxcl.types import Batch, Model, Spec, Weights
+from tests.learners.scalar import INFO, KEY, QUADRATIC, SCALAR, learn, points
 
 
-def points(*values):
-    return Batch(
-        jnp.array(values, jnp.float32)[:, None],
-        jnp.zeros(len(values), int),
-        jnp.ones(len(values), bool),
-    )
-
-
-def learn(learner, *batches):
-    state, update = learner.init(KEY, learner.hyper, Spec((1,), 3)), jax.jit(learner.update)
-    for number, batch in enumerate(batches):
-        state, _ = update(jax.random.fold_in(KEY, number), learner.hyper, state, INFO, batch)
-    return state
+def fisher_of(model, weights, batch, labels="true", **training):
+    given = {"training": learners.Training(**training), "key": KEY, "hyper": {}, "info": INFO}
+    now = Now(model=model, batch=batch, weights=weights, frozen=None, **given)
+    return jax.jit(lambda weights: diagonal_fisher(now.replace(weights=weights), labels))(weights)
 
 
 def test_an_epoch_visits_every_example_once():
@@ -78,9 +61,7 @@ def test_the_fisher_is_the_mean_of_each_examples_squared_gradient(
     truth = jax.tree.map(lambda *g: np.mean(np.square(g), axis=0), *each)
 
     chosen = model if squaring else model._replace(apply_squaring=None)
-    fisher = jax.jit(diagonal_fisher, static_argnums=(1, 2))(
-        KEY, chosen, learners.Training(batch_size=batch_size), weights, INFO, Batch(x, y, y >= 0)
-    )
+    fisher = fisher_of(chosen, weights, Batch(x, y, y >= 0), batch_size=batch_size)
     chex.assert_trees_all_close(fisher, truth, rtol=2e-3, atol=1e-8)
 
 
@@ -91,7 +72,7 @@ def test_the_fisher_at_the_models_own_labels(labels, truth):
     model = Model(None, lambda weights, info, x: x + weights.shared[None])
     weights, batch = Weights(jnp.log(jnp.array([0.6, 0.3, 0.1]))), points(*[0.0] * 4000)
     batch = batch._replace(y=batch.y + 2)
-    fisher = diagonal_fisher(KEY, model, learners.Training(), weights, INFO, batch, labels)
+    fisher = fisher_of(model, weights, batch, labels)
     np.testing.assert_allclose(fisher.shared, truth, atol=0.015)
 
 
@@ -131,11 +112,12 @@ def test_vi_finds_the_exact_gaussian_posterior():
     assert state.memory.shared == pytest.approx(12**-0.5, rel=0.05)
 
 
-def test_the_reservoir_is_uniform_over_tasks_of_any_size():
+@pytest.mark.parametrize("offer", [Reservoir.offer, Reservoir.offer_in_place])
+def test_the_reservoir_is_uniform_over_tasks_of_any_size(offer):
     def fill(key):
-        buffer = Reservoir.empty(5, Spec((1,), 3))
-        small = buffer.offer(key, INFO, points(0, 1))
-        return small, small.offer(jax.random.fold_in(key, 99), INFO, points(*range(2, 20)))
+        buffer = Reservoir.empty(5, INFO, points(0))
+        small = offer(buffer, key, INFO, points(0, 1))
+        return small, offer(small, jax.random.fold_in(key, 99), INFO, points(*range(2, 20)))
 
     small, full = jax.jit(jax.vmap(fill))(jax.random.split(KEY, 4000))
     assert ((small.priority >= 0).sum(1) == 2).all()

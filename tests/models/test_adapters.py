@@ -1,7 +1,10 @@
 """One network in four frameworks: a linear layer, batch norm, dropout, tanh, a linear layer."""
 
+import dataclasses
 import functools
+import warnings
 
+import chex
 import equinox as eqx
 import flax.linen as nn
 import jax
@@ -11,7 +14,7 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError
-from jaxcl.models import from_equinox, from_functions, from_linen, from_nnx
+from jaxcl.models import from_equinox, from_functions, from_linen, from_nnx, train_only
 from jaxcl.types import Spec, TaskInfo
 
 KEY, HIDDEN, CLASSES = jax.random.key(0), 16, 10
@@ -94,8 +97,8 @@ def adapt(request):
     return {
         "functions": functools.partial(from_functions, plain_init, plain_apply, has_state=True),
         "linen": functools.partial(from_linen, LinenNet(), arguments={"train": False}),
-        "nnx": functools.partial(from_nnx, nnx_net),
-        "equinox": functools.partial(from_equinox, equinox_pair),
+        "nnx": functools.partial(from_nnx, nnx_net, training_mode=False),
+        "equinox": functools.partial(from_equinox, equinox_pair, training_mode=False),
     }[request.param]
 
 
@@ -172,7 +175,7 @@ def test_ready_made_weights_are_kept_and_marked_as_pretrained(framework):
     elif framework == "nnx":
         network = nnx_net(import_nnx().Rngs(5))
         network(x)  # One step in training mode, which moves the statistics.
-        adapt = functools.partial(from_nnx, network)
+        adapt = functools.partial(from_nnx, network, training_mode=False)
         adapt()
         assert not network.layers[3].deterministic
         network.eval()
@@ -189,6 +192,187 @@ def test_ready_made_weights_are_kept_and_marked_as_pretrained(framework):
     assert adapt(pretrained_on="ImageNet", heads="shared").pretrained_on == "ImageNet"
 
 
+def plain_training(params, state, x, key):
+    hidden = x.reshape(len(x), -1) @ params["first"]
+    batch = {"mean": hidden.mean(0), "variance": hidden.var(0)}
+    hidden = (hidden - batch["mean"]) / jnp.sqrt(batch["variance"] + 1e-5)
+    hidden *= 2 * jax.random.bernoulli(key, 0.5, hidden.shape)
+    moved = jax.tree.map(lambda old, new: 0.99 * old + 0.01 * new, state, batch)
+    return jnp.tanh(hidden) @ params["second"], moved
+
+
+class ModeAsAttribute(nn.Module):
+    training: bool = True
+
+    @nn.compact
+    def __call__(self, x):
+        return LinenNet()(x, self.training)
+
+
+class ModeOfAnotherName(nn.Module):
+    @nn.compact
+    def __call__(self, x, *, phase):
+        return LinenNet()(x, phase == "learn")
+
+
+TRAINING_MODES = {
+    "functions": lambda: from_functions(
+        plain_init, plain_apply, has_state=True, apply_training=plain_training
+    ),
+    "linen": lambda: from_linen(LinenNet(), training_mode=True),
+    "linen attribute": lambda: from_linen(ModeAsAttribute(), training_mode=True),
+    "linen keywords": lambda: from_linen(
+        ModeOfAnotherName(), arguments={"phase": "test"}, training_mode={"phase": "learn"}
+    ),
+    "nnx": lambda: from_nnx(nnx_net, training_mode=True),
+    "equinox": lambda: from_equinox(equinox_pair, training_mode=True),
+}
+
+
+@pytest.mark.parametrize("framework", TRAINING_MODES)
+def test_training_drops_units_and_moves_the_statistics_and_testing_does_neither(framework):
+    model = TRAINING_MODES[framework]()
+    weights = model.init(KEY, SPEC)
+    np.testing.assert_allclose(
+        model.apply(weights, INFO, PIXELS), by_hand(weights.shared), atol=1e-5
+    )
+    train = jax.jit(lambda key: model.apply_training(weights, INFO, PIXELS, key))
+    (logits, frozen), (again, _), (other, _) = map(train, (KEY, KEY, jax.random.key(1)))
+    assert (logits == again).all() and np.abs(logits - other).max() > 0.1
+
+    chex.assert_trees_all_equal_shapes_and_dtypes(frozen, weights.frozen)
+    first = max(jax.tree.leaves(weights.shared), key=np.size)
+    mean = (PIXELS.reshape(4, 64) / 255 @ (first if len(first) == 64 else first.T)).mean(0)
+    # Equinox takes its first batch whole, and the others a hundredth of it.
+    share = 1 if framework == "equinox" else 0.01
+    statistics = [leaf for leaf in jax.tree.leaves(frozen) if leaf.shape == (HIDDEN,)]
+    assert any(np.allclose(leaf, share * mean, atol=1e-6) for leaf in statistics)
+
+
+class RequiredMode(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return LinenNet()(x, train)
+
+
+class RequiredKey(eqx.Module):
+    layers: eqx.nn.Sequential
+
+    def __call__(self, x, *, key):
+        return self.layers(x, key=key)
+
+
+def needs_key(key):
+    layers = [eqx.nn.Lambda(jnp.ravel), eqx.nn.Dropout(0.5), eqx.nn.Linear(64, CLASSES, key=key)]
+    return RequiredKey(eqx.nn.Sequential(layers))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(from_linen, RequiredMode()),
+        functools.partial(from_nnx, nnx_net),
+        functools.partial(from_equinox, needs_key),
+    ],
+)
+def test_switching_dropout_off_warns_unless_it_was_asked_for(make):
+    with pytest.warns(UserWarning, match="training_mode=True"):
+        model = make()
+        weights = model.init(KEY, SPEC)
+    twins = model.apply(weights, INFO, PIXELS[[0, 0]])
+    np.testing.assert_array_equal(*twins)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        jax.eval_shape(lambda: make(training_mode=False).init(KEY, SPEC))
+        jax.eval_shape(lambda: from_linen(nn.Dense(3), heads="shared").init(KEY, SPEC))
+
+
+def test_activations_are_the_layers_own():
+    def second(params, state, x):
+        return {"hidden": x.reshape(len(x), -1) @ params["first"]}
+
+    for model, name in [
+        (from_functions(plain_init, plain_apply, has_state=True, activations=second), "hidden"),
+        (from_linen(LinenNet(), training_mode=True), "Dense_0"),
+        (
+            from_nnx(
+                nnx_net,
+                training_mode=True,
+                activations=lambda net, x: {"h": net.layers[1](x.reshape(4, -1))},
+            ),
+            "h",
+        ),
+        (
+            from_equinox(
+                equinox_pair,
+                training_mode=True,
+                activations=lambda net, x, _: {"h": net[1](x.ravel())},
+            ),
+            "h",
+        ),
+    ]:
+        weights = model.init(KEY, SPEC)
+        first = max(jax.tree.leaves(weights.shared), key=np.size)
+        truth = PIXELS.reshape(4, 64) / 255 @ (first if len(first) == 64 else first.T)
+        np.testing.assert_allclose(model.activations(weights, INFO, PIXELS)[name], truth, atol=1e-5)
+
+
+def test_our_networks_expose_what_their_head_reads():
+    for model, shape, names in [
+        (jaxcl.models.mlp([7, 5]), (8, 8), ["hidden1", "hidden2"]),
+        (train_only(jaxcl.models.cnn(5), "Dense"), (16, 16), ["block1", "block2", "hidden1"]),
+    ]:
+        x = jax.random.normal(KEY, (3, *shape))
+        weights = jax.jit(model.init, static_argnums=1)(KEY, Spec(shape, CLASSES))
+        layers = jax.jit(model.activations)(weights, INFO, x)
+        assert list(layers) == names and {len(layer) for layer in layers.values()} == {3}
+        logits = layers[names[-1]] @ weights.heads["kernel"][0]
+        np.testing.assert_allclose(logits, jax.jit(model.apply)(weights, INFO, x), atol=1e-5)
+
+
+class Tokens(nn.Module):
+    @nn.compact
+    def __call__(self, ids):
+        return nn.Embed(300, CLASSES)(ids).sum(1)
+
+
+def token_table(key, x):
+    return jax.random.normal(key, (300, CLASSES))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
+@pytest.mark.parametrize("framework", ["linen", "equinox", "functions"])
+def test_token_ids_reach_a_lookup_as_integers(framework, dtype):
+    model = {
+        "linen": lambda: from_linen(Tokens()),
+        "functions": lambda: from_functions(token_table, lambda table, ids: table[ids].sum(1)),
+        "equinox": lambda: from_equinox(
+            lambda key: eqx.nn.Sequential(
+                [eqx.nn.Lambda(lambda ids: ids[0]), eqx.nn.Embedding(300, CLASSES, key=key)]
+            )
+        ),
+    }[framework]()
+    data = jaxcl.data.from_arrays(np.arange(200, dtype=dtype)[:, None], np.arange(200) % CLASSES)
+    spec = jaxcl.streams.permuted(data, 1).spec
+    weights = model.init(KEY, spec)
+    (table,) = jax.tree.leaves(weights.shared)
+    np.testing.assert_array_equal(model.apply(weights, INFO, data.x), table[:200])
+    with pytest.raises(InputError, match="takes integers"):
+        model.init(KEY, dataclasses.replace(spec, whole_inputs=False))
+
+
+def test_whole_number_features_stay_floats_for_a_model_that_takes_floats():
+    model = from_functions(ones, lambda w, x: jnp.tile(w * x**3, CLASSES))
+    weights = model.init(KEY, Spec((1,), CLASSES, whole_inputs=True))
+    assert model.apply(weights, INFO, jnp.array([[2.0**11]]))[0, 0] == 2.0**33
+
+
+def test_masked_float16_logits_stay_finite():
+    model = from_linen(nn.Dense(CLASSES, dtype=jnp.float16))
+    weights = model.init(KEY, Spec((2,), CLASSES))
+    logits = model.apply(weights, INFO._replace(classes=np.arange(CLASSES) == 6), jnp.ones((1, 2)))
+    assert np.isfinite(logits).all() and logits.argmax() == 6
+
+
 def ones(key, x):
     return jnp.ones(())
 
@@ -199,6 +383,12 @@ def ones(key, x):
         (lambda: from_linen(LinenNet()), "test mode"),
         (lambda: from_linen(nn.Dropout(0.5, deterministic=False), heads="shared"), "test mode"),
         (lambda: from_linen(LinenNet), "instance of"),
+        (lambda: from_linen(ModeOfAnotherName()), "needs the argument 'phase'"),
+        (lambda: from_linen(nn.Sequential([nn.Dropout(0.5)]), heads="shared"), "has no mode"),
+        (lambda: from_linen(LinenNet(), head="task"), "Did you mean 'heads'"),
+        (lambda: jaxcl.models.mlp(hiden=[3]), "Did you mean 'hidden'"),
+        (lambda: jaxcl.models.mlp(3), r"write \[3\]"),
+        (lambda: train_only(jaxcl.models.mlp([3]), "Conv"), "none.*Dense_0/kernel"),
         (lambda: from_linen(nn.Dense(3), {"params": {"kernel": np.ones((2, 3))}}), "do not fit"),
         (lambda: from_linen(nn.Dense(3), {"kernel": np.ones((8, 3))}), "do not fit"),
         (lambda: from_equinox(equinox_net), "make_with_state"),

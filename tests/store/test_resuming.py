@@ -9,6 +9,7 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
+from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.store import checkpoint_file, resumable
 from jaxcl.store.checkpoints import Checkpoints
 
@@ -115,8 +116,8 @@ def test_awkward_arrays_survive_and_any_changed_byte_is_noticed():
         key: jax.Array
 
     state = State(np.arange(6, dtype="f4").reshape(2, 3).T, jnp.bfloat16(1.5), jax.random.key(7))
-    file = checkpoint_file.encode({"state": checkpoint_file.flatten(state), "text": "0" * 64})
-    back = checkpoint_file.unflatten(state, checkpoint_file.decode(file, "")["state"])
+    file = checkpoint_file.encode({"state": flatten(state), "text": "0" * 64})
+    back = unflatten(state, checkpoint_file.decode(file, "")["state"])
     assert back.transposed.tolist() == [[0, 3], [1, 4], [2, 5]]
     assert (back.half.dtype, back.half, back.key == state.key) == (jnp.bfloat16, 1.5, True)
     for place in range(len(file)):

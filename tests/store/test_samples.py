@@ -1,7 +1,12 @@
 """Folders that earlier releases stored. They never change, and every release must carry them on."""
 
+import collections
+import functools
+import inspect
 import json
+import operator
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -10,6 +15,8 @@ import pytest
 
 import jaxcl
 from jaxcl.cli import main
+from jaxcl.learners import LEARNERS, composition
+from jaxcl.options import recorded
 from tests.released.compatibility import RELEASED, hidden_options
 from tests.released.records import differences, record_of
 from tests.released.stored_runs import COMMANDS, SWEEPS, UPDATES, command
@@ -172,3 +179,43 @@ def test_every_released_option_of_update_may_be_repeated(tmp_path):
         assert jaxcl.daily.update(folder, **options).overall.tasks == 2
         repeated |= options.keys()
     assert repeated == names
+
+
+@pytest.mark.parametrize("name", ["run-sgd"])
+def test_an_option_added_later_leaves_a_folder_its_own_run(
+    name, copied, digits_folder, monkeypatch, capsys
+):
+    @functools.wraps(released := inspect.unwrap(LEARNERS["sgd"]))
+    def sgd(model, *, posterior_scale=0.01, shift=0, **training):
+        learner = released(model, posterior_scale=posterior_scale, **training)
+        return learner._replace(hyper={**learner.hyper, "shift": float(shift)})
+
+    del sgd.__wrapped__
+    monkeypatch.setitem(LEARNERS, "sgd", recorded(jaxcl.learners.Training)(sgd))
+    assert main([*command(name, digits_folder), "--shift", "1"]) == 2
+    assert "shift" in capsys.readouterr().err
+    assert main(command(name, digits_folder)) == 0
+    check_folder(name, STORED[name]["carried_on"])
+
+
+@pytest.mark.parametrize("name", ["sweep-ewc"])
+def test_renamed_private_fields_leave_a_folder_whole(name, copied, digits, monkeypatch):
+    for module, kind in [(composition, "Trained"), (sys.modules["jaxcl.learners.ewc"], "Springs")]:
+        fields = getattr(module, kind)._fields
+        renamed = collections.namedtuple(kind, [f"new_{field}" for field in fields])
+        for place, field in enumerate(fields):
+            setattr(renamed, field, property(operator.itemgetter(place)))
+        monkeypatch.setattr(module, kind, renamed)
+    stream, learner, seeds, options = SWEEPS[name](digits)
+    check_models(name, digits, learner)
+    (run,) = jaxcl.resumable_sweep(name, stream, learner, seeds, **options)
+    assert run.state.new_memory._fields == ("new_fisher", "new_anchor")
+    check_folder(name, STORED[name]["carried_on"])
+
+
+@pytest.mark.parametrize("name", ["sweep-replay"])
+def test_a_folder_without_options_still_tells_other_classes(name, copied, digits):
+    _, learner, seeds, options = SWEEPS[name](digits)
+    stream = jaxcl.streams.classes(digits, 4, incremental="class")
+    with pytest.raises(jaxcl.InputError, match="incremental"):
+        jaxcl.resumable_sweep(name, stream, learner, seeds, **options)

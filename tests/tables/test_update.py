@@ -110,7 +110,7 @@ def test_rows_that_are_equal_by_chance_pass():
 def test_odd_batches_get_warnings(ask, live, write, shop):
     rows = [[*row[:4], row[4].upper() if int(row[1]) % 2 else "NA"] for row in shop(50, 0, 900)]
     rows[0][3] = "Red."
-    warnings = " ".join(ask("update", live, write(rows), "--as-written")["warnings"])
+    warnings = " ".join(ask("update", live, write(rows))["warnings"])
     for cause in (
         "25 of 50 rows have no label",
         "in 'label', '",
@@ -189,11 +189,11 @@ def test_a_first_batch_that_fails_leaves_no_folder(ask, day, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-def test_a_later_batch_cannot_respell_a_class_unnoticed(ask, live, write, shop, snapshot):
-    rows, before = shop(50, 3, 150, 3), snapshot(live)
+def test_a_later_batch_cannot_respell_a_class_unnoticed(ask, live, write, shop):
+    rows = shop(50, 3, 150, 3)
     shouted = write([[*row[:4], row[4].upper() if int(row[1]) % 2 else row[4]] for row in rows])
-    assert "unlike the earlier batches'" in ask("update", live, shouted, status=2)
-    assert snapshot(live) == before
+    warnings = ask("update", shutil.copytree(live, live.with_name("apart")), shouted)["warnings"]
+    assert "are taken to be different" in " ".join(warnings)
     twin = shutil.copytree(live, live.with_name("twin"))
     assert ask("update", live, shouted, "--match-spellings") == ask("update", twin, write(rows))
 

@@ -13,12 +13,25 @@ import numpy as np
 
 from jaxcl.errors import InputError
 from jaxcl.streams.identity import changed_fields
+from jaxcl.streams.outline import Outline, WindowsOutline
 from jaxcl.streams.tables.digests import data_hash
 from jaxcl.streams.tables.options import TableOptions, regression_loss, table_options
 from jaxcl.streams.tables.rows import Rows, open_table, read_rows
 from jaxcl.streams.tables.schema import Schema
 from jaxcl.streams.tables.suspicions import failed_by_table, table_warnings
-from jaxcl.types import PADDING, Batch, Key, Plan, Spec, Task, TaskInfo, Tree, Windows
+from jaxcl.types import (
+    PADDING,
+    Batch,
+    Key,
+    Learner,
+    PlainLearner,
+    Plan,
+    Spec,
+    Task,
+    TaskInfo,
+    Tree,
+    Windows,
+)
 
 # Shapes go up by factors of four from here, so that few programs are compiled.
 SMALLEST_SHAPE = 64
@@ -39,12 +52,9 @@ class TableStream:
         self.spec = table_spec(rows.schema, options)
         self.knows_exact_risk = options.labelled is not None and not rows.unlabelled.any()
 
-    # Programs are cached by stream, and those for two tables of one shape are the same.
-    def __hash__(self) -> int:
-        return hash(self.spec)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, TableStream) and other.spec == self.spec
+    @property
+    def outline(self) -> Outline:
+        return _TableOutline(self)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -101,9 +111,47 @@ class TableStream:
         return self._on_device, plan
 
     def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
+        return _RowsToTask(self.spec.classes).task(key, number, arrays, plan)
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowsToTask:
+    """All that a compiled program knows of a table, so that tomorrow's batch finds today's."""
+
+    classes: int
+
+    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
         x, y = arrays
         batches = (Batch(x[ids], y[ids], ids != PADDING) for ids in plan[:3])
-        return Task(table_task_info(number, self.spec), *batches)
+        # Which classes exist is for the learner to find out, from the labels that it is given.
+        return Task(
+            TaskInfo(number, jnp.zeros_like(number), jnp.ones(self.classes, bool)), *batches
+        )
+
+
+class _TableOutline(WindowsOutline):
+    @property
+    def builder(self) -> _RowsToTask:
+        return _RowsToTask(self.stream.spec.classes)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.stream.identity
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.stream.warnings
+
+    @property
+    def for_folder(self) -> Mapping[str, Any]:
+        return {"task_names": self.stream.rows.cut.names, "state": self.stream.stored()}
+
+    def check(self, learner: Learner | PlainLearner, predictor: str) -> None:
+        # Any other learner could tell from a class's number that its label came first.
+        if not (isinstance(learner, PlainLearner) and learner.model.reads_tables):
+            raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
+        if predictor == "gibbs":
+            raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
 
 
 def table_spec(schema: Schema, options: TableOptions) -> Spec:
@@ -112,11 +160,6 @@ def table_spec(schema: Schema, options: TableOptions) -> Spec:
     categories = tuple(options.max_categories for kind in kinds if kind != "number")
     classes, dtype = (1, "float32") if options.is_regression else (options.max_classes, "int32")
     return Spec((numeric + len(categories),), classes, label_dtype=dtype, categories=categories)
-
-
-def table_task_info(number: jax.Array, spec: Spec) -> TaskInfo:
-    # Which classes exist is for the learner to find out, from the labels that it is given.
-    return TaskInfo(number, jnp.zeros_like(number), jnp.ones(spec.classes, bool))
 
 
 def _shape_for(rows: int, factor: int = 4) -> int:

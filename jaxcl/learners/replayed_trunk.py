@@ -11,9 +11,10 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import drop_inputs, shift_images
 from jaxcl.learners.gaussian_head import head_logits
 from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.recent_examples import Recent
-from jaxcl.learners.training import Descent, Training
-from jaxcl.models.heads import as_float
+from jaxcl.learners.training import MAX_STEPS, Descent, Training, key_for, plain_step
+from jaxcl.models.heads import as_float, in_training
 from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
 
 EXAMPLES_FOR_MOMENTS = 1024
@@ -53,7 +54,7 @@ class Past(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Consolidation:
+class ReplayedTrunk:
     """How the trunk learns between tasks. `model` is the trunk: its outputs are the features."""
 
     model: Model
@@ -65,25 +66,28 @@ class Consolidation:
     drops_inputs: bool
 
     def __post_init__(self) -> None:
-        require_count("head_width", self.width)
-        require_count("buffer_size", self.buffer_size)
-        require_count("replay_examples", self.replay_examples)
-        require_count("shift", self.shift, minimum=0)
+        require_count("head_width", self.width, maximum=MAX_STEPS)
+        require_count("buffer_size", self.buffer_size, maximum=MAX_STEPS)
+        require_count("replay_examples", self.replay_examples, maximum=MAX_STEPS)
+        require_count("shift", self.shift, minimum=0, maximum=MAX_STEPS)
 
     def start(self, key: Key, hyper: Hyper, spec: Spec) -> Past:
         if spec.classes < 2:
             raise InputError("a Gaussian head needs at least two classes: use another learner.")
         trunk = self.model.init(key, Spec(spec.input_shape, self.width, 1, spec.input_dtype))
         heads = jnp.zeros((spec.heads, self.width + 1, spec.classes - 1))
-        optimizer_state = self.training.transformation(hyper).init(_trainable(trunk, heads))
+        optimizer_state = self.training.start(hyper, _trainable(trunk, heads))
         buffer = Recent.empty(self.buffer_size, spec)
         scaling = Scaling.of(as_float(buffer.x[:1]))
         return Past(trunk, scaling, heads, jnp.zeros(spec.heads), buffer, optimizer_state)
 
     def features(self, trunk: Weights, x: jax.Array) -> jax.Array:
         """The trunk's outputs on scaled inputs, and a 1 for the bias."""
-        any_task = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(self.width, bool))
-        return jnp.pad(self.model.apply(trunk, any_task, x), [(0, 0), (0, 1)], constant_values=1)
+        return _with_bias(self.model.apply(trunk, self._any_task, x))
+
+    @property
+    def _any_task(self) -> TaskInfo:
+        return TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(self.width, bool))
 
     def moments(self, key: Key, past: Past) -> jax.Array:
         """E φφᵀ over the buffer, or the identity while it is empty."""
@@ -97,30 +101,41 @@ class Consolidation:
         # Pretrained weights expect the inputs as they are.
         if self.model.pretrained_on is None:
             past = past._replace(scaling=Scaling.of(past.random_inputs(scaling_key)))
-        buffer, frozen = past.buffer, past.weights.frozen
+        buffer = past.buffer
 
-        def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
+        def loss(parameters: Tree, frozen: Tree, key: Key, minibatch: Batch) -> Tree:
             (trunk, heads), slots = parameters, minibatch.x
             info = jax.tree.map(lambda leaf: leaf[slots], buffer.info).as_of(now)
             x = self._augment(key, hyper, past.scaling, buffer.x[slots])
-            features = self.features(trunk._replace(frozen=frozen), x)
-            logits = head_logits((features[..., None] * heads[info.head]).sum(1), info)
-            return masked_mean(self.training.surrogate(logits, minibatch.y), minibatch.mask)
+            trunk, key = trunk._replace(frozen=frozen), key_for("dropout", key)
+            outputs, moved = in_training(self.model, trunk, self._any_task, x, key)
+            logits = head_logits((_with_bias(outputs)[..., None] * heads[info.head]).sum(1), info)
+            value = masked_mean(self.training.surrogate(logits, minibatch.y), minibatch.mask)
+            return value, typed_like(moved, frozen)
 
         # Slots stand in for the inputs, so that only a minibatch is ever copied.
         slots = buffer.random_slots(slot_key, self.replay_examples)
         draws = Batch(slots, buffer.y[slots], jnp.full(len(slots), buffer.filled > 0))
-        start = Descent(_trainable(past.weights, past.heads), past.optimizer_state)
-        (trunk, heads), optimizer_state, mean_loss, _ = self.training.minimise(
-            train_key, hyper, start, draws, loss
+        start = Descent(
+            _trainable(past.weights, past.heads), past.optimizer_state, tracked=past.weights.frozen
+        )
+        (trunk, heads), optimizer_state, mean_loss, frozen = self.training.descend(
+            train_key, hyper, start, draws, plain_step(loss)
         )
         past = past._replace(weights=trunk._replace(frozen=frozen), heads=heads)
         return past._replace(optimizer_state=optimizer_state), mean_loss
 
     def _augment(self, key: Key, hyper: Hyper, scaling: Scaling, x: jax.Array) -> jax.Array:
         shift_key, drop_key = jax.random.split(key)
+        x = self.training.augmented(key, x)
         x = scaling(shift_images(shift_key, x, self.shift) if self.shift else x)
         return drop_inputs(drop_key, x, hyper["input_dropout"]) if self.drops_inputs else x
+
+
+def _with_bias(features: jax.Array) -> jax.Array:
+    # The head's decompositions have no form for types narrower than float32.
+    features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
+    return jnp.pad(features, [(0, 0), (0, 1)], constant_values=1)
 
 
 def _trainable(trunk: Weights, heads: jax.Array) -> tuple[Weights, jax.Array]:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count, require_positive
-from jaxcl.learners.consolidation import Consolidation, Past, Scaling
 from jaxcl.learners.gaussian_head import (
     HeadBasis,
     calibrate,
@@ -17,8 +16,9 @@ from jaxcl.learners.gaussian_head import (
     probit_risk,
 )
 from jaxcl.learners.objective import minimise_certificate
-from jaxcl.learners.registry import LEARNERS
-from jaxcl.learners.training import Training
+from jaxcl.learners.registry import learner
+from jaxcl.learners.replayed_trunk import Past, ReplayedTrunk, Scaling
+from jaxcl.learners.training import MAX_STEPS, Training
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -43,7 +43,7 @@ class Context(NamedTuple):
     basis: HeadBasis
 
 
-@LEARNERS.add
+@learner
 def bayes_head(
     model: Model,
     *,
@@ -85,9 +85,9 @@ def bayes_head(
     if input_dropout >= 1:
         raise InputError(f"input_dropout must be below 1, not {input_dropout}: write 20% as 0.2.")
     require_positive("prior_tasks", prior_tasks)
-    require_count("head_steps", head_steps)
+    require_count("head_steps", head_steps, maximum=MAX_STEPS)
     require_positive("head_learning_rate", head_learning_rate)
-    trunk = Consolidation(
+    trunk = ReplayedTrunk(
         model, options, head_width, buffer_size, replay_examples, shift, input_dropout > 0
     )
 

@@ -9,10 +9,13 @@ import optax
 
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.fine_tuning import PAPER_SCALE, Trained, first_task_part
-from jaxcl.learners.registry import LEARNERS
-from jaxcl.learners.training import Descent, Training
-from jaxcl.models.heads import task_part, with_task_part
+from jaxcl.fast_keys import fast_key
+from jaxcl.learners.composition import PAPER_SCALE, Trained, first_task
+from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.registry import learner
+from jaxcl.learners.training import Descent, Training, key_for, plain_step
+from jaxcl.models.heads import in_training, task_part, with_task_part
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -28,14 +31,11 @@ from jaxcl.types import (
 )
 
 PAPER_PRIOR_SCALE = math.sqrt(5e-2)
+MAX_DRAWS = 1000
+"""Each draw of a step is compiled on its own."""
 
 
-def _fast_keys(key: Key, count: int) -> Key:
-    """Noise is most of a step's work, and Philox makes it several times faster than Threefry."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (count, 2), jnp.uint32), impl="philox4x32")
-
-
-@LEARNERS.add
+@learner
 def vi(
     model: Model,
     *,
@@ -57,7 +57,7 @@ def vi(
     require_positive("kl_weight", kl_weight, or_zero=True)
     require_positive("prior_scale", prior_scale)
     require_positive("posterior_scale", posterior_scale)
-    require_count("training_draws", training_draws)
+    require_count("training_draws", training_draws, maximum=MAX_DRAWS)
 
     def to_parameters(hyper: Hyper, prior: Gaussian) -> tuple[Weights, Tree]:
         if not learn_scale:
@@ -74,30 +74,39 @@ def vi(
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
         weights = model.init(key, spec)
         scale = optax.tree.full_like(weights._replace(frozen=None), hyper["prior_scale"])
-        parameters = to_parameters(
-            hyper, Gaussian(first_task_part(weights), first_task_part(scale))
-        )
-        return Trained(weights, options.transformation(hyper).init(parameters), memory=scale)
+        prior = Gaussian(*(task_part(tree, first_task(spec)) for tree in (weights, scale)))
+        return Trained(weights, options.start(hyper, to_parameters(hyper, prior)), memory=scale)
 
     def update(
         key: Key, hyper: Hyper, state: Trained, info: TaskInfo, batch: Batch
     ) -> tuple[Trained, Metrics]:
         prior = Gaussian(task_part(state.weights, info), task_part(state.memory, info))
-        task_loss = options.task_loss(model, state.weights.frozen, info)
 
-        def loss(parameters: Tree, key: Key, minibatch: Batch) -> jax.Array:
-            posterior = to_posterior(hyper, parameters)
-            keys = _fast_keys(key, training_draws)
-            losses = [task_loss(gaussian_draw(k, posterior), k, minibatch) for k in keys]
-            return jnp.stack(losses).mean()
+        def loss(parameters: Tree, frozen: Tree, key: Key, minibatch: Batch) -> Tree:
+            posterior, x = to_posterior(hyper, parameters), options.augmented(key, minibatch.x)
+            keys = fast_key(jax.random.bits(key, (training_draws, 2), jnp.uint32))
+            losses = []
+            for number, draw_key in enumerate(keys):
+                drawn = typed_like(gaussian_draw(draw_key, posterior), posterior.mean)
+                dropout_key = jax.random.fold_in(key_for("dropout", key), number)
+                outputs, moved = in_training(
+                    model, drawn._replace(frozen=frozen), info, x, dropout_key
+                )
+                losses.append(masked_mean(options.surrogate(outputs, minibatch.y), minibatch.mask))
+            return jnp.stack(losses).mean(), typed_like(moved, frozen)
 
         def penalty(parameters: Tree) -> jax.Array:
             return hyper["kl_weight"] * gaussian_kl(to_posterior(hyper, parameters), prior)
 
-        start = Descent(to_parameters(hyper, prior), state.optimizer_state)
-        descent = options.minimise(key, hyper, start, batch, loss, penalty)
-        posterior = to_posterior(hyper, descent.parameters)
-        weights = with_task_part(state.weights, posterior.mean, info)
+        start = Descent(
+            to_parameters(hyper, prior), state.optimizer_state, tracked=state.weights.frozen
+        )
+        step = plain_step(loss, penalty)
+        descent = options.descend(key, hyper, start, batch, step, bool(model.apply_training))
+        posterior = typed_like(to_posterior(hyper, descent.parameters), prior)
+        weights = with_task_part(state.weights, posterior.mean, info)._replace(
+            frozen=descent.tracked
+        )
         scale = with_task_part(state.memory, posterior.scale, info)
         return Trained(weights, descent.optimizer_state, scale), {"train_loss": descent.loss}
 

@@ -1,0 +1,78 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcl.errors import require_choice, require_count, require_positive
+from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.fisher import FISHER_LABELS, diagonal_fisher
+from jaxcl.learners.part import Now, Part
+from jaxcl.learners.penalties import importances, quadratic_penalty
+from jaxcl.learners.registry import learner
+from jaxcl.options import recorded
+from jaxcl.types import Model, PlainLearner, Weights
+
+
+class Springs(NamedTuple):
+    fisher: Weights
+    """Σ_s F_s over the tasks so far."""
+    anchor: Weights
+    """Σ_s F_s w_s / Σ_s F_s."""
+
+
+@recorded()
+def elastic_penalty(
+    strength: float = 100.0, *, labels: str = "true", examples: int | None = None
+) -> Part:
+    """The penalty of `ewc`, with the Fisher at these `labels` and on this many `examples`."""
+    require_positive("strength", strength, or_zero=True)
+    require_choice("fisher_labels", labels, FISHER_LABELS)
+    if examples is not None:
+        require_count("fisher_examples", examples)
+
+    def penalty(now: Now) -> jax.Array:
+        return now.hyper["strength"] / 2 * quadratic_penalty(now.weights, *now.memory)
+
+    def after_task(now: Now) -> Now:
+        latest = diagonal_fisher(now, labels, examples)
+        fisher = optax.tree.add(now.memory.fisher, latest)
+        anchor = jax.tree.map(_pull, now.memory.anchor, now.weights, latest, fisher)
+        return now.replace(memory=Springs(fisher, anchor))
+
+    def init(now: Now) -> Springs:
+        return Springs(importances(now.weights), importances(now.weights))
+
+    return Part("ewc", {"strength": strength}, init, penalty=penalty, after_task=after_task)
+
+
+def _pull(anchor: jax.Array, weights: jax.Array, latest: jax.Array, total: jax.Array) -> jax.Array:
+    """One step of a running weighted mean."""
+    return anchor + latest / jnp.where(total > 0, total, 1) * (weights - anchor)
+
+
+@learner
+def ewc(
+    model: Model,
+    *,
+    strength: float = 100.0,
+    fisher_labels: str = "true",
+    fisher_examples: int | None = None,
+    posterior_scale: float = PAPER_SCALE,
+    **training: Any,
+) -> PlainLearner:
+    """Adds (strength / 2) Σ_s F_s (w − w_s)² to the loss, over the earlier tasks s.
+
+    Up to a constant, that sum is one quadratic, so memory does not grow with the tasks. F_s is
+    the per-example diagonal Fisher on `fisher_examples` examples (by default all), at the
+    `true`, `predicted` or `sampled` labels. Code that omits the ½ has half this `strength`.
+    Other keyword arguments are those of `Training`.
+
+    >>> from jaxcl.models import mlp
+    >>> ewc(mlp([100]), strength=40.0).hyper["strength"]
+    40.0
+    """
+    penalty = elastic_penalty(strength, labels=fisher_labels, examples=fisher_examples)
+    return compose(model, penalty, posterior_scale=posterior_scale, **training)

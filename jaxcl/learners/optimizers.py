@@ -1,0 +1,87 @@
+"""What it takes to drive any of optax's optimisers from one training loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcl.errors import InputError
+from jaxcl.types import Tree
+
+LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
+
+
+def for_plain_parameters(optimizer: Any) -> optax.GradientTransformation:
+    """`optax.lookahead` wants a pair of parameters. This keeps the slow ones in its state."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(
+            "optimizer must be an optax optimiser, or a function from the learning rate to one, "
+            f"such as optax.sgd; not {optimizer!r:.60}."
+        )
+    if not getattr(optimizer.init, "__qualname__", "").startswith("lookahead."):
+        return optimizer
+
+    # The state holds how far the slow weights lag, which still fits when a task swaps the head.
+    def init(parameters: Tree) -> Tree:
+        pair = optax.LookaheadParams.init_synced(parameters)
+        return optimizer.init(pair), optax.tree.zeros_like(parameters)
+
+    def update(gradient: Tree, state: Tree, parameters: Tree = None) -> Tree:
+        inner, lag = state
+        pair = optax.LookaheadParams(parameters, optax.tree.add(parameters, lag))
+        (fast, slow), inner = optimizer.update(gradient, inner, pair)
+        return fast, (inner, optax.tree.add(lag, optax.tree.sub(slow, fast)))
+
+    return optax.GradientTransformation(init, update)
+
+
+def widened(tree: Tree) -> Tree:
+    """float16 as float32, in which a squared gradient and Adam's ε do not round to zero."""
+    return jax.tree.map(
+        lambda leaf: leaf.astype(jnp.float32) if jnp.result_type(leaf) == jnp.float16 else leaf,
+        tree,
+    )
+
+
+def typed_like(tree: Tree, original: Tree) -> Tree:
+    """A float32 hyperparameter promotes narrower weights, and a loop's carry must not change."""
+
+    def cast(leaf: Any, like: Any) -> Any:
+        is_float = jnp.issubdtype(jnp.result_type(like), jnp.floating)
+        changed = is_float and jnp.result_type(leaf) != jnp.result_type(like)
+        return jnp.asarray(leaf, jnp.result_type(like)) if changed else leaf
+
+    return jax.tree.map(cast, tree, original)
+
+
+def propose(
+    optimizer: optax.GradientTransformation,
+    gradient: Tree,
+    state: optax.OptState,
+    parameters: Tree,
+    value: jax.Array,
+    objective: Callable[[Tree], jax.Array],
+) -> tuple[Tree, optax.OptState]:
+    """The optimiser's update and state. `objective` is the function that `gradient` is of."""
+    wide = widened(parameters)
+    gradient, extras = typed_like(gradient, wide), {"value": value}
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, LINE_SEARCHES))
+    if any(isinstance(node, LINE_SEARCHES) for node in nodes):
+        extras = {
+            "value": objective(parameters),
+            "grad": gradient,
+            "value_fn": lambda tried: objective(typed_like(tried, parameters)),  # type: ignore[dict-item]
+        }
+    try:
+        update, after = optax.with_extra_args_support(optimizer).update(
+            gradient, state, wide, **extras
+        )
+    except (AttributeError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"the optimizer cannot take a step from a gradient and a loss ({reason}). Use another; "
+            "optax.lookahead must be the outermost."
+        ) from error
+    return update, typed_like(after, state)

@@ -1,0 +1,85 @@
+"""Experience replay from a reservoir (Chaudhry et al., 2019)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcl.errors import require_count, require_positive
+from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.part import Examples, Now, Part
+from jaxcl.learners.registry import learner
+from jaxcl.learners.reservoir import MAX_SIZE, Reservoir
+from jaxcl.options import recorded
+from jaxcl.types import Model, PlainLearner, Tree
+
+
+@recorded()
+def rehearse(
+    size: int = 1000,
+    *,
+    weight: float = 1.0,
+    every_step: bool = False,
+    keep: Callable[[Now], Tree] | None = None,
+    loss: Callable[[jax.Array, Examples], jax.Array] | None = None,
+) -> Part:
+    """Joins each minibatch with as many examples from a `Reservoir` of `size` examples.
+
+    The loss becomes (new + `weight` · old) / (1 + `weight`), of the two mean losses.
+
+    Args:
+        every_step: offers the buffer each minibatch, and not each task once it is over.
+        keep: `keep(now)` gives anything to store beside the examples of `now.batch`, with a row for
+            each, such as `now.outputs`. It comes back as their `extra`.
+        loss: `loss(outputs, examples)` for each replayed example, in place of the training loss.
+    """
+    require_count("buffer_size", size, maximum=MAX_SIZE)
+    require_positive("replay_weight", weight, or_zero=True)
+
+    def init(now: Now) -> Reservoir:
+        return Reservoir.empty(size, now.info, now.batch, keep and keep(now))
+
+    def mixed(now: Now, new: jax.Array) -> jax.Array:
+        outputs, examples = now.replayed_outputs, now.replayed
+        old = loss(outputs, examples) if loss else now.training.surrogate(outputs, examples.y)
+        share = jnp.where(now.memory.filled > 0, now.hyper["replay_weight"], 0)
+        return (new + share * old.mean()) / (1 + share)
+
+    def store(now: Now) -> Now:
+        offer = now.memory.offer_in_place if every_step else now.memory.offer
+        return now.replace(memory=offer(now.key, now.info, now.batch, keep and keep(now)))
+
+    return Part(
+        "replay",
+        {"replay_weight": weight},
+        init,
+        replay=lambda now: now.memory.draw(now.key, now.training.batch_size, now.info),
+        loss=mixed,
+        after_step=store if every_step else None,
+        after_task=None if every_step else store,
+        every_head=True,
+    )
+
+
+@learner
+def replay(
+    model: Model,
+    *,
+    buffer_size: int = 1000,
+    replay_weight: float = 1.0,
+    posterior_scale: float = PAPER_SCALE,
+    **training: Any,
+) -> PlainLearner:
+    """Joins each minibatch with as many examples from a buffer of earlier tasks.
+
+    The buffer is a uniform sample of all examples seen, refreshed after each task. The loss is
+    the mean of the new examples' and, with `replay_weight`, the old ones'. Replayed examples
+    train their own heads. Other keyword arguments are those of `Training`.
+
+    >>> from jaxcl.models import mlp
+    >>> replay(mlp([100]), buffer_size=500, replay_weight=2.0).hyper["replay_weight"]
+    2.0
+    """
+    rehearsal = rehearse(buffer_size, weight=replay_weight)
+    return compose(model, rehearsal, posterior_scale=posterior_scale, **training)

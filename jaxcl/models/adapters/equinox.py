@@ -1,0 +1,110 @@
+"""An Equinox module as a `Model`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+from jaxcl.errors import InputError
+from jaxcl.models.adapters.modules import (
+    Call,
+    SharedOptions,
+    adapt,
+    arrays_by_path,
+    warn_of_test_mode,
+    with_arrays,
+)
+from jaxcl.options import recorded
+from jaxcl.types import Key, Model, Tree
+
+
+@recorded(SharedOptions)
+def from_equinox(
+    module: Any,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    training_mode: bool | Mapping[str, Any] | None = None,
+    activations: Callable[[Any, jax.Array], Mapping[str, jax.Array]] | None = None,
+    **options: Any,
+) -> Model:
+    """A model from an Equinox module, or from a function `key -> module`.
+
+    The module takes one example. A stateful one comes as the pair `(module, state)`, and is called
+    as `module(x, state)`. Its floating-point arrays are trained, and its state is not.
+    `activations` takes the module and then the same arguments, and gives the layers' activations
+    by name. The other options are those of `from_linen`.
+    """
+    import equinox as eqx
+
+    given = isinstance(module, eqx.Module | tuple)
+
+    def build(key: Key) -> tuple[Any, Tree]:
+        built = module if given else module(key)
+        network, state = built if isinstance(built, tuple) else (built, None)
+        if not isinstance(network, eqx.Module):
+            raise InputError("from_equinox needs an eqx.Module, or a function from a key to one.")
+        if state is None and jax.tree.leaves(eqx.nn.State(network)):
+            raise InputError(
+                f"{type(network).__name__} has state, such as batch-norm statistics. Give the "
+                "pair that eqx.nn.make_with_state returns."
+            )
+        return network, state
+
+    def split(network: Any, state: Tree) -> tuple[Tree, Tree]:
+        params, rest = eqx.partition(eqx.nn.inference_mode(network), eqx.is_inexact_array)
+        return params, (rest, state)
+
+    template = build(jax.random.key(0))
+    parts = split(*template)
+    norms = list(_layers(template[0], eqx.nn.BatchNorm))
+    dropouts = [layer for layer in _layers(template[0], eqx.nn.Dropout) if layer.p > 0]
+    if training_mode is None and not all(layer.inference for layer in [*norms, *dropouts]):
+        warn_of_test_mode(template[0])
+
+    def init(key: Key, x: jax.Array) -> tuple[Tree, Tree]:
+        params, fixed = split(*build(key))
+        return arrays_by_path(params), arrays_by_path(fixed)
+
+    def merged(params: Tree, fixed: Tree) -> tuple[Any, list[Tree]]:
+        """The network, and what follows the example in a call."""
+        rest, state = with_arrays(parts[1], fixed)
+        return eqx.combine(with_arrays(parts[0], params), rest), [] if state is None else [state]
+
+    def call(network: Any, state: list[Tree], one: jax.Array, training: bool, key: Key) -> Tree:
+        keywords = Call(arguments, training_mode).keywords(network, training, key, 1 + len(state))
+        result = network(one, *state, **keywords)
+        return tuple(result) if state else (result, None)
+
+    def apply(params: Tree, fixed: Tree, x: jax.Array) -> jax.Array:
+        network, state = merged(params, fixed)
+        return jax.vmap(lambda one: call(network, state, one, False, jax.random.key(0))[0])(x)
+
+    def apply_training(params: Tree, fixed: Tree, x: jax.Array, key: Key) -> tuple[Any, Tree]:
+        network, state = merged(params, fixed)
+        network = eqx.nn.inference_mode(network, False)
+        outputs, moved = jax.vmap(
+            lambda one, key: call(network, state, one, True, key),
+            out_axes=(0, None),
+            axis_name=norms[0].axis_name if norms else "batch",
+        )(x, jax.random.split(key, len(x)))
+        return outputs, {**fixed, **arrays_by_path((None, moved))}
+
+    def each_layer(params: Tree, fixed: Tree, x: jax.Array) -> Mapping[str, jax.Array]:
+        assert activations is not None
+        network, state = merged(params, fixed)
+        return jax.vmap(lambda one: activations(network, one, *state))(x)
+
+    return adapt(
+        template[0],
+        given,
+        options,
+        init=init,
+        apply=apply,
+        apply_training=apply_training if training_mode else None,
+        activations=activations and each_layer,
+    )
+
+
+def _layers(network: Any, kind: type) -> Iterator[Any]:
+    nodes = jax.tree.leaves(network, is_leaf=lambda node: isinstance(node, kind))
+    return (node for node in nodes if isinstance(node, kind))

@@ -1,0 +1,127 @@
+"""Plain functions as a `Model`. The other adapters are built on this one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcl.errors import InputError
+from jaxcl.models.heads import Trunk, as_float, example_input, with_heads, without_heads
+from jaxcl.options import recorded
+from jaxcl.types import Key, Model, Spec, Tree, Weights
+
+
+@recorded()
+def from_functions(
+    init: Callable[[Key, jax.Array], Tree],
+    apply: Callable[..., jax.Array],
+    *,
+    has_state: bool = False,
+    heads: str | None = None,
+    frozen: bool = False,
+    name: str = "custom",
+    pretrained_on: str | None = None,
+    apply_training: Callable[..., Any] | None = None,
+    activations: Callable[..., Mapping[str, jax.Array]] | None = None,
+) -> Model:
+    """A model from `init(key, x) -> params` and `apply(params, x) -> outputs`.
+
+    `x` is a batch of floats, with pixels scaled to [0, 1]. A network that cannot take floats, such
+    as one that looks up token ids, gets whole-number inputs as int32.
+
+    Args:
+        has_state: `init` gives `(params, state)`, and `apply(params, state, x)` takes both. No
+            gradient changes the state.
+        heads: `None` if the outputs are the logits. If they are features, `"shared"` adds one
+            linear head and `"task"` one for each task.
+        frozen: trains those heads alone.
+        pretrained_on: the data that the initial weights have seen.
+        apply_training: `apply` for training steps, with a key after `x`. With `has_state`, it
+            gives `(outputs, state)`.
+        activations: takes `apply`'s arguments, and gives the layers' activations by name.
+    """
+    if frozen and heads is None:
+        raise InputError('a frozen model needs a head to train: add heads="shared" or "task".')
+
+    def call(function: Callable[..., Any], weights: Weights, x: jax.Array, *more: Any) -> Any:
+        params = weights.frozen["params"] if frozen else weights.shared
+        state = [weights.frozen["state"]] if has_state else []
+        return _on_inputs(lambda x: function(params, *state, x, *more), x)
+
+    def run(weights: Weights, x: jax.Array) -> jax.Array:
+        return _one_row_each(call(apply, weights, x), x, name)
+
+    def train(weights: Weights, x: jax.Array, key: Key) -> tuple[jax.Array, Tree]:
+        assert apply_training is not None
+        result = call(apply_training, weights, x, key)
+        if not has_state:
+            return _one_row_each(result, x, name), weights.frozen
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError(f"apply_training of the model {name!r} must give (outputs, state).")
+        return _one_row_each(result[0], x, name), {**weights.frozen, "state": result[1]}
+
+    def start(key: Key, x: jax.Array) -> Weights:
+        params, state = init(key, x) if has_state else (init(key, x), None)
+        if frozen:
+            return Weights({}, frozen={"params": params, "state": state})
+        _require_trainable(params, name)
+        return Weights(params, frozen={"state": state} if has_state else None)
+
+    def init_weights(key: Key, spec: Spec) -> Weights:
+        def tried_on(x: jax.Array) -> Weights:
+            weights = start(key, x)
+            params = weights.frozen["params"] if frozen else weights.shared
+            jax.eval_shape(apply, params, *([weights.frozen["state"]] if has_state else []), x)
+            if x.dtype == jnp.int32 and not spec.whole_inputs:
+                raise InputError(
+                    f"the model {name!r} takes integers, but its inputs are not whole numbers "
+                    "below 2²⁴. Give it ids in an array of integers, with a learner that does not "
+                    "scale its inputs."
+                )
+            return weights
+
+        return _on_inputs(tried_on, example_input(spec))
+
+    trunk = Trunk(
+        init_weights,
+        run,
+        apply_training=apply_training and train,
+        activations=activations and (lambda weights, x: call(activations, weights, x)),
+    )
+    model = without_heads(trunk, name) if heads is None else with_heads(trunk, heads, name)
+    return model._replace(pretrained_on=pretrained_on)
+
+
+def _on_inputs(function: Callable[[jax.Array], Any], x: jax.Array) -> Any:
+    """Whole numbers may be measurements or ids, and only the network can tell which."""
+    try:
+        return function(as_float(x) if x.dtype == jnp.uint8 else x)
+    except InputError:
+        raise
+    # Each framework refuses float ids in its own way.
+    except (TypeError, ValueError, IndexError, AssertionError, RuntimeError) as refusal:
+        try:
+            return function(x.astype(jnp.int32))
+        except InputError:
+            raise
+        except Exception:
+            raise refusal from None
+
+
+def _one_row_each(outputs: Any, x: jax.Array, name: str) -> jax.Array:
+    if not isinstance(outputs, jax.Array) or outputs.ndim < 2 or len(outputs) != len(x):
+        raise InputError(
+            f"the model {name!r} must give one array with a row for each example, but for a "
+            f"batch of {len(x)} it gave the shape {jax.tree.map(jnp.shape, outputs)}."
+        )
+    return outputs
+
+
+def _require_trainable(params: Tree, name: str) -> None:
+    for path, leaf in jax.tree.leaves_with_path(params):
+        if not (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)):
+            raise InputError(
+                f"the parameter {jax.tree_util.keystr(path)} of the model {name!r} is not an "
+                "array of floats, so it cannot be trained. Make it part of the state."
+            )

@@ -1,0 +1,42 @@
+"""Compares a stored configuration with the one that a command has now."""
+
+from collections.abc import Mapping
+from typing import Any
+
+CODE = "code"
+"""The key of a digest of code, which an upgrade of Python or of a library may change."""
+ABSENT = object()
+
+
+def first_difference(stored: Any, given: Any, same_software: bool, name: str = "") -> str | None:
+    """Where two configurations differ, in words."""
+    if _has_entries(stored) and _has_entries(given) and len(stored) == len(given):
+        stored, given = (dict(enumerate(entries, 1)) for entries in (stored, given))
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        return None if stored == given else f"its {name} is {_shown(stored)}, not {_shown(given)}"
+    if stored.keys() == given.keys() == {CODE} and not same_software:
+        return None
+    # Among the options, `None` is a choice like any other. Elsewhere it means that none was made.
+    absent = ABSENT if name.startswith("experiment options") else None
+    differences = (
+        first_difference(
+            stored.get(key, absent), given.get(key, absent), same_software, f"{name} {key}".strip()
+        )
+        for key in dict.fromkeys([*given, *stored])
+    )
+    return next(filter(None, differences), None)
+
+
+def _has_entries(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(entry, dict) for entry in value)
+
+
+def _shown(value: Any) -> str:
+    return "the default" if value is ABSENT else f"{value!r:.80}"
+
+
+def with_defaults(stored: Any, defaults: Any) -> Any:
+    """`stored`, with the options that were added since it was written."""
+    if not (isinstance(stored, dict) and isinstance(defaults, Mapping)):
+        return stored
+    return {**defaults, **{key: with_defaults(stored[key], defaults.get(key)) for key in stored}}
