@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
     from jaxcl.engine import DivergenceError, Run, extend, run, sweep
     from jaxcl.engine.features import with_features
+    from jaxcl.engine.resumable import resumable_sweep
     from jaxcl.errors import InputError, RunError
     from jaxcl.report.page import html_report
+    from jaxcl.saved_models import load_model
     from jaxcl.store.contents import read_folder
     from jaxcl.store.ledger_file import read_ledger, write_ledger
-    from jaxcl.store.resumable import resumable_sweep
-    from jaxcl.store.saved_models import load_model
     from jaxcl.types import Loss
 
 __all__ = [
@@ -56,8 +56,8 @@ _HOMES = {
     "report.page": ("html_report",),
     "store.contents": ("read_folder",),
     "store.ledger_file": ("read_ledger", "write_ledger"),
-    "store.resumable": ("resumable_sweep",),
-    "store.saved_models": ("load_model",),
+    "engine.resumable": ("resumable_sweep",),
+    "saved_models": ("load_model",),
     "types": ("Loss",),
 }
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import jaxcl
 from jaxcl.cli import build_parser
+from jaxcl.saved_models import SavedModel
 from jaxcl.store.contents import Event, Folder, Results
-from jaxcl.store.saved_models import Predictions, SavedModel
-from jaxcl.streams.tables.stream import TableStream
+from jaxcl.tabular.prediction import Predictions
+from jaxcl.tabular.stream import TableStream
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 MARK = "<!-- From here on, written by: python -m tests.interface -->\n"

@@ -11,7 +11,7 @@ from jaxcl.cli.options import fill_unset, given
 from jaxcl.cli.presets import preset_roles
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.store.recipes import (
+from jaxcl.learners.recipes import (
     build_learner,
     defaults_of,
     describe_learner,
@@ -19,7 +19,8 @@ from jaxcl.store.recipes import (
     learner_option_names,
 )
 from jaxcl.streams import STREAMS, Roles, table
-from jaxcl.streams.tables.options import TABLE_OPTIONS
+from jaxcl.tabular.options import TABLE_OPTIONS
+from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.types import Learner, PlainLearner, Stream
 
 DEFAULTS = {"stream": "permuted", "protocol": "holdout", "seeds": 3}
@@ -58,8 +59,9 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
     Settings(**{name: value for name, value in settings.items() if name != "planned_risk"})
     if arguments.runs_at_once is not None:
         require_count("runs_at_once", arguments.runs_at_once)
-    described = describe_learner(given(arguments, learner_option_names()), for_table)
-    learner = build_learner(described, for_table)
+    describe = describe_table_learner if for_table else describe_learner
+    described = describe(given(arguments, learner_option_names()))
+    learner = build_table_learner(described) if for_table else build_learner(described)
 
     source = _table(arguments) if for_table else _images(arguments)
     options = given(arguments, ("tasks", "predictor", "draws", "matrix")) | settings

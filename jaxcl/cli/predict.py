@@ -10,7 +10,7 @@ from jaxcl.cli.terminal import print_json, print_or_write, require_new_file
 from jaxcl.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxcl.store.saved_models import Predictions, SavedModel
+    from jaxcl.saved_models import Predictions, SavedModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from jaxcl.saved_models import load_model
     from jaxcl.store.files import csv_bytes
-    from jaxcl.store.saved_models import load_model
 
     require_new_file(arguments.out)
     which = "certified" if arguments.certified else "latest"
@@ -53,7 +53,7 @@ def _classes(model: "SavedModel", path: Path) -> "Predictions":
     import jax
     import numpy as np
 
-    from jaxcl.store.saved_models import Predictions
+    from jaxcl.saved_models import Predictions
 
     try:
         images = np.lib.format.open_memmap(path, "r")

@@ -99,9 +99,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _learn(job: "Job", out: Path | None, runs_at_once: int | None, quiet: bool) -> list["Run"]:
     from jaxcl.engine.driver import advance, begin_all
+    from jaxcl.engine.resumable import saved_in
     from jaxcl.engine.running import plan_sweep
     from jaxcl.engine.waves import sweep_in_waves
-    from jaxcl.store.resumable import saved_in
 
     experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
     if out is None:

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcl.bounds.dependence import serial_moments
 from jaxcl.bounds.premises import IID
 from jaxcl.engine.compiled import Carry, Record
-from jaxcl.engine.dependence import serial_moments
 from jaxcl.engine.evaluation import latest_risks
 from jaxcl.engine.losses import CLIPPED
 from jaxcl.engine.results import Run, task_weights

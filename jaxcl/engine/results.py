@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
+from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import IID
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
-from jaxcl.engine.dependence import failed_by_dependence
 from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import CLIPPED, ZERO_ONE

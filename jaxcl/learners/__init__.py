@@ -1,5 +1,8 @@
 """Continual learners, as named tuples of pure functions."""
 
+from typing import TYPE_CHECKING
+
+from jaxcl.lazy import on_first_use
 from jaxcl.learners import parts
 from jaxcl.learners.align import align as align
 from jaxcl.learners.bayes_head import bayes_head as bayes_head
@@ -11,9 +14,11 @@ from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.replay import replay as replay
 from jaxcl.learners.sgd import sgd as sgd
 from jaxcl.learners.si import si as si
-from jaxcl.learners.tabular_rows import tabular
 from jaxcl.learners.training import Descent, Training
 from jaxcl.learners.vi import vi as vi
+
+if TYPE_CHECKING:
+    from jaxcl.tabular.learner import tabular
 
 __all__ = [
     "Descent",
@@ -26,3 +31,5 @@ __all__ = [
     "tabular",
     *LEARNERS,
 ]
+__getattr__ = on_first_use(__name__, {"tabular.learner": ["tabular"]})
+__dir__ = __all__.copy

@@ -1,8 +1,8 @@
 """A daily folder's status as plain text."""
 
 from jaxcl.bounds.certificate import format_confidence, format_upper
-from jaxcl.daily.standing import Status
 from jaxcl.report.text import FIRST_WINDOW, aligned, describe_premises, format_risk, wrapped
+from jaxcl.store.standing import Status
 
 
 def describe_status(status: Status, learns: bool) -> str:

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 
 from jaxcl.bounds.certificate import describe_clipping, format_upper
 from jaxcl.bounds.certification import certify
-from jaxcl.daily.standing import Status
 from jaxcl.errors import InputError
 from jaxcl.report import plots
 from jaxcl.report.daily import recent_sentence
 from jaxcl.report.text import format_risk, term_rows
 from jaxcl.store.contents import Event, Folder, read_folder
+from jaxcl.store.standing import Status
 
 GENERATOR = '<meta name="generator" content="jaxcl report">'
 MOST_FOLDERS = 12

@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate, format_upper
 from jaxcl.bounds.certification import certify
+from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.premises import SAMPLINGS
-from jaxcl.engine.dependence import dependence_warnings
 from jaxcl.engine.results import Run
 
 WIDTH = 100

@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.certification import task_weights
+from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import ALL_COLUMNS, Ledger, Provenance
-from jaxcl.engine.dependence import failed_by_dependence
 from jaxcl.errors import InputError
 from jaxcl.store.checkpoint_file import FORMAT_VERSION
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
-from jaxcl.store.ledger_origin import with_inferred_origin
+from jaxcl.store.migrations import with_inferred_origin
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"

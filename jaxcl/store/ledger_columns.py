@@ -6,11 +6,11 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, Provenance
-from jaxcl.data.headings import normal_name
-from jaxcl.data.numbers import contains, read_numbers
-from jaxcl.data.spellings import NUMBER_LIKE
-from jaxcl.data.table import Table
 from jaxcl.errors import InputError
+from jaxcl.tables.headings import normal_name
+from jaxcl.tables.numbers import contains, read_numbers
+from jaxcl.tables.spellings import NUMBER_LIKE
+from jaxcl.tables.table import Table
 
 POSITION, CLIPPED = "jaxcl_position", "jaxcl_clipped"
 NAMES = {normal_name(name): name for name in ("task", POSITION, CLIPPED, *COLUMNS)}

@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
-from jaxcl.data.columns import numbers
-from jaxcl.data.numbers import decimal_mark, read_numbers
-from jaxcl.data.table import Table, read_table
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
@@ -24,10 +21,13 @@ from jaxcl.store.ledger_columns import (
     name_of,
     read_column,
 )
-from jaxcl.store.ledger_origin import with_inferred_origin
 from jaxcl.store.ledger_settings import read_stored, stored_cells
+from jaxcl.store.migrations import with_inferred_origin
 from jaxcl.store.task_labels import read_labels
 from jaxcl.store.task_order import rows_in_time
+from jaxcl.tables.columns import numbers
+from jaxcl.tables.numbers import decimal_mark, read_numbers
+from jaxcl.tables.table import Table, read_table
 
 REQUIRED = ("samples", "empirical_risk")
 # Room for the longest ledger with all its settings, whose columns are nearly empty.

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import STATEMENTS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
-from jaxcl.data.headings import normal_name
-from jaxcl.data.numbers import read_numbers
-from jaxcl.data.table import Table
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
+from jaxcl.tables.headings import normal_name
+from jaxcl.tables.numbers import read_numbers
+from jaxcl.tables.table import Table
 
 FORMAT_VERSION = 1
 CHECKED, DECLARED, FAILED = "premises checked", "premises declared", "not a certificate"

@@ -3,10 +3,10 @@
 import itertools
 import re
 
-from jaxcl.data.headings import normal_name
-from jaxcl.data.spellings import AVERAGES, TOTALS
-from jaxcl.data.table import Table
 from jaxcl.store.files import original_text
+from jaxcl.tables.headings import normal_name
+from jaxcl.tables.spellings import AVERAGES, TOTALS
+from jaxcl.tables.table import Table
 
 WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
 SUMMARIES = TOTALS | AVERAGES

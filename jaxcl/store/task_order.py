@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxcl.data import columns
-from jaxcl.data.dates import MONTHS
-from jaxcl.data.spellings import NUMBER_LIKE
-from jaxcl.data.table import Table
 from jaxcl.errors import InputError
+from jaxcl.tables import columns
+from jaxcl.tables.dates import MONTHS
+from jaxcl.tables.spellings import NUMBER_LIKE
+from jaxcl.tables.table import Table
 
 PLAINLY_DATES = {"date", "dates", "datetime", "timestamp", "datum", "fecha", "дата", "日期", "日付"}
 DATE_WORDS = PLAINLY_DATES | {"ts", "dt", "ds", "when", "created", "time", "day"}

@@ -1,11 +1,20 @@
 """Sequences of tasks, and which example each uses for what."""
 
+from typing import TYPE_CHECKING
+
+from jaxcl.lazy import on_first_use
 from jaxcl.streams.class_groups import classes as classes
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.permuted_pixels import permuted as permuted
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.split_labels import split as split
-from jaxcl.streams.tables.options import TableOptions
-from jaxcl.streams.tables.stream import table
+
+if TYPE_CHECKING:
+    from jaxcl.tabular.options import TableOptions
+    from jaxcl.tabular.stream import table
 
 __all__ = ["DatasetStream", "Roles", "TableOptions", "table", *STREAMS]
+__getattr__ = on_first_use(
+    __name__, {"tabular.options": ["TableOptions"], "tabular.stream": ["table"]}
+)
+__dir__ = __all__.copy

@@ -1,0 +1,1 @@
+"""Certifies a model that is trained elsewhere, from its predictions and a few labels."""

@@ -1,0 +1,101 @@
+"""A file of predictions or of labels: one answer for each id."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.errors import InputError
+from jaxcl.tables import columns
+from jaxcl.tables.columns import Categories
+from jaxcl.tables.digests import cell_digests, data_hash, row_digests
+from jaxcl.tables.table import Table, read_table
+from jaxcl.tabular.options import POWERS
+from jaxcl.tabular.rows import read_ids
+
+ROW_NUMBER = "row"
+ID_COLUMNS = ("id", ROW_NUMBER)
+
+
+class Answers(NamedTuple):
+    table: Table
+    id_column: str | None
+    """`None` where rows are known by their places, from 1."""
+    ids: Categories
+    column: int
+    values: np.ndarray | Categories
+
+    def id_of(self, row: int) -> str:
+        return self.ids.values[self.ids.codes[row]]
+
+    def value_of(self, row: int) -> str | float | None:
+        """`None` if it is missing."""
+        if isinstance(self.values, Categories):
+            return self.values.values[code] if (code := self.values.codes[row]) >= 0 else None
+        return None if np.isnan(self.values[row]) else float(self.values[row])
+
+
+def read_answers(
+    path: Path, id_column: str | None, name: str | None, role: str, loss: str, never: Iterable[str]
+) -> Answers:
+    """Without a `name`, the answers are in the column called `role`, or the only one left.
+
+    That one is `never` taken if it has one of those names.
+    """
+    table = read_table(path, [column for column in (id_column, name) if column is not None])
+    id_column = id_column or next((n for n in ID_COLUMNS if table.find(n) is not None), None)
+    ids = _places(table) if id_column is None else read_ids(table, id_column)
+    taken = None if id_column is None else table.find(id_column)
+    others = [column for column in range(len(table.names)) if column != taken]
+    column = table.find(role) if name is None else table.require(name)
+    if column is None and len(others) == 1 and others[0] not in map(table.find, never):
+        column = others[0]
+    if column is None or column not in others:
+        raise InputError(
+            f"{path} has no column named {role!r}. If the {role}s are in one of "
+            f"{', '.join(repr(table.names[c]) for c in others[:10]) or 'none'}, give --{role}."
+        )
+    if loss in POWERS:
+        return Answers(table, id_column, ids, column, columns.numbers(table, column))
+    return Answers(table, id_column, ids, column, columns.categories(table, column, "label"))
+
+
+def _places(table: Table) -> Categories:
+    # In a file of one column, a blank line is a missing prediction.
+    late_start = len(table.names) == 1 and len(table) > 0 and table.rows[0] > 2
+    if late_start or (np.diff(table.rows) != 1).any():
+        raise InputError(
+            f"{table.path} has blank or other extra lines, so its rows cannot be known by their "
+            "numbers. Give it an id column."
+        )
+    return Categories(
+        np.arange(len(table), dtype=np.int32), list(map(str, range(1, len(table) + 1)))
+    )
+
+
+def batch_hash(answers: Answers) -> str:
+    """Row numbers recur every day, so beside them any other column helps to tell days apart."""
+    table, parts = answers.table, [answers.values]
+    if answers.id_column in (None, ROW_NUMBER):
+        others = set(table.names) - {table.names[answers.column]}
+        parts += [columns.categories(table, table.require(name), "id") for name in sorted(others)]
+    return data_hash(row_digests(parts, cell_digests(answers.ids)))
+
+
+def is_clipped(prediction: Any, label: Any, loss: str, largest: float) -> bool:
+    """Whether a regression's loss is above its range."""
+    known = prediction is not None and label is not None
+    return known and abs(prediction - label) > largest ** (1 / POWERS[loss])
+
+
+def loss_of(prediction: Any, label: Any, loss: str, largest: float) -> float:
+    """A missing prediction or label is a full loss."""
+    if prediction is None or label is None:
+        return largest
+    if loss not in POWERS:
+        return float(prediction != label)
+    error = abs(prediction - label)
+    return (
+        largest if error >= largest ** (1 / POWERS[loss]) else min(error ** POWERS[loss], largest)
+    )

@@ -1,0 +1,288 @@
+"""Certifies a model that is trained elsewhere, from its predictions and a few labels."""
+
+import dataclasses
+import gzip
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.audit.answers import (
+    ROW_NUMBER,
+    Answers,
+    batch_hash,
+    is_clipped,
+    loss_of,
+    read_answers,
+)
+from jaxcl.audit.matching import Pair, matched, never_predicted, slips
+from jaxcl.audit.scores import refuse_scores
+from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.premises import SAMPLE, SUBSET
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.store.checkpoints import ARCHIVE, Checkpoints
+from jaxcl.store.contents import Event, Folder
+from jaxcl.store.daily_folder import (
+    CERTIFICATE_OPTIONS,
+    extended,
+    new_folder,
+    open_folder,
+    require_unchanged,
+    with_provenance,
+)
+from jaxcl.store.files import csv_bytes
+from jaxcl.store.standing import Status
+from jaxcl.tables import ids as repeats
+from jaxcl.tables.columns import Categories
+from jaxcl.tables.digests import cell_digests
+from jaxcl.tabular.options import POWERS, check_loss, loss_name
+
+SEED_WORDS = 4
+MOST_CLASSES_COMPARED = 1000
+
+
+class Sample(NamedTuple):
+    """The rows to label."""
+
+    task: int
+    id_column: str
+    """`row` if the file has no ids: its rows are then numbered from 1, below the header."""
+    ids: list[str]
+    rows: int
+    """How many they were drawn from."""
+    repeated: bool
+    """Whether these predictions had been sampled before."""
+    recorded: bool
+    """Whether their labels are in the ledger already."""
+
+
+def sample(
+    folder: str | os.PathLike[str],
+    predictions: str | os.PathLike[str],
+    labelled: int | None = None,
+    *,
+    id: str | None = None,
+    prediction: str | None = None,
+    model_id: str | None = None,
+    as_written: bool = False,
+    **options: Any,
+) -> Sample:
+    """Stores a batch of predictions, and only then reveals `labelled` random rows to label.
+
+    The same predictions always give the same rows. The first call makes the folder, and fixes
+    `loss`, `loss_range`, `delta`, `configurations` and `recent`. `labelled`, and the columns `id`
+    and `prediction`, are by default those of the last call. Predictions that look like scores
+    are refused, unless `as_written` says that they are classes.
+    """
+    for name in options:
+        require_choice("option", name, [*CERTIFICATE_OPTIONS, "loss", "loss_range"])
+    checkpoints = Checkpoints(folder)
+    stored = open_folder(checkpoints, "sample") or _new_folder(options)
+    require_unchanged(stored.configuration, options, folder)
+    state, loss = stored.state, stored.configuration["loss"]
+    if (labelled := state["labelled"] if labelled is None else labelled) is None:
+        raise InputError("say how many rows you will label, with --labelled M.")
+    require_count("labelled", labelled)
+    prediction = prediction or state["prediction"]
+    answers = read_answers(
+        Path(predictions), id or state["id"], prediction, "prediction", loss, never=["label"]
+    )
+    table, ids = answers.table, cell_digests(answers.ids)
+    if len(table) == 0:
+        raise InputError(f"{predictions} has no rows, so there is nothing to label.")
+    digest = batch_hash(answers)
+    for task, draw in enumerate(state["draws"], 1):
+        if draw["data_hash"] == digest:
+            again = _sample_of(task, answers, _drawn_rows(draw, ids))
+            return again._replace(repeated=True, recorded=task <= len(stored.results[0].ledger))
+
+    if not as_written:
+        refuse_scores(answers)
+    remembered = _remember_new_ids(stored, answers, ids)
+    # From the system's entropy, so that nobody can know the rows while making the predictions.
+    seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
+    draw = {"data_hash": digest, "seed": seed, "labelled": int(labelled)}
+    task, rows = len(state["draws"]) + 1, _drawn_rows(draw, ids)
+    drawn = _sample_of(task, answers, rows)
+    predicted = [answers.value_of(row) for row in rows]
+    classes = answers.values.values if isinstance(answers.values, Categories) else None
+    if classes is not None and len(classes) > MOST_CLASSES_COMPARED:
+        classes = [str(value) for value in predicted if value is not None]
+    pending = {
+        **{name: getattr(drawn, name) for name in ("task", "id_column", "ids", "rows")},
+        "predictions": predicted,
+        "prediction_column": table.names[answers.column],
+        "classes": classes,
+        "as_written": bool(as_written),
+        "model_id": model_id,
+        "file": table.path.name,
+    }
+    details = {"model_id": model_id, "data_hash": digest, "file": table.path.name}
+    event = Event.now("sample", len(stored.results[0].ledger), rows=len(table), **details)
+    state = {
+        "draws": [*state["draws"], draw],
+        "pending": [*state["pending"], pending],
+        "remembered": remembered,
+        "labelled": int(labelled),
+        "id": id or state["id"],
+        "prediction": prediction,
+    }
+    results = with_provenance(stored.results[0], pending=len(state["pending"]))
+    history = [*stored.history, event]
+    updated = dataclasses.replace(stored, results=[results], history=history, state=state)
+    updated.save(checkpoints, {f"{ARCHIVE}/task-{task:06}.csv.gz": _archive(answers)})
+    return drawn
+
+
+def record(
+    folder: str | os.PathLike[str],
+    labels: str | os.PathLike[str],
+    *,
+    label: str | None = None,
+    allow_full_loss: bool = False,
+    match_spellings: bool = False,
+    as_written: bool = False,
+) -> Status:
+    """Scores the oldest open sample on its labels, and extends the certificate.
+
+    A row with no label counts as a full loss, and a row that was not drawn is refused. Samples
+    are recorded in the order in which they were drawn, so that none can be left out. A label that
+    differs from its prediction only in spelling, such as `Spam` for `spam`, is refused, unless
+    `match_spellings` says that they are one class, or `as_written` that they are two.
+    """
+    checkpoints = Checkpoints(folder)
+    stored = open_folder(checkpoints, "sample")
+    if stored is None or not stored.state["pending"]:
+        raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
+    (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
+    never = "prediction", batch["prediction_column"]
+    answers = read_answers(Path(labels), batch["id_column"], label, "label", loss, never)
+    given = {answers.id_of(row): answers.value_of(row) for row in range(len(answers.table))}
+    _require_drawn(answers, batch, later)
+    pairs: list[tuple[Any, Any]] = [
+        (prediction, given.get(name))
+        for prediction, name in zip(batch["predictions"], batch["ids"], strict=True)
+    ]
+    warnings, classes = [], dict.fromkeys(batch["classes"] or ())
+    if classes:
+        pairs = matched(pairs, classes, match_spellings, as_written)
+        warnings = never_predicted(pairs, classes)
+    if not allow_full_loss:
+        _require_usable(answers, pairs, batch, as_written)
+
+    largest = stored.results[0].ledger.settings.loss_range
+    losses = [loss_of(*pair, loss, largest) for pair in pairs]
+    clipped = sum(is_clipped(*pair, loss, largest) for pair in pairs) if loss in POWERS else None
+    added = Ledger(loss_range=largest)
+    added.add(losses=losses, weight=batch["rows"], clipped=clipped)
+    missing = sum(given.get(name) is None for name in batch["ids"])
+    metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
+    metrics |= {"rows": batch["rows"], "missing_labels": missing}
+    results = extended(stored.results[0], added, {k: np.array([v]) for k, v in metrics.items()})
+    results = with_provenance(results, pending=len(later))
+    event = Event.now(
+        "record",
+        len(results.ledger),
+        rows=len(given),
+        model_id=batch["model_id"],
+        data_hash=batch_hash(answers),
+        file=answers.table.path.name,
+    )
+    updated = dataclasses.replace(
+        stored,
+        results=[results],
+        history=[*stored.history, event],
+        task_names=[*stored.task_names, batch["file"]],
+        state={**stored.state, "pending": later},
+    )
+    lacking = f"{missing:,} of {len(batch['ids']):,} labels are missing, and count as full losses."
+    status = Status.of(updated, [lacking, *warnings] if missing else warnings)
+    updated.save(checkpoints)
+    return status
+
+
+def _new_folder(options: Mapping[str, Any]) -> Folder:
+    loss, largest = options.get("loss", "0-1"), options.get("loss_range")
+    check_loss(loss, largest)
+    provenance = Provenance("holdout", True, loss_name(loss, largest), {}, SUBSET, SAMPLE)
+    folder = new_folder(
+        "sample", {"loss": loss, "loss_range": largest}, options, largest, provenance
+    )
+    state: dict[str, Any] = dict.fromkeys(("labelled", "id", "prediction")) | {
+        "draws": [],
+        "pending": [],
+    }
+    return dataclasses.replace(folder, state=state | {"remembered": repeats.NOTHING_REMEMBERED})
+
+
+def _drawn_rows(draw: Mapping[str, Any], ids: np.ndarray) -> list[int]:
+    # Ordered by id first, so that the same rows are drawn from a file that was sorted since.
+    shuffled = np.random.RandomState(draw["seed"]).permutation(np.argsort(ids))
+    return sorted(shuffled[: draw["labelled"]].tolist())
+
+
+def _sample_of(task: int, answers: Answers, rows: list[int]) -> Sample:
+    ids = [answers.id_of(row) for row in rows]
+    return Sample(task, answers.id_column or ROW_NUMBER, ids, len(answers.table), False, False)
+
+
+def _remember_new_ids(stored: Folder, answers: Answers, ids: np.ndarray) -> np.ndarray:
+    earlier, pending = stored.state["remembered"], stored.state["pending"]
+    if answers.id_column is not None and answers.id_column != ROW_NUMBER:
+        repeats.refuse_used_ids(answers.table, answers.id_column, ids, earlier)
+        return repeats.remember(earlier, ids)
+    if pending:
+        raise InputError(
+            f"task {pending[0]['task']} still waits for its labels, and without ids two batches "
+            "cannot be told apart. Use jaxcl record first, or give the rows an id column."
+        )
+    return earlier
+
+
+def _archive(answers: Answers) -> bytes:
+    rows = ((answers.id_of(row), answers.value_of(row)) for row in range(len(answers.table)))
+    header = answers.id_column or ROW_NUMBER, "prediction"
+    return gzip.compress(csv_bytes([header, *rows]), compresslevel=1, mtime=0)
+
+
+def _require_drawn(answers: Answers, batch: Mapping[str, Any], later: list[dict[str, Any]]) -> None:
+    drawn = set(batch["ids"])
+    for row in range(len(answers.table)):
+        if (name := answers.id_of(row)) not in drawn:
+            early = any(name in other["ids"] for other in later)
+            remedy = "Record that task first" if early else "Give the labels of its rows alone"
+            raise answers.table.error(
+                row,
+                answers.table.require(batch["id_column"]),
+                f"{name!r} was not drawn for task {batch['task']}. {remedy}; nothing was changed.",
+            )
+
+
+def _require_usable(
+    answers: Answers, pairs: list[Pair], batch: Mapping[str, Any], as_written: bool
+) -> None:
+    """A recorded task is there for good, so slips that would spoil it are refused."""
+    labels = {label for _, label in pairs if label is not None}
+    classes = set(batch["classes"] or ())
+    remedy = f"or give --allow-full-loss to record task {batch['task']} as all wrong."
+    if not labels:
+        raise InputError(f"{answers.table.path} has no label at all. Fill them in, {remedy}")
+    if as_written or not classes:
+        return
+    slip = next(slips(pairs, classes, may_be_scores=not batch.get("as_written")), None)
+    if labels.isdisjoint(classes):
+        unlike = (
+            f"the labels, such as {min(labels)!r}, are spelled unlike every prediction, such as "
+            f"{min(classes)!r}"
+        )
+        raise InputError(
+            f"{unlike}: {slip}"
+            if slip
+            else f"{unlike}. Write them as the model does (scores and regression need a folder "
+            f"made with --loss), {remedy}"
+        )
+    if slip:
+        raise InputError(f"{answers.table.path}: {slip}")

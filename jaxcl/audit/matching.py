@@ -1,0 +1,60 @@
+"""Pairs predicted classes with their labels, and finds slips that would stay for good."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from jaxcl.audit.scores import score_among
+from jaxcl.tables.class_spellings import CHOICE, common_forms, is_fraction, loose_forms, number_in
+
+Pair = tuple[str | None, str | None]
+FEWEST_RENAMED = 5
+MOST_NAMED = 5
+
+
+def matched(
+    pairs: Sequence[Pair], classes: Collection[str], match_spellings: bool, as_written: bool
+) -> list[Pair]:
+    """The pairs of a prediction and a label, with each label in the predictions' spelling."""
+    spellings = {*classes, *(text for pair in pairs for text in pair if text is not None)}
+    forms = common_forms(spellings, match_spellings, as_written)
+    usual = {forms[text]: text for text in classes}
+
+    def respelled(text: str | None) -> str | None:
+        return None if text is None else usual.get(forms[text], text)
+
+    return [(respelled(prediction), respelled(label)) for prediction, label in pairs]
+
+
+def slips(pairs: Sequence[Pair], classes: Collection[str], may_be_scores: bool) -> Iterator[str]:
+    """Why errors among `pairs` may be no errors. `classes` are all that the batch predicted."""
+    known = [(p, label) for p, label in pairs if p is not None and label is not None]
+    labels = {label for _, label in known}
+    errors = Counter(pair for pair in known if pair[0] != pair[1])
+    loose = loose_forms({*classes, *(text for pair in known for text in pair)})
+    for prediction, label in errors:
+        # A model that predicts both 1.1 and 1.10 shows them to be codes.
+        are_codes = label in classes and is_fraction(label)
+        if loose[prediction] == loose[label] and not are_codes:
+            yield f"the label {label!r} is spelled unlike the prediction {prediction!r}. {CHOICE}"
+    if may_be_scores and (score := score_among([p for p, _ in known], labels)):
+        yield (
+            f"beside these labels, the prediction {score!r} looks like a score, not a class. If "
+            "it is one, sample the predicted labels in a new folder. If it is a class, give "
+            "--as-written. Nothing was changed."
+        )
+    are_names = all(number_in(text) is None for text in classes)
+    for (prediction, label), count in errors.most_common():
+        is_renamed = count >= FEWEST_RENAMED and prediction not in labels
+        if label not in classes and (is_renamed or (are_names and number_in(label) is not None)):
+            yield (
+                f"the label {label!r} is spelled unlike every prediction, and may stand for "
+                f"{prediction!r}. Write it as the model does or, if it is another class, give "
+                "--as-written. Nothing was changed."
+            )
+
+
+def never_predicted(pairs: Sequence[Pair], classes: Collection[str]) -> list[str]:
+    """A warning, since a mistyped label cannot be told from a class that the model misses."""
+    strays = sorted({label for _, label in pairs if label is not None}.difference(classes))
+    named = ", ".join(map(repr, strays[:MOST_NAMED]))
+    return [f"labels that no row was predicted to have count as errors: {named}."] * bool(strays)

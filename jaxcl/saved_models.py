@@ -1,0 +1,135 @@
+"""The two models that a folder stores, ready to predict."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.engine import run_state
+from jaxcl.engine.experiment import wrap_for_protocol
+from jaxcl.engine.features import features_of
+from jaxcl.engine.scoring import Scoring
+from jaxcl.errors import InputError, require_choice
+from jaxcl.learners.recipes import build_learner
+from jaxcl.store.contents import Folder, Results, read_folder
+from jaxcl.tabular.prediction import Predictions, predict_table
+from jaxcl.tabular.recipe import build_table_learner
+from jaxcl.types import Key, Learner, Numeric, PlainLearner, Spec, TaskInfo
+
+ROWS_AT_ONCE = 1024
+DESCRIPTIONS = {
+    "latest": "The latest model, trained through task {tasks}. No certificate covers it",
+    "certified": "The predictor that task {tasks}'s ledger row scored. It is covered on that task "
+    "only, as part of the certified mean",
+}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    which: str
+    """`latest` or `certified`."""
+    description: str
+    spec: Spec
+    _outputs: Callable[[Numeric, Key | None], jax.Array] = field(repr=False)
+    _folder: Folder = field(repr=False)
+
+    @property
+    def reads_tables(self) -> bool:
+        return "schema" in self._folder.state
+
+    def outputs(self, x: Numeric, key: Key | None = None) -> np.ndarray:
+        """The logits of inputs as the last task presents them. Only `gibbs` needs a fresh `key`."""
+        x, spec = self._with_features(np.asarray(x)), self.spec
+        if x.shape[1:] != spec.input_shape or len(x) == 0:
+            raise InputError(f"x must be a batch of shape {spec.input_shape}, not {x.shape}.")
+        # Pixels are scaled by their type, so the other type would silently be 255 times off.
+        if x.dtype.kind not in "biuf" or (x.dtype == np.uint8) != (spec.input_dtype == "uint8"):
+            raise InputError(f"the model takes inputs of type {spec.input_dtype}, not {x.dtype}.")
+        blocks = np.split(x, range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
+        return np.concatenate([self._outputs(b.astype(spec.input_dtype), key) for b in blocks])
+
+    def _with_features(self, x: np.ndarray) -> np.ndarray:
+        """A model that learned from fixed features takes images too."""
+        data = self._folder.configuration.get("data", {})
+        if self.reads_tables or data.get("features", "none") == "none" or x.ndim < 3 or not len(x):
+            return x
+        if x.dtype != np.uint8:
+            raise InputError(f"images must be pixels of type uint8, not {x.dtype}.")
+        chosen = data.get("feature_weights")
+        weights = {} if chosen is None else {"weights": None if chosen == "random" else chosen}
+        return features_of(x, *data["features"].split(","), **weights)
+
+    def predict_table(
+        self, path: str | os.PathLike[str], *, whole_windows: bool = False
+    ) -> Predictions:
+        """Predicts every row of a file that has the model's features. It needs no labels.
+
+        A row's prediction depends on that row alone. With `whole_windows`, a model made with
+        `labelled` scales each window of the file by its own rows, as it does when it is scored.
+        """
+        if not self.reads_tables:
+            raise InputError("this model was not trained on a table: give it an array.")
+        return predict_table(
+            Path(path), self._folder.state, self.outputs, self.which, whole_windows
+        )
+
+
+def load_model(
+    folder: str | os.PathLike[str],
+    which: str = "latest",
+    *,
+    seed: int | None = None,
+    learner: Learner | PlainLearner | None = None,
+) -> SavedModel:
+    """A folder's `latest` model, or the `certified` predictor of its last task.
+
+    A certificate covers the past, and neither model's future predictions. `seed` is by default
+    the first. A folder that `resumable_sweep` made needs its `learner` again.
+    """
+    require_choice("model", which, DESCRIPTIONS)
+    stored = read_folder(folder)
+    results = _choose_seed(stored, folder, seed)
+    state, ledger = results.state, results.ledger
+    if learner is None:
+        if "model" not in stored.configuration:
+            raise InputError(f"{folder} was made from Python: pass load_model the same learner.")
+        build: Callable[..., Any] = (
+            build_table_learner if "schema" in stored.state else build_learner
+        )
+        learner = build(stored.configuration)
+    wrapped = learner._replace(hyper=None)  # type: ignore[arg-type]
+    if isinstance(wrapped, PlainLearner):
+        protocol, has_training_data = str(ledger.provenance.protocol), state["rows"][0] > 0
+        wrapped = wrap_for_protocol(wrapped, protocol, state["predictor"], has_training_data)
+
+    info = TaskInfo(**state["last_task"])
+    if which == "latest":
+        weights = run_state.latest(wrapped, state).state
+        predict = jax.jit(wrapped.predict_latest)
+
+        def outputs(x: jax.Array, key: Key | None) -> jax.Array:
+            return predict(weights, info, x)
+    else:
+        predictor = run_state.certified(wrapped, Scoring(state["predictor"]), state)
+        outputs = functools.partial(predictor.outputs, jax.jit(wrapped.predict), info)
+    description = DESCRIPTIONS[which].format(tasks=len(ledger))
+    description += ": a certificate covers the past, not new rows."
+    return SavedModel(which, description, run_state.stored_spec(state), outputs, stored)
+
+
+def _choose_seed(stored: Folder, path: object, seed: int | None) -> Results:
+    if stored.kind == "sample":
+        raise InputError(f"{path} certifies a model that was trained elsewhere, and holds none.")
+    usable = [results for results in stored.results if results.state["certified"] is not None]
+    for results in usable:
+        if seed in (None, results.seed):
+            return results
+    seeds = ", ".join(str(results.seed) for results in usable[:20])
+    raise InputError(
+        f"{path} has models for the seeds {seeds}." if seeds else f"{path} has no model."
+    )

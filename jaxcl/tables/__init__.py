@@ -1,0 +1,1 @@
+"""Files to typed columns, and digests of what their rows say."""

@@ -1,0 +1,233 @@
+"""Finding a delimited file's separator and header, from its first lines."""
+
+import csv
+import functools
+import itertools
+import re
+import statistics
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxcl.errors import InputError
+from jaxcl.tables.headings import no_such_column
+from jaxcl.tables.spellings import NUMBER_LIKE, is_word, numeric_places
+
+HEADER_WITHIN_ROWS = 100
+ROWS_COMPARED = 30
+# Stands for the separator of a file with one column.
+NO_SEPARATOR = "\x1f"
+# Ties go to the earlier: a comma is the likeliest to stand inside a cell.
+SEPARATORS = f"\t;|, {NO_SEPARATOR}"
+# Text without a separator, quoted text, or a number with commas.
+ONE_CELL = re.compile(
+    r'[^\t;|,]*|("[^"]*")+|[-+]?[\d.]+(,\d+|(,\d{3})+(\.\d*)?)([eE][-+]?\d+)? ?%?'
+)
+EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+
+
+class Record(NamedTuple):
+    start: int
+    stop: int
+    """Its lines are `lines[start:stop]`."""
+    cells: list[str]
+    width: int
+    """The number of cells up to the last that is filled."""
+    is_one_cell: bool
+
+
+class Layout(NamedTuple):
+    """One way to read the lines."""
+
+    separator: str
+    titles: list[Record]
+    header: Record
+    body: list[Record]
+    has_row_names: bool = False
+
+    @property
+    def usual_cells(self) -> int:
+        return statistics.mode(len(record.cells) for record in self.body or [self.header])
+
+
+def split(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
+    trimmed = (line.rstrip(" \n") + "\n" for line in lines)
+    return csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def find_layout(
+    path: Path, lines: list[str], required: Collection[str], name_of: Callable[[str], str]
+) -> Layout:
+    """The reading whose header has the `required` names, and best fits the rows below it."""
+    name_of = functools.cache(name_of)
+    declared = EXCEL_SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+    separators = SEPARATORS
+    if declared:
+        lines = ["", *lines[1:]]
+        separators = declared[1] if declared[1] not in '"\n' else SEPARATORS
+    text = "".join(lines)
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    used = [
+        separator for separator in separators if separator in text and separator != NO_SEPARATOR
+    ]
+    readings = [_layouts(lines, separator) for separator in [*used, NO_SEPARATOR]]
+
+    def absent(layout: Layout) -> list[str]:
+        names = set(map(name_of, layout.header.cells)) if required else set()
+        return [name for name in required if name_of(name) not in names]
+
+    named = [[layout for layout in layouts if not absent(layout)] for layouts in readings]
+    # Where no header fits its rows, reading them will name the first that is wrong.
+    unfit = (layout for layout in itertools.chain(*named) if layout.separator != " ")
+    best = _best(named) or next(unfit, None)
+    if best is None:
+        fewest = min((len(absent(layout)) for layout in itertools.chain(*readings)), default=0)
+        near = [[each for each in layouts if len(absent(each)) == fewest] for layouts in readings]
+        if (best := _best(near) or _best(readings)) is None:
+            raise InputError(f"{path} has no header. Put the columns' names in its first row.")
+        raise no_such_column(path, absent(best), [cell for cell in best.header.cells if cell])
+    if not required and _is_data(best):
+        raise InputError(
+            f"{path}, row {best.header.start + 1} looks like data, and there is no header above "
+            "it. Add a row with the columns' names."
+        )
+    _check_titles(path, best, [name_of(name) for name in required], name_of)
+    return best
+
+
+def _records(lines: list[str], separator: str) -> list[Record]:
+    """The rows that are not blank. A title's stray quotation mark spoils only its own line."""
+    records, start = [], 0
+    while start < len(lines):
+        reader = split(lines[start:], separator)
+        try:
+            cells, stop = next(reader), start + reader.line_num
+        except csv.Error:
+            line = lines[start][: csv.field_size_limit() - 1]
+            cells, stop = next(split([line], separator, strict=False)), start + 1
+        cells = [cell.strip() for cell in cells]
+        if any(cells):
+            width = len(cells) - next(i for i, cell in enumerate(reversed(cells)) if cell)
+            is_one_cell = ONE_CELL.fullmatch("".join(lines[start:stop]).strip()) is not None
+            records.append(Record(start, stop, cells, width, is_one_cell))
+        start = stop
+    return records
+
+
+def _layouts(lines: list[str], separator: str) -> list[Layout]:
+    records = _records(lines, separator)
+    # Were a repeat taken for the header, the rows above it would be lost as titles.
+    first_of_its_kind = {frozenset(record.cells): record for record in reversed(records)}
+    is_one_column = separator != " " and all(record.width == 1 for record in records)
+    layouts = [
+        Layout(separator, records[:place], header, records[place + 1 : place + 1 + ROWS_COMPARED])
+        for place, header in enumerate(records)
+        if header.start < HEADER_WITHIN_ROWS
+        and first_of_its_kind[frozenset(header.cells)] is header
+        and (header.is_one_cell if separator == NO_SEPARATOR else header.cells[1:] or is_one_column)
+    ]
+    return [layout._replace(has_row_names=_has_row_names(layout, lines)) for layout in layouts]
+
+
+def _has_row_names(layout: Layout, lines: list[str]) -> bool:
+    """R writes no heading over its row names, so its header is one cell short."""
+    header, body = layout.header, layout.body
+    if not body or any(len(record.cells) != header.width + 1 for record in body):
+        return False
+    if header.width < len(header.cells) or all(record.width <= header.width for record in body):
+        return False
+    names = [record.cells[0] for record in body]
+    if len(set(names)) < len(names):
+        return False
+    if all(lines[record.start].startswith('"') for record in [header, *body]):
+        return True
+    # An unquoted decimal comma in every row would give the same shape.
+    cells = itertools.chain.from_iterable(record.cells for record in body)
+    no_decimal_commas = layout.separator != "," or any(
+        re.fullmatch(r"-?\d+\.\d+", c) for c in cells
+    )
+    return no_decimal_commas and all(map(str.isdigit, names))
+
+
+def _fitting_rows(layout: Layout) -> list[bool]:
+    width, body = layout.header.width + layout.has_row_names, layout.body
+    if layout.separator == NO_SEPARATOR:
+        return [record.is_one_cell for record in body]
+    if layout.separator == " ":
+        # A sentence also splits at spaces, but unlike the rows below it.
+        return [
+            record.width == width and any(map(NUMBER_LIKE.fullmatch, record.cells))
+            for record in body
+        ]
+    return [len(record.cells) > 1 and record.width <= width for record in body]
+
+
+def _is_title(layout: Layout) -> bool:
+    """Whether a better header follows, though the rows would fit this one."""
+    header, body = layout.header, layout.body
+    indent = next(place for place, cell in enumerate(header.cells) if cell)
+    if body and 2 * (indent + sum(map(bool, header.cells))) <= sum(map(bool, body[0].cells)):
+        return True
+    is_prose = header.cells[0].startswith("#") or (header.width == 1 and " " in header.cells[0])
+    for above, row, below in zip([header, *body[:4]], body, body[1:], strict=False):
+        is_heading = row.cells != header.cells and all(map(is_word, filter(None, row.cells)))
+        if is_heading and sum(map(bool, row.cells)) >= max(header.width, below.width) - 1:
+            is_apart = row.start > above.stop and below.start - row.stop < row.start - above.stop
+            if (is_apart or is_prose) and numeric_places(below.cells):
+                return True
+    return False
+
+
+def _best(readings: list[list[Layout]]) -> Layout | None:
+    """Of each separator's first header that most rows fit, the one that the most rows fit."""
+    scored = []
+    for layouts in readings:
+        fitting = [
+            (layout, fits)
+            for layout, fits in zip(layouts, map(_fitting_rows, layouts), strict=True)
+            if 2 * sum(fits) >= len(fits) and (fits or layout.separator != " ")
+        ]
+        if fitting:
+            layout, fits = next((pair for pair in fitting if not _is_title(pair[0])), fitting[0])
+            if _is_data(layout):
+                layout, fits = fitting[0]
+            score: float = 3 * sum(fits) - 2 * len(fits or layout.titles)
+            if layout.separator == NO_SEPARATOR:
+                # Any file can be read as one column, so that is the last resort.
+                score -= len(fits) / 2 + 0.5
+            elif layout.header.width == 1:  # The separator only ends the rows.
+                score -= 0.25
+            scored.append(((not _is_data(layout), score, -layout.header.start), layout))
+    return max(scored, key=lambda pair: pair[0])[1] if scored else None
+
+
+def _is_data(layout: Layout) -> bool:
+    """Whether the header has numbers like a row's, other than a series such as 0, 1, 2."""
+    cells = layout.header.cells
+    places = numeric_places(cells)
+    below = numeric_places(layout.body[0].cells) if layout.body else places
+    unnamed = (place for place, cell in enumerate(cells) if not cell)
+    is_like_below = bool(below) and set(below) <= {*places, *unnamed}
+    if not is_like_below and 2 * len(places) <= len(cells):
+        return False
+    counts = [int(cells[i]) for i in places if cells[i].isdecimal() and len(cells[i]) < 9]
+    is_series = len(counts) == len(places) > 1 and all(
+        b == a + 1 for a, b in itertools.pairwise(counts)
+    )
+    return bool(places) and not is_series
+
+
+def _check_titles(
+    path: Path, layout: Layout, required: list[str], name_of: Callable[[str], str]
+) -> None:
+    named = {i for i, cell in enumerate(layout.header.cells) if name_of(cell) in required}
+    below = numeric_places(layout.body[0].cells) if layout.body else []
+    for title in layout.titles:
+        numbers = numeric_places(title.cells)
+        like_a_row = len(numbers) > 1 and numbers == below and title.width == layout.body[0].width
+        if like_a_row or (len(named) > 1 and named <= set(numbers)):
+            raise InputError(
+                f"{path}, row {title.start + 1} looks like data, but stands above the header. "
+                "Move it below."
+            )

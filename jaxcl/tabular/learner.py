@@ -1,0 +1,105 @@
+"""Any of the plain learners, on a table's raw rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxcl.errors import InputError
+from jaxcl.learners.composition import compose
+from jaxcl.learners.part import Part
+from jaxcl.learners.replay import replay
+from jaxcl.models.heads import MASKED_LOGIT
+from jaxcl.models.networks import mlp
+from jaxcl.tabular.inputs import MISSING, Known, on_table_rows
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Metrics,
+    Model,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
+
+TABLE_HIDDEN = (32,)
+TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
+"""With a few dozen labels a task, one epoch would be a single step."""
+
+
+def tabular(
+    method: Callable[..., PlainLearner] | Part = replay, model: Model | None = None, **options: Any
+) -> PlainLearner:
+    """`method(model, **options)` for `jaxcl.streams.table`. By default, replay on a small MLP.
+
+    `method` may be a `Part`, such as a `chain` of several, which is then composed with the model.
+    It scales numbers, and learns of categories and classes, from the rows that it trains on and
+    from no others. Until it has seen a label its outputs are NaN, which is a full loss.
+    """
+    if not callable(options.get("optimizer", optax.adam)):
+        options = {"weight_decay": 0.0} | options
+    options = TABLE_TRAINING | {"surrogate": _surrogate} | options
+    on_rows = on_table_rows(model or mlp(TABLE_HIDDEN))
+    inner = (
+        compose(on_rows, method, **options)
+        if isinstance(method, Part)
+        else method(on_rows, **options)
+    )
+    unsuitable = InputError(f"the learner {inner.name} is not for tables: use replay, for one.")
+    if not isinstance(inner, PlainLearner):
+        raise unsuitable
+
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Tree:
+        state = inner.init(key, hyper, spec)
+        if not isinstance(inner.weights(state).frozen, Known):
+            raise unsuitable
+        return state
+
+    def update(
+        key: Key, hyper: Hyper, state: Tree, info: TaskInfo, batch: Batch
+    ) -> tuple[Tree, Metrics]:
+        known = before = inner.weights(state).frozen
+        if _is_regression(batch.y):
+            rows = batch.mask & ~jnp.isnan(batch.y)
+            known = known._replace(label=known.label.including(batch.y[:, None], rows))
+            y = known.label.standardise(batch.y[:, None])[:, 0]
+        else:
+            rows = batch.mask & (batch.y >= 0)
+            known = known.with_classes(batch.y, rows)
+            y = known.outputs[batch.y]
+        known = known.with_features(batch.x, rows)
+        state = jax.tree.map(
+            lambda node: known if node is before else node,
+            state,
+            is_leaf=lambda node: node is before,
+        )
+        batch = Batch(jnp.nan_to_num(batch.x, nan=MISSING), jnp.where(rows, y, 0), rows)
+        return inner.update(key, hyper, state, info, batch)
+
+    def apply(weights: Weights, info: TaskInfo, x: jax.Array) -> jax.Array:
+        known: Known = weights.frozen
+        outputs = inner.model.apply(weights, info, x)
+        if len(known.outputs) == 1:
+            value = known.label.mean[None] + known.label.scale[None] * outputs
+            return jnp.where(known.label.values[None] > 0, value, jnp.nan)
+        met = known.outputs >= 0
+        logits = jnp.where(met[None], outputs[:, known.outputs], MASKED_LOGIT)
+        return jnp.where(met.any(), logits, jnp.nan)
+
+    outer = inner.model._replace(apply=apply, reads_tables=True)
+    return inner._replace(model=outer, init=init, update=update)
+
+
+def _is_regression(y: jax.Array) -> bool:
+    return jnp.issubdtype(y.dtype, jnp.floating)
+
+
+def _surrogate(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    if _is_regression(y):
+        return optax.huber_loss(outputs[:, 0], y)
+    return optax.softmax_cross_entropy_with_integer_labels(outputs, y)

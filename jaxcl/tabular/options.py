@@ -1,0 +1,105 @@
+"""What a table's columns mean, and how its rows are cut into tasks."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.tabular.periods import parse_period
+from jaxcl.types import Loss
+
+POWERS = {"absolute": 1, "squared": 2}
+LOSSES = ("0-1", *POWERS)
+MAX_CAPACITY = 4096
+FLOAT32_ROUNDING = 2.0**-24
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """The options of a stream over a table. Every column not named here is a feature."""
+
+    label: str
+    time: str | None = None
+    """A column of dates or numbers that orders the rows."""
+    every: str | None = None
+    """The length of a window: `30min`, `6h`, `1d`, `2w`, `1mo`, `1y`, or a number."""
+    rows_per_task: int | None = None
+    labelled: int | None = None
+    """This many random rows of each window are its sample, and no other label is used."""
+    id: str | None = None
+    """A column that tells rows apart, so that one given twice is refused."""
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    """Columns whose numbers are names, such as postcodes."""
+    date_order: str | None = None
+    """`dmy` or `mdy`, for dates that could be either."""
+    loss: str = "0-1"
+    """Or, for regression, `absolute` or `squared`, clipped to `loss_range`."""
+    loss_range: float | None = None
+    protocol: str = "holdout"
+    max_classes: int = 32
+    max_categories: int = 32
+    """In each column. Those that appear after that are treated as one."""
+
+    def __post_init__(self) -> None:
+        for name in ("ignore", "categorical"):
+            names = getattr(self, name)
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        for name in ("rows_per_task", "labelled"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        for name in ("max_classes", "max_categories"):
+            require_count(name, getattr(self, name), minimum=2)
+            if getattr(self, name) > MAX_CAPACITY:
+                raise InputError(f"{name} is above the limit of {MAX_CAPACITY:,}.")
+        require_choice("protocol for a table", self.protocol, ("holdout", "self"))
+        if self.date_order is not None:
+            require_choice("date order", self.date_order, ("dmy", "mdy"))
+        if self.every is not None:
+            parse_period(self.every)
+            if self.time is None or self.rows_per_task is not None:
+                raise InputError("--every goes with --time COLUMN, and not with --rows-per-task.")
+        check_loss(self.loss, self.loss_range)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.loss in POWERS
+
+
+TABLE_OPTIONS = tuple(TableOptions.__dataclass_fields__)
+
+
+def table_options(given: Mapping[str, Any]) -> TableOptions:
+    for name in given:
+        require_choice("option", name, TABLE_OPTIONS)
+    if given.get("label") is None:
+        raise InputError("name the column to predict with --label COLUMN.")
+    return TableOptions(**given)
+
+
+def check_loss(name: str, largest: float | None) -> None:
+    require_choice("loss", name, LOSSES)
+    if (largest is None) == (name in POWERS):
+        raise InputError(
+            "regression needs both --loss absolute or squared, and --loss-range K, the value at "
+            "which that loss is clipped. Classification takes neither."
+        )
+    if largest is not None:
+        require_positive("loss_range", largest)
+
+
+def loss_name(name: str, largest: float | None) -> str:
+    return name if largest is None else f"{name} error, clipped at {largest:g}"
+
+
+@functools.lru_cache(maxsize=8)
+def regression_loss(name: str, largest: float) -> Loss:
+    def function(outputs: jax.Array, y: jax.Array) -> jax.Array:
+        # The label was rounded to float32, which must not be able to lower its loss.
+        return (jnp.abs(outputs[:, 0] - y) + FLOAT32_ROUNDING * jnp.abs(y)) ** POWERS[name]
+
+    return Loss(function, largest, loss_name(name, largest))

@@ -1,0 +1,215 @@
+"""A table file as arrays in time order."""
+
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcl.errors import InputError
+from jaxcl.tables import columns
+from jaxcl.tables.columns import Categories
+from jaxcl.tables.digests import cell_digests, row_digests
+from jaxcl.tables.table import Table, read_table
+from jaxcl.tabular.layout import (
+    Cut,
+    calendar_warnings,
+    cut_windows,
+    first_schema,
+    require_same_columns,
+    with_settled_kind,
+)
+from jaxcl.tabular.options import TableOptions
+from jaxcl.tabular.schema import LARGEST_INPUT, Feature, Schema, extend_vocabulary
+
+MAX_INPUT_VALUES = 200_000_000
+MAX_CATEGORY_INPUTS = 2**16
+
+
+class Rows(NamedTuple):
+    """Row i is the file's row `cut.order[i]`."""
+
+    x: np.ndarray
+    """Numbers, then category codes. NaN is a missing value."""
+    y: np.ndarray
+    """Class numbers, with −1 for a missing label; or numbers, with NaN."""
+    cut: Cut
+    canonical: np.ndarray
+    """The rows by time and then by content, so that the file's order breaks no ties."""
+    digests: np.ndarray
+    ids: np.ndarray | None
+    """The ids' digests."""
+    schema: Schema
+    """With what these rows have added."""
+    warnings: list[str]
+
+    @property
+    def unlabelled(self) -> np.ndarray:
+        return np.isnan(self.y) if self.y.dtype.kind == "f" else self.y < 0
+
+
+def open_table(path: Path, options: TableOptions) -> Table:
+    return read_table(path, [n for n in (options.label, options.time, options.id) if n is not None])
+
+
+def read_rows(
+    table: Table,
+    options: TableOptions,
+    schema: Schema | None = None,
+    *,
+    with_labels: bool = True,
+    rescale: bool = True,
+) -> Rows:
+    """Reads a table that continues `schema`, or starts one.
+
+    Without `rescale`, rows are scaled like the schema's last window, and not by their own.
+    """
+    if len(table) == 0:
+        raise InputError(f"{table.path} has a header but no rows.")
+    cut = cut_windows(table, options)
+    if schema is None:
+        schema = first_schema(table, options, cut)
+    require_same_columns(table, options, schema, only=with_labels)
+    features = [with_settled_kind(table, cut, feature) for feature in schema.features]
+    cells = [_read_feature(table, feature) for feature in features]
+    labels = _read_labels(table, options) if with_labels else np.full(len(table), np.nan)
+    ids = None if options.id is None else read_ids(table, options.id)
+
+    others = [*cells, *(extra for extra in (cut.times, ids) if extra is not None)]
+    unlabelled = row_digests(others, np.zeros(len(table)))
+    digests = row_digests([labels], unlabelled)
+    canonical = np.arange(len(table))
+    if cut.times is not None:
+        # Content orders rows within a window only: if it chose the window, labels would cluster.
+        windows = np.repeat(cut.edges[:-1], np.diff(cut.edges))
+        keys = (key[cut.order] for key in (digests, unlabelled, cut.times))
+        canonical = np.lexsort((*keys, windows))
+    order = cut.order[canonical]
+
+    x, features, warnings = _inputs(features, cells, order, cut.edges, options, rescale)
+    y, classes = _labels(table, options, labels, order, schema)
+    back = np.argsort(canonical)
+    return Rows(
+        x if cut.times is None else x[back],
+        y[back],
+        cut,
+        canonical,
+        digests[cut.order],
+        None if ids is None else cell_digests(ids)[cut.order],
+        Schema(features, classes),
+        [*calendar_warnings(table, options, cut), *warnings],
+    )
+
+
+def read_ids(table: Table, name: str) -> Categories:
+    """A column in which every row has a value of its own."""
+    column = table.require(name)
+    ids = columns.categories(table, column, "id")
+    if (ids.codes < 0).any():
+        raise table.error(int(ids.codes.argmin()), column, "the id is missing. Fill it in.")
+    repeated = np.ones(len(table), bool)
+    repeated[np.unique(ids.codes, return_index=True)[1]] = False
+    if repeated.any():
+        row = int(repeated.argmax())
+        problem = f"the id {ids.values[ids.codes[row]]!r} is there twice. Keep one row for each."
+        raise table.error(row, column, problem)
+    return ids
+
+
+def _read_feature(table: Table, feature: Feature) -> np.ndarray | Categories:
+    column = table.require(feature.name)
+    if feature.kind == "text":
+        return columns.categories(table, column)
+    try:
+        return columns.numbers(table, column)
+    except InputError as error:
+        raise InputError(
+            f"{error} The column began as numbers; if they are names, start over with it in "
+            "--categorical."
+        ) from None
+
+
+def _read_labels(table: Table, options: TableOptions) -> np.ndarray | Categories:
+    column = table.require(options.label)
+    if options.is_regression:
+        return columns.numbers(table, column)
+    return columns.categories(table, column, "label")
+
+
+def _inputs(
+    features: list[Feature],
+    cells: list[np.ndarray | Categories],
+    order: np.ndarray,
+    edges: np.ndarray,
+    options: TableOptions,
+    rescale: bool,
+) -> tuple[np.ndarray, list[Feature], list[str]]:
+    # Only a random subset lets a window's own features shape its prior.
+    views = 1 if options.labelled is None else 2
+    numeric = views * sum(feature.first_kind != "text" for feature in features)
+    coded = sum(feature.first_kind != "number" for feature in features)
+    _check_size(len(order) * (numeric + coded), coded * options.max_categories)
+    x = np.full((len(order), numeric + coded), np.nan, np.float32)
+    grown, warnings, next_number, next_code = [], [], 0, numeric
+    for feature, column in zip(features, cells, strict=True):
+        if isinstance(column, Categories):
+            ordered = column._replace(codes=column.codes[order])
+            x[:, next_code], feature, surplus = feature.encode_categories(
+                ordered, options.max_categories
+            )
+            if surplus > 0:
+                warnings.append(
+                    f"{feature.name!r} has more than {options.max_categories} categories, and the "
+                    "later ones are treated as one. Raise --max-categories, or --ignore it."
+                )
+        else:
+            x[:, next_number] = values = column[order].clip(-LARGEST_INPUT, LARGEST_INPUT)
+            if views == 2:
+                relative, feature = feature.within_windows(values, edges, rescale)
+                x[:, next_number + 1] = relative.clip(-LARGEST_INPUT, LARGEST_INPUT)
+        next_number += views * (feature.first_kind != "text")
+        next_code += feature.first_kind != "number"
+        grown.append(feature)
+    return x, grown, warnings
+
+
+def _check_size(values: int, category_inputs: int) -> None:
+    if values > MAX_INPUT_VALUES:
+        raise InputError(
+            f"the table gives {values:,} input values, and the limit is {MAX_INPUT_VALUES:,}. "
+            "Use --ignore, or give it to jaxcl update in parts."
+        )
+    if category_inputs > MAX_CATEGORY_INPUTS:
+        raise InputError(
+            f"the columns of text have room for {category_inputs:,} categories in all, and the "
+            f"limit is {MAX_CATEGORY_INPUTS:,}. Lower --max-categories, or use --ignore."
+        )
+
+
+def _labels(
+    table: Table,
+    options: TableOptions,
+    labels: np.ndarray | Categories,
+    order: np.ndarray,
+    schema: Schema,
+) -> tuple[np.ndarray, list[str]]:
+    if not isinstance(labels, Categories):
+        if (huge := abs(labels) > LARGEST_INPUT).any():
+            problem = f"the label is beyond the limit of {LARGEST_INPUT:g}. Use a larger unit."
+            raise table.error(int(huge.argmax()), table.require(options.label), problem)
+        return labels[order].astype(np.float32), list(schema.classes)
+    y, classes = extend_vocabulary(schema.classes, labels._replace(codes=labels.codes[order]))
+    if len(classes) > options.max_classes:
+        raise InputError(
+            f"{options.label!r} has {len(classes):,} different labels, and there is room for "
+            f"{options.max_classes}. Start with a larger --max-classes or, for regression, with "
+            "--loss absolute --loss-range K."
+        )
+    return y, classes
+
+
+def for_prediction(table: Table, options: TableOptions) -> TableOptions:
+    """The options for a file that need not have the time or the id."""
+    if options.time is not None and table.find(options.time) is None:
+        options = dataclasses.replace(options, time=None, every=None)
+    return dataclasses.replace(options, id=None)

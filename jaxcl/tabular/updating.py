@@ -1,0 +1,232 @@
+"""Certifies a model of ours on a new batch, then learns from it."""
+
+import dataclasses
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
+from jaxcl.bounds.ledger import MAX_COUNT, Provenance
+from jaxcl.bounds.premises import IID, SEEDED_UPDATE, SUBSET, UPDATE
+from jaxcl.engine.driver import advance, begin
+from jaxcl.engine.experiment import make_experiment
+from jaxcl.engine.results import Run
+from jaxcl.engine.run_state import latest, results_of
+from jaxcl.engine.running import MAX_SEED
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.learners.recipes import (
+    flat_options,
+    learner_option_names,
+)
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.contents import Event, Folder, Results, as_stored
+from jaxcl.store.daily_folder import (
+    CERTIFICATE_OPTIONS,
+    extended,
+    new_folder,
+    open_folder,
+    require_unchanged,
+    with_provenance,
+)
+from jaxcl.store.standing import Status
+from jaxcl.tables import ids as repeats
+from jaxcl.tables.digests import data_hash
+from jaxcl.tables.headings import loose_name
+from jaxcl.tables.table import Table
+from jaxcl.tabular.later_labels import with_known_spellings
+from jaxcl.tabular.layout import require_same_columns
+from jaxcl.tabular.options import TABLE_OPTIONS, TableOptions, loss_name, table_options
+from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
+from jaxcl.tabular.rows import Rows, open_table, read_rows
+from jaxcl.tabular.schema import Schema
+from jaxcl.tabular.stream import TableStream
+
+MODEL_STATE = ("hyper", "spec", "predictor", "rows", "latest", "certified", "last_task")
+# Odd, so that no two batches of a folder share a seed.
+SEED_STRIDE = 0x9E3779B1
+
+
+def update(
+    folder: str | os.PathLike[str],
+    batch: str | os.PathLike[str] | None = None,
+    *,
+    model_id: str | None = None,
+    allow_repeats: bool = False,
+    match_spellings: bool = False,
+    as_written: bool = False,
+    **options: Any,
+) -> Status:
+    """Scores the folder's model on a table of new rows, trains it on them, and saves.
+
+    The batch is one task, unless `every` or `rows_per_task` cuts it into several. The first call
+    makes the folder, and fixes its options: those of `TableOptions`; `delta`, `bound`, `lam`,
+    `configurations` and `recent`; `seed`; and the names of a `learner` and a `model`, with their
+    own. Later calls need none. If anything is wrong, the folder is left as it was. Without a
+    batch, nothing is added.
+
+    Without a `seed`, each batch's `labelled` rows are drawn from the system's entropy. A label
+    such as `Spam` after `spam` is a new class, with a warning, unless `match_spellings` says that
+    they are one. `as_written` also keeps `1` apart from `true`.
+    """
+    if options.get("seed", 0) is None:
+        del options["seed"]
+    for name in options:
+        known = [*TABLE_OPTIONS, *CERTIFICATE_OPTIONS, "seed", *learner_option_names()]
+        require_choice("option", name, known)
+    checkpoints = Checkpoints(folder)
+    found = open_folder(checkpoints, "update")
+    if found is None and batch is None:
+        raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
+    stored = found or _new_folder(options)
+    chosen = _todays_options(stored, options, folder)
+    for name in ("labelled", "rows_per_task"):
+        if (getattr(chosen, name) or 0) > MAX_COUNT:
+            raise InputError(f"{name} is above the limit of {MAX_COUNT:.0e}.")
+    if batch is None:
+        return Status.of(stored)
+    schema = Schema.from_dict(stored.state["schema"]) if "schema" in stored.state else None
+    table = open_table(Path(batch), chosen)
+    if len(table) == 0 and schema is not None:
+        require_same_columns(table, chosen, schema, only=True)
+        return Status.of(stored, [f"{batch} has no rows, so it adds no task."])
+
+    if not chosen.is_regression:
+        classes = schema.classes if schema else ()
+        table = with_known_spellings(table, chosen.label, classes, match_spellings, as_written)
+    rows = read_rows(table, chosen, schema)
+    repeats.refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
+    remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
+    stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
+    known_seed = _known_seed(stored, options, chosen)
+    # Fresh for each batch, so that nothing in the folder tells which rows will be drawn next.
+    run = _learn(stored, stream, secrets.randbits(32) if known_seed is None else known_seed)
+
+    state = results_of(run).state
+    missing = np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int)
+    times = rows.cut.times
+    latest_time = (
+        None if times is None else max(times.max().item(), stored.state.get("latest_time", -np.inf))
+    )
+    results = _with_run(stored.results[0], run, missing, table.path.name)
+    if known_seed is not None and chosen.labelled is not None:
+        results = with_provenance(results, origin=SEEDED_UPDATE)
+    results = dataclasses.replace(results, state={name: state[name] for name in MODEL_STATE})
+    event = Event.now(
+        "update",
+        len(results.ledger),
+        rows=len(table),
+        model_id=model_id or _weights_hash(state["certified"]),
+        data_hash=digest,
+        file=table.path.name,
+    )
+    whole = chosen.time is None and stream.tasks == 1
+    updated = dataclasses.replace(
+        stored,
+        results=[results],
+        history=[*stored.history, event],
+        warnings=dependence_warnings(results.metrics),
+        task_names=[*stored.task_names, *([table.path.name] if whole else rows.cut.names)],
+        state=stream.stored() | {"remembered": remembered, "latest_time": latest_time},
+    )
+    status = Status.of(updated, [*stream.warnings, *_surprises(stored, rows)])
+    updated.save(checkpoints)
+    return status
+
+
+def _new_folder(options: Mapping[str, Any]) -> Folder:
+    table = table_options({name: options[name] for name in TABLE_OPTIONS if name in options})
+    if table.protocol != "holdout":
+        raise InputError("update scores a model before it trains, so its protocol is holdout.")
+    require_count("seed", options.get("seed", 0), minimum=0)
+    seed = options.get("seed", 0 if table.labelled is None else None)
+    described = {"table": dataclasses.asdict(table), "seed": seed, "seed_given": "seed" in options}
+    sampling = IID if table.labelled is None else SUBSET
+    loss = loss_name(table.loss, table.loss_range)
+    provenance = Provenance("holdout", True, loss, {}, sampling, UPDATE)
+    configuration = described | describe_table_learner(options)
+    return new_folder("update", configuration, options, table.loss_range, provenance)
+
+
+def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
+    """Columns to ignore may be added, a date order named, and the number labelled changed."""
+    # An option that the folder does not know has always had its default.
+    made_with = TableOptions(**stored.state.get("table", stored.configuration["table"]))
+    before = as_stored(dataclasses.asdict(made_with))
+    today = TableOptions(**before | {name: given[name] for name in before if name in given})
+    free = {"ignore"} if before["date_order"] else {"ignore", "date_order"}
+    free |= {"labelled"} if before["labelled"] and today.labelled else set()
+    names = {kind: stored.configuration[kind]["name"] for kind in ("model", "learner")}
+    defaults = as_stored(flat_options(describe_table_learner(names)))
+    fixed = defaults | stored.configuration | before | flat_options(stored.configuration)
+    free |= {"seed"} if fixed["seed"] is None and given.get("seed") == 0 else set()
+    asked = dict(given) | {name: getattr(today, name) for name in before if name in given}
+    require_unchanged(fixed, {k: v for k, v in asked.items() if k not in free}, folder)
+    features = {loose_name(f["name"]) for f in stored.state.get("schema", {}).get("features", ())}
+    for name in today.ignore:
+        if loose_name(name) in features:
+            raise InputError(
+                f"{name!r} is a feature of the model in {folder}: it cannot be ignored."
+            )
+    return dataclasses.replace(today, ignore=[*dict.fromkeys([*before["ignore"], *today.ignore])])
+
+
+def _remember_new_rows(
+    stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
+) -> np.ndarray:
+    earlier = stored.state.get("remembered", repeats.NOTHING_REMEMBERED)
+    if options.id is not None and rows.ids is not None:
+        repeats.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
+        return repeats.remember(earlier, rows.ids)
+    if not allow_repeats:
+        repeats.refuse_copied_rows(table, rows.digests, earlier)
+    # This check only guards against slips, so a full memory starts afresh.
+    kept = earlier if len(earlier) < repeats.MAX_COMPARED_ROWS else repeats.NOTHING_REMEMBERED
+    return repeats.remember(kept, rows.digests)
+
+
+def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
+    if "schema" not in stored.state:
+        return
+    if new := rows.schema.classes[len(stored.state["schema"]["classes"]) :]:
+        yield f"this batch has labels that no earlier one had: {', '.join(map(repr, new[:10]))}."
+    if rows.cut.times is not None and rows.cut.times.max() < stored.state["latest_time"]:
+        yield "this batch is older than an earlier one, but counts as the most recent task."
+
+
+def _known_seed(stored: Folder, given: Mapping[str, Any], options: TableOptions) -> int | None:
+    """This batch's seed, unless it must be one that nobody can foresee."""
+    seed = stored.configuration["seed"]
+    # A folder that does not say whether its seed was given may hold 0 as a mere default.
+    is_given = "seed" in given or stored.configuration.get("seed_given", bool(seed))
+    if options.labelled is not None and not is_given:
+        return None
+    return ((seed or 0) + SEED_STRIDE * len(stored.results[0].ledger)) % (MAX_SEED + 1)
+
+
+def _with_run(before: Results, run: Run, missing: np.ndarray, file: str) -> Results:
+    """The results with a batch's tasks, and with all that is known against their premises."""
+    added = run.ledger
+    failed = {n: f"in {file}, {why}" for n, why in added.provenance.failed_premises.items()}
+    added.provenance = dataclasses.replace(added.provenance, failed_premises=failed)
+    seeds = np.full(len(added), run.seed)
+    results = extended(before, added, {**run.metrics, "missing_labels": missing, "seed": seeds})
+    # Dependence too weak to show in any one batch can show over all of them.
+    failed = failed_by_dependence(results.metrics) | dict(results.ledger.provenance.failed_premises)
+    return with_provenance(results, failed_premises=failed)
+
+
+def _learn(stored: Folder, stream: TableStream, seed: int) -> Run:
+    (before,) = stored.results
+    learner = build_table_learner(stored.configuration)
+    experiment = make_experiment(stream, learner, stream.tasks)
+    carry = latest(experiment.learner, before.state) if before.state else None
+    return advance([begin(experiment, seed, learner.hyper, carry)], stream.tasks, 1, None)[0]
+
+
+def _weights_hash(arrays: Mapping[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:16]

@@ -1,0 +1,134 @@
+import dataclasses
+import os
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcl
+from jaxcl import InputError, learners, models, streams
+from jaxcl.engine import resumable
+from jaxcl.engine.stored_arrays import flatten, unflatten
+from jaxcl.store import checkpoint_file
+from jaxcl.store.checkpoints import Checkpoints
+
+LEARNER = learners.ewc(models.linear(heads="task"), learning_rate=0.02)
+OPTIONS = {"predictor": "drawn", "matrix": True}
+
+
+class Killed(BaseException):
+    """Nothing catches it, so nothing is saved on the way out."""
+
+
+@pytest.fixture(scope="module")
+def stream(digits):
+    return streams.split(digits, tasks=3, protocol="self")
+
+
+@pytest.fixture(autouse=True)
+def save_after_every_chunk(monkeypatch):
+    monkeypatch.setattr(resumable, "WORK_PER_SAVE", 0)
+
+
+def sweep(folder, stream, **options):
+    return jaxcl.resumable_sweep(folder, stream, LEARNER, 2, **OPTIONS | options)
+
+
+def test_killed_between_renames_it_resumes_to_the_same_run(stream, tmp_path, monkeypatch):
+    unbroken, replace = jaxcl.sweep(stream, LEARNER, 2, **OPTIONS), os.replace
+    for renames in range(0, 100, 2):
+        allowed, learned = iter(range(renames)), []
+
+        def dying_replace(*paths, allowed=allowed):
+            if next(allowed, None) is None:
+                raise Killed
+            replace(*paths)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", dying_replace)
+            try:
+                sweep(tmp_path / str(renames), stream)
+                break
+            except Killed:
+                pass
+        resumed = sweep(
+            tmp_path / str(renames), stream, callback=lambda *_, to=learned: to.append(1)
+        )
+        for ours, theirs in zip(resumed, unbroken, strict=True):
+            np.testing.assert_equal(ours.metrics, theirs.metrics)
+            np.testing.assert_equal(ours.accuracy_matrix, theirs.accuracy_matrix)
+            assert ours.test_risk_standard_error == theirs.test_risk_standard_error
+            assert ours.certificate == theirs.certificate
+        assert len(learned) == 2 * (3 - min(max(renames - 1, 0) // 3, 3))
+        assert not list((tmp_path / str(renames)).glob("*.partial"))
+    assert renames > 10
+
+
+def test_reuse_is_still_detected_across_a_resume(digits, tmp_path):
+    reusing = streams.split(digits, tasks=2, protocol="paper", samples=50)
+    learner = learners.sgd(models.linear())
+
+    def interrupt(run, _):
+        if run.tasks == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        jaxcl.resumable_sweep(tmp_path, reusing, learner, 1, callback=interrupt)
+    assert len(jaxcl.read_ledger(tmp_path / "ledger-seed0.csv")) == 1
+    (run,) = jaxcl.resumable_sweep(tmp_path, reusing, learner, 1)
+    assert "50 bound examples had been used before" in run.certificate.reasons[0]
+    events = [event.event for event in jaxcl.read_folder(tmp_path).history]
+    assert events == ["started", "interrupted", "resumed", "finished"]
+
+
+def test_another_run_or_writer_is_refused(stream, digits, tmp_path):
+    sweep(tmp_path, stream)
+    relabelled = streams.split(dataclasses.replace(digits, y=digits.y[::-1]), 3, protocol="self")
+    with pytest.raises(InputError, match="data_hash"):
+        sweep(tmp_path, relabelled)
+    with pytest.raises(InputError, match=r"delta is 0\.05, not 0\.1"):
+        sweep(tmp_path, stream, delta=0.1)
+    other = Checkpoints(tmp_path)
+    other.load()
+    with other.locked(), pytest.raises(InputError, match="another jaxcl is writing"):
+        sweep(tmp_path, stream)
+
+
+def test_the_stored_models_are_the_runs_own(stream, digits, tmp_path):
+    run, x = sweep(tmp_path, stream)[1], digits.x[:5]
+    for which, expected in {
+        "latest": run.predict(x),
+        "certified": run.predict_certified(x),
+    }.items():
+        model = jaxcl.load_model(tmp_path, which, seed=1, learner=LEARNER)
+        np.testing.assert_allclose(model.outputs(x), expected, rtol=1e-4, atol=1e-6)
+    with pytest.raises(InputError, match="uint8, not float"):
+        model.outputs(x / 255)
+    with pytest.raises(InputError, match="does not fit this learner"):
+        jaxcl.load_model(tmp_path, learner=learners.sgd(models.linear()))
+
+
+def test_awkward_arrays_survive_and_any_changed_byte_is_noticed():
+    class State(NamedTuple):
+        transposed: np.ndarray
+        half: jax.Array
+        key: jax.Array
+
+    state = State(np.arange(6, dtype="f4").reshape(2, 3).T, jnp.bfloat16(1.5), jax.random.key(7))
+    file = checkpoint_file.encode({"state": flatten(state), "text": "0" * 64})
+    back = unflatten(state, checkpoint_file.decode(file, "")["state"])
+    assert back.transposed.tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert (back.half.dtype, back.half, back.key == state.key) == (jnp.bfloat16, 1.5, True)
+    for place in range(len(file)):
+        with pytest.raises(checkpoint_file.DamagedError):
+            checkpoint_file.decode(file[:place] + bytes([file[place] ^ 1]) + file[place + 1 :], "")
+
+
+def test_a_later_format_is_refused_by_name(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint_file, "FORMAT_VERSION", 99)
+        file = checkpoint_file.encode({})
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+        checkpoint_file.decode(file, "it")
