@@ -23,7 +23,7 @@ NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
     "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key",
-    "Settings": "function mixture parameters",
+    "Settings": "function mixture parameters asserting",
     "Status": "of",
     "Folder": "state save mend_copies unpack",
     "Results": "state",

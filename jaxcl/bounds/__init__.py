@@ -5,6 +5,7 @@ Every bound takes `(empirical_risk, kl, samples, tasks)`, the fields of `Totals`
 
 from jaxcl.bounds.binary_kl import kl_inverse
 from jaxcl.bounds.binary_kl import single_kl as single_kl
+from jaxcl.bounds.budget import Budget
 from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.certification import bound_curve, certify
 from jaxcl.bounds.definition import BOUNDS
@@ -23,6 +24,7 @@ from jaxcl.bounds.settings import Settings
 from jaxcl.types import Gaussian, Totals
 
 __all__ = [
+    "Budget",
     "Certificate",
     "Gaussian",
     "Ledger",

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcl.bounds.budget import STAGES
 from jaxcl.bounds.certificate import RESERVE, Certificate, Terms
+from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import assess
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.bounds.weighted import weighted_anytime
+from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.bounds.windows import require_known_order, window
 from jaxcl.errors import InputError
 
@@ -81,7 +84,7 @@ def certify(
         protocol=ledger.provenance.protocol,
         loss=ledger.provenance.loss,
         sampling=ledger.provenance.sampling,
-        weighting=_weighting(ledger, chosen, rows),
+        weighting=_weighted(ledger, chosen, rows)[0],
         holds_at_all_times=all_times,
         premises=tuple(assess(ledger.provenance, failed, notes)),
         settings=chosen,
@@ -171,29 +174,17 @@ def _note_on_choices(ledger: Ledger, chosen: Settings, all_times: bool) -> str:
 
 def task_weights(ledger: Ledger) -> np.ndarray:
     """How much each task counts in the mean that the ledger certifies."""
-    return _weights(ledger, _weighting(ledger, ledger.settings, slice(None)))
+    return _weighted(ledger, ledger.settings, slice(None))[1]
 
 
-def _weighting(ledger: Ledger, settings: Settings, rows: slice) -> str:
-    weights = ledger.column("weight")
-    general = settings.function.takes("mixture")
-    weighting = settings.weighting
-    if weighting is None:
-        weighting = "weight" if weights is not None else "sample" if general else "task"
-    if weighting == "weight" and weights is None:
-        raise InputError("weighting by weight needs a weight column in the ledger.")
-    if not general and np.ptp(_weights(ledger, weighting)[rows]) > 0:
+def _weighted(ledger: Ledger, settings: Settings, rows: slice) -> tuple[str, np.ndarray]:
+    weighting, weights = weigh_tasks(settings, ledger.samples, ledger.column("weight"))
+    if settings.function.evidence is Evidence.TOTALS and np.ptp(weights[rows]) > 0:
         raise InputError(
             f"{settings.bound} weights tasks equally, not by {weighting}: use the anytime bound, "
             "or give certify the weighting task."
         )
-    return weighting
-
-
-def _weights(ledger: Ledger, weighting: str) -> np.ndarray:
-    column = {"sample": "samples", "weight": "weight"}.get(weighting)
-    weights = ledger.column(column) if column else None
-    return np.ones(len(ledger)) if weights is None else weights
+    return weighting, weights[rows]
 
 
 class _Figures(NamedTuple):
@@ -213,7 +204,7 @@ def _figures(
     with_terms: bool = True,
 ) -> _Figures:
     """The bound and its stages on the first `stops[i]` of the window's tasks."""
-    weights = _weights(ledger, _weighting(ledger, settings, rows))[rows]
+    weights = _weighted(ledger, settings, rows)[1]
     log_ratio, draws = ledger.column("log_ratio"), ledger.column("draws")
     divergence = (ledger.kl if log_ratio is None else log_ratio)[rows]
 
@@ -229,12 +220,11 @@ def _figures(
     upper_kl = kl + rounding * totals(abs(divergence))
     no_kl = np.zeros(len(stops))
 
-    delta = settings.share_of_delta(share)
+    delta = settings.budget(share).split(STAGES, 1 if draws is None else 2).delta
     estimated = risk
     if draws is not None:
         if math.isinf(largest):
             raise InputError(f"draws need a bounded loss: {settings.bound} takes exact risks only.")
-        delta /= 2
         # The mixture is planned for examples, not for draws.
         untuned = settings.replace(planned_samples=None, planned_risk=None).mixture(delta)
         allowance = weighted_anytime(draws[rows], weights, stops, untuned, delta)
@@ -251,7 +241,7 @@ def _bound(
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """The chosen bound as a function of mean risk and total KL, at each stop."""
     function, parameters = settings.function, settings.parameters(delta)
-    if function.takes("mixture"):
+    if function.evidence is Evidence.ROWS:
         unit_bound = weighted_anytime(sizes, weights, stops, parameters["mixture"], delta)
         return lambda risk, kl: settings.loss_range * unit_bound(risk / settings.loss_range, kl)
     if function.horizon == "lam" and settings.lam is None:

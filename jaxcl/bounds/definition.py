@@ -1,5 +1,6 @@
 """Turns a formula into a bound that checks its input and rounds its result up."""
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable
@@ -45,6 +46,15 @@ DOMAINS = {
 }
 
 
+class Evidence(enum.Enum):
+    """What a bound needs to know of the tasks."""
+
+    TOTALS = enum.auto()
+    """Their `Totals`. Tasks count equally, and each as if it had the smallest sample."""
+    ROWS = enum.auto()
+    """Each one's own size and weight. The bound mixes rates, which a plan can tune."""
+
+
 class Evaluation(NamedTuple):
     value: Numeric
     ok: Numeric
@@ -63,6 +73,7 @@ class Bound:
         self,
         formula: Callable[..., Numeric],
         horizon: Literal["all", "one", "lam"],
+        evidence: Evidence,
         vacuous: float | None,
         extra_domains: dict[str, Domain],
     ) -> None:
@@ -70,6 +81,7 @@ class Bound:
         self.name = formula.__name__
         self.horizon = horizon
         """Holds for `all` T at once, at `one` T, or for all T if `lam` does not depend on T."""
+        self.evidence = evidence
         self._formula = formula
         self._signature = inspect.signature(formula)
         self._vacuous = vacuous
@@ -152,7 +164,10 @@ BOUNDS: dict[str, Bound] = {}
 
 
 def bound(
-    horizon: Literal["all", "one", "lam"], vacuous: float | None = None, **extra_domains: Domain
+    horizon: Literal["all", "one", "lam"],
+    vacuous: float | None = None,
+    evidence: Evidence = Evidence.TOTALS,
+    **extra_domains: Domain,
 ) -> Callable[[Callable[..., Numeric]], Bound]:
     """Declares a bound. Arguments are checked by name, and `kl` is raised to 0 if negative.
 
@@ -161,7 +176,7 @@ def bound(
     """
 
     def declare(formula: Callable[..., Numeric]) -> Bound:
-        declared = Bound(formula, horizon, vacuous, extra_domains)
+        declared = Bound(formula, horizon, evidence, vacuous, extra_domains)
         if declared.takes("empirical_risk"):
             BOUNDS[declared.name] = declared
         return declared

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.binary_kl import kl_inverse
-from jaxcl.bounds.definition import bound
+from jaxcl.bounds.definition import Evidence, bound
 from jaxcl.bounds.numerics import largest_root, margin, namespace, round_up
 from jaxcl.types import Numeric
 
@@ -44,7 +44,7 @@ def psi(rate: Numeric, p: Numeric) -> Numeric:
     return -xp.where(small, xp.log1p(-xp.where(small, drop, 0)), xp.log(1 - p + xp.exp(-rate) * p))
 
 
-@bound("all")
+@bound("all", evidence=Evidence.ROWS)
 def anytime(
     empirical_risk: Numeric,
     kl: Numeric,

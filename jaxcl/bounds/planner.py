@@ -3,6 +3,7 @@
 import bisect
 from typing import Any
 
+from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import MAX_COUNT, MAX_TASKS
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count, require_positive
@@ -32,13 +33,13 @@ def samples_needed(
             f"risk + slack is {risk + slack:g}, and no loss is above {chosen.loss_range:g}. "
             "Write 5% as 0.05."
         )
-    if tuned and not chosen.function.takes("mixture"):
+    if tuned and chosen.function.evidence is not Evidence.ROWS:
         raise InputError(f"only anytime can be tuned, not {chosen.bound}.")
 
     def bound_at(size: int) -> float:
         plan = {"planned_samples": size * tasks, "planned_risk": risk, "planned_kl": kl}
         planned = chosen.replace(**plan) if tuned else chosen
-        parameters = planned.parameters(planned.share_of_delta())
+        parameters = planned.parameters(planned.budget().delta)
         return planned.function(risk, kl, size * tasks, tasks, **parameters)
 
     if (floor := bound_at(MAX_COUNT)) > risk + slack:

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from jaxcl.bounds.definition import BOUNDS, Bound
+from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, START, Budget
+from jaxcl.bounds.definition import BOUNDS, Bound, Evidence
 from jaxcl.bounds.mixture import GRID, Mixture, tuned_mixture
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 
 WEIGHTINGS = ("sample", "task", "weight")
 BOUND_PARAMETERS = ("lam", "delta2", "variance_proxy")
-SMALLEST_DELTA = 1e-305
-"""Below this, a float64 starts to lose digits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,14 +92,22 @@ class Settings:
     def largest_loss(self) -> float:
         return self.loss_range if self.function.takes("loss_range") else float("inf")
 
+    def budget(self, start: float = 1.0) -> Budget:
+        """δ for one configuration, in a window whose start gets the fraction `start` of it."""
+        budget = Budget(self.delta).split(CONFIGURATIONS, self.configurations).take(START, start)
+        budget.require_enough()
+        return budget
+
     def share_of_delta(self, share: float = 1.0) -> float:
         """What is left of δ for one configuration, in a window that gets `share` of it."""
-        if (delta := self.delta * share / self.configurations) < SMALLEST_DELTA:
-            raise InputError(
-                f"delta, once shared among configurations and windows, is below the limit of "
-                f"{SMALLEST_DELTA:g}. Use a larger delta, or fewer configurations."
-            )
-        return delta
+        return self.budget(share).delta
+
+    def asserting(self, certificates: int) -> "Settings":
+        """For one of several certificates that hold together.
+
+        A ledger stores every equal share as `configurations`, so that no reader can miss one.
+        """
+        return self.replace(configurations=self.budget().split(CERTIFICATES, certificates).ways)
 
     def mixture(self, delta: float) -> Mixture:
         if self.planned_samples is None or self.planned_risk is None:
@@ -111,7 +118,7 @@ class Settings:
     def parameters(self, delta: float) -> dict[str, Any]:
         """The keyword arguments of the bound, when `delta` is its share of δ."""
         given = {name: getattr(self, name) for name in ("loss_range", *BOUND_PARAMETERS)}
-        if self.function.takes("mixture"):
+        if self.function.evidence is Evidence.ROWS:
             given["mixture"] = self.mixture(delta)
         return {"delta": delta} | {k: v for k, v in given.items() if self.function.takes(k)}
 

@@ -2,6 +2,7 @@
 
 import re
 
+from jaxcl.bounds.budget import start_share
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.errors import InputError, require_count
 
@@ -37,7 +38,7 @@ def window(
             "every task before it. Number the tasks from 1."
         )
     position = first + (max(int(opening) - 1, 0) if opening.isdecimal() else 0)
-    return slice(first - 1, stop), 1 / (position * (position + 1))
+    return slice(first - 1, stop), start_share(position)
 
 
 def order_doubt(ledger: Ledger) -> str | None:

@@ -161,7 +161,7 @@ def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan)
     settings = Settings().replace(**defaults | given)
     if first.reserve is not None:
         # The final model's certificate is asserted beside the run's, so the two share δ.
-        settings = settings.replace(configurations=2 * settings.configurations)
+        settings = settings.asserting(certificates=2)
     if settings.largest_loss != loss.range:
         raise InputError(
             f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "

@@ -10,9 +10,11 @@ import numpy as np
 
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
+from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import IID
+from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
 from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
@@ -218,7 +220,7 @@ def _seed_key(seed: Numeric) -> Key:
 def task_weights(experiment: Experiment, samples: np.ndarray, start: int = 0) -> np.ndarray:
     """How much the tasks from position `start` on count in the certified mean."""
     settings, rows = experiment.settings, experiment.given_weights(start + len(samples))
-    if rows is not None and settings.weighting in (None, "weight"):
-        return rows[start:].astype(float)
-    by_sample = settings.function.takes("mixture") and settings.weighting != "task"
-    return samples.astype(float) if by_sample else np.ones(len(samples))
+    weighting, weights = weigh_tasks(settings, samples, None if rows is None else rows[start:])
+    # Such samples are all of one size, and checkpoints hold residuals with weights of 1 for them.
+    is_equal = weighting == "sample" and settings.function.evidence is Evidence.TOTALS
+    return np.ones(len(samples)) if is_equal else weights.astype(float)

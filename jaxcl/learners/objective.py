@@ -40,7 +40,7 @@ def minimise_certificate(
         start: the first posterior's mean, if not the prior's. It may depend on the sample.
     """
     require_count("steps", steps)
-    bound_parameters = settings.parameters(settings.delta / settings.configurations)
+    bound_parameters = settings.parameters(settings.budget().delta)
     scale = prior.scale
     if jax.tree.structure(scale) != jax.tree.structure(prior.mean):  # type: ignore[operator]
         scale = optax.tree.full_like(prior.mean, scale)

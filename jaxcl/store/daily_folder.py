@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.bounds.budget import start_share
+from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, Provenance
+from jaxcl.bounds.premises import SUBSET
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count
 from jaxcl.store.checkpoints import Checkpoints
@@ -50,16 +53,16 @@ def new_folder(
     require_count("recent", recent)
     settings = Settings(**chosen, loss_range=loss_range or 1.0)
     function = settings.function
-    if not function.takes("mixture") and (provenance.sampling == "subset" or not settings.lam):
+    if function.evidence is Evidence.TOTALS and (provenance.sampling == SUBSET or not settings.lam):
         raise InputError(
             "a daily certificate is read after every batch: use the anytime bound or, without "
             "--labelled, eq1 or hoeffding with --lam."
         )
     if function.horizon == "one":
         raise InputError(f"{settings.bound} holds at one number of tasks only: use anytime.")
-    shared = settings.replace(configurations=CERTIFICATES_ASSERTED * settings.configurations)
+    shared = settings.asserting(CERTIFICATES_ASSERTED)
     # Refused now, since the recent window's share of δ falls as the folder grows.
-    shared.share_of_delta(1 / MAX_TASKS**2)
+    shared.budget(start_share(MAX_TASKS))
     ledger = Ledger(provenance=provenance, **dataclasses.asdict(shared))
     fixed = {name: getattr(settings, name) for name in CERTIFICATE_OPTIONS if name != "recent"}
     described = as_stored({**configuration, **fixed, "recent": recent})
