@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.data.cache import Contents, cached, fingerprint_files
+from jaxcl.data.cache import Contents, cache_folder, cached, fingerprint_files
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.images import Encoded, Survey, decode_all
-from jaxcl.data.tfds_download import DOWNLOADABLE, download_and_prepare
+from jaxcl.data.tfds_download import DOWNLOADABLE, read_published
 from jaxcl.data.tfds_shards import read_examples
 from jaxcl.errors import InputError
 
@@ -32,12 +32,17 @@ def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]
     if name in DOWNLOADABLE:
         # These never change, so a cached copy needs no import of tensorflow-datasets.
         def read() -> Contents:
-            builder = _find_prepared(name) or download_and_prepare(_import_tfds(), name)
+            # A cache that jaxcl 0.1 filled holds a prepared copy.
+            builder = _find_prepared(name, _data_dir()) or _find_prepared(
+                name, cache_folder() / "tfds"
+            )
+            if builder is None:
+                return read_published(_import_tfds(), name, image_size)
             return _read_prepared(builder, source, image_size)
 
         return cached(source, f"{source} {image_size}", name, read)
 
-    if (builder := _find_prepared(name)) is None:
+    if (builder := _find_prepared(name, _data_dir())) is None:
         raise InputError(
             f"{source} is not prepared in {_data_dir()}, and only {', '.join(DOWNLOADABLE)} can "
             f"be prepared without TensorFlow. Check the name, prepare it with `tfds build {name}`, "
@@ -69,22 +74,22 @@ def _data_dir() -> Path:
     return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
 
 
-def _find_prepared(name: str) -> Any:
-    if not (_data_dir() / re.split("[/:]", name)[0]).is_dir():
+def _find_prepared(name: str, folder: Path) -> Any:
+    if not (folder / re.split("[/:]", name)[0]).is_dir():
         return None
     tfds = _import_tfds()
     from tensorflow_datasets.core.read_only_builder import builder_from_files
 
     try:
         # Unlike `tfds.builder`, this never looks for the name online.
-        return builder_from_files(name, data_dir=str(_data_dir()))
+        return builder_from_files(name, data_dir=str(folder))
     except tfds.core.DatasetNotFoundError:
         return None
     # It raises whatever its JSON and protobuf parsers do, with no common base.
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"cannot open tfds:{name} in {_data_dir()} ({reason}). Prepare it again."
+            f"cannot open tfds:{name} in {folder} ({reason}). Prepare it again."
         ) from None
 
 

@@ -19,8 +19,7 @@ from jaxcl import InputError
 from jaxcl.data import load, tfds_download
 from tests.data.samples import cifar10_files, encode, idx, pixels, write_archive, write_folder
 
-# Enough to meet the Parquet writer of tensorflow-datasets, which drops rows from long shards.
-COUNT = 330
+COUNT = 60
 GREY, COLOUR = pixels(COUNT, 28, 28), pixels(COUNT, 32, 32, 3)
 LABELS = (np.arange(COUNT) * 3 % 10).astype(np.uint8)
 
@@ -96,7 +95,7 @@ def trusted_mirror(mirror, tmp_path, monkeypatch):
         ("cifar10", COLOUR, "j", 1),
     ],
 )
-def test_it_downloads_once_and_prepares_without_tensorflow(
+def test_it_downloads_once_and_reads_without_tensorflow(
     trusted_mirror, capsys, name, images, last_class, files
 ):
     for _ in range(2):
