@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.options import Factory, Options
+
+# Certifying a ledger needs these types, and should not wait for JAX.
+if TYPE_CHECKING:
+    from jax import Array
+else:
+    Array = Any
 
 __all__ = [
     "Batch",
@@ -32,10 +36,10 @@ Tree: TypeAlias = Any
 """Any pytree of arrays."""
 Numeric: TypeAlias = Any
 """A Python number, a NumPy array or a JAX array, traced or not."""
-Key: TypeAlias = jax.Array
+Key: TypeAlias = Array
 Hyper: TypeAlias = Mapping[str, Numeric]
 """Hyperparameters by name. They are traced, so one compiled program can sweep them."""
-Metrics: TypeAlias = Mapping[str, jax.Array]
+Metrics: TypeAlias = Mapping[str, Array]
 
 PADDING = -1
 """The id of a row that only fills a fixed shape."""
@@ -72,20 +76,20 @@ class Spec:
 class Batch(NamedTuple):
     """Examples as a learner sees them: no ids, and no labels but the task's own."""
 
-    x: jax.Array
+    x: Array
     """Inputs. Those of type uint8 are pixels, which models scale to [0, 1]."""
-    y: jax.Array
-    mask: jax.Array
+    y: Array
+    mask: Array
     """False for padding."""
 
 
 class TaskInfo(NamedTuple):
     """What is known of a task before any of its examples."""
 
-    number: jax.Array
+    number: Array
     """The task's position, from 0."""
-    head: jax.Array
-    classes: jax.Array
+    head: Array
+    classes: Array
     """A mask of the classes that may be predicted."""
 
     def as_of(self, now: "TaskInfo") -> "TaskInfo":
@@ -93,6 +97,8 @@ class TaskInfo(NamedTuple):
 
         Where the classes have only grown since, it competes with the new ones too.
         """
+        import jax.numpy as jnp
+
         current = jnp.broadcast_to(now.classes, self.classes.shape)
         grown = (current | ~self.classes).all(-1, keepdims=True)
         return self._replace(classes=jnp.where(grown, current, self.classes))
@@ -164,7 +170,7 @@ class Stream(Protocol):
         The plan's leading axes are (runs, tasks).
         """
 
-    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
+    def task(self, key: Key, number: Array, arrays: Tree, plan: Plan) -> Task:
         """Traced: builds one task from its row of the loaded plan."""
 
 
@@ -180,23 +186,21 @@ class Weights(NamedTuple):
 
 class Model(NamedTuple):
     init: Callable[[Key, Spec], Weights]
-    apply: Callable[[Weights, TaskInfo, jax.Array], jax.Array]
+    apply: Callable[[Weights, TaskInfo, Array], Array]
     """`apply(weights, info, x)` gives the logits of a batch."""
-    apply_squaring: Callable[[Weights, TaskInfo, jax.Array], jax.Array] | None = None
+    apply_squaring: Callable[[Weights, TaskInfo, Array], Array] | None = None
     """Optional, for a fast Fisher: `apply`, but its weight gradient is Σ_i (example i's)²."""
     name: str = "model"
     pretrained_on: str | None = None
     """The data that the initial weights have seen, if any. Premise 2 keeps samples out of it."""
     reads_tables: bool = False
     """Whether it takes a table's raw rows, with their missing values and category codes."""
-    apply_training: Callable[[Weights, TaskInfo, jax.Array, Key], tuple[jax.Array, Tree]] | None = (
-        None
-    )
+    apply_training: Callable[[Weights, TaskInfo, Array, Key], tuple[Array, Tree]] | None = None
     """Optional: `apply_training(weights, info, x, key) -> logits, frozen`, for training steps.
 
     Dropout draws from `key`, and batch norm returns its moved statistics in the new `frozen`.
     """
-    activations: Callable[[Weights, TaskInfo, jax.Array], Mapping[str, jax.Array]] | None = None
+    activations: Callable[[Weights, TaskInfo, Array], Mapping[str, Array]] | None = None
     """Optional: `activations(weights, info, x)` gives each layer's, with a row for each example."""
     options: Options = dict
 
@@ -253,9 +257,9 @@ class Learner(NamedTuple):
     """`prepare(key, hyper, state, info, train) -> state, prior, metrics`"""
     fit: Fit
     """`fit(key, hyper, state, info, prior, sample, totals) -> state, posterior, metrics`"""
-    predict: Callable[[Tree, Tree, TaskInfo, jax.Array], jax.Array]
+    predict: Callable[[Tree, Tree, TaskInfo, Array], Array]
     """`predict(context, z, info, x) -> outputs`. It never sees the state."""
-    predict_latest: Callable[[Tree, TaskInfo, jax.Array], jax.Array]
+    predict_latest: Callable[[Tree, TaskInfo, Array], Array]
     """`predict_latest(state, info, x) -> outputs`: the model as it stands, uncertified."""
     name: str = "learner"
     pretrained_on: str | None = None
@@ -285,7 +289,7 @@ class Loss(NamedTuple):
     A value above the range or not finite counts as `range`, and a negative one as 0.
     """
 
-    function: Callable[[jax.Array, jax.Array], jax.Array]
+    function: Callable[[Array, Array], Array]
     range: float = 1.0
     name: str = "loss"
 

@@ -97,6 +97,7 @@ TINY = {
         "by weight: 10 rows", constants=(("ledger.ROWS", (10, 20)),)
     ),
     "python benchmarks/scaling.py": Tiny('"tasks": 2', "--tasks 2 --train 8"),
+    "python benchmarks/start_up.py": Tiny(r"record: \d", constants=(("start_up.REPEATS", 1),)),
     "python benchmarks/tables.py": Tiny(
         "day 3",
         "--rows 60 --rows-a-day 20",

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxcl.bounds.named_losses import POWERS
 from jaxcl.errors import InputError
 from jaxcl.tables import columns
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests, data_hash, row_digests
+from jaxcl.tables.ids import read_ids
 from jaxcl.tables.table import Table, read_table
-from jaxcl.tabular.options import POWERS
-from jaxcl.tabular.rows import read_ids
 
 ROW_NUMBER = "row"
 ID_COLUMNS = ("id", ROW_NUMBER)
@@ -81,21 +81,3 @@ def batch_hash(answers: Answers) -> str:
         others = set(table.names) - {table.names[answers.column]}
         parts += [columns.categories(table, table.require(name), "id") for name in sorted(others)]
     return data_hash(row_digests(parts, cell_digests(answers.ids)))
-
-
-def is_clipped(prediction: Any, label: Any, loss: str, largest: float) -> bool:
-    """Whether a regression's loss is above its range."""
-    known = prediction is not None and label is not None
-    return known and abs(prediction - label) > largest ** (1 / POWERS[loss])
-
-
-def loss_of(prediction: Any, label: Any, loss: str, largest: float) -> float:
-    """A missing prediction or label is a full loss."""
-    if prediction is None or label is None:
-        return largest
-    if loss not in POWERS:
-        return float(prediction != label)
-    error = abs(prediction - label)
-    return (
-        largest if error >= largest ** (1 / POWERS[loss]) else min(error ** POWERS[loss], largest)
-    )

@@ -1,4 +1,4 @@
-"""Certifies a model that is trained elsewhere, from its predictions and a few labels."""
+"""An audit's folder: it keeps the predictions, the draws and the ledger from day to day."""
 
 import dataclasses
 import gzip
@@ -10,17 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.audit.answers import (
-    ROW_NUMBER,
-    Answers,
-    batch_hash,
-    is_clipped,
-    loss_of,
-    read_answers,
-)
+from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash, read_answers
 from jaxcl.audit.matching import Pair, matched, never_predicted, slips
-from jaxcl.audit.scores import refuse_scores
+from jaxcl.audit.mistaken_scores import refuse_scores
+from jaxcl.audit.uniform import draw, score
 from jaxcl.bounds.ledger import Ledger, Provenance
+from jaxcl.bounds.named_losses import check_loss, loss_name
 from jaxcl.bounds.premises import SAMPLE, SUBSET
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.store.checkpoints import ARCHIVE, Checkpoints
@@ -35,10 +30,9 @@ from jaxcl.store.daily_folder import (
 )
 from jaxcl.store.files import csv_bytes
 from jaxcl.store.standing import Status
-from jaxcl.tables import ids as repeats
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests
-from jaxcl.tabular.options import POWERS, check_loss, loss_name
+from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_used_ids, remember
 
 SEED_WORDS = 4
 MOST_CLASSES_COMPARED = 1000
@@ -94,9 +88,9 @@ def sample(
     if len(table) == 0:
         raise InputError(f"{predictions} has no rows, so there is nothing to label.")
     digest = batch_hash(answers)
-    for task, draw in enumerate(state["draws"], 1):
-        if draw["data_hash"] == digest:
-            again = _sample_of(task, answers, _drawn_rows(draw, ids))
+    for task, earlier in enumerate(state["draws"], 1):
+        if earlier["data_hash"] == digest:
+            again = _sample_of(task, answers, draw(earlier["seed"], ids, earlier["labelled"]))
             return again._replace(repeated=True, recorded=task <= len(stored.results[0].ledger))
 
     if not as_written:
@@ -104,8 +98,7 @@ def sample(
     remembered = _remember_new_ids(stored, answers, ids)
     # From the system's entropy, so that nobody can know the rows while making the predictions.
     seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
-    draw = {"data_hash": digest, "seed": seed, "labelled": int(labelled)}
-    task, rows = len(state["draws"]) + 1, _drawn_rows(draw, ids)
+    task, rows = len(state["draws"]) + 1, draw(seed, ids, labelled)
     drawn = _sample_of(task, answers, rows)
     predicted = [answers.value_of(row) for row in rows]
     classes = answers.values.values if isinstance(answers.values, Categories) else None
@@ -123,7 +116,7 @@ def sample(
     details = {"model_id": model_id, "data_hash": digest, "file": table.path.name}
     event = Event.now("sample", len(stored.results[0].ledger), rows=len(table), **details)
     state = {
-        "draws": [*state["draws"], draw],
+        "draws": [*state["draws"], {"data_hash": digest, "seed": seed, "labelled": int(labelled)}],
         "pending": [*state["pending"], pending],
         "remembered": remembered,
         "labelled": int(labelled),
@@ -174,11 +167,9 @@ def record(
         _require_usable(answers, pairs, batch, as_written)
 
     largest = stored.results[0].ledger.settings.loss_range
-    losses = [loss_of(*pair, loss, largest) for pair in pairs]
-    clipped = sum(is_clipped(*pair, loss, largest) for pair in pairs) if loss in POWERS else None
+    losses, clipped, missing = score(pairs, loss, largest)
     added = Ledger(loss_range=largest)
     added.add(losses=losses, weight=batch["rows"], clipped=clipped)
-    missing = sum(given.get(name) is None for name in batch["ids"])
     metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
     metrics |= {"rows": batch["rows"], "missing_labels": missing}
     results = extended(stored.results[0], added, {k: np.array([v]) for k, v in metrics.items()})
@@ -215,13 +206,7 @@ def _new_folder(options: Mapping[str, Any]) -> Folder:
         "draws": [],
         "pending": [],
     }
-    return dataclasses.replace(folder, state=state | {"remembered": repeats.NOTHING_REMEMBERED})
-
-
-def _drawn_rows(draw: Mapping[str, Any], ids: np.ndarray) -> list[int]:
-    # Ordered by id first, so that the same rows are drawn from a file that was sorted since.
-    shuffled = np.random.RandomState(draw["seed"]).permutation(np.argsort(ids))
-    return sorted(shuffled[: draw["labelled"]].tolist())
+    return dataclasses.replace(folder, state=state | {"remembered": NOTHING_REMEMBERED})
 
 
 def _sample_of(task: int, answers: Answers, rows: list[int]) -> Sample:
@@ -232,8 +217,8 @@ def _sample_of(task: int, answers: Answers, rows: list[int]) -> Sample:
 def _remember_new_ids(stored: Folder, answers: Answers, ids: np.ndarray) -> np.ndarray:
     earlier, pending = stored.state["remembered"], stored.state["pending"]
     if answers.id_column is not None and answers.id_column != ROW_NUMBER:
-        repeats.refuse_used_ids(answers.table, answers.id_column, ids, earlier)
-        return repeats.remember(earlier, ids)
+        refuse_used_ids(answers.table, answers.id_column, ids, earlier)
+        return remember(earlier, ids)
     if pending:
         raise InputError(
             f"task {pending[0]['task']} still waits for its labels, and without ids two batches "

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from jaxcl.audit.scores import score_among
+from jaxcl.audit.mistaken_scores import score_among
 from jaxcl.tables.class_spellings import CHOICE, common_forms, is_fraction, loose_forms, number_in
 
 Pair = tuple[str | None, str | None]

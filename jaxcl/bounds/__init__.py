@@ -3,13 +3,14 @@
 Every bound takes `(empirical_risk, kl, samples, tasks)`, the fields of `Totals`.
 """
 
+from typing import TYPE_CHECKING
+
 from jaxcl.bounds.binary_kl import kl_inverse
 from jaxcl.bounds.binary_kl import single_kl as single_kl
 from jaxcl.bounds.budget import Budget
 from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.certification import bound_curve, certify
 from jaxcl.bounds.definition import BOUNDS
-from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.mixture import anytime as anytime
 from jaxcl.bounds.mixture import tuned_mixture
@@ -21,7 +22,11 @@ from jaxcl.bounds.paper import subgaussian as subgaussian
 from jaxcl.bounds.planner import samples_needed
 from jaxcl.bounds.premises import Premise, Provenance
 from jaxcl.bounds.settings import Settings
+from jaxcl.lazy import on_first_use
 from jaxcl.types import Gaussian, Totals
+
+if TYPE_CHECKING:
+    from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
 
 __all__ = [
     "Budget",
@@ -43,3 +48,8 @@ __all__ = [
     "tuned_mixture",
     *BOUNDS,
 ]
+# These take pytrees, for which they need JAX.
+__getattr__ = on_first_use(
+    __name__, {"bounds.gaussian": ["gaussian_draw", "gaussian_kl", "gaussian_log_ratio"]}
+)
+__dir__ = __all__.copy

@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.bounds.numerics import namespace
@@ -86,7 +84,6 @@ class Bound:
         self._signature = inspect.signature(formula)
         self._vacuous = vacuous
         self._domains = DOMAINS | extra_domains
-        self._traced = jax.jit(self._evaluate_traced)
 
     def __repr__(self) -> str:
         return f"<bound {self.name}{self._signature}>"
@@ -104,7 +101,14 @@ class Bound:
         given = dict(arguments.arguments)
         if namespace(given) is np:
             return self._evaluate_on_host(given)
-        return self._traced(jax.tree.map(_for_jit, given))
+        return self._traced(given)
+
+    @functools.cached_property
+    def _traced(self) -> Callable[[dict[str, Any]], Evaluation]:
+        import jax
+
+        compiled = jax.jit(self._evaluate_traced)
+        return lambda given: compiled(jax.tree.map(_for_jit, given))
 
     def _numbers(self, given: dict[str, Any]) -> list[str]:
         return [name for name in self._domains if given.get(name) is not None]
@@ -128,6 +132,8 @@ class Bound:
         return Evaluation(value, np.ones(value.shape, bool))
 
     def _evaluate_traced(self, given: dict[str, Any]) -> Evaluation:
+        import jax.numpy as jnp
+
         names = self._numbers(given)
         dtype = jnp.result_type(jnp.float32, *(jnp.asarray(given[name]).dtype for name in names))
         arrays = jnp.broadcast_arrays(*(jnp.asarray(given[name], dtype) for name in names))

@@ -3,12 +3,11 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxcl.bounds.binary_kl import kl_inverse
 from jaxcl.bounds.definition import Evidence, bound
-from jaxcl.bounds.numerics import largest_root, margin, namespace, round_up
+from jaxcl.bounds.numerics import largest_root, margin, namespace, round_up, stop_gradient
 from jaxcl.types import Numeric
 
 
@@ -73,8 +72,7 @@ def anytime(
     def excess(p: Numeric) -> Numeric:
         gain = psi(rates, p[..., None]) - rates * risk[..., None]
         exponents = log_weights + samples[..., None] * gain
-        peak = exponents.max(-1, keepdims=True)
-        peak = peak if xp is np else jax.lax.stop_gradient(peak)
+        peak = stop_gradient(exponents.max(-1, keepdims=True))
         return peak[..., 0] + xp.log(xp.exp(exponents - peak).sum(-1)) - budget
 
     root = round_up(largest_root(excess, xp.ones_like(risk)))

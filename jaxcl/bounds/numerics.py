@@ -1,12 +1,13 @@
-"""Arithmetic that runs in two modes: float64 NumPy on the host, and JAX when traced."""
+"""Arithmetic that runs in two modes: float64 NumPy on the host, and JAX when traced.
 
+JAX is imported only for traced values, so that a certificate on the host does not wait for it.
+"""
+
+import sys
 from collections.abc import Callable
 from types import ModuleType
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxcl.types import Numeric, Tree
 
@@ -22,8 +23,20 @@ SECANT_STEPS = range(8, 24)
 
 def namespace(*values: Tree) -> ModuleType:
     """`jax.numpy` if any value is being traced, otherwise `numpy`."""
+    if sys.modules.get("jax") is None:
+        return np
+    import jax
+
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-    return jnp if traced else np
+    return jax.numpy if traced else np
+
+
+def stop_gradient(value: Numeric) -> Numeric:
+    if namespace(value) is np:
+        return value
+    from jax import lax
+
+    return lax.stop_gradient(value)
 
 
 def margin(value: Numeric) -> float:
@@ -53,6 +66,8 @@ def largest_root(excess: Callable[[Numeric], Numeric], upper: Numeric) -> Numeri
     steps = np.finfo(upper.dtype).nmant + 16
     if namespace(upper) is np:
         return _root_on_host(excess, upper, steps)
+    import jax.numpy as jnp
+    from jax import lax
 
     def solve(function: Callable[[Numeric], Numeric], top: Numeric) -> Numeric:
         def halve(_: Numeric, bracket: Tree) -> Tree:

@@ -9,15 +9,17 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
-from importlib import import_module, metadata
+from contextlib import nullcontext, suppress
+from importlib import import_module
 from typing import NoReturn
 
+from jaxcl.cli.without_pandas import without_pandas
 from jaxcl.errors import InputError, RunError
 
 __all__ = ["main"]
 
 COMMANDS = ("run", "update", "sample", "record", "predict", "report", "certify", "plan", "oracle")
+WITHOUT_PANDAS = ("sample", "record", "certify")
 
 BAD_INPUT, RUN_FAILED, INTERRUPTED = 2, 3, 130
 
@@ -27,9 +29,23 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib import metadata  # Slow to import.
+
+        print(metadata.version("jaxcl"))
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jaxcl", description="Continual learning with risk certificates.")
-    parser.add_argument("--version", action="version", version=metadata.version("jaxcl"))
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = import_module(f"jaxcl.cli.{name}")
@@ -51,7 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             arguments = build_parser().parse_args(argv)
-            return arguments.execute(arguments)
+            is_brief = argv is None and sys.argv[1] in WITHOUT_PANDAS
+            with without_pandas() if is_brief else nullcontext():
+                return arguments.execute(arguments)
         finally:
             if sys.stdout is not None:
                 sys.stdout.flush()

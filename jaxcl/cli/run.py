@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.cli.job import prepare_job
-    from jaxcl.report.text import describe_runs, summarise
+    from jaxcl.report.runs import describe_runs, summarise
     from jaxcl.store.checkpoints import Checkpoints
 
     apply_preset(arguments)

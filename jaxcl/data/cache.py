@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from platformdirs.unix import Unix
 
 from jaxcl.data.dataset import Dataset, origin
 from jaxcl.errors import InputError
@@ -41,7 +42,7 @@ class Contents(NamedTuple):
 def cache_folder() -> Path:
     if chosen := os.environ.get("JAXCL_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxcl"
+    return Unix("jaxcl").user_cache_path  # The same place on every system.
 
 
 def cache_failure(error: OSError) -> InputError:

@@ -12,25 +12,23 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxcl.bounds.dependence import dependence_warnings
-from jaxcl.bounds.settings import Settings
 from jaxcl.engine.driver import Callback, DivergenceError, advance
 from jaxcl.engine.evaluation import load_for_testing
 from jaxcl.engine.identity import identity
 from jaxcl.engine.results import Run
 from jaxcl.engine.room import bytes_a_run
-from jaxcl.engine.run_state import results_of, resume
+from jaxcl.engine.run_state import results_of, resume, software_and_devices
 from jaxcl.engine.running import begin_sweep, sweep
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
 from jaxcl.options import checked
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.configurations import first_difference, with_defaults
+from jaxcl.store.configurations import first_difference
 from jaxcl.store.contents import Event, Folder, as_stored
+from jaxcl.store.migrations import with_added_options
 from jaxcl.types import Learner, PlainLearner, Stream
 
-COMMAND_SECTIONS = {"stream", "model", "learner"}
-"""Where the command line stores every option, defaults included."""
 WORK_PER_SAVE = 50
 """A checkpoint is due once the work since the last has taken this many times its writing."""
 
@@ -72,7 +70,13 @@ def saved_in(
     checkpoints = Checkpoints(folder)
     if (content := checkpoints.load_or_claim()) is None:
         outline = runs[0].experiment.outline
-        stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
+        stored = Folder(
+            "run",
+            described,
+            warnings=outline.warnings,
+            software=software_and_devices(),
+            **outline.for_folder,
+        )
     else:
         stored = Folder.unpack(content)
         if cause := _why_another_run(stored, described, runs[0]):
@@ -105,7 +109,8 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     if stored.kind != "run":
         return f"jaxcl {stored.kind} made it"
     before, now = map(_without_data_name, (stored.configuration, described))
-    before, has_options = _with_added_options(before, now), "options" in before["experiment"]
+    has_options = "options" in before["experiment"]
+    before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
     libraries = [
         {**each.software["versions"], "jaxcl": None} for each in (stored, Folder("run", {}))
     ]
@@ -118,37 +123,6 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     if not np.array_equal(task.info.classes, last["classes"]):
         return "its tasks predict other classes, as with another incremental form or class_order"
     return None
-
-
-def _with_added_options(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """An option of ours that the folder lacks came later, so the folder ran with its default."""
-    experiment = now["experiment"]
-    chosen = _names_in(experiment["options"])
-
-    def at_default(entries: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in entries.items() if name not in chosen}
-
-    defaults: dict[str, Any] = {
-        section: at_default(now[section])
-        for section in COMMAND_SECTIONS
-        if now.keys() >= COMMAND_SECTIONS
-    }
-    defaults["experiment"] = {
-        "settings": dataclasses.asdict(Settings()),
-        "hyper": at_default(experiment["hyper"]) if experiment["learner"] in LEARNERS else {},
-    }
-    filled = with_defaults(
-        stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}
-    )
-    return filled | {"experiment": {"options": experiment["options"]} | filled["experiment"]}
-
-
-def _names_in(options: Any) -> set[str]:
-    return (
-        set(options).union(*map(_names_in, options.values()))
-        if isinstance(options, dict)
-        else set()
-    )
 
 
 def _without_data_name(configuration: dict[str, Any]) -> dict[str, Any]:

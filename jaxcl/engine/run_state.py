@@ -13,8 +13,12 @@ from jaxcl.engine.driver import traceable
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
-from jaxcl.store.contents import Results, as_stored
+from jaxcl.store.contents import Results, as_stored, software_on
 from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
+
+
+def software_and_devices() -> dict[str, Any]:
+    return software_on([device.device_kind for device in jax.devices()])
 
 
 def results_of(run: Run, copies: Copies | None = None) -> Results:

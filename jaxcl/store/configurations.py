@@ -1,6 +1,5 @@
 """Compares a stored configuration with the one that a command has now."""
 
-from collections.abc import Mapping
 from typing import Any
 
 CODE = "code"
@@ -33,10 +32,3 @@ def _has_entries(value: Any) -> bool:
 
 def _shown(value: Any) -> str:
     return "the default" if value is ABSENT else f"{value!r:.80}"
-
-
-def with_defaults(stored: Any, defaults: Any) -> Any:
-    """`stored`, with the options that were added since it was written."""
-    if not (isinstance(stored, dict) and isinstance(defaults, Mapping)):
-        return stored
-    return {**defaults, **{key: with_defaults(stored[key], defaults.get(key)) for key in stored}}

@@ -7,24 +7,28 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxcl.bounds.certification import task_weights
-from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import ALL_COLUMNS, Ledger, Provenance
 from jaxcl.errors import InputError
 from jaxcl.store.checkpoint_file import FORMAT_VERSION
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
-from jaxcl.store.migrations import with_inferred_origin
+from jaxcl.store.migrations import completed_provenance
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
+
+
+def software_on(devices: Sequence[str] = ("cpu",)) -> dict[str, Any]:
+    from importlib import metadata  # Slow to import, and only a new folder needs it.
+
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
+    return {"versions": versions, "devices": list(devices)}
 
 
 class Event(NamedTuple):
@@ -78,7 +82,7 @@ class Folder:
     task_names: Sequence[str] = ()
     """For a table: where each window begins."""
     state: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    software: Mapping[str, Any] = field(default_factory=lambda: _software())
+    software: Mapping[str, Any] = field(default_factory=software_on)
 
     def save(
         self,
@@ -116,7 +120,7 @@ class Folder:
         ]
         for each, packed in zip(results, content["results"], strict=True):
             if "origin" not in packed["ledger"]["provenance"]:
-                each.ledger.provenance = _completed_provenance(each, content)
+                each.ledger.provenance = completed_provenance(each.ledger, each.metrics, content)
         history = [Event(**event) for event in content["history"]]
         return dataclasses.replace(cls(**content), results=results, history=history)
 
@@ -160,23 +164,9 @@ def _cells(values: np.ndarray) -> list[object]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray | jax.Array):
+    if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def _software() -> dict[str, Any]:
-    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in PACKAGES}
-    return {"versions": versions, "devices": [device.device_kind for device in jax.devices()]}
-
-
-def _completed_provenance(results: Results, content: Mapping[str, Any]) -> Provenance:
-    """Adds what a folder shows of its ledger, where the stored provenance leaves it out."""
-    ledger, kind = results.ledger, content["kind"]
-    known = ledger.provenance if kind == "run" else with_inferred_origin(ledger, kind)
-    failed = failed_by_dependence(results.metrics) | dict(known.failed_premises)
-    pending = len(content["state"].get("pending", ()))
-    return dataclasses.replace(known, failed_premises=failed, pending=pending)
 
 
 def _pack_ledger(ledger: Ledger) -> dict[str, Any]:

@@ -1,10 +1,19 @@
-"""What made a stored ledger that does not say."""
+"""Fills in what folders and ledgers from earlier versions leave out."""
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+
+from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.premises import IID, SAMPLE, SEEDED_UPDATE, UPDATE, Provenance
+from jaxcl.bounds.settings import Settings
+
+COMMAND_SECTIONS = {"stream", "model", "learner"}
+"""Where the command line stores every option, defaults included."""
 
 
 def with_inferred_origin(ledger: Ledger, kind: str | None = None) -> Provenance:
@@ -22,3 +31,59 @@ def with_inferred_origin(ledger: Ledger, kind: str | None = None) -> Provenance:
         is_full = math.isclose(ledger.empirical_risk[0], settings.loss_range, rel_tol=1e-6)
         origin = SEEDED_UPDATE if is_full else SAMPLE
     return dataclasses.replace(provenance, origin=origin)
+
+
+def completed_provenance(
+    ledger: Ledger, metrics: Mapping[str, np.ndarray], folder: Mapping[str, Any]
+) -> Provenance:
+    """Adds what a folder's content shows of its ledger."""
+    kind = folder["kind"]
+    known = ledger.provenance if kind == "run" else with_inferred_origin(ledger, kind)
+    failed = failed_by_dependence(metrics) | dict(known.failed_premises)
+    pending = len(folder["state"].get("pending", ()))
+    return dataclasses.replace(known, failed_premises=failed, pending=pending)
+
+
+def seed_was_given(configuration: Mapping[str, Any]) -> bool:
+    """A folder of `update` that does not say may hold 0 as a mere default."""
+    return configuration.get("seed_given", bool(configuration["seed"]))
+
+
+def with_added_options(
+    stored: dict[str, Any], now: dict[str, Any], is_our_learner: bool
+) -> dict[str, Any]:
+    """An option of ours that the folder lacks came later, so the folder ran with its default."""
+    experiment = now["experiment"]
+    chosen = _names_in(experiment["options"])
+
+    def at_default(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in entries.items() if name not in chosen}
+
+    defaults: dict[str, Any] = {
+        section: at_default(now[section])
+        for section in COMMAND_SECTIONS
+        if now.keys() >= COMMAND_SECTIONS
+    }
+    defaults["experiment"] = {
+        "settings": dataclasses.asdict(Settings()),
+        "hyper": at_default(experiment["hyper"]) if is_our_learner else {},
+    }
+    filled = _with_defaults(
+        stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}
+    )
+    return filled | {"experiment": {"options": experiment["options"]} | filled["experiment"]}
+
+
+def _names_in(options: Any) -> set[str]:
+    return (
+        set(options).union(*map(_names_in, options.values()))
+        if isinstance(options, dict)
+        else set()
+    )
+
+
+def _with_defaults(stored: Any, defaults: Any) -> Any:
+    """`stored`, with the options that were added since it was written."""
+    if not (isinstance(stored, dict) and isinstance(defaults, Mapping)):
+        return stored
+    return {**defaults, **{key: _with_defaults(stored[key], defaults.get(key)) for key in stored}}

@@ -1,11 +1,10 @@
-"""Refuses rows that a folder has been given before."""
-
-from collections.abc import Sequence
+"""Telling rows apart, so that none counts twice."""
 
 import numpy as np
 
 from jaxcl.errors import InputError
-from jaxcl.store.contents import Event
+from jaxcl.tables import columns
+from jaxcl.tables.columns import Categories
 from jaxcl.tables.table import Table
 
 MAX_REMEMBERED_ROWS = 20_000_000
@@ -15,13 +14,19 @@ FEWEST_COPIES, TIMES_CHANCE = 5, 3
 MAX_COMPARED_ROWS = 2_000_000
 
 
-def refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -> None:
-    for event in history:
-        if event.data_hash == data_hash:
-            raise InputError(
-                f"{table.path} has the same rows as the batch of {event.time}, which ended with "
-                f"task {event.tasks}. A batch counts once, so nothing was changed."
-            )
+def read_ids(table: Table, name: str) -> Categories:
+    """A column in which every row has a value of its own."""
+    column = table.require(name)
+    ids = columns.categories(table, column, "id")
+    if (ids.codes < 0).any():
+        raise table.error(int(ids.codes.argmin()), column, "the id is missing. Fill it in.")
+    repeated = np.ones(len(table), bool)
+    repeated[np.unique(ids.codes, return_index=True)[1]] = False
+    if repeated.any():
+        row = int(repeated.argmax())
+        problem = f"the id {ids.values[ids.codes[row]]!r} is there twice. Keep one row for each."
+        raise table.error(row, column, problem)
+    return ids
 
 
 def refuse_used_ids(table: Table, name: str, ids: np.ndarray, used: np.ndarray) -> None:

@@ -1,21 +1,14 @@
 """What a table's columns mean, and how its rows are cut into tasks."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.bounds.named_losses import POWERS, check_loss
+from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.tabular.periods import parse_period
-from jaxcl.types import Loss
 
-POWERS = {"absolute": 1, "squared": 2}
-LOSSES = ("0-1", *POWERS)
 MAX_CAPACITY = 4096
-FLOAT32_ROUNDING = 2.0**-24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,27 +72,3 @@ def table_options(given: Mapping[str, Any]) -> TableOptions:
     if given.get("label") is None:
         raise InputError("name the column to predict with --label COLUMN.")
     return TableOptions(**given)
-
-
-def check_loss(name: str, largest: float | None) -> None:
-    require_choice("loss", name, LOSSES)
-    if (largest is None) == (name in POWERS):
-        raise InputError(
-            "regression needs both --loss absolute or squared, and --loss-range K, the value at "
-            "which that loss is clipped. Classification takes neither."
-        )
-    if largest is not None:
-        require_positive("loss_range", largest)
-
-
-def loss_name(name: str, largest: float | None) -> str:
-    return name if largest is None else f"{name} error, clipped at {largest:g}"
-
-
-@functools.lru_cache(maxsize=8)
-def regression_loss(name: str, largest: float) -> Loss:
-    def function(outputs: jax.Array, y: jax.Array) -> jax.Array:
-        # The label was rounded to float32, which must not be able to lower its loss.
-        return (jnp.abs(outputs[:, 0] - y) + FLOAT32_ROUNDING * jnp.abs(y)) ** POWERS[name]
-
-    return Loss(function, largest, loss_name(name, largest))

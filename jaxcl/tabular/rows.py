@@ -10,6 +10,7 @@ from jaxcl.errors import InputError
 from jaxcl.tables import columns
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests, row_digests
+from jaxcl.tables.ids import read_ids
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tabular.layout import (
     Cut,
@@ -99,21 +100,6 @@ def read_rows(
         Schema(features, classes),
         [*calendar_warnings(table, options, cut), *warnings],
     )
-
-
-def read_ids(table: Table, name: str) -> Categories:
-    """A column in which every row has a value of its own."""
-    column = table.require(name)
-    ids = columns.categories(table, column, "id")
-    if (ids.codes < 0).any():
-        raise table.error(int(ids.codes.argmin()), column, "the id is missing. Fill it in.")
-    repeated = np.ones(len(table), bool)
-    repeated[np.unique(ids.codes, return_index=True)[1]] = False
-    if repeated.any():
-        row = int(repeated.argmax())
-        problem = f"the id {ids.values[ids.codes[row]]!r} is there twice. Keep one row for each."
-        raise table.error(row, column, problem)
-    return ids
 
 
 def _read_feature(table: Table, feature: Feature) -> np.ndarray | Categories:

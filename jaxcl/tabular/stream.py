@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl.bounds.named_losses import POWERS, loss_name
 from jaxcl.errors import InputError
 from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.outline import Outline, WindowsOutline
 from jaxcl.tables.digests import data_hash
-from jaxcl.tabular.options import TableOptions, regression_loss, table_options
+from jaxcl.tabular.options import TableOptions, table_options
 from jaxcl.tabular.rows import Rows, open_table, read_rows
 from jaxcl.tabular.schema import Schema
 from jaxcl.tabular.suspicions import failed_by_table, table_warnings
@@ -24,6 +25,7 @@ from jaxcl.types import (
     Batch,
     Key,
     Learner,
+    Loss,
     PlainLearner,
     Plan,
     Spec,
@@ -36,6 +38,7 @@ from jaxcl.types import (
 # Shapes go up by factors of four from here, so that few programs are compiled.
 SMALLEST_SHAPE = 64
 PADDED_BELOW_ROWS = 2**16
+FLOAT32_ROUNDING = 2.0**-24
 
 
 class TableStream:
@@ -152,6 +155,15 @@ class _TableOutline(WindowsOutline):
             raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
         if predictor == "gibbs":
             raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
+
+
+@functools.lru_cache(maxsize=8)
+def regression_loss(name: str, largest: float) -> Loss:
+    def function(outputs: jax.Array, y: jax.Array) -> jax.Array:
+        # The label was rounded to float32, which must not be able to lower its loss.
+        return (jnp.abs(outputs[:, 0] - y) + FLOAT32_ROUNDING * jnp.abs(y)) ** POWERS[name]
+
+    return Loss(function, largest, loss_name(name, largest))
 
 
 def table_spec(schema: Schema, options: TableOptions) -> Spec:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
 from jaxcl.bounds.ledger import MAX_COUNT, Provenance
+from jaxcl.bounds.named_losses import loss_name
 from jaxcl.bounds.premises import IID, SEEDED_UPDATE, SUBSET, UPDATE
 from jaxcl.engine.driver import advance, begin
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.results import Run
-from jaxcl.engine.run_state import latest, results_of
+from jaxcl.engine.run_state import latest, results_of, software_and_devices
 from jaxcl.engine.running import MAX_SEED
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.learners.recipes import (
@@ -33,14 +34,15 @@ from jaxcl.store.daily_folder import (
     require_unchanged,
     with_provenance,
 )
+from jaxcl.store.migrations import seed_was_given
 from jaxcl.store.standing import Status
-from jaxcl.tables import ids as repeats
+from jaxcl.tables import ids
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.headings import loose_name
 from jaxcl.tables.table import Table
 from jaxcl.tabular.later_labels import with_known_spellings
 from jaxcl.tabular.layout import require_same_columns
-from jaxcl.tabular.options import TABLE_OPTIONS, TableOptions, loss_name, table_options
+from jaxcl.tabular.options import TABLE_OPTIONS, TableOptions, table_options
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.tabular.rows import Rows, open_table, read_rows
 from jaxcl.tabular.schema import Schema
@@ -99,7 +101,7 @@ def update(
         classes = schema.classes if schema else ()
         table = with_known_spellings(table, chosen.label, classes, match_spellings, as_written)
     rows = read_rows(table, chosen, schema)
-    repeats.refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
+    _refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
     remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
     stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
     known_seed = _known_seed(stored, options, chosen)
@@ -149,7 +151,8 @@ def _new_folder(options: Mapping[str, Any]) -> Folder:
     loss = loss_name(table.loss, table.loss_range)
     provenance = Provenance("holdout", True, loss, {}, sampling, UPDATE)
     configuration = described | describe_table_learner(options)
-    return new_folder("update", configuration, options, table.loss_range, provenance)
+    folder = new_folder("update", configuration, options, table.loss_range, provenance)
+    return dataclasses.replace(folder, software=software_and_devices())
 
 
 def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
@@ -175,18 +178,27 @@ def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) ->
     return dataclasses.replace(today, ignore=[*dict.fromkeys([*before["ignore"], *today.ignore])])
 
 
+def _refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -> None:
+    for event in history:
+        if event.data_hash == data_hash:
+            raise InputError(
+                f"{table.path} has the same rows as the batch of {event.time}, which ended with "
+                f"task {event.tasks}. A batch counts once, so nothing was changed."
+            )
+
+
 def _remember_new_rows(
     stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
 ) -> np.ndarray:
-    earlier = stored.state.get("remembered", repeats.NOTHING_REMEMBERED)
+    earlier = stored.state.get("remembered", ids.NOTHING_REMEMBERED)
     if options.id is not None and rows.ids is not None:
-        repeats.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
-        return repeats.remember(earlier, rows.ids)
+        ids.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
+        return ids.remember(earlier, rows.ids)
     if not allow_repeats:
-        repeats.refuse_copied_rows(table, rows.digests, earlier)
+        ids.refuse_copied_rows(table, rows.digests, earlier)
     # This check only guards against slips, so a full memory starts afresh.
-    kept = earlier if len(earlier) < repeats.MAX_COMPARED_ROWS else repeats.NOTHING_REMEMBERED
-    return repeats.remember(kept, rows.digests)
+    kept = earlier if len(earlier) < ids.MAX_COMPARED_ROWS else ids.NOTHING_REMEMBERED
+    return ids.remember(kept, rows.digests)
 
 
 def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
@@ -201,8 +213,7 @@ def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
 def _known_seed(stored: Folder, given: Mapping[str, Any], options: TableOptions) -> int | None:
     """This batch's seed, unless it must be one that nobody can foresee."""
     seed = stored.configuration["seed"]
-    # A folder that does not say whether its seed was given may hold 0 as a mere default.
-    is_given = "seed" in given or stored.configuration.get("seed_given", bool(seed))
+    is_given = "seed" in given or seed_was_given(stored.configuration)
     if options.labelled is not None and not is_given:
         return None
     return ((seed or 0) + SEED_STRIDE * len(stored.results[0].ledger)) % (MAX_SEED + 1)

@@ -13,7 +13,7 @@ import jaxcl
 from jaxcl.bounds import anytime
 from jaxcl.cli import main
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.tables import ids as repeats
+from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_copied_rows, remember
 
 START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
 
@@ -98,12 +98,12 @@ def test_without_ids_copied_rows_are_noticed(ask, write, shop, tmp_path):
 
 
 def test_rows_that_are_equal_by_chance_pass():
-    random, earlier = np.random.RandomState(0), repeats.NOTHING_REMEMBERED
+    random, earlier = np.random.RandomState(0), NOTHING_REMEMBERED
     for kinds in random.choice([10, 1000, 100_000], 300):
         digests = random.randint(kinds, size=random.choice([5, 40, 400])).astype(np.uint64)
         if len(earlier) > 2000:
-            repeats.refuse_copied_rows(None, digests, earlier)
-        earlier = repeats.remember(earlier, digests)
+            refuse_copied_rows(None, digests, earlier)
+        earlier = remember(earlier, digests)
     assert (np.diff(earlier.astype(int)) >= 0).all()
 
 

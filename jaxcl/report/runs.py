@@ -1,0 +1,124 @@
+"""A sweep's results as plain text and as JSON."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.certification import certify
+from jaxcl.bounds.dependence import dependence_warnings
+from jaxcl.bounds.premises import SAMPLINGS
+from jaxcl.engine.results import Run
+from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
+
+LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
+
+
+def equation_3(run: Run) -> float:
+    """The paper's bound on the same ledger, uncapped. It is for comparison, not asserted."""
+    return certify(run.ledger, bound="eq3", weighting="task").uncapped
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
+
+
+def summarise(runs: Sequence[Run]) -> dict[str, Any]:
+    """The object that `jaxcl run --json` prints."""
+    seeds: list[dict[str, Any]] = [
+        {"seed": run.seed}
+        | run.certificate.as_dict()
+        | {"test_risk": run.test_risk, "test_risk_standard_error": run.test_risk_standard_error}
+        | {"eq3": equation_3(run)}
+        | _latest_model(run)
+        for run in runs
+    ]
+    figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3", *LATEST_MODEL
+    known = [name for name in figures if seeds[0].get(name) is not None]
+    columns = {name: [seed[name] for seed in seeds] for name in known}
+    return {
+        "seeds": seeds,
+        "mean": {name: statistics.fmean(values) for name, values in columns.items()},
+        "warnings": [
+            *getattr(runs[0].experiment.stream, "warnings", ()),
+            *dependence_warnings(runs[0].metrics),
+        ],
+        "standard_error": {name: standard_error(values) for name, values in columns.items()},
+    }
+
+
+def _latest_model(run: Run) -> dict[str, Any]:
+    """The optional figures, which need the latest model tested on earlier tasks."""
+    figures: dict[str, Any] = {}
+    if run.experiment.matrix:
+        figures["accuracy_matrix"] = run.accuracy_matrix.tolist()
+        figures |= run.transfer._asdict() if run.tasks > 1 else {}
+    if run.has_reserve:
+        figures["final_model"] = run.final_certificate.as_dict()
+    return figures | {"average_loss": run.average_loss} if figures else {}
+
+
+def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
+    """A table with a row per seed, and a sentence that says what is certified."""
+    certificates = [run.certificate for run in runs]
+    first, certified = certificates[0], all(c.certified for c in certificates)
+    scale = first.settings.loss_range
+
+    def cell(name: str, value: float, error: float | None = None) -> str:
+        if name == "kl":
+            return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
+        shown = (
+            format_upper(value, scale)
+            if name in ("certificate", "eq3")
+            else format_risk(value, scale)
+        )
+        return shown + (
+            "" if error is None else f" ± {format_risk(error, scale).removesuffix('%')}"
+        )
+
+    headings = {
+        "empirical_risk": "empirical risk",
+        "kl": "log-ratio (nats)" if first.predictor == "drawn" else "KL (nats)",
+        "test_risk": "test risk",
+        "certificate": "certificate" if certified else "bound (not a certificate)",
+        "eq3": "paper's eq. 3",
+    }
+    if runs[0].test_risk is None:
+        del headings["test_risk"]
+    rows = [["seed", *headings.values()]]
+    for seed in summary["seeds"]:
+        errors = {n: None if first.sampling else seed.get(f"{n}_standard_error") for n in headings}
+        rows.append([str(seed["seed"]), *(cell(n, seed[n], errors[n]) for n in headings)])
+    notes = "In a seed's row, ± is the standard error of the test set."
+    if first.sampling is not None:
+        notes = "The test risk is exact, over all rows." * ("test_risk" in headings)
+    if len(runs) > 1:
+        means, errors = summary["mean"], summary["standard_error"]
+        rows.append(["mean", *(cell(n, means[n], errors[n]) for n in headings)])
+        notes += " In the last row, ± is the standard error over seeds."
+        notes += " The mean is a summary; each seed's certificate holds on its own." * certified
+
+    # Never the best seed, which would be a choice made afterwards.
+    named = next((run for run in runs if not run.certificate.certified), runs[0])
+    sentence = f"{f'Seed {named.seed}: ' if len(runs) > 1 else ''}{named.certificate}"
+    if certified:
+        notes += " " + SAMPLINGS.get(
+            str(first.sampling),
+            "The data set is assumed to be an i.i.d. sample that took no part in tuning.",
+        )
+        if first.sampling is not None:
+            notes += f" {FIRST_WINDOW}"
+        if named.certificate.value >= scale and first.predictor != "fixed":
+            notes += " This bound is vacuous; under the holdout protocol the KL is 0."
+    sentences = [wrapped(sentence)]
+    if named.has_reserve:
+        sentences.append(
+            wrapped(f"From its reserve, and sharing that δ: {named.final_certificate}")
+        )
+    latest = [
+        [name.replace("_", " "), cell(name, summary["mean"][name], summary["standard_error"][name])]
+        for name in LATEST_MODEL
+        if name in summary["mean"]
+    ]
+    tables = [aligned(table) for table in (rows, latest) if table]
+    return "\n\n".join([*tables, *sentences, wrapped(notes.strip())])
