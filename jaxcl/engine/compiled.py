@@ -136,7 +136,9 @@ def scan_tasks(
     )
 
     def whole(changing: list[Tree]) -> tuple[Carry, Predictor]:
-        return jax.tree.structure(kept_shapes).unflatten(completed(changing, sources, given))
+        return jax.tree.unflatten(
+            jax.tree.structure(kept_shapes), completed(changing, sources, given)
+        )
 
     def body(changing: list[Tree], inputs: tuple[jax.Array, Plan]) -> Tree:
         def learn() -> Tree:

@@ -119,7 +119,7 @@ def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..
         results = placed(varying, ({at: leaves[0][at] for at in common}, shared))
         structure = jax.tree.structure(traced.out_info)
         return [
-            structure.unflatten(completed(result, sources, own))
+            jax.tree.unflatten(structure, completed(result, sources, own))
             for result, own in zip(results, leaves, strict=True)
         ]
 

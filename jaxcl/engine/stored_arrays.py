@@ -55,7 +55,7 @@ def unflatten(like: Tree, arrays: Mapping[str, np.ndarray], copies: Copies | Non
         restored.append(_once(to_device, stored, copies))
     if unused := next(others, None):
         raise _mismatch(unused)
-    return structure.unflatten(restored)
+    return jax.tree.unflatten(structure, restored)
 
 
 def _once(move: Callable[[Any], Any], array: Any, copies: Copies | None) -> Any:

@@ -174,7 +174,7 @@ def _forward(now: Now) -> dict[str, Tree]:
         outputs = jnp.split(joined, list(itertools.accumulate(map(len, inputs[:-1]))))
     return {
         "step_outputs": outputs[0],
-        "replayed_outputs": structure.unflatten(outputs[1:]),
+        "replayed_outputs": jax.tree.unflatten(structure, outputs[1:]),
         "frozen": frozen,
     }
 

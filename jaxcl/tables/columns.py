@@ -25,8 +25,6 @@ from jaxcl.tables.numbers import (
 from jaxcl.tables.spellings import MISSING
 from jaxcl.tables.table import Table
 
-__all__ = ["Categories", "Times", "categories", "kind", "numbers", "times"]
-
 ALWAYS_MISSING = ("", "nan", "NaN")
 BOOLEANS = ("false", "true")
 INFINITY = r"(?i)[+-]?(inf|infinity|∞)"

@@ -42,6 +42,7 @@ YEAR_FIRST = re.compile(
 COMPACT = r"^(\d{4})(\d\d)(\d\d)[t _]?(\d\d)(\d\d)(\d\d)"
 # The years 1980 to 2100. Outside them, a number is more likely something else.
 UNIX_SECONDS = (315_532_800, 4_102_444_800)
+SECONDS_OR_HOURS = "could be Unix seconds, or a date and hour. Write it like 2024-03-05 14:00."
 NOT_A_DATE = "is not a date or a time that exists. Write it like 2024-03-05 or 2024-03-05 14:30."
 
 
@@ -72,10 +73,7 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
             problem = "is not a Unix time from 1980 to 2100, as the others are. Mend it."
             _refuse((values < earliest) | (values > latest), problem)
             if per_second == 1 and _could_be_hours(values):
-                raise CellError(
-                    0,
-                    "could be Unix seconds, or a date and hour. Write it like 2024-03-05 14:00.",
-                )
+                raise CellError(0, SECONDS_OR_HOURS)
             return np.round(values * (SECOND / per_second)).astype(np.int64)
     raise CellError(
         0,
@@ -165,10 +163,8 @@ def _days(cells: pa.DictionaryArray, date_order: str | None) -> np.ndarray:
         _refuse(np.isnan(readings[date_order]), problem)
         return readings[date_order]
     if could_be_year_first.all():
-        raise CellError(
-            0,
-            "could begin or end with its year. Write years in full, or pass --date-order dmy|mdy.",
-        )
+        remedy = "Write years in full, or pass --date-order dmy|mdy."
+        raise CellError(0, f"could begin or end with its year. {remedy}")
     possible = [days for days in readings.values() if not np.isnan(days).any()]
     if not possible:
         row = max(np.isnan(days).argmax() for days in readings.values())

@@ -28,7 +28,7 @@ from jaxcl.tables.header_search import (
     split,
 )
 from jaxcl.tables.spellings import has_digit_first, is_word, numeric_places
-from jaxcl.tables.table_file import Grid, Limits
+from jaxcl.tables.table_file import Limits, Table
 
 BLOCK = 2**21
 MAX_LINE = 2**20
@@ -43,7 +43,7 @@ def read_delimited(
     name_of: Callable[[str], str],
     limits: Limits,
     verbatim: bool,
-) -> Grid:
+) -> Table:
     """The cells, stripped. `filled` names the columns in which the caller refuses empty cells."""
     source = _Source(path, text)
     lines = source.peek(HEADER_WITHIN_ROWS + ROWS_COMPARED)
@@ -77,7 +77,7 @@ def read_delimited(
         for place in range(len(names))
     ]
     numbers = np.concatenate([np.empty(0, int), *(numbers for _, numbers in blocks)])
-    return Grid(names, columns, numbers, "" if separator == NO_SEPARATOR else separator)
+    return Table(path, names, columns, numbers, "" if separator == NO_SEPARATOR else separator)
 
 
 class _Source:
@@ -157,9 +157,8 @@ class _Parser:
             return None
         rows = first_row + np.arange(len(table))
         if len(table) != content.count(b"\n"):
-            breaks = np.sum(
-                [pc.count_substring(cells, "\n").to_numpy() for cells in table.columns], axis=0
-            )
+            counts = [pc.count_substring(cells, "\n").to_numpy() for cells in table.columns]
+            breaks = np.sum(counts, axis=0)
             rows += np.cumsum(breaks) - breaks
             lines = block.split("\n")
             for row, count in zip(rows[breaks > 0].tolist(), breaks[breaks > 0], strict=True):
@@ -177,9 +176,8 @@ class _Parser:
     def _is_well_quoted(self, content: bytes) -> bool:
         end = rf"\x{ord(self.separator):02x}\n"
         cell = rf'"(?:[^"]|"")*"| *(?:[^" {end}][^{end}]*)?'
-        return pc.match_substring_regex(pa.array([content]), rf"^(?:(?:{cell})[{end}])*$")[
-            0
-        ].as_py()
+        rows = rf"^(?:(?:{cell})[{end}])*$"
+        return pc.match_substring_regex(pa.array([content]), rows)[0].as_py()
 
     def careful(self, block: str, first_row: int, source: _Source) -> Block:
         """Reads on from `source` if the block ends inside a quoted cell."""

@@ -68,9 +68,7 @@ def find_layout(
     text = "".join(lines)
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    used = [
-        separator for separator in separators if separator in text and separator != NO_SEPARATOR
-    ]
+    used = [each for each in separators if each in text and each != NO_SEPARATOR]
     readings = [_layouts(lines, separator) for separator in [*used, NO_SEPARATOR]]
 
     def absent(layout: Layout) -> list[str]:
@@ -144,10 +142,8 @@ def _has_row_names(layout: Layout, lines: list[str]) -> bool:
         return True
     # An unquoted decimal comma in every row would give the same shape.
     cells = itertools.chain.from_iterable(record.cells for record in body)
-    no_decimal_commas = layout.separator != "," or any(
-        re.fullmatch(r"-?\d+\.\d+", c) for c in cells
-    )
-    return no_decimal_commas and all(map(str.isdigit, names))
+    has_points = any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in cells)
+    return (has_points or layout.separator != ",") and all(map(str.isdigit, names))
 
 
 def _fitting_rows(layout: Layout) -> list[bool]:
@@ -212,9 +208,8 @@ def _is_data(layout: Layout) -> bool:
     if not is_like_below and 2 * len(places) <= len(cells):
         return False
     counts = [int(cells[i]) for i in places if cells[i].isdecimal() and len(cells[i]) < 9]
-    is_series = len(counts) == len(places) > 1 and all(
-        b == a + 1 for a, b in itertools.pairwise(counts)
-    )
+    steps = {after - before for before, after in itertools.pairwise(counts)}
+    is_series = len(counts) == len(places) > 1 and steps == {1}
     return bool(places) and not is_series
 
 

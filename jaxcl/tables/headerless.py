@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,17 +9,17 @@ import pyarrow.compute as pc
 from jaxcl.errors import InputError
 from jaxcl.tables.headings import loose_name
 from jaxcl.tables.spellings import MISSING
-from jaxcl.tables.table_file import Grid
+from jaxcl.tables.table_file import Table
 
 CELLS_COMPARED = 200
 NUMBER = re.compile(r"[-+]?\d{0,30}[.,]?\d{1,30}([eE][-+]?\d\d?)?")
 
 
-def refuse_data_as_header(path: Path, grid: Grid, repeats: int, required: Collection[str]) -> None:
+def refuse_data_as_header(table: Table, repeats: int, required: Collection[str]) -> None:
     """Each column votes. `repeats` counts the rows that were left out as copies of the header."""
-    is_usual_row = repeats > max(2, len(grid.rows) / 10)
-    is_series, wanted, votes = _is_series(_numbers(grid.names)), set(map(loose_name, required)), 0
-    for name, column in zip(grid.names, grid.columns, strict=True):
+    is_usual_row = repeats > max(2, len(table) / 10)
+    is_series, wanted, votes = _is_series(_numbers(table.names)), set(map(loose_name, required)), 0
+    for name, column in zip(table.names, table.columns, strict=True):
         cells = [c for c in column[:CELLS_COMPARED].to_pylist() if c.lower() not in MISSING]
         if not cells or name.lower() in MISSING:
             continue
@@ -34,12 +33,12 @@ def refuse_data_as_header(path: Path, grid: Grid, repeats: int, required: Collec
             shape = re.sub(r"\d+", r"\\d+", re.escape(name))
             votes += 1 if len(name) < 100 and _share(f"^{shape}$", cells) > 0.5 else -1
         elif loose_name(name) in wanted or 2 * len(set(cells)) <= len(cells):
-            votes -= len(grid.names) if loose_name(name) in wanted else 1
+            votes -= len(table.names) if loose_name(name) in wanted else 1
     if votes > 0:
         raise InputError(
-            f"{path} seems to have no header: the row with {', '.join(grid.names)[:60]!r} looks "
-            "like the data below it. Add a row with the columns' names or, if these are the names, "
-            "make them unlike the values."
+            f"{table.path} seems to have no header: the row with {', '.join(table.names)[:60]!r} "
+            "looks like the data below it. Add a row with the columns' names or, if these are the "
+            "names, make them unlike the values."
         )
 
 

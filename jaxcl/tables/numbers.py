@@ -120,9 +120,8 @@ def values_of(cells: pa.ChunkedArray, mark: str | None, percent: np.ndarray) -> 
     # Scaled in decimal, so that 4.5% is the very same number as 0.045.
     has_exponent = matches(cells, ".*[eE].*")
     suffix = pc.if_else(percent & ~has_exponent, "e-2", "")
-    values = (
-        pc.binary_join_element_wise(with_point, suffix, "").cast(pa.float64()).to_numpy().copy()
-    )
+    scaled = pc.binary_join_element_wise(with_point, suffix, "")
+    values = scaled.cast(pa.float64()).to_numpy().copy()
     rest = percent & has_exponent & readable
     values[rest] = [float(Decimal(x).scaleb(-2)) for x in with_point.filter(rest).to_pylist()]
     return values

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from jaxcl.errors import InputError
-from jaxcl.tables.table_file import MAX_BYTES, Grid, Limits, check_size
+from jaxcl.tables.table_file import MAX_BYTES, Limits, Table, check_size
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**7
 
 
-def read_parquet(path: Path, content: bytes, limits: Limits) -> Grid:
+def read_parquet(path: Path, content: bytes, limits: Limits) -> Table:
     try:
         return _read(path, pa.BufferReader(content), limits)
     except InputError:
@@ -30,7 +30,7 @@ def read_parquet(path: Path, content: bytes, limits: Limits) -> Grid:
         ) from None
 
 
-def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Grid:
+def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Table:
     metadata = pq.read_metadata(source)
     limits.check(path, metadata.num_rows, metadata.num_columns)
     # Asking for a column chunk's metadata would abort the process, if they were damaged.
@@ -57,7 +57,7 @@ def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Grid:
     if any(len(column) != metadata.num_rows for column in columns):
         raise ValueError("the number of rows is not the one stated")
     names = [name.strip() for name in plain.schema_arrow.names]
-    return Grid(names, columns, np.arange(1, metadata.num_rows + 1), "", _categorical(metadata))
+    return Table(path, names, columns, np.arange(metadata.num_rows) + 1, "", _categorical(metadata))
 
 
 def _categorical(metadata: pq.FileMetaData) -> frozenset[str]:

@@ -1,10 +1,11 @@
-"""Opening a table's file: what it holds is told by its content, never by its name."""
+"""A table's cells, and opening its file, whose format is told by content and never by name."""
 
 import gzip
 import io
 import json
 import re
 import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 from bs4 import UnicodeDammit
 
 from jaxcl.errors import InputError
+from jaxcl.tables.headings import loose_name, no_such_column
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
@@ -37,14 +39,56 @@ OTHER_FORMATS = {
 }
 
 
-class Grid(NamedTuple):
-    """A file's cells, before any is interpreted."""
-
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
     names: list[str]
-    columns: list[pa.ChunkedArray]
-    rows: np.ndarray
+    columns: list[pa.ChunkedArray] = field(repr=False)
+    """Stripped text without nulls, or one of Parquet's other types."""
+    rows: np.ndarray = field(repr=False)
+    """Each row's number in the file, from 1."""
     separator: str
+    """Empty for Parquet, and for a file of one column."""
     categorical: frozenset[str] = frozenset()
+    """The names of the columns that a Parquet file declares to be categories."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def find(self, name: str) -> int | None:
+        """The column of that name, or the only one like it but for case and spacing."""
+        if name.strip() in self.names:
+            return self.names.index(name.strip())
+        wanted = loose_name(name)
+        alike = [place for place, other in enumerate(self.names) if loose_name(other) == wanted]
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str) -> int:
+        if (column := self.find(name)) is None:
+            raise no_such_column(self.path, [name], self.names)
+        return column
+
+    def error(self, row: int, column: int, problem: str) -> InputError:
+        """An error that names a cell, given by its positions in `rows` and `names`."""
+        place = f"row {self.rows[row]}, column {self.names[column]!r}"
+        return InputError(f"{self.path}, {place}: {problem}")
+
+    def text(self, column: int) -> pa.ChunkedArray:
+        """A column as text, which is empty where Parquet has a null."""
+        cells = self.columns[column]
+        if cells.type == pa.string():
+            return cells
+        try:
+            return cells.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            held = "nested values" if pa.types.is_nested(cells.type) else cells.type
+            raise InputError(
+                f"{self.path}, column {self.names[column]!r} holds {held}, not numbers, text or "
+                "times. Convert it, or name it in --ignore."
+            ) from None
+
+    def cell(self, row: int, column: int) -> str:
+        return self.text(column)[int(row)].as_py()
 
 
 class Limits(NamedTuple):

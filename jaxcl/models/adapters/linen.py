@@ -51,7 +51,7 @@ def from_linen(
         if not training_mode:
             return module, keywords
         # A mode is an argument or an attribute, and Linen refuses to have both.
-        attributes = {
+        attributes: dict[str, Any] = {
             name: MODES[name] == training
             for name in MODES.keys() & {field.name for field in dataclasses.fields(module)}
             if getattr(module, name) is not None or name not in keywords

@@ -1,5 +1,6 @@
 """A Flax NNX module as a `Model`."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -71,8 +72,11 @@ def from_nnx(
         network = merged(params, state, state_key)
         network.train()
         outputs = call(network, x, True, call_key)
-        moved = arrays_by_path(nnx.split(network, (nnx.Param, nnx.RngState), ...)[2])
+        moved = arrays_by_path(nnx.split(network, (nnx.Param, nnx.RngState), ...)[-1])
         return outputs, {name: moved.get(name, value) for name, value in state.items()}
+
+    def layers(of: Callable[..., Any], params: Tree, state: Tree, x: jax.Array) -> Any:
+        return of(merged(params, state), x)
 
     return adapt(
         template,
@@ -81,8 +85,7 @@ def from_nnx(
         init=init,
         apply=apply,
         apply_training=apply_training if training_mode else None,
-        activations=activations
-        and (lambda params, state, x: activations(merged(params, state), x)),
+        activations=None if activations is None else functools.partial(layers, activations),
     )
 
 
@@ -95,7 +98,8 @@ def _is_training(layer: Any) -> bool:
 
 def _reseeded(state: Tree, key: Key) -> Tree:
     leaves, structure = jax.tree.flatten(state)
-    return structure.unflatten(
+    fresh = (
         jax.random.split(jax.random.fold_in(key, place), leaf.shape) if is_key(leaf) else leaf
         for place, leaf in enumerate(leaves)
     )
+    return jax.tree.unflatten(structure, fresh)
