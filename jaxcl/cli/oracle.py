@@ -12,8 +12,6 @@ from jaxcl.errors import InputError, RunError, require_count
 if TYPE_CHECKING:
     from jaxcl.oracle import OracleSettings
 
-SGLD_SAMPLERS = ("warm-start", "accumulated")
-
 # Each flag sets the field of `OracleSettings` or `Langevin` with its name. The defaults live there.
 FLAGS = {
     "model": (str, "linear or mlp (default linear)"),
@@ -33,21 +31,6 @@ FLAGS = {
     "inverse_temperature": (float, "lambda of the Gibbs posteriors (default 10000.0)"),
     "prior_variance": (float, "a weight's prior variance times its layer's inputs (1/3)"),
     "radius": (float, "of the ball for the Lipschitz constant (the longest true weights)"),
-}
-
-# Flags that would do nothing unless another setting has one of these values.
-APPLIES_TO = {
-    "hidden": ("model", ("mlp",)),
-    "radius": ("model", ("linear",)),
-    "drift": ("scenario", ("gradual",)),
-    "noise": ("sampler", (*SGLD_SAMPLERS, "empirical")),
-    "samples": ("sampler", (*SGLD_SAMPLERS, "empirical")),
-    "batch_size": ("sampler", SGLD_SAMPLERS),
-    "epochs": ("sampler", SGLD_SAMPLERS),
-    "step_size": ("sampler", SGLD_SAMPLERS),
-    "temperature": ("sampler", ("warm-start",)),
-    "cooling": ("sampler", ("warm-start",)),
-    "inverse_temperature": ("sampler", ("accumulated", "empirical", "expected")),
 }
 
 
@@ -111,6 +94,7 @@ def _flag(name: str) -> str:
 
 def _settings(arguments: argparse.Namespace) -> "OracleSettings":
     from jaxcl.oracle import Langevin, OracleSettings
+    from jaxcl.oracle.settings import APPLIES_TO, SGLD_SAMPLERS, applies
 
     given = {name: value for name in FLAGS if (value := getattr(arguments, name)) is not None}
     of_langevin = given.keys() & {field.name for field in dataclasses.fields(Langevin)}
@@ -118,7 +102,7 @@ def _settings(arguments: argparse.Namespace) -> "OracleSettings":
         arguments.scenario, **{n: given[n] for n in given.keys() - of_langevin}
     )
     for name, (setting, values) in APPLIES_TO.items():
-        if name in given and getattr(settings, setting) not in values:
+        if name in given and not applies(name, settings):
             raise InputError(
                 f"{_flag(name)} has no effect when the {setting} is {getattr(settings, setting)}. "
                 f"Leave it out, or choose {' or '.join(values)}."

@@ -7,6 +7,7 @@ from jaxcl.oracle.bounds import corollary_a7, eq4, eq5, lemma_a4, scenario_bound
 from jaxcl.oracle.experiment import OracleResult, run_oracle
 from jaxcl.oracle.gibbs import empirical_gibbs, expected_gibbs
 from jaxcl.oracle.models import MLP, Linear
+from jaxcl.oracle.pure import OracleProgram, OracleTrace, program
 from jaxcl.oracle.risk import true_risk
 from jaxcl.oracle.samplers import accumulated_sgld, warm_start_sgld
 from jaxcl.oracle.settings import Langevin, OracleSettings
@@ -18,8 +19,10 @@ __all__ = [
     "SGLD",
     "Langevin",
     "Linear",
+    "OracleProgram",
     "OracleResult",
     "OracleSettings",
+    "OracleTrace",
     "accumulated_sgld",
     "corollary_a7",
     "empirical_gibbs",
@@ -27,6 +30,7 @@ __all__ = [
     "eq5",
     "expected_gibbs",
     "lemma_a4",
+    "program",
     "regression_stream",
     "run_oracle",
     "scenario_bound",

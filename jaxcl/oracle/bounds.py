@@ -3,22 +3,31 @@
 None is a certificate: each needs the true task distributions, and all but Lemma A.4 hold only in
 a limit. `weights` are the true weights, of shape (tasks, features). Each bound is on CuL / T, and
 a function that returns an array gives its value at every horizon T. `first_task` is L(P, D_1).
+Results are float64 on the host, and JAX arrays when an argument is traced.
 """
 
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.bounds.numerics import namespace
+from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.oracle.risk import (
     Floats,
     Minimise,
     as_floats,
+    join,
     least_pooled_risk,
     linear_minimisers,
     running_mean,
+    squared_norm,
     true_risk,
 )
 from jaxcl.oracle.settings import SCENARIOS
+from jaxcl.oracle.tracing import continuous, is_traced, root
 
 
 def eq4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Floats:
@@ -28,7 +37,7 @@ def eq4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Floats:
     """
     # The summed risk over tasks is, up to a constant, the risk on the task of their mean weights.
     pooled = minimise(running_mean(weights)[:-1])
-    return running_mean([0.0, *true_risk(pooled, as_floats(weights)[1:])])
+    return running_mean(join(0.0, true_risk(pooled, as_floats(weights)[1:])))
 
 
 def eq5(weights: ArrayLike, first_task: float, minimise: Minimise = linear_minimisers) -> Floats:
@@ -38,7 +47,7 @@ def eq5(weights: ArrayLike, first_task: float, minimise: Minimise = linear_minim
     can exceed it: see the page "Relation to the paper".
     """
     weights = as_floats(weights)
-    return running_mean([first_task, *true_risk(minimise(weights[:-1]), weights[1:])])
+    return running_mean(join(first_task, true_risk(minimise(weights[:-1]), weights[1:])))
 
 
 def lemma_a4(
@@ -49,10 +58,11 @@ def lemma_a4(
     It holds in expectation over the samples, not for each run. Since Q̂_{t−1} has not seen S_t,
     `previous_losses` may hold the true risks L(Q̂_{t−1}, D_t) as well as the empirical ones.
     """
-    require_positive("inverse_temperature", inverse_temperature)
-    require_positive("loss_bound", loss_bound)
+    inverse_temperature = continuous("inverse_temperature", inverse_temperature)
+    loss_bound = continuous("loss_bound", loss_bound)
     require_count("samples", samples)
-    return running_mean(previous_losses) + inverse_temperature * np.square(loss_bound) / samples
+    slack = inverse_temperature * as_floats(loss_bound) ** 2 / samples
+    return running_mean(previous_losses) + slack
 
 
 def effective_loss_bound(radius: float, noise: float) -> float:
@@ -61,15 +71,20 @@ def effective_loss_bound(radius: float, noise: float) -> float:
     The lemma needs only E exp(u (L − ℓ)) ≤ exp(u²K²) for u > 0. For ℓ ≥ 0 that holds with
     K² = E ℓ² / 2, and here ℓ is the square of a Gaussian whose variance is at most 4R² + σ².
     """
-    return float(np.sqrt(1.5) * (4 * np.square(radius) + np.square(noise)))
+    return _number(1.5**0.5 * (4 * as_floats(radius) ** 2 + as_floats(noise) ** 2))
 
 
 def ball_radius(weights: ArrayLike, radius: float | None = None) -> float:
-    """R: the smallest radius that holds every true weight vector, or a given one, once checked."""
-    least = float(np.max(np.linalg.norm(as_floats(weights), axis=1)))
+    """R: the smallest radius that holds every true weight vector, or a given one, once checked.
+
+    A trace cannot refuse a radius that is too small, so it raises it to the smallest that serves.
+    """
+    least = _number(root(squared_norm(as_floats(weights))).max())
     if radius is None:
         return least
-    require_positive("radius", radius)
+    radius = continuous("radius", radius)
+    if is_traced(radius, least):
+        return _number(jnp.where(radius >= least, radius, least))
     # The allowance lets float32 unit vectors into the unit ball.
     if radius < least * (1 - 1e-6):
         raise InputError(
@@ -94,11 +109,28 @@ def corollary_a7(weights: ArrayLike, first_task: float, radius: float | None = N
     """
     weights = as_floats(weights)
     lipschitz = lipschitz_constant(ball_radius(weights, radius))
-    varying = weights[:, np.ptp(weights, axis=0) > 0]
-    distances = np.array(
-        [np.linalg.norm(varying[:t] - varying[t], axis=1).mean() for t in range(1, len(weights))]
-    )
-    return running_mean([first_task, *(least_pooled_risk(weights)[:-1] + lipschitz * distances)])
+    added = least_pooled_risk(weights)[:-1] + lipschitz * _distances_to_the_past(weights)
+    return running_mean(join(first_task, added))
+
+
+def _distances_to_the_past(weights: Any) -> Any:
+    """For each task but the first, its mean distance to the earlier ones."""
+    if not is_traced(weights):
+        varying = weights[:, np.ptp(weights, axis=0) > 0]
+        return np.array(
+            [
+                np.linalg.norm(varying[:t] - varying[t], axis=1).mean()
+                for t in range(1, len(varying))
+            ]
+        )
+    tasks = jnp.arange(len(weights))
+
+    # One task at a time, and again for a gradient: all the pairs would take T² × features.
+    @jax.checkpoint
+    def mean_distance(task: jax.Array) -> jax.Array:
+        return root(squared_norm(weights - weights[task][None])).mean(where=tasks < task)
+
+    return jax.lax.map(mean_distance, tasks[1:])
 
 
 def scenario_bound(
@@ -121,22 +153,25 @@ def scenario_bound(
 
     The last two rest on equation 5, and fail where it does. The paper's forms for d ≥ d_1 + d_2
     need one h that is best for both tasks. Here that means r = 0, where these reduce to them.
+
+    Weights that do not follow the scenario are refused, or give NaN if they are traced.
     """
     require_choice("scenario", scenario, SCENARIOS)
     weights = as_floats(weights)
-    steps = np.linalg.norm(np.diff(weights, axis=0), axis=1)
+    xp = namespace(weights)
+    steps = root(squared_norm(weights[1:] - weights[:-1]))
     follows = {
-        "stationary": not steps.any(),
-        "alternating": np.array_equal(weights[2:], weights[:-2]),
-        "swap": np.count_nonzero(steps) <= 1,
+        "stationary": ~steps.any(),
+        "alternating": xp.array_equal(weights[2:], weights[:-2]),
+        "swap": xp.count_nonzero(steps) <= 1,
         "gradual": True,
-    }
-    if not follows[scenario]:
+    }[scenario]
+    if xp is np and not follows:
         raise InputError(
             f"these weights do not follow the scenario {scenario!r}. "
             "Use `corollary_a7`, which takes any sequence."
         )
-    step = np.max(steps, initial=0.0)
+    step = steps.max(initial=0.0)
     jump = lipschitz_constant(ball_radius(weights, radius)) * step
     added = {
         "stationary": 0.0,
@@ -144,4 +179,9 @@ def scenario_bound(
         "swap": jump / len(weights),
         "gradual": jump,
     }
-    return float(first_task / len(weights) + added[scenario])
+    bound = first_task / len(weights) + added[scenario]
+    return _number(bound if xp is np else xp.where(follows, bound, xp.nan))
+
+
+def _number(value: Any) -> Any:
+    return value if is_traced(value) else float(value)

@@ -1,4 +1,4 @@
-"""A scan over tasks that returns to the host between chunks."""
+"""The scan over tasks: whole when traced, and otherwise in chunks that return to the host."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,13 +6,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+from jaxcl.oracle.risk import join
+from jaxcl.oracle.tracing import vary_with
 
 TASKS_PER_CHUNK = 10
 
 Progress = Callable[[int], None]
 # (static settings, arrays, state, task) -> (state, output)
 TaskStep = Callable[[Any, Any, Any, jax.Array], tuple[Any, Any]]
+
+
+def scan_whole(step: TaskStep, static: Any, arrays: Any, state: Any, tasks: int) -> tuple[Any, Any]:
+    """The last state and every output. A gradient keeps one state a task, and redoes the rest."""
+    recomputed = jax.checkpoint(partial(step, static, arrays), prevent_cse=False)
+    return jax.lax.scan(recomputed, vary_with(state, arrays), jnp.arange(tasks, dtype=jnp.int32))
 
 
 def scan_in_chunks(
@@ -28,7 +36,7 @@ def scan_in_chunks(
 
 
 def concatenate(chunks: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float64), *chunks)
+    return jax.tree.map(join, *chunks)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

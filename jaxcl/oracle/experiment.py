@@ -1,21 +1,28 @@
 """One oracle experiment: a stream, a sampler on it, and every bound beside the measured loss."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from jaxcl.errors import RunError, require_count
+from jaxcl.errors import InputError, RunError, require_count
 from jaxcl.oracle import bounds
 from jaxcl.oracle.chunks import Progress
 from jaxcl.oracle.gibbs import empirical_gibbs, expected_gibbs
-from jaxcl.oracle.models import MLP, Linear, Model
-from jaxcl.oracle.risk import Floats, Predictors, as_floats, average_error, running_mean, true_risk
-from jaxcl.oracle.samplers import accumulated_sgld, warm_start_sgld
-from jaxcl.oracle.settings import OracleSettings
+from jaxcl.oracle.models import MLP, Coordinates, Linear, Model, minimiser_from, prior_scale
+from jaxcl.oracle.risk import (
+    Floats,
+    Predictors,
+    as_floats,
+    average_error,
+    join,
+    running_mean,
+    true_risk,
+)
+from jaxcl.oracle.samplers import run_chain
+from jaxcl.oracle.settings import OracleSettings, all_hyper
 from jaxcl.oracle.sizes import require_room
 from jaxcl.oracle.streams import RegressionStream, regression_stream
+from jaxcl.oracle.tracing import is_traced
 
 # Drawing examples is much of a task's cost, and on a CPU this is several times the default's speed.
 FAST_GENERATOR = "philox4x32"
@@ -46,16 +53,37 @@ class OracleResult(NamedTuple):
 class Problem(NamedTuple):
     model: Model
     stream: RegressionStream
-    radius: float
     chain_key: jax.Array
     fit_key: jax.Array
+
+
+class Outcome(NamedTuple):
+    """All that the losses and the bounds are computed from.
+
+    Attributes:
+      weights: The true weights.
+      path: The start, and each task's predictor.
+      kl: Each task's KL, for an exact posterior.
+      coordinates: What a network's minimisers are mixed from.
+    """
+
+    weights: Any
+    path: Predictors
+    kl: Any
+    coordinates: Coordinates | None
 
 
 def pose_problem(settings: OracleSettings, seed: int) -> Problem:
     """All that is fixed before learning starts. It is cheap, and raises every `InputError`."""
     require_count("seed", seed, minimum=0)
     require_room(settings)
-    stream_key, chain_key, fit_key = jax.random.split(jax.random.key(seed, impl=FAST_GENERATOR), 3)
+    problem = draw_problem(settings, jax.random.key(seed, impl=FAST_GENERATOR))
+    bounds.ball_radius(problem.stream.weights, settings.radius)
+    return problem
+
+
+def draw_problem(settings: OracleSettings, key: jax.Array) -> Problem:
+    stream_key, chain_key, fit_key = jax.random.split(key, 3)
     stream = regression_stream(
         stream_key,
         settings.scenario,
@@ -65,13 +93,13 @@ def pose_problem(settings: OracleSettings, seed: int) -> Problem:
         noise=settings.noise,
         drift=settings.drift,
     )
-    model: Model = (
-        Linear(settings.input_size, settings.prior_variance)
-        if settings.model == "linear"
-        else MLP(settings.input_size, settings.hidden, settings.prior_variance)
-    )
-    radius = bounds.ball_radius(stream.weights, settings.radius)
-    return Problem(model, stream, radius, chain_key, fit_key)
+    return Problem(make_model(settings), stream, chain_key, fit_key)
+
+
+def make_model(settings: OracleSettings) -> Model:
+    if settings.model == "linear":
+        return Linear(settings.input_size, settings.prior_variance)
+    return MLP(settings.input_size, settings.hidden, settings.prior_variance)
 
 
 def run_oracle(
@@ -87,21 +115,53 @@ def run_oracle(
     Raises:
       RunError: If the chain diverges. There is then no result that could enter an average.
     """
-    model, stream, radius, chain_key, fit_key = pose_problem(settings, seed)
-    weights = as_floats(stream.weights)
+    _refuse_traced(seed, all_hyper(settings), settings.radius)
+    problem = pose_problem(settings, seed)
+    _refuse_traced(problem.stream)  # inside `jit`, even a constant seed's is traced
     try:
-        path, kl = _learn(chain_key, settings, model, stream, progress)
+        return result_of(settings, seed, learn(settings, problem, progress))
     except RunError as error:
         raise RunError(f"seed {seed}: {error}") from None
 
-    minimiser, gaps = model.minimiser(fit_key), []
+
+def _refuse_traced(*values: Any) -> None:
+    if is_traced(values):
+        raise InputError(
+            "run_oracle works on the host, and cannot be traced. Inside `jit`, `vmap` or `grad`, "
+            "use `jaxcl.oracle.program(settings)`."
+        )
+
+
+def learn(settings: OracleSettings, problem: Problem, progress: Progress | None = None) -> Outcome:
+    model, stream, chain_key, fit_key = problem
+    langevin, strength = settings.langevin, settings.inverse_temperature
+    kl, scale = None, prior_scale(model, model.features)
+    if settings.sampler == "expected":
+        path, kl, _ = expected_gibbs(stream.weights, strength, scale)
+    elif settings.sampler == "empirical":
+        path, kl, _ = empirical_gibbs(stream, langevin.samples, strength, scale, progress)
+    else:
+        target = strength if settings.sampler == "accumulated" else None
+        path = run_chain(chain_key, model, stream, langevin, target, progress)
+    return Outcome(stream.weights, path, kl, model.fit_coordinates(fit_key))
+
+
+def result_of(settings: OracleSettings, seed: int, outcome: Outcome) -> OracleResult:
+    curves, constants = score(settings, outcome)
+    return OracleResult(seed, curves, {name: float(value) for name, value in constants.items()})
+
+
+def score(settings: OracleSettings, outcome: Outcome) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The curves and the constants of `OracleResult`."""
+    weights, path = as_floats(outcome.weights), outcome.path
+    minimiser, gaps = minimiser_from(outcome.coordinates), []
 
     def minimise(targets: Floats) -> Predictors:
         found = minimiser(targets)
-        gaps.append(np.max(true_risk(found, targets), initial=0.0))
+        gaps.append(true_risk(found, targets))
         return found
 
-    first_task = float(weights[0] @ weights[0]) + model.prior_spread()
+    first_task = weights[0] @ weights[0] + make_model(settings).prior_spread()
     current, previous = path.select(slice(1, None)), path.select(slice(-1))
     curves = {
         "cumulative_loss": running_mean(true_risk(current, weights)),
@@ -110,10 +170,14 @@ def run_oracle(
         "eq5": bounds.eq5(weights, first_task, minimise),
         "average_error": average_error(current, weights),
     }
-    constants = {"first_task_term": first_task / settings.tasks, "minimiser_gap": float(max(gaps))}
-    if kl is not None:
-        curves["kl"] = np.cumsum(kl)
+    constants = {
+        "first_task_term": first_task / settings.tasks,
+        "minimiser_gap": join(0.0, *gaps).max(),
+    }
+    if outcome.kl is not None:
+        curves["kl"] = as_floats(outcome.kl).cumsum()
     if settings.model == "linear":
+        radius = bounds.ball_radius(weights, settings.radius)
         curves["corollary_a7"] = bounds.corollary_a7(weights, first_task, radius)
         constants |= {
             "scenario_bound": bounds.scenario_bound(settings.scenario, weights, first_task, radius),
@@ -127,25 +191,4 @@ def run_oracle(
                 bounds.effective_loss_bound(radius, settings.noise),
                 settings.langevin.samples,
             )
-    return OracleResult(seed, curves, constants)
-
-
-def _learn(
-    key: jax.Array,
-    settings: OracleSettings,
-    model: Model,
-    stream: RegressionStream,
-    progress: Progress | None,
-) -> tuple[Predictors, Floats | None]:
-    """The start and each task's predictor, with each task's KL where that is known."""
-    langevin, inverse_temperature = settings.langevin, settings.inverse_temperature
-    if settings.sampler == "warm-start":
-        return warm_start_sgld(key, model, stream, langevin, progress), None
-    if settings.sampler == "accumulated":
-        return accumulated_sgld(key, model, stream, langevin, inverse_temperature, progress), None
-    prior_scale = math.sqrt(model.prior_variance / model.features)
-    if settings.sampler == "expected":
-        path = expected_gibbs(stream.weights, inverse_temperature, prior_scale)
-    else:
-        path = empirical_gibbs(stream, langevin.samples, inverse_temperature, prior_scale, progress)
-    return path.predictors, path.kl
+    return curves, constants

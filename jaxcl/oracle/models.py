@@ -2,22 +2,43 @@
 
 import dataclasses
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.scipy.special import ndtr
 
-from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.errors import InputError, require_count
 from jaxcl.oracle.risk import Minimise, Predictors, as_floats, linear_minimisers
+from jaxcl.oracle.tracing import check_field, is_traced, vary_with
 
 Params = dict[str, jax.Array]
+# The slopes of a network that fits each coordinate of x, and the covariance of its remainders.
+Coordinates = tuple[jax.Array, jax.Array]
 
 # Fresh inputs for a network's spread, the one part of its risk that has no closed form.
 TEST_INPUTS = 2048
 FIT_STEPS, FIT_BATCH, FIT_RATE = 2000, 128, 3e-3
+
+
+def compiled_by_model(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jit` with a static model first. A model with a traced prior joins the caller's trace."""
+    compiled = jax.jit(function, static_argnums=0)
+
+    @wraps(function)
+    def call(model: "Model", *arguments: Any) -> Any:
+        return (function if is_traced(model.prior_variance) else compiled)(model, *arguments)
+
+    return call
+
+
+def prior_scale(model: "Model", inputs: int) -> Any:
+    """The prior's standard deviation in a layer with this many inputs."""
+    variance = model.prior_variance / inputs
+    return jnp.sqrt(variance) if is_traced(variance) else math.sqrt(variance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +50,11 @@ class Linear:
 
     def __post_init__(self) -> None:
         require_count("features", self.features)
-        require_positive("prior_variance", self.prior_variance)
+        check_field(self, "prior_variance")
 
     def prior_scales(self) -> Params:
         """The prior's standard deviation for every parameter."""
-        return {"slope": jnp.full(self.features, math.sqrt(self.prior_variance / self.features))}
+        return {"slope": jnp.full(self.features, prior_scale(self, self.features))}
 
     def prior_spread(self) -> float:
         """E f(x)² under the prior, whose slope is 0."""
@@ -50,6 +71,9 @@ class Linear:
         """A function that gives the exact minimiser of each task's risk."""
         return linear_minimisers
 
+    def fit_coordinates(self, key: jax.Array) -> None:
+        """Nothing, since the minimisers are exact."""
+
 
 @dataclasses.dataclass(frozen=True)
 class MLP:
@@ -62,7 +86,7 @@ class MLP:
     def __post_init__(self) -> None:
         require_count("features", self.features)
         require_count("hidden", self.hidden)
-        require_positive("prior_variance", self.prior_variance)
+        check_field(self, "prior_variance")
         if self.hidden < 2 * self.features:
             raise InputError(
                 f"a width of {self.hidden} cannot represent every linear task on {self.features} "
@@ -71,8 +95,8 @@ class MLP:
 
     def prior_scales(self) -> Params:
         """The prior's standard deviation for every parameter."""
-        inner = math.sqrt(self.prior_variance / self.features)
-        outer = math.sqrt(self.prior_variance / self.hidden)
+        inner = prior_scale(self, self.features)
+        outer = prior_scale(self, self.hidden)
         return {
             # b is the last row, which saves a pass over the activations in each gradient.
             "hidden": jnp.full((self.features + 1, self.hidden), inner),
@@ -100,10 +124,7 @@ class MLP:
         Adam fits one network with an output for each coordinate of x. Mixing its outputs by w
         gives an ordinary network for the task w·x, so one optimisation serves every task.
         """
-        slopes, remainder_covariance = map(as_floats, self._fit_coordinates(key))
-        return lambda weights: Predictors(
-            weights @ slopes.T, np.sum(weights @ remainder_covariance * weights, axis=1)
-        )
+        return minimiser_from(self.fit_coordinates(key))
 
     def _split(self, key: jax.Array, params: Params) -> tuple[jax.Array, jax.Array]:
         """β, and f(x) − β·x at fresh inputs."""
@@ -114,10 +135,11 @@ class MLP:
         x = jax.random.normal(key, (TEST_INPUTS, self.features), slope.dtype)
         return slope, self.apply(params, x) - x @ slope
 
-    @partial(jax.jit, static_argnums=0)
-    def _fit_coordinates(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    @compiled_by_model
+    def fit_coordinates(self, key: jax.Array) -> Coordinates:
         start_key, train_key, test_key = jax.random.split(key, 3)
-        params = draw_from_prior(start_key, self) | {
+        # The least risk does not depend on where the search for it starts.
+        params = jax.lax.stop_gradient(draw_from_prior(start_key, self)) | {
             "output": jnp.zeros((self.hidden, self.features)),
             "output_bias": jnp.zeros((1, self.features)),
         }
@@ -135,12 +157,22 @@ class MLP:
             return (optax.apply_updates(params, updates), state), None
 
         keys = jax.random.split(train_key, FIT_STEPS)
-        (params, _), _ = jax.lax.scan(step, (params, optimiser.init(params)), keys)
+        (params, _), _ = jax.lax.scan(step, vary_with((params, optimiser.init(params))), keys)
         slopes, remainders = self._split(test_key, params)
         return slopes, remainders.T @ remainders / TEST_INPUTS
 
 
 Model = Linear | MLP
+
+
+def minimiser_from(coordinates: Coordinates | None) -> Minimise:
+    """The model's `minimiser`, from the result of its `fit_coordinates`."""
+    if coordinates is None:
+        return linear_minimisers
+    slopes, remainder_covariance = map(as_floats, coordinates)
+    return lambda weights: Predictors(
+        weights @ slopes.T, (weights @ remainder_covariance * weights).sum(axis=1)
+    )
 
 
 def draw_from_prior(key: jax.Array, model: Model) -> Params:

@@ -4,20 +4,19 @@
 `accumulated_sgld` targets the Gibbs posterior of Definition 5, which the oracle bounds are about.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxcl.errors import InputError, RunError, require_positive
-from jaxcl.oracle.chunks import Progress, TaskStep, concatenate, scan_in_chunks
-from jaxcl.oracle.models import Model, Params, draw_from_prior
-from jaxcl.oracle.risk import Predictors, as_floats, true_risk
-from jaxcl.oracle.settings import Langevin
+from jaxcl.errors import InputError, RunError
+from jaxcl.oracle.chunks import Progress, TaskStep, concatenate, scan_in_chunks, scan_whole
+from jaxcl.oracle.models import Model, Params, compiled_by_model, draw_from_prior
+from jaxcl.oracle.risk import Floats, Predictors, as_floats, join, squared_norm, true_risk
+from jaxcl.oracle.settings import LANGEVIN_HYPER, Langevin
 from jaxcl.oracle.sgld import SGLD, SGLDState
 from jaxcl.oracle.streams import RegressionStream
+from jaxcl.oracle.tracing import continuous, is_traced, vary_with
 
 # An unstable chain can stay finite for many tasks, so a risk this many times that of an untrained
 # model also counts as divergence.
@@ -40,9 +39,10 @@ def warm_start_sgld(
       T + 1 predictors: the start, which is a draw from the prior, and each task's last iterate.
 
     Raises:
-      RunError: If the chain diverges.
+      RunError: If the chain diverges. Under a JAX transformation, the predictors are NaN from
+        that task on instead, and `progress` is not called.
     """
-    return _run_chain(_warm_start_task, key, model, stream, langevin, None, progress)
+    return _void_if_diverged(run_chain(key, model, stream, langevin, None, progress), model, stream)
 
 
 def accumulated_sgld(
@@ -61,10 +61,9 @@ def accumulated_sgld(
 
     Returns and raises as `warm_start_sgld` does.
     """
-    require_positive("inverse_temperature", inverse_temperature)
-    return _run_chain(
-        _accumulated_task, key, model, stream, langevin, inverse_temperature, progress
-    )
+    inverse_temperature = continuous("inverse_temperature", inverse_temperature)
+    path = run_chain(key, model, stream, langevin, inverse_temperature, progress)
+    return _void_if_diverged(path, model, stream)
 
 
 def _squared_error(model: Model, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -119,8 +118,8 @@ def _accumulated_task(
     return state.z, model.describe(test_key, state.z)
 
 
-@partial(jax.jit, static_argnums=1)
-def _start_chain(key: jax.Array, model: Model) -> tuple[Params, Predictors, jax.Array]:
+@compiled_by_model
+def _start_chain(model: Model, key: jax.Array) -> tuple[Params, Predictors, jax.Array]:
     start_key, test_key, tasks_key = jax.random.split(key, 3)
     params = draw_from_prior(start_key, model)
     return (
@@ -130,8 +129,7 @@ def _start_chain(key: jax.Array, model: Model) -> tuple[Params, Predictors, jax.
     )
 
 
-def _run_chain(
-    task_step: TaskStep,
+def run_chain(
     key: jax.Array,
     model: Model,
     stream: RegressionStream,
@@ -139,30 +137,53 @@ def _run_chain(
     inverse_temperature: float | None,
     progress: Progress | None,
 ) -> Predictors:
-    weights = as_floats(stream.weights)
-    tasks, features = weights.shape
+    """The accumulated sampler, or without a λ the warm start. Only the host stops at divergence."""
+    tasks, features = stream.weights.shape
     if features != model.features:
         raise InputError(
             f"the model takes {model.features} features and the stream has {features}: "
             "build both with the same number."
         )
-    untrained_risk = (
-        np.max(np.sum(weights**2, axis=1)) + np.square(stream.noise) + model.prior_spread()
+    step: TaskStep = _warm_start_task if inverse_temperature is None else _accumulated_task
+    params, start, tasks_key = _start_chain(model, key)
+    static, arrays = (model, langevin), (tasks_key, stream, inverse_temperature)
+    rates = [getattr(langevin, name) for name in LANGEVIN_HYPER]
+    if is_traced(params, arrays, rates):
+        _, found = scan_whole(step, static, arrays, vary_with(params, rates), tasks)
+        return concatenate([start, found])
+
+    weights, limit, iterates = as_floats(stream.weights), risk_limit(model, stream), [start]
+    for chunk, _, found in scan_in_chunks(step, static, arrays, params, tasks, progress):
+        risks = true_risk(found, weights[chunk])
+        for task, risk in zip(chunk, risks, strict=True):
+            if not risk <= limit:  # true of NaN too
+                raise RunError(divergence_message(task, tasks, risk, langevin))
+        iterates.append(found)
+    return concatenate(iterates)
+
+
+def risk_limit(model: Model, stream: RegressionStream) -> Floats:
+    """The risk above which a chain counts as diverged."""
+    labels = squared_norm(as_floats(stream.weights)).max() + as_floats(stream.noise) ** 2
+    return DIVERGENCE_FACTOR * (labels + model.prior_spread())
+
+
+def has_diverged(path: Predictors, model: Model, stream: RegressionStream) -> Any:
+    """For each task, whether the chain diverged in it or earlier."""
+    risks = true_risk(path.select(slice(1, None)), stream.weights)
+    return (~(risks <= risk_limit(model, stream))).cumsum() > 0
+
+
+def divergence_message(task: int, tasks: int, risk: float, langevin: Langevin) -> str:
+    return (
+        f"the chain diverged in task {task + 1} of {tasks}, where its risk was {risk:.3g}. "
+        f"Lower the step size from {langevin.step_size:g}, say to {langevin.step_size / 10:g}."
     )
 
-    params, start, tasks_key = _start_chain(key, model)
-    iterates = [start]
-    arrays = (tasks_key, stream, inverse_temperature)
-    for chunk, _, predictors in scan_in_chunks(
-        task_step, (model, langevin), arrays, params, tasks, progress
-    ):
-        risks = true_risk(predictors, weights[chunk])
-        for task, risk in zip(chunk, risks, strict=True):
-            if not risk <= DIVERGENCE_FACTOR * untrained_risk:  # true of NaN too
-                raise RunError(
-                    f"the chain diverged in task {task + 1} of {tasks}, where its risk was "
-                    f"{risk:.3g}. Lower the step size from {langevin.step_size:g}, "
-                    f"say to {langevin.step_size / 10:g}."
-                )
-        iterates.append(predictors)
-    return concatenate(iterates)
+
+def _void_if_diverged(path: Predictors, model: Model, stream: RegressionStream) -> Predictors:
+    if not is_traced(path):
+        return path
+    # A product, so that gradients through a diverged chain are NaN too.
+    factor = join(1.0, jnp.where(has_diverged(path, model, stream), jnp.nan, 1.0))
+    return Predictors(path.slope * factor[:, None], path.spread * factor)

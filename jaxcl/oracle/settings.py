@@ -1,8 +1,11 @@
 """Everything that decides an oracle experiment. The defaults follow the paper's appendix B.3."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
-from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.oracle.tracing import check_field, is_traced
 
 SCENARIOS = ("stationary", "alternating", "swap", "gradual")
 MODELS = ("linear", "mlp")
@@ -12,7 +15,27 @@ SAMPLERS = {
     "empirical": "the exact empirical Gibbs posterior",
     "expected": "the exact expected Gibbs posterior",
 }
+SGLD_SAMPLERS = ("warm-start", "accumulated")
 EXACT_SAMPLERS = ("empirical", "expected")
+
+# The continuous settings that learning depends on. They may be traced.
+LANGEVIN_HYPER = ("step_size", "temperature", "cooling")
+HYPER = (*LANGEVIN_HYPER, "inverse_temperature", "prior_variance", "noise", "drift")
+
+# Settings that do nothing unless another has one of these values.
+APPLIES_TO = {
+    "hidden": ("model", ("mlp",)),
+    "radius": ("model", ("linear",)),
+    "drift": ("scenario", ("gradual",)),
+    "noise": ("sampler", (*SGLD_SAMPLERS, "empirical")),
+    "samples": ("sampler", (*SGLD_SAMPLERS, "empirical")),
+    "batch_size": ("sampler", SGLD_SAMPLERS),
+    "epochs": ("sampler", SGLD_SAMPLERS),
+    "step_size": ("sampler", SGLD_SAMPLERS),
+    "temperature": ("sampler", ("warm-start",)),
+    "cooling": ("sampler", ("warm-start",)),
+    "inverse_temperature": ("sampler", ("accumulated", "empirical", "expected")),
+}
 
 # Streams and chains are in float32, where sums of squares of anything larger overflow.
 LARGEST_SCALE = 1e15
@@ -41,10 +64,9 @@ class Langevin:
     def __post_init__(self) -> None:
         for name in ("samples", "batch_size", "epochs"):
             require_count(name, getattr(self, name))
-        require_positive("step_size", self.step_size)
-        require_positive("temperature", self.temperature, or_zero=True)
-        require_positive("cooling", self.cooling)
-        if self.cooling > 1:
+        for name in LANGEVIN_HYPER:
+            check_field(self, name, or_zero=name == "temperature")
+        if not is_traced(self.cooling) and self.cooling > 1:
             raise InputError(f"cooling must be at most 1, not {self.cooling!r}.")
         if self.samples % self.batch_size:
             raise InputError(
@@ -97,9 +119,14 @@ class OracleSettings:
         require_count("tasks", self.tasks)
         require_count("features", self.input_size)
         for name in ("noise", "drift", "inverse_temperature", "prior_variance", "radius"):
-            if (value := getattr(self, name)) is not None:
-                require_positive(name, value, or_zero=name in ("noise", "drift"))
-                if value and not 1 / LARGEST_SCALE <= value <= LARGEST_SCALE:
+            if name != "radius" or self.radius is not None:
+                check_field(self, name, or_zero=name in ("noise", "drift"))
+                value = getattr(self, name)
+                if (
+                    not is_traced(value)
+                    and value
+                    and not 1 / LARGEST_SCALE <= value <= LARGEST_SCALE
+                ):
                     raise InputError(
                         f"{name} is too extreme at {value:g}: keep it between "
                         f"{1 / LARGEST_SCALE:g} and {LARGEST_SCALE:g}."
@@ -123,3 +150,25 @@ class OracleSettings:
         if self.active is not None:
             return self.active
         return max(1, self.input_size // 5) if self.model == "linear" else self.input_size
+
+
+def applies(name: str, settings: OracleSettings) -> bool:
+    """Whether the setting of this name has any effect on the experiment."""
+    if name not in APPLIES_TO:
+        return True
+    other, values = APPLIES_TO[name]
+    return getattr(settings, other) in values
+
+
+def all_hyper(settings: OracleSettings) -> dict[str, Any]:
+    return {
+        name: getattr(settings.langevin if name in LANGEVIN_HYPER else settings, name)
+        for name in HYPER
+    }
+
+
+def with_hyper(settings: OracleSettings, hyper: Mapping[str, Any]) -> OracleSettings:
+    own = dict(hyper)
+    of_langevin = {name: own.pop(name) for name in LANGEVIN_HYPER if name in own}
+    langevin = dataclasses.replace(settings.langevin, **of_langevin)
+    return dataclasses.replace(settings, langevin=langevin, **own)

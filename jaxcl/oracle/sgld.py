@@ -17,6 +17,7 @@ from numpyro.util import identity, is_prng_key
 
 from jaxcl.errors import InputError, require_positive
 from jaxcl.fast_keys import fast_key
+from jaxcl.oracle.tracing import root, vary_with
 
 Schedule = ArrayLike | Callable[[jax.Array], ArrayLike]
 Site = dict[str, Any]
@@ -56,7 +57,8 @@ class SGLD(MCMCKernel):
       model: A numpyro model. U is its negative log density in unconstrained space.
       potential_fn: In place of a model, U itself, called as `U(z, *model_args, **model_kwargs)`.
       step_size: η, as a number or as a function of the step count, such as an optax schedule.
-      temperature: τ, likewise. At 1 the target is the posterior; at 0 this is gradient descent.
+      temperature: τ, likewise. At 1 the target is the posterior; at 0 this is gradient descent,
+        and the slope with respect to τ, which is infinite there, is taken as 0.
       init_strategy: Where a model's chain starts when no `init_params` are given.
     """
 
@@ -113,6 +115,7 @@ class SGLD(MCMCKernel):
         elif init_params is None:
             raise InputError("SGLD with a `potential_fn` needs `init_params` to start from.")
         z = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, 0.0)), init_params)
+        z = vary_with(z, rng_key, self._step_size, self._temperature)
         return SGLDState(z, jnp.zeros(chains, jnp.int32), rng_key)
 
     def sample(
@@ -134,7 +137,7 @@ class SGLD(MCMCKernel):
             gradient = jax.grad(self._potential_fn)(state.z, *model_args, **(model_kwargs or {}))
 
         step_size = _value_at(self._step_size, state.step)
-        noise_scale = jnp.sqrt(2 * step_size * _value_at(self._temperature, state.step))
+        noise_scale = root(2 * step_size * _value_at(self._temperature, state.step))
         z = jax.tree.map(
             lambda z, slope, xi: (z - step_size * slope + noise_scale * xi).astype(z.dtype),
             state.z,

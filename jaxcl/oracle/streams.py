@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.oracle.settings import SCENARIOS
+from jaxcl.oracle.tracing import continuous, vary_with
 
 
 class RegressionStream(NamedTuple):
@@ -31,8 +32,9 @@ class RegressionStream(NamedTuple):
             key = jax.random.fold_in(jax.random.fold_in(self.key, task), row)
             input_key, noise_key = jax.random.split(key)
             x = jax.random.normal(input_key, self.weights.shape[1:], jnp.float32)
-            error = self.noise * jax.random.normal(noise_key, (), jnp.float32)
-            return x, (x @ self.weights[task] + error).astype(x.dtype)
+            label = x @ self.weights[task]
+            error = jax.random.normal(noise_key, (), jnp.float32).astype(label.dtype)
+            return x, (label + self.noise * error).astype(label.dtype)
 
         return jax.vmap(example, in_axes=(0 if jnp.ndim(tasks) else None, 0))(tasks, rows)
 
@@ -69,8 +71,8 @@ def regression_stream(
     require_choice("scenario", scenario, SCENARIOS)
     for name, count in {"tasks": tasks, "features": features, "active": active}.items():
         require_count(name, count)
-    require_positive("noise", noise, or_zero=True)
-    require_positive("drift", drift, or_zero=True)
+    noise = continuous("noise", noise, or_zero=True)
+    drift = continuous("drift", drift, or_zero=True)
     if active > features:
         raise InputError(f"active ({active}) exceeds features ({features}): lower it.")
 
@@ -86,7 +88,8 @@ def _draw_tasks(
     examples_key, support_key, value_key, walk_key = jax.random.split(key, 4)
     in_order = jnp.broadcast_to(jnp.arange(features) < active, (2, features))
     supports = jax.random.permutation(support_key, in_order, axis=1, independent=True)
-    pair = supports * jax.random.normal(value_key, (2, features), jnp.float32)
+    # Drawn in float32 at any precision, so that a key gives the same tasks in float64.
+    pair = supports * jax.random.normal(value_key, (2, features), jnp.float32).astype(float)
     task = jnp.arange(tasks)
     if scenario == "gradual":
         weights = _walk_on_sphere(walk_key, pair[0], drift * supports[0], task)
@@ -101,7 +104,7 @@ def _walk_on_sphere(
 ) -> jax.Array:
     def step(point: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights = point / jnp.linalg.norm(point)
-        push = jax.random.normal(jax.random.fold_in(key, task), point.shape, point.dtype)
-        return (weights + drift * push).astype(point.dtype), weights
+        push = jax.random.normal(jax.random.fold_in(key, task), point.shape, jnp.float32)
+        return (weights + drift * push.astype(point.dtype)).astype(point.dtype), weights
 
-    return jax.lax.scan(step, start, tasks)[1]
+    return jax.lax.scan(step, vary_with(start, drift), tasks)[1]

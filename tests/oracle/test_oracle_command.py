@@ -50,6 +50,7 @@ def test_exact_posteriors_meet_the_same_tasks_and_agree_on_a_large_sample(oracle
     assert empirical["cumulative_loss"] < empirical["lemma_a4"]
 
 
+@pytest.mark.slow
 def test_the_table_says_what_the_bounds_are_not_and_how_minimisers_were_found(oracle):
     status, out, _ = oracle(f"gradual --model mlp --hidden 20 --sampler accumulated {SMALL}")
     text = " ".join(out.split())

@@ -36,6 +36,7 @@ def test_prior_spread_is_the_mean_square_output_under_the_prior(model):
     assert model.prior_spread() == pytest.approx(squares.mean(), abs=4 * error)
 
 
+@pytest.mark.slow
 def test_optimisation_finds_a_network_close_to_the_least_risk():
     targets = np.array([[1.0, -2.0, 0.5], [0.0, 1.0, 0.0]])
     risks = true_risk(NETWORK.minimiser(jax.random.key(0))(targets), targets)

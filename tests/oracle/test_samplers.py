@@ -36,6 +36,7 @@ def test_cold_warm_start_is_gradient_descent_on_the_unhalved_error_of_the_curren
     assert seen == [10, 20]
 
 
+@pytest.mark.slow
 def test_an_epoch_uses_every_example_once():
     # From 0 with tiny steps, the minibatch gradients add up to the whole sample's.
     tasks, langevin = stream(2, 4), Langevin(8, 2, epochs=1, step_size=1e-6, temperature=0)
@@ -44,6 +45,7 @@ def test_an_epoch_uses_every_example_once():
     np.testing.assert_allclose(found, 1e-6 * x.T @ y, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_temperature_halves_each_epoch_and_restarts_each_task():
     # With so small a step the drift is negligible, and a task's move is the sum of its noise.
     langevin = Langevin(samples=4, batch_size=2, epochs=3, step_size=1e-8, temperature=1e3)
@@ -53,6 +55,7 @@ def test_the_temperature_halves_each_epoch_and_restarts_each_task():
     assert abs(np.corrcoef(moves)[0, 1]) < 0.06
 
 
+@pytest.mark.slow
 def test_the_accumulated_sampler_draws_from_the_exact_empirical_posterior():
     # The prior, each task and the noise all matter at this λ. Every chain sees the same samples.
     tasks, chains, inverse_temperature = stream(2, 4), 64, 1.5

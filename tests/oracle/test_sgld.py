@@ -70,16 +70,19 @@ def draws_at():
     return dict(zip(temperatures, jax.lax.map(draws, jnp.array(temperatures)), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.5, 1.0, 2.0])
 def test_matches_the_exact_tempered_posterior(draws_at, temperature):
     assert max(gaussian_misfit(draws_at[temperature], temperature)) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.5, 2.0])
 def test_that_check_rejects_noise_that_is_off_by_root_two(draws_at, temperature):
     assert gaussian_misfit(draws_at[temperature])[1] > 3
 
 
+@pytest.mark.slow
 def test_a_subsampled_plate_gets_fresh_rows_and_the_full_weight():
     kernel = SGLD(lambda x, y: regression(x, y, batch=16), step_size=STEP_SIZE)
     draws = last_states(kernel, (X, Y), steps=STEPS, chains=400)
@@ -92,6 +95,7 @@ def skewed(counts):
     numpyro.sample("counts", dist.Poisson(rate * share).expand([3]).to_event(1), obs=counts)
 
 
+@pytest.mark.slow
 def test_matches_nuts_on_a_constrained_model_that_is_not_gaussian():
     counts = jnp.array([0, 1, 3])
 
@@ -152,6 +156,7 @@ def test_batches_passed_by_hand_give_gradient_descent_at_zero_temperature():
     np.testing.assert_allclose(state.z, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_mcmc_runs_with_minibatches_and_deterministic_sites():
     mcmc = MCMC(
         SGLD(regression, step_size=1e-3), num_warmup=300, num_samples=10, progress_bar=False
