@@ -153,10 +153,20 @@ def _factorise(precision: jax.Array) -> tuple[jax.Array, jax.Array]:
     return _factorise_in_turn(precision)
 
 
-@jax.custom_batching.sequential_vmap
-def _factorise_in_turn(precision: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _factorise_one(precision: jax.Array) -> tuple[jax.Array, jax.Array]:
     factor = jnp.linalg.cholesky(precision)
     return factor, solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+
+_factorise_in_turn = jax.custom_batching.custom_vmap(_factorise_one)
+
+
+@_factorise_in_turn.def_vmap
+def _factorise_each(size: int, batched: list[bool], precision: jax.Array) -> Any:
+    # A Hessian batches only tangents, which `sequential_vmap` does not allow for.
+    if not batched[0]:
+        return _factorise_one(precision), (False, False)
+    return jax.lax.map(_factorise_in_turn, precision), (True, True)
 
 
 @_factorise.defjvp

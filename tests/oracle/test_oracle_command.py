@@ -29,6 +29,7 @@ def oracle(capsys):
     return run
 
 
+@pytest.mark.slow
 def test_json_gives_each_seed_and_shows_a_learner_that_follows_the_latest_task(oracle):
     status, out, _ = oracle(f"swap {SMALL} --seeds 2 --json")
     document = json.loads(out)
@@ -125,6 +126,7 @@ def test_plots_and_tables_show_the_mean_and_its_standard_error():
     assert (format_estimate([1, 3]), format_estimate([1.5])) == ("2 ± 1", "1.5")
 
 
+@pytest.mark.slow
 def test_the_scripts_share_saved_runs(tmp_path, monkeypatch, capsys):
     calls = []
 

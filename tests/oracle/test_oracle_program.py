@@ -167,6 +167,19 @@ def test_nested_vmaps_of_a_gradient_decompose_one_matrix_at_a_time():
     assert set(shapes) == {"3,3"}
 
 
+@pytest.mark.slow
+def test_a_vmapped_hessian_of_the_empirical_posterior_matches_finite_differences():
+    program = oracle.program(small("swap", sampler="empirical"))
+
+    def loss(strength):
+        return program({"inverse_temperature": strength}, KEY).cumulative_loss
+
+    with jax.enable_x64(True):
+        both = jax.jit(jax.vmap(lambda at: (loss(at), jax.hessian(loss)(at))))
+        losses, curvatures = jax.device_get(both(np.array([1.999, 2, 2.001])))
+    assert curvatures[1] == pytest.approx(losses @ [1, -2, 1] / 1e-6, rel=1e-4)
+
+
 def test_a_gradient_keeps_nothing_of_the_steps_within_tasks():
     def kept(epochs):
         program = oracle.program(
