@@ -81,6 +81,11 @@ TINY = {
         "--seeds 1",
         (("experiments.split_mnist_accuracies.PUBLISHED", first_only),),
     ),
+    "python -m experiments.regularised_cifar": Tiny(
+        r"flips \| \d",
+        "--seeds 1 --train 8 --epochs 1",
+        (("experiments.regularised_cifar.CHANNELS", (2,)),),
+    ),
     "python -m experiments.table_coverage": Tiny(
         'unequal.*"failures_at_any_check": 0',
         "--seeds 1",

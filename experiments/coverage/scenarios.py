@@ -1,6 +1,7 @@
 """The study's scenarios: certificates that must hold, and faults that must be caught."""
 
 from experiments.coverage import finite
+from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
 from experiments.coverage.optimisers import optimiser_trials
 from experiments.coverage.through_engine import engine_trials
@@ -61,10 +62,12 @@ SCENARIOS = {
         optimiser_trials("bayes_head", "fixed", unequal=True), ANYTIME
     ),
     "engine: align, fixed": Scenario(optimiser_trials("align", "fixed"), ANYTIME),
+    "engine: batch statistics, drawn": Scenario(statistics_trials(leaked=False), ANYTIME),
 }
 FAULTS = {
     "a reused sample": repeated(finite.overfitting, fault="reuse"),
     "a head left out of the KL": repeated(finite.overfitting, fault="head"),
+    "batch statistics that the sample moved": statistics_trials(leaked=True),
     "a KL averaged over weights": engine_trials("sgd", "drawn", kl_averaged=True),
     "a learner that knows the draw's key": repeated(finite.knows_the_draw, knows=True),
     "no Monte Carlo allowance": repeated(finite.split_posterior, allowance=False),
