@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxcl import bounds, daily, data, engine, learners, models, oracle, streams, types
+    from jaxcl import bounds, daily, data, engine, learners, losses, models, oracle, streams, types
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
-    from jaxcl.engine import DivergenceError, Run, extend, run, sweep
+    from jaxcl.engine import DivergenceError, Run, extend, program, run, sweep, tune
     from jaxcl.engine.features import with_features
     from jaxcl.engine.resumable import resumable_sweep
     from jaxcl.errors import InputError, RunError
@@ -33,8 +33,10 @@ __all__ = [
     "html_report",
     "learners",
     "load_model",
+    "losses",
     "models",
     "oracle",
+    "program",
     "read_folder",
     "read_ledger",
     "resumable_sweep",
@@ -42,6 +44,7 @@ __all__ = [
     "samples_needed",
     "streams",
     "sweep",
+    "tune",
     "types",
     "with_features",
     "write_ledger",
@@ -50,7 +53,7 @@ __all__ = [
 # Names are imported on first use, so that `jaxcl --help` does not wait for JAX.
 _HOMES = {
     "bounds": ("Certificate", "Ledger", "certify", "samples_needed"),
-    "engine": ("DivergenceError", "Run", "extend", "run", "sweep"),
+    "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),
     "errors": ("InputError", "RunError"),
     "engine.features": ("with_features",),
     "report.page": ("html_report",),

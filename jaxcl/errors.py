@@ -37,7 +37,12 @@ def require_count(name: str, value: object, minimum: int = 1, maximum: int = LAR
 
 
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
-    """Refuses anything but a finite number above zero."""
+    """Refuses anything but a finite number above zero. A traced one has no value to check."""
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        try:
+            value = value.item()
+        except TypeError:
+            return
     number = float(value) if isinstance(value, Real) else math.nan
     if not (math.isfinite(number) and (number > 0 or (or_zero and number == 0))):
         least = "of at least 0" if or_zero else "above 0"

@@ -35,7 +35,7 @@ def _product(multiplier: int, word: jax.Array) -> Words:
     return high, word * np.uint32(multiplier)
 
 
-def _philox(key: jax.Array, position: int, counts: jax.Array) -> Words:
+def philox(key: jax.Array, position: int, counts: jax.Array) -> Words:
     """The four output words, for a counter with `counts` at `position` and zeros elsewhere."""
     a, b, c, d = (counts if index == position else jnp.zeros_like(counts) for index in range(4))
     first, second = key[0], key[1]
@@ -58,7 +58,7 @@ def _seed(seed: jax.Array) -> jax.Array:
 
 @jax.jit
 def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
-    return jnp.stack(_philox(key, 3, jnp.asarray(data, np.uint32))[:2], axis=-1)
+    return jnp.stack(philox(key, 3, jnp.asarray(data, np.uint32))[:2], axis=-1)
 
 
 def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -67,7 +67,7 @@ def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
-    a, b, c, d = _philox(key, 1, _counts(shape))
+    a, b, c, d = philox(key, 1, _counts(shape))
     if width == 64:
         return a.astype(np.uint64) << 32 | b.astype(np.uint64)
     return (a ^ b ^ c ^ d).astype(f"uint{width}")

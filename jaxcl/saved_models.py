@@ -109,13 +109,13 @@ def load_model(
 
     info = TaskInfo(**state["last_task"])
     if which == "latest":
-        weights = run_state.latest(wrapped, state).state
+        weights = run_state.latest(wrapped, learner.hyper, state).state
         predict = jax.jit(wrapped.predict_latest)
 
         def outputs(x: jax.Array, key: Key | None) -> jax.Array:
             return predict(weights, info, x)
     else:
-        predictor = run_state.certified(wrapped, Scoring(state["predictor"]), state)
+        predictor = run_state.certified(wrapped, learner.hyper, Scoring(state["predictor"]), state)
         outputs = functools.partial(predictor.outputs, jax.jit(wrapped.predict), info)
     description = DESCRIPTIONS[which].format(tasks=len(ledger))
     description += ": a certificate covers the past, not new rows."

@@ -264,6 +264,8 @@ class Learner(NamedTuple):
     name: str = "learner"
     pretrained_on: str | None = None
     options: Options = dict
+    tuned_on: tuple[Any, ...] = ()
+    """The examples that `tune` has shown it. No run may certify it on those."""
 
 
 class PlainLearner(NamedTuple):
@@ -281,6 +283,7 @@ class PlainLearner(NamedTuple):
     """`scale(hyper, state)`: the weights' standard deviation. By default 0.01, as in the paper."""
     name: str = "learner"
     options: Options = dict
+    tuned_on: tuple[Any, ...] = ()
 
 
 class Loss(NamedTuple):

@@ -7,7 +7,7 @@ import pytest
 import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
-SHARED = {"types", "errors", "lazy", "limits", "options", "fast_keys"}
+SHARED = {"types", "errors", "lazy", "limits", "options", "fast_keys", "losses"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),

@@ -13,8 +13,9 @@ import numpy as np
 from jaxcl.bounds import gaussian_draw
 from jaxcl.engine import Run
 from jaxcl.engine.compiled import Keys
-from jaxcl.engine.losses import ZERO_ONE, example_losses
+from jaxcl.engine.losses import example_losses
 from jaxcl.engine.scoring import Predictor
+from jaxcl.losses import ZERO_ONE
 from jaxcl.streams import DatasetStream
 from jaxcl.types import Key, Learner, Plan, TaskInfo, Tree
 

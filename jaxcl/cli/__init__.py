@@ -74,7 +74,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             if sys.stdout is not None:
                 sys.stdout.flush()
     except KeyboardInterrupt:
-        return _leave(INTERRUPTED, "interrupted")
+        status = _leave(INTERRUPTED, "interrupted")
+        if argv is None:
+            # On its way out, Python would wait for the compiled program that is running.
+            os._exit(status)
+        return status
     except Exception as error:
         if sys.flags.dev_mode:
             traceback.print_exc()

@@ -2,24 +2,30 @@
 
 from jaxcl.engine.compiled import Carry, Record, init, scan_tasks, step
 from jaxcl.engine.driver import DivergenceError
+from jaxcl.engine.pure import Program, Trace, program
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import extend, run, sweep
 from jaxcl.engine.scoring import Predictor, Score, Scoring
 from jaxcl.engine.transfer import Transfer
+from jaxcl.engine.tuning import tune
 
 __all__ = [
     "Carry",
     "DivergenceError",
     "Predictor",
+    "Program",
     "Record",
     "Run",
     "Score",
     "Scoring",
+    "Trace",
     "Transfer",
     "extend",
     "init",
+    "program",
     "run",
     "scan_tasks",
     "step",
     "sweep",
+    "tune",
 ]

@@ -35,7 +35,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     sums = score.loss_sums.astype(float) if scoring.predictor == "gibbs" else exact
     risks = sums / score.examples_per_sum[:, None]
     latest = {
-        **_flat(record.metrics),
+        **flat_metrics(record.metrics),
         "samples": score.samples,
         "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
         "kl": score.kl.astype(float),
@@ -68,7 +68,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     )
 
 
-def _flat(metrics: Metrics) -> dict[str, Any]:
+def flat_metrics(metrics: Metrics) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(metrics)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 

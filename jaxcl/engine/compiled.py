@@ -1,5 +1,6 @@
 """The traced core: one task's step, and the scan of it over tasks."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.engine.frozen import completed, computed_part, passed_through
-from jaxcl.engine.losses import CLIPPED, ZERO_ONE
+from jaxcl.engine.losses import CLIPPED
 from jaxcl.engine.scoring import Predictor, Score, Scoring, score
+from jaxcl.learners.loops import settled
+from jaxcl.losses import ZERO_ONE
 from jaxcl.types import (
     Hyper,
     Key,
@@ -62,7 +65,8 @@ class Record(NamedTuple):
 
 def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
     """The carry before the first task."""
-    return Carry(learner.init(Keys.of(key).init, hyper, spec), Totals())
+    totals = Totals(*jnp.zeros(len(Totals._fields)))
+    return Carry(learner.init(Keys.of(key).init, hyper, spec), totals)
 
 
 def step(
@@ -74,19 +78,21 @@ def step(
     state, prior, prepared = learner.prepare(prepare_key, hyper, carry.state, info, task.train)
     # Only now, with the prior settled, is the bound sample handed over. The engine keeps its own
     # copy, since a learner could write the sample's statistics into a dictionary that both share.
-    settled = jax.tree.map(lambda leaf: leaf, prior)
+    own_prior = jax.tree.map(lambda leaf: leaf, prior)
     state, posterior, fitted = learner.fit(
         fit_key, hyper, state, info, prior, task.sample, carry.totals
     )
     score_key = jax.random.fold_in(keys.score, info.number)
-    scored, predictor, clipped = score(score_key, scoring, learner, task, settled, posterior)
+    scored, predictor, clipped = score(score_key, scoring, learner, task, own_prior, posterior)
 
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
     row = scored.samples, scored.empirical_risk, divergence
-    totals = carry.totals.add(*(jnp.asarray(value, jnp.float32) for value in row))
+    totals = carry.totals.add(
+        *(jnp.asarray(value, jnp.result_type(carry.totals.kl)) for value in row)
+    )
     metrics = {**prepared, **fitted}
     finite = _all_finite(
-        (_without_limits(state), settled, posterior, metrics, scored.kl, scored.log_ratio)
+        (_without_limits(state), own_prior, posterior, metrics, scored.kl, scored.log_ratio)
     )
     metrics |= {} if scoring.loss == ZERO_ONE else {CLIPPED: clipped}
     return Carry(state, totals), Record(info, scored, metrics, finite), predictor
@@ -106,11 +112,11 @@ def scan_tasks(
     arrays: Tree,
     plan: Plan,
     start: jax.Array,
-    stop: jax.Array,
+    stop: jax.Array | None,
 ) -> tuple[Carry, Record, Predictor]:
     """`lax.scan` of `step` over the rows of a loaded plan, which begins at task `start`.
 
-    Rows from `stop` on are skipped, so that a short last chunk needs no second compilation.
+    Rows from any `stop` on are skipped, so that a short last chunk needs no second compilation.
     The records are stacked; the predictor is the last task's.
     """
 
@@ -124,27 +130,33 @@ def scan_tasks(
         return (carry, predictor), record
 
     numbers = start + jnp.arange(len(plan.sample), dtype=jnp.int32)
-    first = carry, *jax.tree.map(lambda leaf: leaf[0], (numbers, plan))
+    row = jax.tree.map(lambda leaf: leaf[0], (numbers, plan))
+    carry = settled(carry, lambda carry: one_task.eval_shape(carry, *row)[0][0])
+    first = carry, *row
     traced, given = one_task.trace(*first), jax.tree.leaves(carry)
     kept_shapes, record_shapes = traced.out_info
     # Frozen weights stay outside the loop, which would copy them into the carry and the predictor.
     sources = passed_through(traced, first, len(given))[: len(jax.tree.leaves(kept_shapes))]
     constant = {place for place, source in enumerate(sources) if source == place}
     sources = tuple(source if source in constant else None for source in sources)
-    no_predictor, no_record = jax.tree.map(
-        lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), (kept_shapes[1], record_shapes)
-    )
+    shapes = one_task.eval_shape(*first)[0][1], record_shapes
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    no_predictor, no_record = settled(zeros, lambda _: shapes)
 
     def whole(changing: list[Tree]) -> tuple[Carry, Predictor]:
         return jax.tree.unflatten(
             jax.tree.structure(kept_shapes), completed(changing, sources, given)
         )
 
+    # A gradient keeps each task's carry, and works the task out again from it.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def body(changing: list[Tree], inputs: tuple[jax.Array, Plan]) -> Tree:
         def learn() -> Tree:
             kept, record = one_task(whole(changing)[0], *inputs)
             return computed_part(kept, sources), record
 
+        if stop is None:
+            return learn()
         return lax.cond(inputs[0] < stop, learn, lambda: (changing, no_record))
 
     changing, records = lax.scan(

@@ -15,11 +15,11 @@ from jaxcl.bounds.ledger import MAX_TASKS, Ledger
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
 from jaxcl.engine.audit import check_plan
-from jaxcl.engine.losses import ZERO_ONE
 from jaxcl.engine.placement import Layout, place
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.protocols import held_out, self_certified
+from jaxcl.losses import ZERO_ONE
 from jaxcl.streams.outline import Outline, outline_of
 from jaxcl.types import (
     UNKNOWN_DATA,
@@ -40,7 +40,7 @@ VALUES_PER_CHUNK = 2**27
 MAX_CHUNK = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experiment:
     stream: Stream
     outline: Outline
@@ -60,6 +60,14 @@ class Experiment:
     """Whether every task is tested after every task."""
     task_values: int
     """How many input values one task holds."""
+
+    @property
+    def known_failures(self) -> Mapping[int, str]:
+        """`failed_premises`, and what the protocol adds."""
+        if self.stream.protocol != "paper":
+            return self.failed_premises
+        stale = {1: "the paper protocol does not keep its bound samples fresh"}
+        return {**stale, **self.failed_premises}
 
     def given_weights(self, tasks: int) -> np.ndarray | None:
         return None if self.outline.weights is None else self.outline.weights[:tasks]
@@ -114,6 +122,11 @@ def make_experiment(
     source, pretraining = stream.derived_from, learner.pretrained_on
     if source is not None and pretraining in (source, UNKNOWN_DATA):
         failed[2] = f"the data comes from {source}, and the weights were trained on {pretraining}"
+    if any(map(outline.certifies_any, learner.tuned_on)):
+        failed[2] = (
+            "the learner was tuned on examples of this stream's bound, test or reserve pool, or "
+            "on equal ones. If examples may be equal by chance, set allow_repeats"
+        )
     examples = first.train.size + first.sample.size + first.test.size
     spec = _presented(stream, first)
     values = max(examples, outline.largest_task) * math.prod(spec.input_shape)

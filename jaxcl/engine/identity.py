@@ -17,7 +17,7 @@ import numpy as np
 from jaxcl.engine.results import Run
 from jaxcl.learners.part import Part
 from jaxcl.store.configurations import CODE
-from jaxcl.types import Model
+from jaxcl.types import Model, Weights
 
 PLAIN = (bool, int, float, str, type(None))
 DEEPEST = 16
@@ -44,7 +44,7 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
         "windows": None
         if outline.sampling is None or sizes is None
         else {"smallest_sample": sizes.min(), "largest_sample": sizes.max(), "all": sizes.sum()},
-        "hyper": runs[0].hyper,
+        "hyper": described(runs[0].hyper),
         "predictor": scoring.predictor,
         "draws": scoring.draws if scoring.predictor == "gibbs" else None,
         "loss": scoring.loss.name,
@@ -55,7 +55,7 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
 
 def described(value: Any) -> Any:
     """An option as JSON. Code, such as an optimiser or a module, becomes a name and a digest."""
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and _is_number(value):
         return described(value.item())
     if isinstance(value, PLAIN):
         return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -67,11 +67,15 @@ def described(value: Any) -> Any:
         return list(map(described, value))
     if isinstance(value, Mapping):
         return {str(name): described(entry) for name, entry in value.items()}
-    if isinstance(value, np.ndarray | jax.Array):
+    if isinstance(value, np.ndarray | jax.Array | Weights):
         return _digest(value)
     if name := _public_name(value):
         return name
     return {CODE: f"{getattr(value, '__name__', type(value).__name__)} {_digest(value)}"}
+
+
+def _is_number(array: Any) -> bool:
+    return array.ndim == 0 and not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _public_name(value: Any) -> str | None:

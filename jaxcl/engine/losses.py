@@ -1,24 +1,21 @@
 """The certified loss of a predictor on a batch."""
 
+import functools
+import warnings
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxcl.errors import InputError
-from jaxcl.types import Loss
+from jaxcl.losses import soft_error
+from jaxcl.types import Loss, Tree
 
 EXAMPLES_AT_ONCE = 256
 CLIPPED = "clipped_losses"
 """The metric that counts them in a task's sample, for any loss but 0-1."""
-
-
-def _misclassified(logits: jax.Array, y: jax.Array) -> jax.Array:
-    return logits.argmax(-1) != y
-
-
-ZERO_ONE = Loss(_misclassified, 1.0, "0-1")
 
 
 def example_losses(
@@ -37,7 +34,9 @@ def losses_and_clips(
     # the KL. `vmap` puts the batch back together.
     def one(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
         outputs = predict(x[None])
-        value = jnp.asarray(loss.function(outputs, y[None]), jnp.float32)
+        # A missing label's loss is full whatever is predicted, and its slope must not be NaN.
+        outputs = jnp.where(jnp.isfinite(y).all(), outputs, lax.stop_gradient(outputs))
+        value = jnp.asarray(loss.function(outputs, y[None]), jnp.result_type(float))
         if value.shape != (1,):
             raise InputError(
                 f"the loss {loss.name!r} must give one value per example, but for a batch of one "
@@ -45,10 +44,12 @@ def losses_and_clips(
             )
         finite = jnp.isfinite(outputs).all() & jnp.isfinite(value[0])
         clipped = (value[0] < 0) | (value[0] > loss.range)
-        return jnp.where(finite, jnp.clip(value[0], 0, loss.range), loss.range), clipped
+        value = _never_flat(loss, value, outputs, y[None])[0]
+        full = ~finite | (value > loss.range)
+        return jnp.where(full, loss.range, jnp.where(value < 0, 0, value)), clipped
 
     if len(y) == 0:
-        return jnp.zeros(0, jnp.float32), jnp.zeros(0, bool)
+        return jnp.zeros(0), jnp.zeros(0, bool)
     # Equal blocks, since a shorter last one would be compiled a second time.
     blocks = -(-len(y) // EXAMPLES_AT_ONCE)
     size = -(-len(y) // blocks)
@@ -57,3 +58,24 @@ def losses_and_clips(
     with jax.default_matmul_precision("highest"):
         losses, clips = lax.map(lambda block: jax.vmap(one)(x[block], y[block]), rows)
     return losses.ravel()[: len(y)], clips.ravel()[: len(y)]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _never_flat(loss: Loss, value: jax.Array, outputs: jax.Array, y: jax.Array) -> jax.Array:
+    return value
+
+
+@functools.partial(_never_flat.defjvp, symbolic_zeros=True)
+def _own_slope_or_soft_errors(loss: Loss, primals: Tree, tangents: Tree) -> Tree:
+    (value, outputs, y), (slope, change, _) = primals, tangents
+    if not isinstance(slope, SymbolicZero) or isinstance(change, SymbolicZero):
+        return value, slope
+    if outputs.ndim != 2 or not jnp.issubdtype(y.dtype, jnp.integer):
+        raise InputError(f"the loss {loss.name!r} has no gradient. Differentiate a smooth one.")
+    warnings.warn(
+        f"the loss {loss.name!r} has no gradient, so that of jaxcl.losses.soft_error() stands in. "
+        "For an exact gradient, give the program a smooth loss.",
+        stacklevel=1,
+    )
+    slope = jax.jvp(lambda logits: soft_error().function(logits, y), (outputs,), (change,))[1]
+    return value, loss.range * slope.astype(value.dtype)

@@ -19,10 +19,11 @@ from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
 from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import CLIPPED, ZERO_ONE
+from jaxcl.engine.losses import CLIPPED
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
+from jaxcl.losses import ZERO_ONE
 from jaxcl.types import Key, Numeric, TaskInfo, Tree
 
 
@@ -73,9 +74,7 @@ class Run:
         stream, scoring = self.experiment.stream, self.experiment.scoring
         sampling = self.experiment.outline.sampling
         failed = failed_by_dependence(self.metrics) if sampling == IID else {}
-        failed |= {**self.experiment.failed_premises, **self.audit.failed_premises}
-        if stream.protocol == "paper":
-            failed.setdefault(1, "the paper protocol does not keep its bound samples fresh")
+        failed |= {**self.experiment.known_failures, **self.audit.failed_premises}
         if self.diverged:
             # The rows that remain are sound, but must not pass for the run that was planned.
             failed[5] = f"training diverged in task {self.tasks + 1}, which the ledger leaves out"
@@ -208,8 +207,8 @@ class Run:
         ]
 
 
-def seed_key(seed: int) -> Key:
-    return _seed_key(np.uint32(seed))
+def seed_key(seed: Numeric) -> Key:
+    return _seed_key(seed if isinstance(seed, jax.Array) else np.uint32(seed))
 
 
 @jax.jit

@@ -10,11 +10,12 @@ import numpy as np
 from jaxcl.engine import compiled
 from jaxcl.engine.audit import Audit
 from jaxcl.engine.driver import traceable
+from jaxcl.engine.identity import described
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
 from jaxcl.store.contents import Results, as_stored, software_on
-from jaxcl.types import Batch, Learner, Spec, Task, TaskInfo
+from jaxcl.types import Batch, Hyper, Learner, Spec, Task, TaskInfo
 
 
 def software_and_devices() -> dict[str, Any]:
@@ -26,7 +27,7 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
     copies = {} if copies is None else copies
     first = run.experiment.stream.plan(run.key, 0, 1)
     state = {
-        "hyper": as_stored(run.hyper),
+        "hyper": described(run.hyper),
         "spec": as_stored(dataclasses.asdict(run.experiment.spec)),
         "predictor": run.experiment.scoring.predictor,
         "rows": [ids.shape[1] for ids in first[:3]],
@@ -50,7 +51,7 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
     seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
     predictor = None
     if state["certified"] is not None:
-        predictor = certified(experiment.learner, experiment.scoring, state, copies)
+        predictor = certified(experiment.learner, fresh.hyper, experiment.scoring, state, copies)
     return dataclasses.replace(
         fresh,
         carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"], copies),
@@ -69,15 +70,19 @@ def stored_spec(state: Mapping[str, Any]) -> Spec:
     return Spec(**spec | {name: tuple(spec[name]) for name in ("input_shape", "categories")})
 
 
-def latest(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:
-    return unflatten(_carry_shapes(learner, state), state["latest"])
+def latest(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> compiled.Carry:
+    return unflatten(_carry_shapes(learner, hyper, state), state["latest"])
 
 
 def certified(
-    learner: Learner, scoring: Scoring, state: Mapping[str, Any], copies: Copies | None = None
+    learner: Learner,
+    hyper: Hyper,
+    scoring: Scoring,
+    state: Mapping[str, Any],
+    copies: Copies | None = None,
 ) -> Predictor:
     """The stored predictor, in the structure that tracing one task gives it."""
-    spec, hyper = stored_spec(state), traceable(state["hyper"])
+    spec, hyper = stored_spec(state), traceable(hyper)
 
     def batch(rows: int) -> Batch:
         x = jax.ShapeDtypeStruct((rows, *spec.input_shape), spec.input_dtype)
@@ -88,10 +93,10 @@ def certified(
         return compiled.step(seed_key(0), learner, hyper, scoring, carry, task)[2]
 
     task = Task(TaskInfo(**state["last_task"]), *map(batch, state["rows"]))
-    shapes = jax.eval_shape(predictor, _carry_shapes(learner, state), task)
+    shapes = jax.eval_shape(predictor, _carry_shapes(learner, hyper, state), task)
     return unflatten(shapes, state["certified"], copies)
 
 
-def _carry_shapes(learner: Learner, state: Mapping[str, Any]) -> compiled.Carry:
-    hyper, spec = traceable(state["hyper"]), stored_spec(state)
+def _carry_shapes(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> compiled.Carry:
+    hyper, spec = traceable(hyper), stored_spec(state)
     return jax.eval_shape(lambda: compiled.init(seed_key(0), learner, hyper, spec))

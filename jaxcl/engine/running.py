@@ -5,9 +5,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxcl.bounds.settings import Settings
+from jaxcl.engine.choosing import warn_of_gradients
 from jaxcl.engine.driver import Callback, Start, advance, begin_all
 from jaxcl.engine.experiment import Experiment, make_experiment
 from jaxcl.engine.results import Run
@@ -59,6 +61,13 @@ def sweep(
     Raises:
         DivergenceError: if any run diverged, once the others have finished.
     """
+    # Under a caller's jit, even a constant comes out traced.
+    given = [jax.device_put(0), seeds, getattr(learner, "hyper", None)]
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given)):
+        raise InputError(
+            "run and sweep audit on the host, so they cannot be traced. Use jaxcl.program, which "
+            "is the same experiment as a pure function."
+        )
     settings.update(predictor=predictor, loss=loss, draws=draws, matrix=matrix, chunk=chunk)
     runs = begin_sweep(stream, learner, seeds, hyper, tasks, **settings)
     return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
@@ -75,7 +84,9 @@ def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **option
 
 def begin_sweep(*arguments: Any, **options: Any) -> list[Run]:
     """The runs of `plan_sweep`, with no task finished."""
-    return begin_all(*plan_sweep(*arguments, **options))
+    experiment, starts = plan_sweep(*arguments, **options)
+    warn_of_gradients(experiment, [hyper for _, hyper in starts])
+    return begin_all(experiment, starts)
 
 
 def plan_sweep(

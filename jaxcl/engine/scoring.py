@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
-from jaxcl.engine.losses import ZERO_ONE, losses_and_clips
+from jaxcl.engine.losses import losses_and_clips
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
+from jaxcl.losses import ZERO_ONE
 from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, TaskInfo, Tree
 
 PREDICTORS = ("fixed", "drawn", "gibbs")
@@ -87,7 +88,7 @@ def score(
         each, clips = losses_and_clips(scoring.loss, predict, batch.x, batch.y)
         return jnp.where(batch.mask, each, 0), (batch.mask & clips).sum()
 
-    samples, zero = task.sample.mask.sum(), jnp.float32(0)
+    samples, zero = task.sample.mask.sum(), jnp.zeros(())
 
     def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> Tree:
         (each, clipped), (tested, _) = losses(z, task.sample), losses(z, task.test)

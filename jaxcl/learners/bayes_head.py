@@ -16,6 +16,7 @@ from jaxcl.learners.gaussian_head import (
     probit_risk,
 )
 from jaxcl.learners.objective import minimise_certificate
+from jaxcl.learners.per_weight import is_zero
 from jaxcl.learners.registry import learner
 from jaxcl.learners.replayed_trunk import Past, ReplayedTrunk, Scaling
 from jaxcl.learners.training import MAX_STEPS, Training
@@ -82,14 +83,13 @@ def bayes_head(
     options = Training(**training)
     objective = Settings(bound=bound, delta=delta, lam=lam, delta2=delta2)
     require_positive("input_dropout", input_dropout, or_zero=True)
-    if input_dropout >= 1:
+    if not isinstance(input_dropout, jax.core.Tracer) and input_dropout >= 1:
         raise InputError(f"input_dropout must be below 1, not {input_dropout}: write 20% as 0.2.")
     require_positive("prior_tasks", prior_tasks)
     require_count("head_steps", head_steps, maximum=MAX_STEPS)
     require_positive("head_learning_rate", head_learning_rate)
-    trunk = ReplayedTrunk(
-        model, options, head_width, buffer_size, replay_examples, shift, input_dropout > 0
-    )
+    model, drops = options.declaring(model), not is_zero(input_dropout)
+    trunk = ReplayedTrunk(model, options, head_width, buffer_size, replay_examples, shift, drops)
 
     def prior_from_heads(key: Key, hyper: Hyper, past: Past) -> Prior:
         basis = learn_basis(past.heads, past.counts, trunk.moments(key, past), hyper["prior_tasks"])
@@ -168,6 +168,6 @@ def bayes_head(
         return head_logits(features @ past.heads[info.head], info)
 
     hyper = {**options.hyper, "prior_tasks": prior_tasks, "head_learning_rate": head_learning_rate}
-    hyper |= {"input_dropout": input_dropout} if input_dropout else {}
+    hyper |= {"input_dropout": input_dropout} if drops else {}
     functions = trunk.start, prepare, fit, predict, predict_latest
     return Learner(hyper, *functions, "bayes_head", model.pretrained_on)

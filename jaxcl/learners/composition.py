@@ -9,14 +9,26 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl.errors import InputError, require_positive
+from jaxcl.errors import InputError
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Examples, Now, Part, chain, changed_by
+from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.training import Descent, Optimise, Training, key_for
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.options import recorded
-from jaxcl.types import Batch, Hyper, Key, Model, PlainLearner, Spec, TaskInfo, Tree, Weights
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Model,
+    Numeric,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
 
 PAPER_SCALE = 0.01
 """The posterior's standard deviation in the paper's experiments: σ² = 1e-4."""
@@ -38,7 +50,7 @@ def compose(
     model: Model,
     *parts: Part,
     name: str | None = None,
-    posterior_scale: float = PAPER_SCALE,
+    posterior_scale: Numeric | Weights = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """A learner that trains `model` by gradients, and calls `parts` in order as it goes.
@@ -50,11 +62,11 @@ def compose(
     >>> from jaxcl.learners import parts
     >>> from jaxcl.models import mlp
     >>> learner = compose(mlp([100]), parts.rehearse(500), parts.elastic_penalty(10.0), epochs=2)
-    >>> learner.name, sorted(learner.hyper)
-    ('replay+ewc', ['learning_rate', 'posterior_scale', 'replay_weight', 'strength'])
+    >>> learner.name, learner.hyper["strength"]
+    ('replay+ewc', 10.0)
     """
     part, options = chain(*parts), Training(**training)
-    require_positive("posterior_scale", posterior_scale)
+    require_positive_weights("posterior_scale", posterior_scale)
     own = {**options.hyper, "posterior_scale": posterior_scale}
     if taken := own.keys() & part.hyper.keys():
         raise InputError(f"a part cannot have the hyperparameter {min(taken)!r}: rename it.")
@@ -64,7 +76,7 @@ def compose(
         return tree if part.every_head else _on_weights(lambda own: _with_one_head(own, info), tree)
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        weights, info = model.init(key, spec), first_task(spec)
+        weights, info = options.first_weights(hyper, model.init(key, spec)), first_task(spec)
         trainable = weights._replace(frozen=None)
         x, y = jnp.zeros((1, *spec.input_shape), spec.input_dtype), jnp.zeros(1, spec.label_dtype)
         now = moment(
@@ -106,13 +118,17 @@ def compose(
         state = Trained(after[0]._replace(frozen=now.frozen), descent.optimizer_state, after[1])
         return state, {"train_loss": descent.loss}
 
+    def scale(hyper: Hyper, state: Trained) -> Numeric | Weights:
+        given, trainable = hyper["posterior_scale"], state.weights._replace(frozen=None)
+        return shaped_like(given, trainable) if isinstance(given, Weights) else given
+
     return PlainLearner(
-        model,
+        options.declaring(model),
         {**options.hyper, **part.hyper, **own},
         init,
         update,
         weights=lambda state: state.weights,
-        scale=lambda hyper, state: hyper["posterior_scale"],
+        scale=scale,
         name=name or part.name,
     )
 

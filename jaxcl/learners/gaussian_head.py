@@ -14,12 +14,16 @@ from jax.scipy.special import ndtr
 
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.models.heads import mask_classes
-from jaxcl.types import Batch, Gaussian, Numeric, TaskInfo
+from jaxcl.types import Batch, Gaussian, Numeric, TaskInfo, Tree
 
 LOGIT_DEVIATION = 8.0
 """The size of the logits under the prior before any head is known: that of a confident model."""
 RIDGE = 1e-3
 SHARPNESSES = np.geomspace(1 / 64, 1, 19, dtype=np.float32)
+
+# Under a user's vmap, one matrix at a time: a batch of them can deadlock XLA's CPU threads.
+_eigh_in_turn = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigh(matrix))
+_solve_in_turn = jax.custom_batching.sequential_vmap(lambda a, b: jnp.linalg.solve(a, b))
 
 
 class HeadBasis(NamedTuple):
@@ -82,7 +86,12 @@ def least_squares(basis: HeadBasis, batch: Batch) -> jax.Array:
     targets = jnp.asarray(contrasts(columns + 1).T)[batch.y] * jnp.sqrt(power * (columns + 1))
     coordinates = jnp.where(batch.mask[:, None], coordinates, 0)
     gram = coordinates.T @ coordinates + power * jnp.eye(len(basis.axes))
-    return jnp.linalg.solve(gram, coordinates.T @ (targets - scores))
+    return jax.lax.custom_linear_solve(
+        lambda z: gram @ z,
+        coordinates.T @ (targets - scores),
+        lambda _, right: _solve_in_turn(gram, right),
+        symmetric=True,
+    )
 
 
 def calibrate(
@@ -119,7 +128,7 @@ def learn_basis(
     """
     width, columns = heads.shape[1:]
     moments += RIDGE * jnp.trace(moments) / width * jnp.eye(width)
-    strengths, directions = jnp.linalg.eigh(moments)
+    strengths, directions = _eigh(moments)
     # Halfway to whitening: faint directions of the features get a say, but not an equal one.
     vague = (directions / jnp.sqrt(strengths)[None]) @ directions.T
     vague *= LOGIT_DEVIATION**2 / jnp.sqrt(strengths).sum()
@@ -128,9 +137,26 @@ def learn_basis(
     origin = jnp.einsum("h,hfc->fc", counts, heads) / total
     offsets = heads - origin[None]
     scatter = jnp.einsum("h,hfc,hgc->fg", counts, offsets, offsets) / columns
-    variances, directions = jnp.linalg.eigh((scatter + prior_tasks * vague) / total)
+    variances, directions = _eigh((scatter + prior_tasks * vague) / total)
     root = directions * jnp.sqrt(jnp.maximum(variances, 0))[None]
     # Any rotation of z leaves the prior as it is. This one decorrelates the features, which is
     # where a posterior with independent coordinates loses least.
-    _, rotation = jnp.linalg.eigh(root.T @ moments @ root)
+    _, rotation = _eigh(root.T @ moments @ root)
     return HeadBasis(origin, root @ rotation)
+
+
+@jax.custom_jvp
+def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    values, vectors = _eigh_in_turn(matrix)
+    return values, vectors
+
+
+@_eigh.defjvp
+def _eigh_slopes(primals: Tree, tangents: Tree) -> Tree:
+    """As JAX's, but equal eigenvalues, which the first prior has, do not turn their vectors."""
+    values, vectors = _eigh(*primals)
+    change = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
+    gaps = values[None] - values[:, None]
+    apart = abs(gaps) > 8 * jnp.finfo(values.dtype).eps * abs(values).max()
+    turns = jnp.where(apart, 1 / jnp.where(apart, gaps, 1), 0) * change
+    return (values, vectors), (jnp.diagonal(change), vectors @ turns)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxcl.types import Batch, Key, Tree
+from jaxcl.learners.loops import repeat
+from jaxcl.types import Batch, Key, Numeric, Tree
 
 
 def masked_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
@@ -24,7 +24,7 @@ def shuffled_rows(key: Key, mask: jax.Array) -> jax.Array:
     return jnp.argsort(jnp.where(mask, ranks, jnp.uint32(2**31)))
 
 
-def count_minibatches(rows: jax.Array, size: int) -> jax.Array:
+def count_minibatches(rows: Numeric, size: int) -> Numeric:
     return (rows + size - 1) // size
 
 
@@ -47,4 +47,4 @@ def fold_minibatches(
         chosen = order[places % jnp.maximum(rows, 1)]
         return step(index, carry, Batch(batch.x[chosen], batch.y[chosen], places < rows))
 
-    return lax.fori_loop(0, count_minibatches(rows, size), body, carry)
+    return repeat(count_minibatches(rows, size), count_minibatches(len(order), size), body, carry)

@@ -10,6 +10,8 @@ from jax import lax
 from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import require_count
+from jaxcl.learners.loops import repeat
+from jaxcl.learners.optimizers import with_finite_slopes
 from jaxcl.types import Gaussian, Key, Numeric, Totals, Tree
 
 DEFAULT_SETTINGS = Settings()
@@ -63,11 +65,11 @@ def minimise_certificate(
     def step(number: jax.Array, carry: Tree) -> Tree:
         parameters, state = carry
         gradient = jax.grad(objective)(parameters, jax.random.fold_in(key, number))
-        direction, state = optimizer.update(gradient, state)
+        direction, state = optimizer.update(*with_finite_slopes(gradient, state))
         size = learning_rate * (1 - number / steps)
         return optax.tree.add_scale(parameters, -size, direction), state
 
     start = prior.mean if start is None else start
     shift = jax.tree.map(lambda first, mean, unit: (first - mean) / unit, start, prior.mean, scale)
     first = shift, optax.tree.zeros_like(shift)
-    return to_posterior(lax.fori_loop(0, steps, step, (first, optimizer.init(first)))[0])
+    return to_posterior(repeat(steps, steps, step, (first, optimizer.init(first)))[0])

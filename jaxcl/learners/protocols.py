@@ -78,4 +78,5 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit, **choices: bool) -> L
         return {"model": plain.model, **plain.options(), **choices}
 
     functions = plain.init, prepare, fit, predict, predict_latest
-    return Learner(plain.hyper, *functions, plain.name, plain.model.pretrained_on, options)
+    history = plain.model.pretrained_on, options, plain.tuned_on
+    return Learner(plain.hyper, *functions, plain.name, *history)

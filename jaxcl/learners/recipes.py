@@ -17,8 +17,8 @@ from jaxcl.models import MODELS
 from jaxcl.types import Learner, PlainLearner
 
 OPTIMIZERS = ("adam", "adamw", "adagrad", "adabelief", "lamb", "lion", "nadam", "rmsprop", "sgd")
-FUNCTIONS = ("surrogate", "augment")
-TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name not in FUNCTIONS}
+NOT_JSON = ("surrogate", "augment", "initial_weights")
+TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name not in NOT_JSON}
 TRAINING["optimizer"] = "adam"
 FACTORIES = {"model": MODELS, "learner": LEARNERS}
 

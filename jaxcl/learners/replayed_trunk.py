@@ -75,6 +75,7 @@ class ReplayedTrunk:
         if spec.classes < 2:
             raise InputError("a Gaussian head needs at least two classes: use another learner.")
         trunk = self.model.init(key, Spec(spec.input_shape, self.width, 1, spec.input_dtype))
+        trunk = self.training.first_weights(hyper, trunk)
         heads = jnp.zeros((spec.heads, self.width + 1, spec.classes - 1))
         optimizer_state = self.training.start(hyper, _trainable(trunk, heads))
         buffer = Recent.empty(self.buffer_size, spec)

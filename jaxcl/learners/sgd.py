@@ -16,6 +16,6 @@ def sgd(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any) 
 
     >>> from jaxcl.models import mlp
     >>> sgd(mlp([100]), learning_rate=0.01).hyper
-    {'learning_rate': 0.01, 'posterior_scale': 0.01}
+    {'learning_rate': 0.01, 'weight_decay': 0.0, 'posterior_scale': 0.01}
     """
     return compose(model, posterior_scale=posterior_scale, **training)

@@ -7,22 +7,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
-from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import augmented
+from jaxcl.learners.loops import repeat
 from jaxcl.learners.minibatches import (
     count_minibatches,
     fold_minibatches,
     masked_mean,
     shuffled_rows,
 )
-from jaxcl.learners.optimizers import for_plain_parameters, propose, widened
+from jaxcl.learners.optimizers import for_plain_parameters, propose, typed_like, widened
+from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_like, times
 from jaxcl.options import checked
-from jaxcl.types import Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
+from jaxcl.types import UNKNOWN_DATA, Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
 
 MAX_STEPS = 2**30
 """Epochs and steps are counted in 32 bits."""
+STEPS_KEPT = 256
+"""A gradient keeps the weights of each step of a task, or beyond this many, of one epoch."""
 KEY_USES = ("augmentation", "dropout", "before_task", "loss", "penalty", "gradients", "after_step")
 
 
@@ -47,7 +50,8 @@ def key_for(use: str, key: Key) -> Key:
 class Training:
     """The options that every gradient-based learner takes."""
 
-    learning_rate: float = 1e-3
+    learning_rate: Numeric | Weights = 1e-3
+    """A `Weights` gives each layer, or each weight, its own. So it does for `weight_decay`."""
     epochs: int = 1
     min_steps: int = 0
     """A task too small for this many steps gets more epochs."""
@@ -56,7 +60,7 @@ class Training:
         optax.adam
     )
     """Any optax optimiser, or a function from the learning rate to one, which can be swept."""
-    weight_decay: float = 0.0
+    weight_decay: Numeric | Weights = 0.0
     """Each step also shrinks the weights by this times the learning rate, as in AdamW."""
     anneal: bool = False
     """Shrinks the steps linearly to zero over each task."""
@@ -72,27 +76,46 @@ class Training:
     """At every step, mirrors each image from left to right with chance 1/2."""
     augment: Callable[[Key, jax.Array], jax.Array] | None = None
     """`augment(key, x)` changes each step's inputs. Pixels come as floats in [0, 1]."""
+    initial_weights: Weights | None = None
+    """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
 
     def __post_init__(self) -> None:
-        require_positive("learning_rate", self.learning_rate)
-        require_positive("weight_decay", self.weight_decay, or_zero=True)
-        if self.weight_decay and not callable(self.optimizer):
+        require_positive_weights("learning_rate", self.learning_rate)
+        require_positive_weights("weight_decay", self.weight_decay, or_zero=True)
+        if not is_zero(self.weight_decay) and not callable(self.optimizer):
             raise InputError("a ready-made optimizer must bring its own weight decay.")
         require_count("batch_size", self.batch_size)
         for name, least in {"epochs": 1, "min_steps": 0, "crop": 0}.items():
             require_count(name, getattr(self, name), least, MAX_STEPS)
         if not (self.augment is None or callable(self.augment)):
             raise InputError("augment must be a function of a key and a batch of inputs.")
+        if not isinstance(self.initial_weights, Weights | None):
+            raise InputError("initial_weights must be a Weights, as program.initial_weights() is.")
 
     @property
     def hyper(self) -> Hyper:
-        return {"learning_rate": self.learning_rate} if callable(self.optimizer) else {}
+        names = ["learning_rate", "weight_decay"] if callable(self.optimizer) else []
+        names += ["initial_weights"] * (self.initial_weights is not None)
+        return {name: getattr(self, name) for name in names}
+
+    def first_weights(self, hyper: Hyper, drawn: Weights) -> Weights:
+        """The model's own initial weights, unless `initial_weights` replaces them."""
+        if self.initial_weights is None:
+            return drawn
+        given = shaped_like(hyper["initial_weights"], drawn._replace(frozen=None))
+        return given._replace(frozen=drawn.frozen)
+
+    def declaring(self, model: Model) -> Model:
+        """The model, marked as pretrained if it starts from weights of the user's."""
+        return model if self.initial_weights is None else model._replace(pretrained_on=UNKNOWN_DATA)
 
     def transformation(self, hyper: Hyper) -> optax.GradientTransformation:
         if not callable(self.optimizer):
             return for_plain_parameters(self.optimizer)
+        rate = hyper["learning_rate"]
         try:
-            return for_plain_parameters(self.optimizer(hyper["learning_rate"]))
+            # `descend` multiplies by the layers' rates.
+            return for_plain_parameters(self.optimizer(1.0 if isinstance(rate, Weights) else rate))
         except TypeError as error:
             raise InputError(
                 f"the optimizer takes more than a learning rate ({error}). Give it ready-made."
@@ -170,13 +193,13 @@ class Training:
                 def optimise(at: Descent, gradient: Tree, loss: jax.Array, objective: Any) -> Tree:
                     parameters, state, total, tracked = at
                     update, state = propose(optimizer, gradient, state, parameters, loss, objective)
-                    if self.weight_decay:
-                        shrinkage = -self.weight_decay * hyper["learning_rate"]
-                        update = optax.tree.add_scale(update, shrinkage, parameters)
+                    update = self._at_its_rates(hyper, update, parameters)
                     if self.anneal:
-                        done = (number * steps + index) / (epochs * steps)
+                        done = (number * steps + index) / jnp.maximum(epochs * steps, 1)
                         update = optax.tree.scale(1 - done, update)
-                    total += (loss * minibatch.mask.sum() / rows).astype(total.dtype)
+                    total += (loss * minibatch.mask.sum() / jnp.maximum(rows, 1)).astype(
+                        total.dtype
+                    )
                     return Descent(
                         optax.apply_updates(parameters, update), state, total, tracked
                     ), update
@@ -184,10 +207,23 @@ class Training:
                 return step(descent, jax.random.fold_in(step_key, index), minibatch, optimise)
 
             order = shuffled_rows(order_key, batch.mask)
-            descent = descent._replace(loss=jnp.float32(0))
+            descent = descent._replace(loss=jnp.zeros(()))
             return fold_minibatches(on_minibatch, descent, batch, order, rows, size)
 
-        return lax.fori_loop(0, epochs, epoch, start._replace(loss=jnp.float32(0)))
+        most = max(self.epochs, self.min_steps)
+        is_long = most > 1 and most * count_minibatches(len(batch.mask), size) > STEPS_KEPT
+        start = start._replace(loss=jnp.zeros(()))
+        return repeat(epochs, most, epoch, start, checkpoint=is_long, skip=True)
+
+    def _at_its_rates(self, hyper: Hyper, update: Tree, parameters: Tree) -> Tree:
+        """The optimiser's update, with each layer's rate and the weight decay."""
+        if not callable(self.optimizer):
+            return update
+        rate, decay = hyper["learning_rate"], hyper.get("weight_decay", self.weight_decay)
+        if isinstance(rate, Weights):
+            return times(rate, optax.tree.sub(update, times(decay, parameters)))
+        shrinkage = times(jax.tree.map(lambda each: -each * rate, decay), parameters)
+        return optax.tree.add(update, typed_like(shrinkage, update))
 
 
 Training.__init__ = checked()(Training.__init__)  # type: ignore[method-assign]

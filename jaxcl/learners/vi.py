@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl
 from jaxcl.errors import require_count, require_positive
@@ -13,6 +12,7 @@ from jaxcl.fast_keys import fast_key
 from jaxcl.learners.composition import PAPER_SCALE, Trained, first_task
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.registry import learner
 from jaxcl.learners.training import Descent, Training, key_for, plain_step
 from jaxcl.models.heads import in_training, task_part, with_task_part
@@ -23,6 +23,7 @@ from jaxcl.types import (
     Key,
     Metrics,
     Model,
+    Numeric,
     PlainLearner,
     Spec,
     TaskInfo,
@@ -40,8 +41,8 @@ def vi(
     model: Model,
     *,
     kl_weight: float = 1e-5,
-    prior_scale: float = PAPER_PRIOR_SCALE,
-    posterior_scale: float = PAPER_SCALE,
+    prior_scale: Numeric | Weights = PAPER_PRIOR_SCALE,
+    posterior_scale: Numeric | Weights = PAPER_SCALE,
     learn_scale: bool = False,
     training_draws: int = 3,
     **training: Any,
@@ -55,25 +56,25 @@ def vi(
     """
     options = Training(**training)
     require_positive("kl_weight", kl_weight, or_zero=True)
-    require_positive("prior_scale", prior_scale)
-    require_positive("posterior_scale", posterior_scale)
+    require_positive_weights("prior_scale", prior_scale)
+    require_positive_weights("posterior_scale", posterior_scale)
     require_count("training_draws", training_draws, maximum=MAX_DRAWS)
 
     def to_parameters(hyper: Hyper, prior: Gaussian) -> tuple[Weights, Tree]:
         if not learn_scale:
             return prior.mean, None
-        ceiling = hyper["posterior_scale"]
-        return prior.mean, jax.tree.map(lambda s: jnp.log(jnp.minimum(s, ceiling)), prior.scale)
+        ceiling = shaped_like(hyper["posterior_scale"], prior.scale)
+        return prior.mean, jax.tree.map(jnp.log, jax.tree.map(jnp.minimum, prior.scale, ceiling))
 
     def to_posterior(hyper: Hyper, parameters: tuple[Weights, Tree]) -> Gaussian:
         mean, log_scale = parameters
         if learn_scale:
             return Gaussian(mean, jax.tree.map(jnp.exp, log_scale))
-        return Gaussian(mean, optax.tree.full_like(mean, hyper["posterior_scale"]))
+        return Gaussian(mean, shaped_like(hyper["posterior_scale"], mean))
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        weights = model.init(key, spec)
-        scale = optax.tree.full_like(weights._replace(frozen=None), hyper["prior_scale"])
+        weights = options.first_weights(hyper, model.init(key, spec))
+        scale = shaped_like(hyper["prior_scale"], weights._replace(frozen=None))
         prior = Gaussian(*(task_part(tree, first_task(spec)) for tree in (weights, scale)))
         return Trained(weights, options.start(hyper, to_parameters(hyper, prior)), memory=scale)
 
@@ -112,7 +113,7 @@ def vi(
 
     scales = {"prior_scale": prior_scale, "posterior_scale": posterior_scale}
     return PlainLearner(
-        model,
+        options.declaring(model),
         {**options.hyper, "kl_weight": kl_weight, **scales},
         init,
         update,

@@ -11,7 +11,7 @@ def max_pool(x: jax.Array) -> jax.Array:
 
 
 # Keeping one byte per window for the backward pass spares it a second read of the input.
-@jax.custom_vjp
+@jax.custom_jvp
 def _largest(windows: jax.Array) -> jax.Array:
     return _forward(windows)[0]
 
@@ -23,9 +23,8 @@ def _forward(windows: jax.Array) -> tuple[jax.Array, jax.Array]:
     return largest, winner.astype(jnp.int8)
 
 
-def _backward(winner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+@_largest.defjvp
+def _slope(windows: tuple[jax.Array], slopes: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    largest, winner = _forward(*windows)
     places = jnp.arange(4, dtype=jnp.int8).reshape(1, 2, 1, 2, 1, 1)
-    return (jnp.where(winner[:, None, :, None] == places, cotangent[:, None, :, None], 0),)
-
-
-_largest.defvjp(_forward, _backward)
+    return largest, jnp.where(winner[:, None, :, None] == places, *slopes, 0).sum((1, 3))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.errors import InputError, RunError, require_choice, require_count
-from jaxcl.fast_keys import _philox, fast_key
+from jaxcl.fast_keys import fast_key, philox
 from jaxcl.oracle.experiment import Outcome, draw_problem, learn, make_model, result_of, score
 from jaxcl.oracle.gibbs import conditioning_message
 from jaxcl.oracle.risk import true_risk
@@ -123,7 +123,7 @@ def _trace(fixed: OracleSettings, hyper: Hyper, words: jax.Array) -> OracleTrace
     settings = with_hyper(fixed, hyper)
     # Where the first word is 0, this is how JAX seeds the Philox key that `run_oracle` starts from.
     high, low = words
-    key = fast_key(jnp.stack(_philox(jnp.stack([high, high]), 1, low)[:2]))
+    key = fast_key(jnp.stack(philox(jnp.stack([high, high]), 1, low)[:2]))
     problem = draw_problem(settings, key)
     outcome = learn(settings, problem)
     curves, constants = score(settings, outcome)

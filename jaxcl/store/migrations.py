@@ -64,9 +64,12 @@ def with_added_options(
         for section in COMMAND_SECTIONS
         if now.keys() >= COMMAND_SECTIONS
     }
+    hyper = experiment["hyper"]
+    # A weight decay was an option before it became a hyperparameter.
+    decay = {name: hyper[name] for name in hyper.keys() & {"weight_decay"}}
     defaults["experiment"] = {
         "settings": dataclasses.asdict(Settings()),
-        "hyper": at_default(experiment["hyper"]) if is_our_learner else {},
+        "hyper": at_default(hyper) | decay if is_our_learner else {},
     }
     filled = _with_defaults(
         stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}

@@ -119,6 +119,10 @@ class ClassGroups(DatasetStream):
         available = Sizes(int(train.max()), *(int(counts.min()) for counts in others))
         return self.roles.sizes(available, -(-self.tasks // len(self.groups)))
 
+    @property
+    def _period(self) -> int:
+        return len(self.groups)
+
     def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
         turn, group = divmod(number, len(self.groups))
         return Pools(*(ids[self._group_of[ids] == group] for ids in pools)), turn

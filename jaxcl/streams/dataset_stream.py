@@ -16,13 +16,17 @@ from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.identity import changed_fields, own_attributes
 from jaxcl.streams.outline import Outline
+from jaxcl.streams.planning import seed_words, takes_traced_keys
 from jaxcl.streams.roles import Pools, Roles, Sizes
+from jaxcl.streams.tuning import TunedOn
 from jaxcl.types import PADDING, Batch, Key, Plan, Registry, Spec, Task, TaskInfo, Tree
 
 STREAMS = Registry()
 """The streams over a `Dataset`."""
 FINGERPRINTED_EXAMPLES = 256
 MAX_TASKS = 1_000_000
+TUNING_SHARE = 3
+"""Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
 
 
 def require_dataset(dataset: object) -> None:
@@ -34,6 +38,9 @@ class _DatasetOutline(Outline):
     @property
     def options(self) -> Mapping[str, Any]:
         return self.stream.identity
+
+    def certifies_any(self, tuned_on: TunedOn) -> bool:
+        return tuned_on.overlap(self.stream.dataset, np.concatenate(self.stream.pools[1:])) > 0
 
 
 class DatasetStream(ABC):
@@ -134,8 +141,49 @@ class DatasetStream(ABC):
         arrays = self.dataset.y, self.dataset.x[spaced], *self.pools
         return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
+    def for_tuning(self, tasks: int | None = None) -> "DatasetStream":
+        """A stream like this one, over its training pool alone, which is never certified.
+
+        It has bound samples of the same size, and by default as many of the tasks as fit.
+        """
+        ids = self.pools.train
+        if len(ids) == 0:
+            raise InputError(
+                f"under {self.protocol} every example may be a bound sample, so none is left to "
+                "tune on. Make the stream with tuning_pool=, the number of examples to set aside."
+            )
+        # Evenly spaced, since a pool may be sorted by class.
+        is_bound = np.arange(len(ids)) % (TUNING_SHARE if self.protocol == "holdout" else 1) == 0
+        kept = int(is_bound.sum())
+        other, nothing = copy.copy(self), ids[:0]
+        vars(other).pop("fingerprint", None)
+        other.pools = Pools(ids[~is_bound], ids[is_bound], nothing, nothing)
+        bound, train = (
+            [len(self.pools_for(number, other.pools)[0][role]) for number in range(self._period)]
+            for role in (1, 0)
+        )
+        for_prior = min(self.sizes.train, max(train)) if len(ids) > kept else self.sizes.train
+        each = self.sizes.sample + for_prior * (self.protocol != "holdout")
+        fit = self.tasks if self.protocol == "paper" else min(bound) // each * self._period
+        if tasks is not None:
+            require_count("tasks", tasks, maximum=self.tasks)
+        other.tasks = min(fit, self.tasks) if tasks is None else tasks
+        if not 0 < other.tasks <= fit or min(bound) < each:
+            raise InputError(
+                f"tuning has {kept:,} examples for bound samples, too few for "
+                f"{max(other.tasks, 1):,} × {each:,}. Lower tasks or samples, or set more aside."
+            )
+        other.sizes = Sizes(for_prior, self.sizes.sample, 0, 0)
+        return other
+
+    @property
+    def _period(self) -> int:
+        """After how many tasks `pools_for` gives the same pools again."""
+        return 1
+
+    @takes_traced_keys
     def plan(self, key: Key, start: int, stop: int) -> Plan:
-        seed = np.asarray(jax.random.key_data(key)).tolist()
+        seed = seed_words(key)
         shuffled = self.pools._replace(
             bound=np.random.RandomState(seed).permutation(self.pools.bound)
         )

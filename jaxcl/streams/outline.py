@@ -52,6 +52,10 @@ class Outline:
         """Any `task_names` and `state` that a run's folder should keep."""
         return {}
 
+    def certifies_any(self, tuned_on: Any) -> bool:
+        """Whether it may certify or test on examples that `tune` used, as far as can be told."""
+        return False
+
     def check(self, learner: Learner | PlainLearner, predictor: str) -> None:
         """Refuses a learner or predictor that cannot be certified on this stream."""
 

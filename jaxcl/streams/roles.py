@@ -20,7 +20,7 @@ class Pools(NamedTuple):
     """Disjoint sets of ids."""
 
     train: np.ndarray
-    """May be trained on again and again."""
+    """May be trained on again and again, and tuned on."""
     bound: np.ndarray
     """Where the bound samples come from."""
     test: np.ndarray
@@ -58,6 +58,8 @@ class Roles:
     """How many examples are kept for testing. By default a seventh."""
     reserve_pool: int = 0
     """How many examples are never trained on, and are shared out to certify the final model."""
+    tuning_pool: int = 0
+    """How many examples `self` sets aside for `tune`. `holdout` tunes on its training pool."""
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PROTOCOLS)
@@ -65,6 +67,9 @@ class Roles:
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), minimum=0 if name == "train" else 1)
         require_count("reserve_pool", self.reserve_pool, minimum=0)
+        require_count("tuning_pool", self.tuning_pool, minimum=0)
+        if self.protocol == "holdout" and self.tuning_pool:
+            raise InputError("holdout tunes on its training pool, so it needs no tuning_pool.")
         if self.protocol != "holdout" and self.bound_pool is not None:
             raise InputError(f"bound_pool is for holdout: {self.protocol} uses all the examples.")
         if self.protocol == "paper" and self.train:
@@ -74,12 +79,15 @@ class Roles:
         ids = _pool_order(examples)
         test = self.test_pool or examples // POOL_SHARE
         rest = examples - test - self.reserve_pool
-        bound = self.bound_pool or examples // POOL_SHARE if self.protocol == "holdout" else rest
+        bound = rest - self.tuning_pool
+        if self.protocol == "holdout":
+            bound = self.bound_pool or examples // POOL_SHARE
         if not (test > 0 and 0 < bound <= rest):
             raise InputError(
                 f"the data has {examples:,} examples, too few to keep {max(test, 1):,} for "
-                f"testing, {max(bound, 1):,} for bound samples and {self.reserve_pool:,} in "
-                "reserve. Use more data or smaller pools."
+                f"testing, {max(bound, 1):,} for bound samples and "
+                f"{self.reserve_pool + self.tuning_pool:,} in reserve. Use more data or "
+                "smaller pools."
             )
         end = test + rest
         return Pools(ids[test + bound : end], ids[test : test + bound], ids[:test], ids[end:])
@@ -99,6 +107,7 @@ class Roles:
 
         test, end = share(self.test_pool), size - share(len(whole.reserve))
         bound = test + share(self.bound_pool) if self.protocol == "holdout" else end
+        bound = bound - share(self.tuning_pool)
         role = np.select([place < test, place >= end, place < bound], [2, 3, 1], 0)
         return Pools(*(ids[role == number] for number in range(len(whole))))
 

@@ -15,6 +15,7 @@ from jaxcl.bounds.named_losses import POWERS, loss_name
 from jaxcl.errors import InputError
 from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.outline import Outline, WindowsOutline
+from jaxcl.streams.planning import seed_words, takes_traced_keys
 from jaxcl.tables.digests import data_hash
 from jaxcl.tabular.options import TableOptions, table_options
 from jaxcl.tabular.rows import Rows, open_table, read_rows
@@ -86,8 +87,9 @@ class TableStream:
             "schema": dataclasses.asdict(self.rows.schema),
         }
 
+    @takes_traced_keys
     def plan(self, key: Key, start: int, stop: int) -> Plan:
-        seed, edges = np.asarray(jax.random.key_data(key)).tolist(), self.rows.cut.edges
+        seed, edges = seed_words(key), self.rows.cut.edges
         windows = [self.rows.canonical[edges[t] : edges[t + 1]] for t in range(start, stop)]
         samples = windows
         if (labelled := self.options.labelled) is not None:

@@ -235,7 +235,7 @@ def _learn(stored: Folder, stream: TableStream, seed: int) -> Run:
     (before,) = stored.results
     learner = build_table_learner(stored.configuration)
     experiment = make_experiment(stream, learner, stream.tasks)
-    carry = latest(experiment.learner, before.state) if before.state else None
+    carry = latest(experiment.learner, learner.hyper, before.state) if before.state else None
     return advance([begin(experiment, seed, learner.hyper, carry)], stream.tasks, 1, None)[0]
 
 

@@ -19,12 +19,14 @@ from jaxcl.engine.identity import described
 from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.learners import parts
 from jaxcl.store.configurations import first_difference
+from jaxcl.types import Weights
 
 MODEL = models.linear()
 OTHER_VALUES = {
     "optimizer": optax.sgd,
     "surrogate": optax.squared_error,
     "augment": lambda key, x: x,
+    "initial_weights": Weights(0.0, 0.0),
     "fisher_labels": "sampled",
     "fisher_examples": 3,
     "bound": "eq1",

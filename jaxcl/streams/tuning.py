@@ -1,0 +1,44 @@
+"""Which examples a learner was tuned on, and whether a stream would certify it on those."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxcl.data.copies import TOLERATED_SHARE
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.row_parts import digests
+
+
+@dataclass(frozen=True, eq=False)
+class TunedOn:
+    labels: bytes
+    """A hash of the data set's, which tells that ids mean the same in another form of it."""
+    ids: np.ndarray
+    contents: np.ndarray
+    """A hash of each of those examples, which finds them in any other data set."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, ids: np.ndarray) -> "TunedOn":
+        return cls(_labels(dataset), ids, _contents(dataset, ids))
+
+    def overlap(self, dataset: Dataset, ids: np.ndarray) -> int:
+        """How many of these examples it has seen."""
+        shared, fits = int(np.isin(ids, self.ids).sum()), self.ids.max() < len(dataset)
+        if fits and np.array_equal(_contents(dataset, self.ids), self.contents):
+            return shared
+        if shared and _labels(dataset) == self.labels:
+            return shared
+        if dataset.allow_repeats:
+            return 0
+        equal = np.isin(np.unique(_contents(dataset, ids)), self.contents).sum()
+        # Public data sets hold a few accidental copies.
+        return int(equal) if equal > TOLERATED_SHARE * min(len(ids), len(self.ids)) else 0
+
+
+def _labels(dataset: Dataset) -> bytes:
+    return hashlib.sha256(dataset.y.tobytes()).digest()
+
+
+def _contents(dataset: Dataset, ids: np.ndarray) -> np.ndarray:
+    return digests(dataset.x, [slice(None)], ids)[0]

@@ -1,0 +1,185 @@
+"""An experiment inside a user's own transformations."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, PartitionSpec
+
+import jaxcl
+from jaxcl import InputError, learners, losses, models, streams
+from jaxcl.engine.blocking import blocks
+
+X = np.random.default_rng(0).normal(size=(2100, 4))
+DATA = jaxcl.data.from_arrays(X, X[:, 0] > 0)
+STREAM = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
+SELF = streams.permuted(DATA, tasks=3, protocol="self", samples=82, test=8)
+LEARNER = learners.sgd(models.linear(), learning_rate=0.1, batch_size=32, posterior_scale=0.2)
+SMOOTH = losses.soft_error()
+
+
+@functools.cache
+def shared():
+    return jaxcl.program(STREAM, LEARNER)
+
+
+def at_rate(program, rate, seed=0):
+    return program(program.hyper | {"learning_rate": rate}, program.plan(seed))
+
+
+@pytest.mark.parametrize(
+    ("stream", "options"),
+    [
+        (STREAM, {}),
+        pytest.param(SELF, {}, marks=pytest.mark.slow),
+        pytest.param(SELF, {"predictor": "gibbs", "draws": 41}, marks=pytest.mark.slow),
+        pytest.param(STREAM, {"bound": "eq3", "configurations": 3}, marks=pytest.mark.slow),
+    ],
+)
+def test_mapped_seeds_give_the_runs_of_sweep(stream, options):
+    program = jaxcl.program(stream, LEARNER, **options)
+    traces = jax.jit(jax.vmap(lambda seed: program(program.hyper, program.plan(seed))))(
+        jnp.arange(3)
+    )
+    runs = jaxcl.sweep(stream, LEARNER, 3, **options)
+    values = [run.certificate.value for run in runs]
+    np.testing.assert_allclose(traces.certificate, values, rtol=2e-4)
+    for finished, run in zip(program.finish(traces), runs, strict=True):
+        assert finished.certificate.certified
+        assert finished.certificate.value == pytest.approx(run.certificate.value, rel=1e-5)
+        assert finished.test_risk == pytest.approx(run.test_risk)
+    np.testing.assert_allclose(traces.kl, [run.metrics["kl"] for run in runs], rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_table_of_unequal_windows_gives_the_run_of_sweep(tmp_path):
+    days = np.repeat([1, 2, 3], [30, 90, 50])
+    rows = [f"2024-01-0{day},{x},{x > 0}" for day, x in zip(days, X[:, 0], strict=False)]
+    (tmp_path / "t.csv").write_text("\n".join(["day,x,y", *rows]))
+    stream = streams.table(tmp_path / "t.csv", label="y", time="day", every="1d", labelled=20)
+    learner = learners.tabular(learners.sgd, models.linear())
+    program = jaxcl.program(stream, learner)
+    trace = jax.jit(lambda seed: program(program.hyper, program.plan(seed)))(1)
+    value = jaxcl.run(stream, learner, 1).certificate.value
+    assert float(trace.certificate) == pytest.approx(value, rel=2e-4)
+    assert program.finish(trace).certificate.value == pytest.approx(value)
+
+
+def test_the_data_is_an_argument_and_a_streams_plan_can_be_traced():
+    jaxpr = jax.make_jaxpr(lambda program: at_rate(program, 0.1).certificate)(shared())
+    assert max(map(np.size, jaxpr.consts), default=0) < len(X)
+    assert X.shape in [variable.aval.shape for variable in jaxpr.jaxpr.invars]
+    key = jax.random.key(5)
+    traced = jax.jit(lambda key: STREAM.plan(key, 1, 3))(key)
+    np.testing.assert_array_equal(traced.sample, STREAM.plan(key, 1, 3).sample)
+
+
+@pytest.mark.slow
+def test_grad_jvp_scan_and_shard_map_agree():
+    program = jaxcl.program(SELF, LEARNER, loss=SMOOTH)
+
+    def certificate(rate, seed=0):
+        return at_rate(program, rate, seed).certificate
+
+    value, slope = jax.value_and_grad(certificate)(0.1)
+    assert slope != 0
+    np.testing.assert_allclose(jax.jvp(certificate, (0.1,), (1.0,)), (value, slope), rtol=1e-3)
+    _, scanned = jax.lax.scan(lambda rate, s: (rate, certificate(rate, s)), 0.1, jnp.arange(2))
+    each = PartitionSpec("runs")
+    sharded = jax.shard_map(
+        jax.vmap(jax.value_and_grad(certificate)),
+        mesh=Mesh(jax.devices()[:1], ("runs",)),
+        in_specs=each,
+        out_specs=each,
+    )
+    values, slopes = jax.jit(sharded)(jnp.full(2, 0.1), jnp.arange(2))
+    np.testing.assert_allclose(values, scanned, rtol=1e-4)
+    np.testing.assert_allclose((values[0], slopes[0]), (value, slope), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_flat_loss_and_a_saturated_certificate_have_slopes():
+    learner = learners.sgd(models.linear(), learning_rate=0.1, posterior_scale=1e-3)
+    program = jaxcl.program(SELF, learner)
+    with pytest.warns(UserWarning, match="'0-1' has no gradient"):
+        value, slopes = jax.value_and_grad(lambda h: program(h, program.plan(0)).certificate)(
+            program.hyper
+        )
+    assert value == 1
+    assert slopes["learning_rate"] > 1 and slopes["posterior_scale"] < -1
+
+
+@pytest.mark.slow
+def test_an_input_that_is_never_lit_does_not_overflow_a_gradient_through_adam():
+    stream = streams.split(jaxcl.data.from_arrays(X * [1, 1, 1, 0], DATA.y), 2, protocol="self")
+    learner = learners.vi(models.linear(), kl_weight=0.01, batch_size=16, training_draws=1)
+    program = jaxcl.program(stream, learner, loss=SMOOTH)
+    assert np.isfinite(jax.grad(lambda rate: at_rate(program, rate).objective)(0.003))
+
+
+@pytest.mark.slow
+def test_a_users_vmap_batches_no_decomposition():
+    learner = learners.bayes_head(models.linear(), head_width=2, replay_examples=8, head_steps=2)
+    program = jaxcl.program(SELF, learner, loss=SMOOTH)
+    slope = jax.grad(lambda rate: at_rate(program, rate).certificate)
+    assert not blocks(jax.make_jaxpr(jax.vmap(slope))(jnp.ones(2)).jaxpr)
+
+
+def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
+    program = shared()
+    traces = jax.vmap(functools.partial(at_rate, program))(jnp.array([0.01, 0.03, 0.3]))
+    best = jax.tree.map(lambda leaf: leaf[traces.certificate.argmin()], traces)
+    runs = [*program.finish(traces), program.finish(best)]
+    assert [run.ledger.settings.configurations for run in runs] == [3] * 4
+
+
+def test_what_a_gradient_chose_is_not_certified_on_the_same_samples(caplog):
+    stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
+    program = jaxcl.program(stream, LEARNER, loss=SMOOTH)
+    jax.eval_shape(jax.grad(lambda rate: at_rate(program, rate).certificate), 0.1)
+    assert program.finish(at_rate(program, 0.1)).certificate.certified
+    assert 2 in program.finish(at_rate(program, 0.2)).ledger.provenance.failed_premises
+    assert not caplog.text
+    jaxcl.engine.running.begin_sweep(stream, LEARNER, 1, {"learning_rate": [0.2]})
+    assert "was differentiated on this stream" in caplog.text
+
+
+def test_finish_refuses_what_it_cannot_audit():
+    program = shared()
+    plan = program.plan(0)
+    with pytest.raises(InputError, match="this very program"):
+        jaxcl.program(STREAM, LEARNER, loss=SMOOTH).finish(program(program.hyper, plan))
+    reused = plan._replace(ids=plan.ids._replace(sample=plan.ids.train[:, :41]))
+    with pytest.raises(InputError, match="cannot be audited"):
+        program.finish(program(program.hyper, reused))
+
+
+def test_a_diverged_trace_is_vacuous():
+    trace = at_rate(shared(), np.inf)
+    assert (trace.ok, trace.certificate) == (False, 1)
+    with pytest.raises(jaxcl.DivergenceError):
+        shared().finish(trace)
+
+
+def test_what_cannot_be_pure_says_why(tmp_path):
+    with pytest.raises(InputError, match=r"Use jaxcl\.program"):
+        jax.jit(lambda seed: jaxcl.run(STREAM, LEARNER, seed))(0)
+    with pytest.raises(InputError, match="learning_rate must be one number"):
+        at_rate(shared(), jnp.ones(2))
+    np.save(tmp_path / "x.npy", X.astype(np.float32))
+    on_disk = jaxcl.data.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), DATA.y)
+    with pytest.raises(InputError, match="on disk"):
+        jaxcl.program(streams.permuted(on_disk, 2), LEARNER)
+
+
+@pytest.mark.parametrize("name", learners.LEARNERS)
+def test_factories_take_jax_numbers(name):
+    def hyper(numbers):
+        return learners.LEARNERS[name](models.linear(), **numbers).hyper
+
+    numbers = {name: jnp.asarray(value + 0.25) for name, value in hyper({}).items()}
+    assert hyper(numbers) == jax.jit(hyper)(numbers) == numbers
+    with pytest.raises(InputError, match="learning_rate must be a finite number above 0"):
+        hyper({"learning_rate": jnp.asarray(-1.0)})

@@ -1,0 +1,85 @@
+"""What every learner must do under `grad`: agree with finite differences, in float64."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import jaxcl
+from jaxcl import learners, losses, models
+from tests.learners.test_contract import FACTORIES, MODEL, make
+
+STEP = 1e-6
+QUICK = {("sgd", "self")}
+CASES = [
+    pytest.param(name, protocol, marks=[] if (name, protocol) in QUICK else pytest.mark.slow)
+    for name in FACTORIES
+    for protocol in ("holdout", "self")
+]
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+def stream_of(protocol, shape=(5,)):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(700, *shape))
+    # An input that is never lit leaves its weights with no gradient and no second moment.
+    x[:, -1] = 0
+    dataset = jaxcl.data.from_arrays(x, x.reshape(700, -1)[:, :3].argmax(1))
+    train = 10 if protocol == "holdout" else 0
+    return jaxcl.streams.permuted(dataset, 2, protocol=protocol, samples=22, train=train, test=2)
+
+
+def assert_slopes_match(stream, learner):
+    program = jaxcl.program(stream, learner, loss=losses.soft_error())
+    plan, random = program.plan(0), np.random.default_rng(0)
+    objective = jax.jit(jax.value_and_grad(lambda hyper: program(hyper, plan).objective))
+    gradient = objective(program.hyper)[1]
+    for name, value in program.hyper.items():
+        way = jax.tree.map(lambda leaf: leaf * random.uniform(0.5, 1.5, leaf.shape), value)
+        above, below = (
+            objective(program.hyper | {name: optax.tree.add_scale(value, step, way)})[0]
+            for step in (STEP, -STEP)
+        )
+        slope, difference = optax.tree.vdot(gradient[name], way), (above - below) / (2 * STEP)
+        np.testing.assert_allclose(slope, difference, rtol=1e-4, atol=1e-8, err_msg=name)
+    assert abs(optax.tree.vdot(gradient["learning_rate"], program.hyper["learning_rate"])) > 1e-6
+
+
+@pytest.mark.parametrize(("name", "protocol"), CASES)
+def test_gradients_match_finite_differences(name, protocol):
+    stream = stream_of(protocol)
+    first = jaxcl.program(stream, make(name)).initial_weights()
+    options = {"learning_rate": 0.003, "weight_decay": 0.1, "initial_weights": first}
+    assert_slopes_match(stream, make(name, **options))
+
+
+@pytest.mark.slow
+def test_so_do_those_of_a_value_for_each_layer_and_weight():
+    stream = stream_of("self")
+    first = jaxcl.program(stream, learners.vi(MODEL)).initial_weights()
+    learner = learners.vi(
+        MODEL,
+        training_draws=1,
+        batch_size=8,
+        anneal=True,
+        min_steps=5,
+        learning_rate=jax.tree.map(lambda _: 0.003, first),
+        weight_decay=jaxcl.types.Weights(0.1, 0.2),
+        prior_scale=optax.tree.full_like(first, 0.2),
+        posterior_scale=optax.tree.full_like(first, 0.1),
+    )
+    assert_slopes_match(stream, learner)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", [optax.adam, optax.amsgrad, optax.adagrad])
+def test_and_those_through_convolutions_and_other_optimisers(optimizer):
+    model = models.cnn(3) if optimizer is optax.adam else models.linear()
+    learner = learners.ewc(model, optimizer=optimizer, learning_rate=0.01, weight_decay=0.1)
+    assert_slopes_match(stream_of("holdout", (16, 16, 1)), learner)
