@@ -13,13 +13,18 @@ from tests.shop import ask, shop, snapshot, write  # noqa: F401 (fixtures)
 # The suite's time is mostly compilation, which these flags halve. Only JAX 0.10 knows the second.
 QUICK = ["--xla_backend_optimization_level=0"]
 QUICK += ["--xla_cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
-os.environ["XLA_FLAGS"] = " ".join([*QUICK, os.environ.get("XLA_FLAGS", "")])
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as XLA does by default")
+
+
 def pytest_configure(config):
+    if not config.getoption("optimised"):
+        os.environ["XLA_FLAGS"] = " ".join([*QUICK, os.environ.get("XLA_FLAGS", "")])
     config.addinivalue_line("markers", "slow: compiles much, so the quick tier leaves it out")
 
 
