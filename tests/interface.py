@@ -18,20 +18,22 @@ MARK = "<!-- From here on, written by: python -m tests.interface -->\n"
 PLAIN = (bool, int, float, str, tuple, type(None))
 
 RETURNED_ONLY = (Folder, Results, Event, SavedModel, Predictions, TableStream)
-NOT_CONSTRUCTED = {"Certificate", "Run", "Status", "OracleResult"}
+NOT_CONSTRUCTED = {"Certificate", "Run", "Status", "OracleResult", "Program", "Trace"}
+NOT_CONSTRUCTED |= {"OracleProgram", "OracleTrace"}
 NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
     "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key",
     "Settings": "function mixture parameters asserting",
+    "Trace": "evidence",
     "Status": "of",
     "Folder": "state save mend_copies unpack",
     "Results": "state",
     "Predictor": "outputs",
     "Roles": "sizes assign",
     "TableOptions": "is_regression",
-    "TableStream": "fingerprint stored plan load task derived_from",
-    "DatasetStream": "choose_sizes pools_for",
+    "TableStream": "fingerprint stored plan load task derived_from outline",
+    "DatasetStream": "choose_sizes pools_for outline",
     "OracleSettings": "input_size support_size",
     "Linear": "prior_spread describe minimiser",
     "MLP": "prior_spread describe minimiser",

@@ -86,6 +86,12 @@ TINY = {
         "--seeds 1 --train 8 --epochs 1",
         (("experiments.regularised_cifar.CHANNELS", (2,)),),
     ),
+    "python -m experiments.tuning": Tiny(r"holdout \| \d", "--seeds 1 --steps 2 --only Permuted"),
+    "python benchmarks/gradient.py": Tiny(
+        r"`self` \| \d",
+        "--learners sgd",
+        (("gradient.SHORT", 2), ("gradient.LONG", 3), ("gradient.REPEATS", 1)),
+    ),
     "python -m experiments.table_coverage": Tiny(
         'unequal.*"failures_at_any_check": 0',
         "--seeds 1",

@@ -1,0 +1,69 @@
+"""What a gradient of the certificate costs: `python benchmarks/gradient.py`.
+
+Times are medians, with the two programs run in turn. Memory is XLA's own count of the buffers that
+a compiled program needs beside its arguments.
+"""
+
+import argparse
+import statistics
+import time
+
+import jax
+import numpy as np
+
+import jaxcl
+from jaxcl import learners, models
+
+SHORT, LONG, REPEATS = 12, 120, 5
+OPTIONS = {"bayes_head": {"buffer_size": 2000, "replay_examples": 2000}}
+
+
+def program_of(dataset, name, protocol, tasks):
+    sizes = {"train": 2000, "samples": 80} if protocol == "holdout" else {"samples": 500}
+    stream = jaxcl.streams.split(dataset, tasks, protocol=protocol, test=1, **sizes)
+    learner = learners.LEARNERS[name](models.mlp([100]), **OPTIONS.get(name, {}))
+    return jaxcl.program(stream, learner, loss=jaxcl.losses.soft_error())
+
+
+def compiled(function, program):
+    arguments = program.hyper, program, program.plan(0)
+    return jax.jit(function).lower(*arguments).compile(), arguments
+
+
+def certificate(hyper, program, plan):
+    return program(hyper, plan).certificate
+
+
+def seconds(function, arguments):
+    start = time.perf_counter()
+    jax.block_until_ready(function(*arguments))
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--learners", nargs="+", default=list(learners.LEARNERS))
+    random = np.random.default_rng(0)
+    x = random.integers(0, 256, (72_000, 28, 28), np.uint8)
+    dataset = jaxcl.data.from_arrays(x, x[:, 0, :10].argmax(1))
+    print("| Learner | Protocol | Forward (s) | Gradient ÷ forward | States a task |")
+    print("| --- | --- | --- | --- | --- |")
+    for name in parser.parse_args().learners:
+        for protocol in ("holdout", "self"):
+            short, long = (program_of(dataset, name, protocol, tasks) for tasks in (SHORT, LONG))
+            both = compiled(certificate, short), compiled(jax.grad(certificate), short)
+            times = [[seconds(*each) for each in both] for _ in range(REPEATS + 1)][1:]
+            forward, backward = map(statistics.median, zip(*times, strict=True))
+            small, large = (
+                each[0].memory_analysis().temp_size_in_bytes
+                for each in (both[1], compiled(jax.grad(certificate), long))
+            )
+            state = jax.eval_shape(lambda long=long: long(long.hyper, long.plan(0))).state
+            size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+            growth = (large - small) / (LONG - SHORT) / size
+            figures = f"{forward:.2f} | {backward / forward:.1f} | {growth:.3f}"
+            print(f"| `{name}` | `{protocol}` | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

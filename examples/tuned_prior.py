@@ -1,0 +1,27 @@
+"""Tunes a prior's mean and deviation for each weight, on examples that are never certified."""
+
+import optax
+
+import jaxcl
+from jaxcl import learners, models, streams
+
+data, model = jaxcl.data.load(), models.linear()
+stream = streams.classes(data, protocol="self", samples=300, tuning_pool=2000)
+
+weights = jaxcl.program(stream, learners.vi(model)).initial_weights()
+learner = learners.vi(
+    model,
+    initial_weights=weights,
+    prior_scale=optax.tree.full_like(weights, 0.03),
+    posterior_scale=0.03,
+    learn_scale=True,
+    kl_weight=0.003,
+    learning_rate=0.003,
+    training_draws=1,
+)
+tuned = jaxcl.tune(stream, learner, steps=60)
+
+# Both are reported, so they share δ.
+before, after = (jaxcl.run(stream, each, configurations=2).certificate for each in (learner, tuned))
+print(f"Before tuning: {before.value:.1%}")
+print(after)
