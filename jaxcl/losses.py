@@ -38,8 +38,8 @@ def soft_error(temperature: float = 1.0) -> Loss:
 
     It is the error of a predictor that draws its class. It nears 0-1 as the temperature falls.
 
-    >>> print(soft_error().function(jnp.log(jnp.array([[1.0, 3.0]])), jnp.array([1])))
-    [0.25]
+    >>> print(soft_error().function(jnp.zeros((1, 4)), jnp.array([1])))
+    [0.75]
     """
     require_positive("temperature", temperature)
     name = "soft error" + f" at temperature {temperature!r}" * (temperature != 1)

@@ -15,6 +15,7 @@ def examples(page):
     return [(kind, code) for kind, code, is_long in blocks(page) if not is_long]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -16,6 +16,8 @@ from jaxcl.learners import sgd
 from jaxcl.models import linear
 from tests.pages import PAGES, ROOT, blocks
 
+pytestmark = pytest.mark.slow
+
 CERTIFIED = "With probability at least 95%"
 ORACLE = "--tasks 2 --seeds 1 --features 5 --samples 16 --batch-size 8 --epochs 1"
 VISION = "--scale smoke --results results"

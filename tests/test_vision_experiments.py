@@ -39,6 +39,7 @@ def untimed(entry):
     return json.loads(json.dumps(entry)) | {"cpu_seconds": None}
 
 
+@pytest.mark.slow
 def test_the_command_adds_only_the_missing_seeds(
     digits, digits_folder, smoke, entry, tmp_path, monkeypatch, capsys
 ):

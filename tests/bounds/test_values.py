@@ -24,6 +24,7 @@ def random_case(seed):
     return risk, kl, size, tasks, 10 ** random.uniform(-9, -0.01), random
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_anytime(seed):
     risk, kl, size, tasks, delta, _ = random_case(seed)

@@ -11,6 +11,8 @@ import pytest
 from jaxcl import learners, read_ledger
 from jaxcl.engine import placement
 
+pytestmark = pytest.mark.slow
+
 SEEDS = 5
 
 

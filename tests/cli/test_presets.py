@@ -53,6 +53,7 @@ def test_another_learner_model_or_protocol_leaves_the_presets_options_behind():
     assert flags("split-cifar10", "--protocol", "self").planned_risk is None
 
 
+@pytest.mark.slow
 def test_a_preset_gives_a_useful_certificate(jaxcl_command, digits_folder):
     small = "--tasks", 3, "--seeds", 1, "--hidden", 16, "--replay-examples", 3000, "--delta", 0.1
     status, out, _ = jaxcl_command(

@@ -20,6 +20,7 @@ def run(jaxcl_command, digits_folder):
     return lambda *words: jaxcl_command("run", *small, *words)
 
 
+@pytest.mark.slow
 def test_with_no_arguments_it_certifies_real_data_well_below_chance(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     command = [sys.executable, "-m", "jaxcl", "run"]
@@ -94,6 +95,7 @@ def combinations():
         yield from ((learner, *each) for each in pair(sorted(streams.STREAMS), protocols))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learner", "stream", "protocol"), list(combinations()))
 def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, stream, protocol):
     status, out, _ = run(stream, "--learner", learner, "--protocol", protocol, "--json")

@@ -27,6 +27,7 @@ def six_gibibytes(monkeypatch):
         monkeypatch.setattr(module, "memory_limit", lambda: 6 * 2**30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs_at_once", [1, 4])
 def test_frozen_weights_are_held_and_stored_once(digits, tmp_path, runs_at_once):
     def buffers(runs):

@@ -36,6 +36,7 @@ def sweep(folder, stream, **options):
     return jaxcl.resumable_sweep(folder, stream, LEARNER, 2, **OPTIONS | options)
 
 
+@pytest.mark.slow
 def test_killed_between_renames_it_resumes_to_the_same_run(stream, tmp_path, monkeypatch):
     unbroken, replace = jaxcl.sweep(stream, LEARNER, 2, **OPTIONS), os.replace
     for renames in range(0, 100, 2):

@@ -299,6 +299,7 @@ def test_the_reserve_certifies_the_final_model_and_shares_delta(digits):
     assert "premise 5" in later.final_certificate.reasons[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", learners.LEARNERS)
 def test_a_process_in_float64_can_run_too(digits, name):
     with jax.enable_x64(True):

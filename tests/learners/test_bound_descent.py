@@ -115,6 +115,7 @@ def test_the_buffer_keeps_the_latest_real_examples_with_their_tasks():
     np.testing.assert_array_equal(buffer.info.head, buffer.y > 3)
 
 
+@pytest.mark.slow
 def test_the_past_makes_later_tasks_cheaper_and_the_certificate_useful(digits):
     learner = learners.bayes_head(
         models.mlp([64, 32]),

@@ -72,6 +72,7 @@ def functions(name):
     )
 
 
+@pytest.mark.slow
 @every_learner
 def test_eager_jit_and_vmap_agree_and_no_tracer_leaks(name):
     init, step = functions(name)
@@ -101,6 +102,7 @@ def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     assert not np.allclose(latest(first.state, x=batch(3).x), latest(heads_only, x=batch(3).x))
 
 
+@pytest.mark.slow
 @every_learner
 def test_padding_changes_nothing(name):
     init, step = functions(name)
@@ -114,6 +116,7 @@ def test_padding_changes_nothing(name):
     chex.assert_trees_all_close(two_tasks(0), two_tasks(7), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @every_learner
 def test_frozen_weights_never_move_and_any_optimiser_works(name):
     def apply(weights, info, x):
@@ -146,6 +149,7 @@ def shapes_of_two_tasks(learner):
     return jax.eval_shape(two_tasks)
 
 
+@pytest.mark.slow
 @every_learner
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_narrow_weights_keep_their_type(name, dtype):
@@ -161,6 +165,7 @@ class Normalised(nn.Module):
         return nn.Dropout(0.2, deterministic=not train)(nn.BatchNorm(not train)(nn.Dense(4)(x)))
 
 
+@pytest.mark.slow
 @every_learner
 def test_statistics_move_on_augmented_examples_and_never_reach_the_scored_predictor(name):
     model = models.from_linen(Normalised(), training_mode=True, heads="task")

@@ -47,6 +47,7 @@ def test_annealing_shrinks_the_steps_linearly():
     assert learn(learner, points(1.0)).weights.shared == pytest.approx(1 - 0.5 * 0.75)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "shape"), [(models.mlp([6]), (7,)), (models.cnn(5), (17, 16))])
 @pytest.mark.parametrize(("squaring", "batch_size"), [(True, 2), (True, 5), (False, 2)])
 def test_the_fisher_is_the_mean_of_each_examples_squared_gradient(

@@ -137,6 +137,7 @@ def test_hyperparameters_of_one_name_are_told_apart():
     assert weight_after(pull("a", 1.0), parts.chain(pull("b", 2.0), pull("c", 4.0))) == -1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["holdout", "self"])
 def test_a_composition_runs_on_a_table(tmp_path, protocol):
     x = np.random.default_rng(0).normal(size=600)

@@ -32,6 +32,7 @@ def native(x, kernel, stride=1, padding="VALID"):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("image", "kernel", "stride", "padding"),
     [
@@ -88,6 +89,7 @@ def test_the_cnns_have_the_papers_sizes(shape, weights):
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "blocks"), [((32, 32, 3), 3), ((19, 21, 1), 2)])
 def test_the_cnn_equals_one_built_from_lax(shape, blocks):
     model, x, window = models.cnn(), normal(2, *shape), (1, 2, 2, 1)

@@ -83,6 +83,7 @@ def reference_features(tensors, images):
     return x.mean((2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "frozen"), [((45, 70, 3), False), ((28, 28), True)])
 def test_logits_match_the_reference_in_a_batch_and_one_at_a_time(
     tensors, checkpoint, shape, frozen
@@ -123,6 +124,7 @@ def test_the_forward_pass_holds_no_weights_as_constants(checkpoint):
     assert count(jax.make_jaxpr(model.apply)(weights, INFO, pixels(2, 32, 32, 3)).consts) < 1e6
 
 
+@pytest.mark.slow
 def test_training_on_the_bound_sample_moves_the_weights_and_not_the_statistics(tensors, checkpoint):
     dataset = jaxcl.data.from_arrays(pixels(28, 8, 8, 3), np.arange(28) % 2)
     stream = jaxcl.streams.permuted(dataset, 1, protocol="self", samples=4)

@@ -2,6 +2,8 @@ import csv
 import re
 from html.parser import HTMLParser
 
+import pytest
+
 import jaxcl
 from jaxcl.cli import main
 
@@ -22,6 +24,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_reports_are_whole_and_users_text_stays_text(ask, write, shop, tmp_path, capsys):
     rows = [[*row[:4], FORMULA if row[4] == "big" else MARKUP] for row in shop(150)]
     table = write(rows, ["when", "id", f'"{MARKUP}', "colour", "label"], name=f"{FORMULA}.csv")

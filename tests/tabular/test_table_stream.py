@@ -38,6 +38,7 @@ def test_it_learns_and_the_first_window_is_a_full_loss(write, shop):
     assert result.certificate.premises[0].status == "declared"
 
 
+@pytest.mark.slow
 def test_labelled_certifies_the_exact_error_over_all_rows(write, shop):
     rows = shop(500)
     del rows[60:95], rows[200:215]
