@@ -2,7 +2,8 @@
 
 On a CPU, Philox makes noise several times faster than JAX's default generator. JAX's own Philox
 takes the high word of a product with `lax.mulhi`, which before jax 0.12 fails to compile in any
-sharded program. This one widens the factors instead, and gives the same bits.
+sharded program. Where there are several devices, this one widens the factors instead. It gives the
+same bits, more slowly.
 
 The generator is Philox4x32-10 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
 """
@@ -25,7 +26,7 @@ Words = tuple[jax.Array, ...]
 
 def fast_key(words: jax.Array) -> jax.Array:
     """Keys from uint32 words of shape (..., 2), with the bits of JAX's `philox4x32` keys."""
-    return jax.random.wrap_key_data(words, impl=_PHILOX)
+    return jax.random.wrap_key_data(words, impl=_PHILOX if jax.device_count() > 1 else "philox4x32")
 
 
 def _product(multiplier: int, word: jax.Array) -> Words:

@@ -7,6 +7,11 @@ from jaxcl.fast_keys import fast_key
 WORDS = np.array([[0, 0], [2**32 - 1, 2**32 - 1], [0xA4093822, 0x299F31D0]], np.uint32)
 
 
+@pytest.fixture(autouse=True)
+def several_devices(monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+
+
 def test_the_published_answer_for_a_key_and_counter_of_zero():
     """Random123's kat_vectors: philox4x32 with 10 rounds gives these first two words."""
     folded = jax.random.fold_in(fast_key(WORDS[0]), 0)
