@@ -9,6 +9,7 @@ import numpy as np
 from jaxcl.data.containers import members
 from jaxcl.data.dataset import Dataset, from_arrays
 from jaxcl.data.images import SUFFIXES
+from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 
 PLANES = 3, 32, 32
@@ -73,7 +74,10 @@ def read_cifar(container: Path, name: str) -> Dataset:
         )
     batches = [_parse(files.pop(file), edition, f"{file} in {name}") for file in edition.batches]
     images, labels = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
-    return from_arrays(np.ascontiguousarray(images), labels, names or edition.classes, name=name)
+    test_ids = held_out_ids(edition.batches, [len(batch) for batch, _ in batches])
+    return from_arrays(
+        np.ascontiguousarray(images), labels, names or edition.classes, name=name, test_ids=test_ids
+    )
 
 
 def _parse(content: bytes, edition: Edition, place: str) -> tuple[np.ndarray, np.ndarray]:

@@ -37,8 +37,15 @@ class Dataset:
     """Declares that equal examples are new observations, and not copies."""
     label_numbers: tuple[int, ...] = ()
     """The label that each class was given with, if those did not count from 0 without gaps."""
+    test_ids: np.ndarray | None = None
+    """The sorted ids of the source's own test split, if it has one."""
 
     def __post_init__(self) -> None:
+        if self.test_ids is not None:
+            ids = _sorted_test_ids(self.test_ids, self.name)
+            # `dataclasses.replace` with fewer examples carries over ids that no longer apply.
+            applies = ids[-1] < len(self) and len(ids) < len(self)
+            object.__setattr__(self, "test_ids", ids.astype(np.int32) if applies else None)
         failed = dict(self.failed_premises)
         if self.allow_repeats and failed.get(1, "").endswith(COPIES):
             del failed[1]
@@ -68,13 +75,15 @@ def from_arrays(
     *,
     name: str = "arrays",
     allow_repeats: bool = False,
+    test_ids: Numeric | None = None,
 ) -> Dataset:
     """A data set from inputs and whole-number labels.
 
     Inputs of type uint8 are pixels, and stay as they are. Others become float32. A `np.memmap`
     stays on disk, and is read a few tasks at a time. `classes` is their number or their names,
     and labels then count from 0. Without it, the classes are the labels that occur, in order.
-    `allow_repeats` declares that equal examples are new observations, and not copies.
+    `allow_repeats` declares that equal examples are new observations, and not copies. `test_ids`
+    are the positions of the examples in the data's own test split.
     """
     try:
         x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
@@ -100,7 +109,31 @@ def from_arrays(
     if len(names) < 2:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")
     renumbered = () if numbers == tuple(range(len(numbers))) else numbers
-    return Dataset(x, y, names, name, {}, origin(names), allow_repeats, renumbered)
+    ids = None if test_ids is None else _sorted_test_ids(test_ids, name)
+    if ids is not None and (ids[-1] >= len(y) or len(ids) == len(y)):
+        raise InputError(
+            f"{name}: test_ids has {len(ids):,} ids, up to {ids[-1]}. Give some of the ids from 0 "
+            f"to {len(y) - 1}, and leave the others for training."
+        )
+    return Dataset(x, y, names, name, {}, origin(names), allow_repeats, renumbered, ids)
+
+
+def _sorted_test_ids(test_ids: Numeric, name: str) -> np.ndarray:
+    try:
+        given = np.asarray(test_ids)
+    except ValueError:
+        raise InputError(f"{name}: test_ids must be one flat list of whole numbers.") from None
+    if given.ndim != 1 or given.size == 0 or given.dtype.kind not in "iu":
+        raise InputError(
+            f"{name}: test_ids must list at least one whole number, but has the shape "
+            f"{given.shape} and the type {given.dtype}. For a mask, give np.flatnonzero(mask)."
+        )
+    ids, counts = np.unique(given, return_counts=True)
+    if ids[0] < 0:
+        raise InputError(f"{name}: test_ids has the id {ids[0]}. Ids count from 0.")
+    if counts.max() > 1:
+        raise InputError(f"{name}: test_ids repeats the id {ids[counts.argmax()]}. Give it once.")
+    return ids
 
 
 def _number_labels(

@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from jaxcl.data.dataset import Dataset, from_arrays
+from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 
 MAX_BYTES = 4 * 2**30
@@ -41,7 +42,8 @@ def read_idx_files(files: list[Path], name: str) -> Dataset:
         )
 
     # Training files first, so that ids do not depend on what the test files are called.
-    pairs = [_read_pair(parts[part]) for part in sorted(parts, key=lambda p: ("train" not in p, p))]
+    splits = sorted(parts, key=lambda part: ("train" not in part, part))
+    pairs = [_read_pair(parts[split]) for split in splits]
     if len({images.shape[1:] for images, _ in pairs}) > 1:
         sizes = " and ".join(str(images.shape[1:]) for images, _ in pairs)
         raise InputError(f"{name} has images of sizes {sizes}. Give files of one data set.")
@@ -52,7 +54,8 @@ def read_idx_files(files: list[Path], name: str) -> Dataset:
             f"{name}: example {labels.argmax()} has the label {classes[-1]}, far from the others "
             f"({classes[0]} to {classes[gaps[0]]}). Replace the labels file with a sound copy."
         )
-    return from_arrays(images, indices, [str(label) for label in classes], name=name)
+    test_ids = held_out_ids(splits, [len(part) for part, _ in pairs])
+    return from_arrays(images, indices, list(map(str, classes)), name=name, test_ids=test_ids)
 
 
 def _scattered(files: list[Path]) -> bool:

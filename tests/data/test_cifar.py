@@ -22,6 +22,7 @@ def test_every_form_gives_the_same_images_in_order(tmp_path, form):
     np.testing.assert_array_equal(dataset.x, IMAGES, strict=True)
     np.testing.assert_array_equal(dataset.y, LABELS)
     assert dataset.class_names == tuple("abcdefghij")
+    assert dataset.test_ids.tolist() == [20, 21, 22, 23]
 
 
 def test_cifar_100_gives_its_fine_labels(tmp_path):
@@ -32,7 +33,7 @@ def test_cifar_100_gives_its_fine_labels(tmp_path):
     }
     dataset = load(write_folder(tmp_path, files))
     assert (dataset.x == IMAGES).all() and (dataset.y == fine).all()
-    assert len(dataset.class_names) == 100
+    assert len(dataset.class_names) == 100 and dataset.test_ids.tolist() == [20, 21, 22, 23]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -83,3 +85,33 @@ def test_wordnet_ids_mark_the_data_as_imagenets():
     x = pixels(2, 2, 2)
     assert from_arrays(x, [0, 1], ["n01443537", "n01614925"]).derived_from == "ImageNet"
     assert from_arrays(x, [0, 1], ["n1", "newt"]).derived_from is None
+
+
+def test_test_ids_are_sorted_and_last_as_long_as_their_examples():
+    x, y = np.eye(6), np.arange(6) % 2
+    assert from_arrays(x, y).test_ids is None
+    dataset = from_arrays(x, y, test_ids=[5, 1])
+    np.testing.assert_array_equal(dataset.test_ids, np.int32([1, 5]), strict=True)
+    assert dataclasses.replace(dataset, x=2 * x).test_ids.tolist() == [1, 5]
+    assert dataclasses.replace(dataset, test_ids=range(2)).test_ids.tolist() == [0, 1]
+    assert dataclasses.replace(dataset, x=x[:4], y=y[:4]).test_ids is None
+
+
+@pytest.mark.parametrize(
+    ("test_ids", "message"),
+    [
+        ([], "at least one"),
+        ([0.5], "whole number"),
+        ([[0], [1]], "shape"),
+        ([[0], [1, 2]], "flat list"),
+        ([True, False, False], "flatnonzero"),
+        ([-1], "the id -1"),
+        ([1, 1], "repeats the id 1"),
+        ([3], "from 0 to 2"),
+        ([2**32], "from 0 to 2"),
+        ([0, 1, 2], "leave the others"),
+    ],
+)
+def test_bad_test_ids_are_named(test_ids, message):
+    with pytest.raises(InputError, match=message):
+        from_arrays(np.eye(3), [0, 1, 0], test_ids=test_ids)

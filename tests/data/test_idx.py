@@ -34,12 +34,14 @@ def test_every_layout_gives_the_training_and_then_the_test_images(tmp_path, layo
     np.testing.assert_array_equal(dataset.x, IMAGES, strict=True)
     np.testing.assert_array_equal(dataset.y, LABELS)
     assert dataset.failed_premises == {} and dataset.derived_from is None
+    np.testing.assert_array_equal(dataset.test_ids, np.int32([8, 9, 10, 11]), strict=True)
 
 
 def test_labels_that_count_from_one_keep_their_names(tmp_path):
     files = {TRAIN_IMAGES: idx(IMAGES), TRAIN_LABELS: idx(LABELS + 1)}
     dataset = load(write_folder(tmp_path, files))
     assert dataset.class_names == ("1", "2", "3") and (dataset.y == LABELS).all()
+    assert dataset.test_ids is None
 
 
 def test_test_images_that_repeat_training_images_fail_premise_1(tmp_path):
