@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxcl.data import Dataset
 
 NO_FEATURES = "none"
-IMAGE_OPTIONS = ("image_size", "features", "feature_weights")
+IMAGE_OPTIONS = ("image_size", "features", "feature_weights", "label_column")
 
 
 def add_image_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     add("--image-size", type=int, metavar="PIXELS", help="resize images to this square")
     add("--features", metavar="NAME,NAME", help="fixed, in place of pixels: edges, resnet18, none")
     add("--feature-weights", metavar="ID|FILE", help="for resnet18 features, as --weights")
+    add("--label-column", metavar="NAME", help="the classes' column in Parquet files of images")
     add("--allow-repeats", action="store_true", help="equal rows are new observations, not copies")
 
 
@@ -34,6 +35,9 @@ def load_images(arguments: argparse.Namespace) -> "Dataset":
             raise InputError("--feature-weights is for --features resnet18. Drop it.")
         options["weights"] = None if weights == "random" else weights
     dataset = data.load(
-        arguments.data, image_size=arguments.image_size, allow_repeats=arguments.allow_repeats
+        arguments.data,
+        image_size=arguments.image_size,
+        allow_repeats=arguments.allow_repeats,
+        label_column=arguments.label_column,
     )
     return with_features(dataset, *names, **options) if names else dataset

@@ -1,6 +1,7 @@
 """Decoded examples on disk, so that each is decoded once and only a few are ever in memory.
 
-An entry is two files: the raw rows, and an index with the labels and a checksum of each row.
+An entry is two files: the raw rows, and an index with the labels, the test split and a checksum of
+each row.
 """
 
 import contextlib
@@ -37,6 +38,8 @@ class Contents(NamedTuple):
     notes: Sequence[str] = ()
     """What was left out."""
     dtype: str = "uint8"
+    test_ids: np.ndarray | None = None
+    label_numbers: Sequence[int] = ()
 
 
 def cache_folder() -> Path:
@@ -99,24 +102,57 @@ class DiskRows:
         return rows.reshape(*positions.shape, *self.shape[1:])
 
 
+class _Entry(NamedTuple):
+    rows: DiskRows
+    labels: np.ndarray
+    header: dict[str, Any]
+    test_ids: np.ndarray | None
+
+
 def cached(
     name: str, identity: str, fingerprint: str, read: Callable[[], Contents]
 ) -> tuple[Dataset, Sequence[str]]:
     """The entry for `identity` and its notes. `read` fills it, unless `fingerprint` is current."""
+    rows, labels, header, test_ids = _entry(name, identity, fingerprint, read, with_split=True)
+    names = tuple(header["class_names"])
+    dataset = Dataset(
+        rows,
+        labels,
+        names,
+        name,
+        derived_from=origin(names),
+        label_numbers=tuple(header["label_numbers"]),
+        test_ids=test_ids,
+    )
+    return dataset, header["notes"]
+
+
+def cached_rows(
+    name: str, identity: str, fingerprint: str, read: Callable[[], Contents]
+) -> DiskRows:
+    """As `cached`, for new inputs to a data set that keeps its own labels and test split."""
+    return _entry(name, identity, fingerprint, read, with_split=False).rows
+
+
+def _entry(
+    name: str, identity: str, fingerprint: str, read: Callable[[], Contents], *, with_split: bool
+) -> _Entry:
     path = cache_folder() / "arrays" / f"{hashlib.sha256(os.fsencode(identity)).hexdigest()}.rows"
     stamp = [FORMAT_VERSION, fingerprint]
-    if (entry := _open(path, stamp, name)) is None:
+    if (entry := _open(path, stamp, with_split)) is None:
         _write(path, stamp, name, read())
-        entry = _open(path, stamp, name)
+        entry = _open(path, stamp, with_split)
     if entry is None:
         raise InputError(f"{name} changed while it was being read. Run again.")
     return entry
 
 
-def _open(path: Path, stamp: list[Any], name: str) -> tuple[Dataset, Sequence[str]] | None:
+def _open(path: Path, stamp: list[Any], with_split: bool) -> _Entry | None:
     try:
         with path.with_suffix(".npz").open("rb") as file, np.load(file) as index:
             header, labels, checksums = (index[key] for key in ("header", "labels", "checksums"))
+            # An older entry has no record of the split. It is rebuilt only where that matters.
+            test_ids = index["test_ids"] if with_split else np.empty(0)
         header = json.loads(header.item())
         if header["stamp"] != stamp:
             return None
@@ -125,8 +161,7 @@ def _open(path: Path, stamp: list[Any], name: str) -> tuple[Dataset, Sequence[st
             return None
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
-    names = tuple(header["class_names"])
-    return Dataset(rows, labels, names, name, derived_from=origin(names)), header["notes"]
+    return _Entry(rows, labels, header, test_ids if test_ids.size else None)
 
 
 def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
@@ -138,6 +173,7 @@ def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
         "dtype": contents.dtype,
         "class_names": list(contents.class_names),
         "notes": list(contents.notes),
+        "label_numbers": list(contents.label_numbers),
     }
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
@@ -152,8 +188,13 @@ def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
         partial.replace(path)
         # The index goes last: until it is there, the entry does not count.
         with partial.open("wb") as file:
-            labels = contents.labels.astype(np.int32)
-            np.savez(file, header=json.dumps(header).encode(), labels=labels, checksums=checksums)
+            np.savez(
+                file,
+                header=json.dumps(header).encode(),
+                labels=contents.labels.astype(np.int32),
+                checksums=checksums,
+                test_ids=np.array([] if contents.test_ids is None else contents.test_ids, np.int32),
+            )
         partial.replace(path.with_suffix(".npz"))
     except OSError as error:
         raise cache_failure(error) from None

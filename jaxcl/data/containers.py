@@ -59,7 +59,7 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[Me
 def _read_file(place: str) -> bytes:
     path = Path(place)
     try:
-        _require_small(path.stat().st_size, place)
+        require_small(path.stat().st_size, place)
         if not path.is_file():
             raise InputError(f"{place} is not a regular file. Remove it.")
         return path.read_bytes()
@@ -91,7 +91,7 @@ def _stream(path: Path) -> Iterator[Member]:
 
 
 def _read_entry(path: Path, archive: tarfile.TarFile, entry: tarfile.TarInfo) -> bytes:
-    _require_small(entry.size, f"{entry.name} in {path}")
+    require_small(entry.size, f"{entry.name} in {path}")
     try:
         file = archive.extractfile(entry)
         assert file is not None
@@ -113,7 +113,7 @@ def _require_end(archive: tarfile.TarFile) -> None:
         block = archive.fileobj.read(2**20)
 
 
-def _require_small(size: int, place: str) -> None:
+def require_small(size: int, place: str) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"{place} is above the limit of {MAX_FILE_BYTES >> 20} MiB for one file.")
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxcl.data.cache import Contents
 from jaxcl.data.containers import Member, is_archive, members
 from jaxcl.data.images import SUFFIXES, Encoded, Survey, decode_all
-from jaxcl.data.layout import SPLIT_NAME, Folder, folder_classes
+from jaxcl.data.layout import SPLIT_NAME, Folder, class_names, folder_classes, split_path
+from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 
 
@@ -20,7 +21,7 @@ def is_image(member: Member) -> bool:
 
 def has_class_folders(directory: Path) -> bool:
     folders = {_folder(member.name) for member in members(directory) if is_image(member)}
-    return len(set(folder_classes([folders])[0].values())) > 1
+    return len(class_names(folder_classes([folders])[0])) > 1
 
 
 def read_images(
@@ -36,22 +37,24 @@ def read_images(
     )
     examples, strays = [], []
     for number, (container, listing) in enumerate(zip(containers, listings, strict=True)):
+        archive = "" if container.is_dir() else container.name
+        splits = {f: split_path(archive, f, top) for f, top in classes[number].items()}
         for place, (file, image) in enumerate(listing):
-            label = classes[number].get(_folder(file))
-            if image and label is not None:
-                examples.append((file, number, place, label))
-            elif label is not None or file.lower().endswith(SUFFIXES) or _packs(container, file):
+            top = classes[number].get(folder := _folder(file))
+            if image and top is not None:
+                examples.append((file, number, place, splits[folder], top[-1]))
+            elif top is not None or file.lower().endswith(SUFFIXES) or _packs(container, file):
                 strays.append(file)
     if beside is not None:
         strays += [member.name for member in members(beside) if is_image(member)]
 
     examples.sort()
-    class_names = sorted({label for *_, label in examples})
-    _require_classes(class_names, name)
-    index = {label: number for number, label in enumerate(class_names)}
+    names = sorted({label for *_, label in examples})
+    _require_classes(names, name)
+    index = {label: number for number, label in enumerate(names)}
     labels = np.array([index[label] for *_, label in examples])
     positions = [np.full(len(listing), -1) for listing in listings]
-    for position, (_, number, place, _) in enumerate(examples):
+    for position, (_, number, place, *_) in enumerate(examples):
         positions[number][place] = position
 
     def encoded() -> Iterator[Encoded]:
@@ -69,7 +72,8 @@ def read_images(
         survey.add(io.BytesIO(image_file.content), image_file.place)
     shape = survey.shape(image_size)
     rows = decode_all(encoded(), shape, len(labels))
-    return Contents(shape, labels, class_names, rows, _describe_strays(strays))
+    test_ids = held_out_ids([split for *_, split, _ in examples])
+    return Contents(shape, labels, names, rows, _describe_strays(strays), test_ids=test_ids)
 
 
 def _folder(file: str) -> Folder:

@@ -13,25 +13,34 @@ Folder = tuple[str, ...]
 """The names of the folders on the way down to a file."""
 
 
-def folder_classes(containers: Sequence[Iterable[Folder]]) -> list[dict[Folder, str]]:
-    """For each container, the class of each folder that holds images. Strays get none.
+def folder_classes(containers: Sequence[Iterable[Folder]]) -> list[dict[Folder, Folder]]:
+    """For each container, the class folder of each folder that holds images. Strays get none.
 
     The classes are the first level at which folders differ, or the level below if that one is
     made of splits such as `train` and `val`.
     """
     splits = [[_classes(*split) for split in _splits(set(folders))] for folders in containers]
-    names = [set(classes.values()) for container in splits for classes in container]
+    names = [class_names(classes) for container in splits for classes in container]
     known = set().union(*(found for found in names if len(found) > 1))
     # A split with one folder, such as val/images, has no labels unless that is a known class.
     return [
         {
-            folder: name
+            folder: top
             for classes in container
-            for folder, name in classes.items()
-            if name in known or not known
+            for folder, top in classes.items()
+            if top[-1] in known or not known
         }
         for container in splits
     ]
+
+
+def class_names(classes: dict[Folder, Folder]) -> set[str]:
+    return {top[-1] for top in classes.values()}
+
+
+def split_path(archive: str, folder: Folder, top: Folder) -> str:
+    """The names around the class folder `top` that may tell its images' split, the surest last."""
+    return "/".join([archive, *filter(SPLIT_NAME.fullmatch, folder[len(top) :]), *top[:-1]])
 
 
 def _below_wrappers(folders: set[Folder], depth: int) -> int:
@@ -52,11 +61,11 @@ def _splits(folders: set[Folder]) -> list[tuple[set[Folder], int]]:
             by_name[folder[depth]].add(folder)
     splits = [(split, depth + 1) for split in by_name.values()]
     # A folder called `train` that holds no classes is a class itself.
-    if any(len(set(_classes(*split).values())) > 1 for split in splits):
+    if any(len(class_names(_classes(*split))) > 1 for split in splits):
         return splits
     return [(folders, depth)]
 
 
-def _classes(folders: set[Folder], depth: int) -> dict[Folder, str]:
+def _classes(folders: set[Folder], depth: int) -> dict[Folder, Folder]:
     depth = _below_wrappers(folders, depth)
-    return {folder: folder[depth] for folder in folders if len(folder) > depth}
+    return {folder: folder[: depth + 1] for folder in folders if len(folder) > depth}

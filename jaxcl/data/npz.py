@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset, from_arrays
 from jaxcl.data.idx import MAX_BYTES
+from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 
 INPUTS, LABELS = "x|images?|inputs|features|data", "y|labels?|targets?"
@@ -19,12 +20,14 @@ CLASS_NAMES = "class_names"
 
 def read_npz(files: Sequence[Path], name: str) -> Dataset:
     """Pools every pair of inputs and labels, such as `x_train` and `y_train`."""
-    pairs, class_lists = [], set()
+    pairs, splits, class_lists = [], [], set()
     for path in files:
         arrays = _read_arrays(path)
         if CLASS_NAMES in arrays:
             class_lists.add(tuple(arrays[CLASS_NAMES].astype(str).ravel().tolist()))
-        pairs += _pair_up(arrays, path)
+        for split, pair in _pair_up(arrays, path).items():
+            pairs.append(pair)
+            splits.append(f"{path.name}/{split}")
     if len(class_lists) > 1 or len({(x.shape[1:], x.dtype == np.uint8) for x, _ in pairs}) > 1:
         raise InputError(
             f"the parts of {name} differ in their inputs' shape or type, or in their class names. "
@@ -38,7 +41,8 @@ def read_npz(files: Sequence[Path], name: str) -> Dataset:
         if unknown := set(words.tolist()) - set(classes):
             raise InputError(f"{name}: the label {min(unknown)!r} is not among its class names.")
         y = np.array(list(map({word: i for i, word in enumerate(classes)}.get, words.tolist())))
-    dataset = from_arrays(_as_pixels(x), y, classes, name=name)
+    test_ids = held_out_ids(splits, [len(labels) for _, labels in pairs])
+    dataset = from_arrays(_as_pixels(x), y, classes, name=name, test_ids=test_ids)
     numbers, last = dataset.label_numbers, dataset.y == dataset.y.max()
     if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
         raise InputError(
@@ -64,7 +68,7 @@ def _role(key: str) -> tuple[str, str] | None:
     return None
 
 
-def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     splits: dict[str, dict[str, str]] = {}
     for key in sorted(arrays):
         if found := _role(key):
@@ -78,7 +82,7 @@ def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> list[tuple[np.ndarray
             f"{path} holds {', '.join(sorted(arrays)) or 'no arrays'}. It needs inputs and labels "
             "in pairs: `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`."
         )
-    pairs = []
+    pairs = {}
     for split in sorted(splits, key=lambda split: (split != "train", split)):
         inputs, labels = splits[split]["inputs"], splits[split]["labels"]
         x, y = arrays[inputs], arrays[labels]
@@ -87,7 +91,7 @@ def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> list[tuple[np.ndarray
                 f"{path}: `{inputs}` has shape {x.shape} and `{labels}` has shape {y.shape}. Give "
                 "one row of inputs and one label for each example."
             )
-        pairs.append((x, y.ravel()))
+        pairs[split] = x, y.ravel()
     return pairs
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcl.data.cache import Contents, cached, fingerprint_files
+from jaxcl.data.cache import Contents, cached, cached_rows, fingerprint_files
 from jaxcl.data.cifar import cifar_version, read_cifar
 from jaxcl.data.containers import is_archive, is_hidden, members
 from jaxcl.data.dataset import Dataset, from_arrays, origin
@@ -18,6 +18,7 @@ from jaxcl.data.idx import FILE_NAME, find_idx_files, read_idx_files
 from jaxcl.data.image_folders import has_class_folders, read_images
 from jaxcl.data.images import MAX_IMAGE_SIZE, resize
 from jaxcl.data.npz import read_npz
+from jaxcl.data.parquet_shards import Shard, find_shards, repository_title
 from jaxcl.data.tfds import read_tfds
 from jaxcl.errors import InputError, require_count
 
@@ -37,23 +38,29 @@ def load(
     image_size: int | None = None,
     in_memory: bool | None = None,
     allow_repeats: bool = False,
+    label_column: str | None = None,
 ) -> Dataset:
-    """Reads a data set. Its splits are pooled, since streams make their own.
+    """Reads a data set. Its splits are pooled, and `test_ids` records its own test split.
 
     Args:
         source: `tfds:NAME`, a folder of IDX files, CIFAR's binary archive or folder, an `.npz`
-            file, class-per-folder images in a directory or a tar archive, or a folder of such
-            archives. With none, it gives `mnist_sample`.
+            file, class-per-folder images in a directory or a tar archive, a folder of such
+            archives, or a Parquet file of images or a folder of them. With none, it gives
+            `mnist_sample`.
         image_size: scales the shorter side of every image to this, and crops the centre square.
         in_memory: whether the examples are held in memory, or read from the cache as tasks need
             them. By default, decoded images above 1 GiB stay on disk.
         allow_repeats: declares that equal examples are new observations, and not copies.
+        label_column: the column of a Parquet source that holds the classes.
     """
     if image_size is not None:
         require_count("image_size", image_size)
         if (image_size := int(image_size)) > MAX_IMAGE_SIZE:
             raise InputError(f"image_size can be at most {MAX_IMAGE_SIZE}, not {image_size}.")
-    if source is None:
+    if label_column is not None:
+        title = ""
+        dataset, notes = _read_labelled_by(source, image_size, label_column)
+    elif source is None:
         title = "mnist"
         dataset, notes = _adjust(mnist_sample(), "MNIST sample", image_size, in_memory)
     elif isinstance(source, str) and source.startswith(TFDS_PREFIX):
@@ -71,7 +78,7 @@ def load(
         in_memory = math.prod(x.shape) * x.dtype.itemsize <= MAX_BYTES_IN_MEMORY
     if in_memory and not dataset.in_memory:
         x = x[np.arange(len(dataset))]
-    source = origin(dataset.class_names, title)
+    source = dataset.derived_from or origin(dataset.class_names, title)
     return dataclasses.replace(dataset, x=x, derived_from=source, allow_repeats=allow_repeats)
 
 
@@ -131,13 +138,42 @@ def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | 
         return images(archives, path if path.is_dir() else None)
     if npz_files := [file for file in files if file.suffix.lower() == ".npz"]:
         return arrays(read_npz(npz_files, name))
+    if shards := find_shards(path):
+        return _read_parquet(path, shards, name, image_size, None)
     if FILE_NAME.fullmatch(path.name):
         raise InputError(f"{name} is only one of a data set's IDX files. Give its folder.")
     raise InputError(
         f"found no data in {name}. Give IDX files' folder, CIFAR's binary archive, an .npz file, "
-        "or a directory or tar archive with a folder of images for each of at least two classes. "
-        "For a table, use jaxcl run table."
+        "Parquet files of images, or a directory or tar archive with a folder of images for each "
+        "of at least two classes. For a table, use jaxcl run table."
     )
+
+
+def _read_labelled_by(
+    source: str | os.PathLike[str] | None, image_size: int | None, label_column: str
+) -> Loaded:
+    path = None if source is None or str(source).startswith(TFDS_PREFIX) else _existing(source)
+    if path is None or not (shards := find_shards(path)):
+        raise InputError(
+            "a label column can be named only for Parquet files, and "
+            f"{source or 'the MNIST sample'} has none. Drop label_column, or --label-column."
+        )
+    return _read_parquet(path, shards, str(source), image_size, label_column)
+
+
+def _read_parquet(
+    path: Path, shards: list[Shard], name: str, image_size: int | None, label_column: str | None
+) -> Loaded:
+    def read() -> Contents:
+        from jaxcl.data.parquet_images import read_parquet_images  # Slow to import.
+
+        return read_parquet_images(shards, name, image_size, label_column)
+
+    identity = f"{path} {image_size} parquet {label_column!r}"
+    dataset, notes = cached(name, identity, fingerprint_files(s.path for s in shards), read)
+    if source := origin((), repository_title(path)):
+        dataset = dataclasses.replace(dataset, derived_from=source)
+    return dataset, notes
 
 
 def _adjust(
@@ -163,5 +199,5 @@ def _adjust(
 
     digest = hashlib.sha256(np.ascontiguousarray(x).data)
     digest.update(dataset.y.tobytes() + ascii((x.shape, dataset.class_names)).encode())
-    stored, notes = cached(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)
-    return dataclasses.replace(dataset, x=stored.x), notes
+    stored = cached_rows(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)
+    return dataclasses.replace(dataset, x=stored), ()

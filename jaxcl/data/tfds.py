@@ -13,6 +13,7 @@ import numpy as np
 from jaxcl.data.cache import Contents, cache_folder, cached, fingerprint_files
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.images import Encoded, Survey, decode_all
+from jaxcl.data.splits import held_out_ids
 from jaxcl.data.tfds_download import DOWNLOADABLE, read_published
 from jaxcl.data.tfds_shards import read_examples
 from jaxcl.errors import InputError
@@ -118,7 +119,7 @@ def _read_prepared(builder: Any, source: str, image_size: int | None) -> Content
     if len(class_names) < 2:
         raise InputError(f"{source} has fewer than two classes. Use another data set.")
 
-    def labelled() -> Iterator[tuple[str, bytes, int]]:
+    def labelled() -> Iterator[tuple[str, bytes, int, str]]:
         for split in sorted(info.splits, key=lambda split: (split != "train", split)):
             shards = info.splits[split]
             for path, count in zip(shards.filepaths, shards.shard_lengths, strict=True):
@@ -129,17 +130,20 @@ def _read_prepared(builder: Any, source: str, image_size: int | None) -> Content
                             f"{len(class_names) - 1}. Prepare the data set again."
                         )
                     if label != UNLABELLED:
-                        yield place, image, label
+                        yield place, image, label, split
 
-    survey, labels = Survey(), []
-    for place, image, label in labelled():
+    survey, labels, splits = Survey(), [], []
+    for place, image, label, split in labelled():
         survey.add(io.BytesIO(image), place)
         labels.append(label)
+        splits.append(split)
     if not labels:
         raise InputError(f"{source} has no labelled examples. Use another data set.")
     shape = survey.shape(image_size)
-    images = (Encoded(i, place, image) for i, (place, image, _) in enumerate(labelled()))
+    images = (Encoded(i, place, image) for i, (place, image, *_) in enumerate(labelled()))
     unlabelled = info.splits.total_num_examples - len(labels)
     notes = [f"left out {unlabelled:,} examples that have no label."] if unlabelled else []
     rows = decode_all(images, shape, len(labels))
-    return Contents(shape, np.array(labels), class_names, rows, notes)
+    return Contents(
+        shape, np.array(labels), class_names, rows, notes, test_ids=held_out_ids(splits)
+    )

@@ -55,7 +55,7 @@ def read_published(tfds: ModuleType, name: str, image_size: int | None) -> Conte
     images = np.asarray(dataset.x)
     shape = images.shape[1:] if image_size is None else (image_size, image_size, *images.shape[3:])
     rows = (image if image_size is None else resize(image, image_size) for image in images)
-    return Contents(shape, dataset.y, classes, enumerate(rows))
+    return Contents(shape, dataset.y, classes, enumerate(rows), test_ids=dataset.test_ids)
 
 
 def _locate(files: dict[str, Published], name: str) -> dict[str, Published]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.data.cache import Contents, cached
+from jaxcl.data.cache import Contents, cached_rows
 from jaxcl.data.dataset import Dataset, Examples
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.extractors import EXTRACTORS, Extractor
@@ -28,8 +28,8 @@ def with_features(dataset: Dataset, *names: str, weights: Any = DEFAULT_WEIGHTS)
     """The data set with each image replaced by its `edges` or `resnet18` features, or by both.
 
     An image's features depend on that image alone, so no bound sample leaks into a prior. Ids,
-    labels and failed premises carry over, and premise 2 fails if `weights`, which are as for the
-    `resnet18` model, may have seen the images.
+    labels, the test split and failed premises carry over, and premise 2 fails if `weights`, which
+    are as for the `resnet18` model, may have seen the images.
     """
     for name in names or [""]:
         require_choice("kind of features", name, EXTRACTORS)
@@ -68,8 +68,7 @@ def _extract(dataset: Dataset, name: str, extractor: Extractor) -> np.ndarray:
         return Contents(output.shape[1:], dataset.y, dataset.class_names, rows, dtype="float32")
 
     identity = f"{name} {_digest(dataset, extractor)}"
-    stored, _ = cached(dataset.name, identity, str(FEATURES_VERSION), contents)
-    x = stored.x[np.arange(len(dataset))]
+    x = cached_rows(dataset.name, identity, str(FEATURES_VERSION), contents)[:]
     if not np.isfinite(x).all():
         raise InputError(f"some {name} features of {dataset.name} overflow: use other weights.")
     return x

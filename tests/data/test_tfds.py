@@ -102,6 +102,7 @@ def test_it_downloads_once_and_reads_without_tensorflow(
         dataset = load(f"tfds:{name}")
         np.testing.assert_array_equal(dataset.x, images, strict=True)
         np.testing.assert_array_equal(dataset.y, LABELS)
+        assert dataset.test_ids.tolist() == list(range(50 if name == "cifar10" else 20, COUNT))
     assert dataset.class_names[-1] == last_class and dataset.derived_from is None
     assert load(f"tfds:{name}", image_size=8).x.shape[:3] == (COUNT, 8, 8)
     assert len(trusted_mirror) == files
@@ -191,6 +192,7 @@ def test_any_prepared_data_set_is_read_and_a_damaged_shard_is_named(tfds, file_f
     assert sorted(rows[:20]) == list(range(20)) and sorted(rows[20:]) == list(range(20, 25))
     assert (dataset.y == LABELS[rows]).all() and dataset.derived_from == "ImageNet"
     assert "left out 5 examples that have no label" in caplog.text
+    assert dataset.test_ids.tolist() == list(range(20, 25))
 
     (shard,) = folder.glob("*-train.*-00001-*2")
     for kept in (shard.stat().st_size // 2, 0):
