@@ -22,7 +22,7 @@ def add_learner_flags(parser: argparse.ArgumentParser, images: bool = True) -> N
         add("--heads", metavar="KIND", help="shared (default), or task for a head per task")
 
     add = parser.add_argument_group("training").add_argument
-    learners = "sgd (default), replay (for a table), ewc, si, vi, bayes_head or align"
+    learners = "sgd (default), replay (for a table), ewc, si, vi, ranpac, bayes_head or align"
     add(
         "--learner",
         metavar="NAME",
@@ -45,6 +45,8 @@ def add_learner_flags(parser: argparse.ArgumentParser, images: bool = True) -> N
     if images:
         add("--crop", type=int, metavar="PIXELS", help="at every step, pad and crop at random")
         add("--flip", action="store_true", default=None, help="at every step, mirror at random")
+        add("--width", type=int, metavar="N", help="ranpac: random features (default 2,000)")
+        add("--ridge", type=float, help="ranpac: in mean squared lengths of those (default 0.05)")
         _add_head_flags(parser)
 
 

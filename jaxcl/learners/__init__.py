@@ -10,6 +10,7 @@ from jaxcl.learners.composition import compose
 from jaxcl.learners.ewc import ewc as ewc
 from jaxcl.learners.objective import minimise_certificate
 from jaxcl.learners.protocols import held_out, self_certified
+from jaxcl.learners.ranpac import ranpac as ranpac
 from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.replay import replay as replay
 from jaxcl.learners.sgd import sgd as sgd

@@ -38,7 +38,11 @@ def describe_learner(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         model["hidden"] = hidden_widths[0]
     if model.get("weights") == "random":
         model["weights"] = None
-    training = {name: options.get(name, default) for name, default in TRAINING.items()}
+    taken = inspect.signature(LEARNERS[learner["name"]]).parameters
+    if stray := options.keys() & TRAINING.keys() - taken.keys():
+        flag = "--" + min(stray).replace("_", "-")
+        raise InputError(f"{flag} is for learners that take steps, not {learner['name']}. Drop it.")
+    training = {name: options.get(name, TRAINING[name]) for name in TRAINING if name in taken}
     return {"model": model, "learner": training | learner}
 
 
@@ -59,8 +63,9 @@ def build_learner(
 @functools.lru_cache(maxsize=8)
 def _build(described: str, call: Callable[..., Any]) -> Learner | PlainLearner:
     model, learner = json.loads(described)
-    require_choice("optimizer", learner["optimizer"], OPTIMIZERS)
-    learner["optimizer"] = getattr(optax, learner["optimizer"])
+    if "optimizer" in learner:
+        require_choice("optimizer", learner["optimizer"], OPTIMIZERS)
+        learner["optimizer"] = getattr(optax, learner["optimizer"])
     built, method = MODELS[model.pop("name")](**model), LEARNERS[learner.pop("name")]
     return call(method, built, **learner)
 

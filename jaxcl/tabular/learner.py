@@ -30,6 +30,14 @@ from jaxcl.types import (
 TABLE_HIDDEN = (32,)
 TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
 """With a few dozen labels a task, one epoch would be a single step."""
+NOT_FOR_TABLES = {
+    "ranpac": "its sums need fixed features, and a table's scaling moves. Use replay, for one",
+}
+
+
+def require_suits_tables(name: object) -> None:
+    if isinstance(name, str) and name in NOT_FOR_TABLES:
+        raise InputError(f"the learner {name} is not for tables: {NOT_FOR_TABLES[name]}.")
 
 
 def tabular(
@@ -41,6 +49,7 @@ def tabular(
     It scales numbers, and learns of categories and classes, from the rows that it trains on and
     from no others. Until it has seen a label its outputs are NaN, which is a full loss.
     """
+    require_suits_tables(getattr(method, "__name__", None))
     if not callable(options.get("optimizer", optax.adam)):
         options = {"weight_decay": 0.0} | options
     options = TABLE_TRAINING | {"surrogate": _surrogate} | options

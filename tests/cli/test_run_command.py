@@ -90,9 +90,11 @@ def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command,
 def combinations():
     protocols = ["holdout", "self", "paper"]
     for learner in learners.LEARNERS:
-        # This one compiles slowly, so it meets each stream and each protocol once.
-        pair = zip if learner == "bayes_head" else itertools.product
-        yield from ((learner, *each) for each in pair(sorted(streams.STREAMS), protocols))
+        # A learner never sees which stream it is on, so most meet each stream and protocol once.
+        names = sorted(streams.STREAMS)
+        pairs = zip(names, itertools.cycle(protocols))
+        pairs = itertools.product(names, protocols) if learner in ("sgd", "replay") else pairs
+        yield from ((learner, *each) for each in pairs)
 
 
 @pytest.mark.slow
@@ -104,8 +106,8 @@ def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, s
     assert seed["certified"] == (protocol != "paper") == (not seed["reasons"])
     assert (seed["kl"] == 0) == (protocol == "holdout")
     assert 0 <= seed["empirical_risk"] < seed["certificate"] <= 1
-    # Only two digits, told apart by the strongest learner, come out with no mistake.
-    assert seed["empirical_risk"] > 0 or (learner, stream) == ("bayes_head", "classes")
+    # Only two digits come out with no mistake.
+    assert seed["empirical_risk"] > 0 or stream == "classes"
 
 
 def test_forgetting_and_the_final_model(run, tmp_path):

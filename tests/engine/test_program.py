@@ -181,5 +181,6 @@ def test_factories_take_jax_numbers(name):
 
     numbers = {name: jnp.asarray(value + 0.25) for name, value in hyper({}).items()}
     assert hyper(numbers) == jax.jit(hyper)(numbers) == numbers
-    with pytest.raises(InputError, match="learning_rate must be a finite number above 0"):
-        hyper({"learning_rate": jnp.asarray(-1.0)})
+    first = next(iter(numbers))
+    with pytest.raises(InputError, match=f"{first} must be a finite number above 0"):
+        hyper({first: jnp.asarray(-1.0)})

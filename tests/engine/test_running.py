@@ -305,7 +305,7 @@ def test_a_process_in_float64_can_run_too(digits, name):
     with jax.enable_x64(True):
         stream = streams.split(digits, 2, protocol="self")
         _, run = jaxcl.sweep(stream, learners.LEARNERS[name](models.linear()), seeds=2)
-        assert run.state.weights.heads["bias"].dtype == np.float64
+        assert run.state.weights.heads["kernel"].dtype == np.float64
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ OPTIONS = {
     "vi": {"learn_scale": True, "training_draws": 1},
     "replay": {"buffer_size": 6},
     "bayes_head": {"buffer_size": 16, "replay_examples": 8, "head_width": 2, "head_steps": 2},
+    "ranpac": {"width": 6},
 }
 KEY = jax.random.key(0)
 
@@ -39,7 +40,9 @@ def mixture(model, **training):
 
 
 FACTORIES = {**learners.LEARNERS, "mixture": mixture}
+BY_GRADIENTS = [name for name in FACTORIES if name != "ranpac"]
 every_learner = pytest.mark.parametrize("name", FACTORIES)
+every_descent = pytest.mark.parametrize("name", BY_GRADIENTS)
 
 
 def make(name, model=MODEL, **options):
@@ -96,8 +99,8 @@ def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
     assert record.finite
     latest = functools.partial(certified(make(name)).predict_latest, info=task(1).info)
-    heads_only = second.state._replace(
-        weights=second.state.weights._replace(shared=first.state.weights.shared)
+    heads_only = first.state._replace(
+        weights=first.state.weights._replace(heads=second.state.weights.heads)
     )
     assert not np.allclose(latest(first.state, x=batch(3).x), latest(heads_only, x=batch(3).x))
 
@@ -117,7 +120,7 @@ def test_padding_changes_nothing(name):
 
 
 @pytest.mark.slow
-@every_learner
+@every_descent
 def test_frozen_weights_never_move_and_any_optimiser_works(name):
     def apply(weights, info, x):
         return MODEL.apply(weights, info, x * weights.frozen)
@@ -150,7 +153,7 @@ def shapes_of_two_tasks(learner):
 
 
 @pytest.mark.slow
-@every_learner
+@every_descent
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_narrow_weights_keep_their_type(name, dtype):
     model = models.from_linen(nn.Dense(4, dtype=dtype, param_dtype=dtype), heads="task")
@@ -166,7 +169,7 @@ class Normalised(nn.Module):
 
 
 @pytest.mark.slow
-@every_learner
+@every_descent
 def test_statistics_move_on_augmented_examples_and_never_reach_the_scored_predictor(name):
     model = models.from_linen(Normalised(), training_mode=True, heads="task")
     learner = certified(make(name, model, augment=lambda key, x: 0 * x))

@@ -7,7 +7,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, losses, models
-from tests.learners.test_contract import FACTORIES, MODEL, make
+from tests.learners.test_contract import BY_GRADIENTS, FACTORIES, MODEL, make
 
 STEP = 1e-6
 QUICK = {("sgd", "self")}
@@ -48,7 +48,8 @@ def assert_slopes_match(stream, learner):
         )
         slope, difference = optax.tree.vdot(gradient[name], way), (above - below) / (2 * STEP)
         np.testing.assert_allclose(slope, difference, rtol=1e-4, atol=1e-8, err_msg=name)
-    assert abs(optax.tree.vdot(gradient["learning_rate"], program.hyper["learning_rate"])) > 1e-6
+    main = "learning_rate" if "learning_rate" in gradient else "ridge"
+    assert abs(optax.tree.vdot(gradient[main], program.hyper[main])) > 1e-6
 
 
 @pytest.mark.parametrize(("name", "protocol"), CASES)
@@ -56,7 +57,7 @@ def test_gradients_match_finite_differences(name, protocol):
     stream = stream_of(protocol)
     first = jaxcl.program(stream, make(name)).initial_weights()
     options = {"learning_rate": 0.003, "weight_decay": 0.1, "initial_weights": first}
-    assert_slopes_match(stream, make(name, **options))
+    assert_slopes_match(stream, make(name, **options if name in BY_GRADIENTS else {}))
 
 
 @pytest.mark.slow
