@@ -10,8 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.engine import run_state
-from jaxcl.engine.experiment import wrap_for_protocol
+from jaxcl.engine import experiment, run_state
 from jaxcl.engine.features import features_of
 from jaxcl.engine.scoring import Scoring
 from jaxcl.errors import InputError, require_choice
@@ -102,10 +101,9 @@ def load_model(
             build_table_learner if "schema" in stored.state else build_learner
         )
         learner = build(stored.configuration)
-    wrapped = learner._replace(hyper=None)  # type: ignore[arg-type]
-    if isinstance(wrapped, PlainLearner):
-        protocol, has_training_data = str(ledger.provenance.protocol), state["rows"][0] > 0
-        wrapped = wrap_for_protocol(wrapped, protocol, state["predictor"], has_training_data)
+    protocol, scope = str(ledger.provenance.protocol), ledger.provenance.scope
+    bare = learner._replace(hyper=None)  # type: ignore[arg-type]
+    wrapped = experiment.wrapped(bare, protocol, scope, state["predictor"], state["rows"][0] > 0)
 
     info = TaskInfo(**state["last_task"])
     if which == "latest":

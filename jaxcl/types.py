@@ -113,6 +113,17 @@ class Task(NamedTuple):
     test: Batch
 
 
+class MixedTask(NamedTuple):
+    """A `Task` whose bound and test examples come from several tasks. Each has its own info."""
+
+    info: TaskInfo
+    train: Batch
+    sample: Batch
+    test: Batch
+    sample_info: TaskInfo
+    test_info: TaskInfo
+
+
 class Plan(NamedTuple):
     """The ids of the base examples in each role, with one row per task.
 
@@ -170,7 +181,7 @@ class Stream(Protocol):
         The plan's leading axes are (runs, tasks).
         """
 
-    def task(self, key: Key, number: Array, arrays: Tree, plan: Plan) -> Task:
+    def task(self, key: Key, number: Array, arrays: Tree, plan: Plan) -> Task | MixedTask:
         """Traced: builds one task from its row of the loaded plan."""
 
 

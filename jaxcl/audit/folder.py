@@ -168,8 +168,8 @@ def record(
 
     largest = stored.results[0].ledger.settings.loss_range
     losses, clipped, missing = score(pairs, loss, largest)
-    added = Ledger(loss_range=largest)
-    added.add(losses=losses, weight=batch["rows"], clipped=clipped)
+    added, unscored = Ledger(loss_range=largest), sum(None in pair for pair in pairs)
+    added.add(losses=losses, weight=batch["rows"], clipped=clipped, unscored=unscored)
     metrics = {"samples": len(batch["ids"]), "empirical_risk": added.empirical_risk[0]}
     metrics |= {"rows": batch["rows"], "missing_labels": missing}
     results = extended(stored.results[0], added, {k: np.array([v]) for k, v in metrics.items()})

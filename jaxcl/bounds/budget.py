@@ -12,6 +12,8 @@ CERTIFICATES = "certificates"
 """Those that are asserted together, such as one on all tasks and one on the recent ones."""
 START = "start"
 """Of a window that may move, or be chosen afterwards."""
+ENDS = "ends"
+"""The lower and the upper."""
 STAGES = "stages"
 """The Monte Carlo estimate of the empirical risk, and the bound on top of it."""
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, NamedTuple
 
-from jaxcl.bounds.premises import IID, SAMPLE, SUBSET, Premise, listed
+from jaxcl.bounds.premises import CURRENT, IID, SAMPLE, SEEN, SUBSET, Premise, listed
 from jaxcl.bounds.premises import RESERVE as RESERVE
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count
@@ -16,6 +16,10 @@ PREDICTORS = {
     "gibbs": "weights drawn afresh from that task's posterior",
 }
 WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
+BLIND_TO_FORGETTING = (
+    "Each task is scored on its own classes' examples only, so this does not see forgetting; the "
+    "scope seen does."
+)
 SIGNIFICANT_DIGITS = 3
 MAX_PENDING = 7
 """A gate fails, by default, if more batches than this wait for their labels."""
@@ -69,6 +73,10 @@ class Certificate:
     """For a daily folder's ledger, the command that made it."""
     pending: int = field(default=0, compare=False)
     """How many later batches wait for their labels. They change the gate, but not the bound."""
+    lower: float | None = None
+    """With `two_sided`: a lower bound, rounded down, that holds together with `value`."""
+    scope: str | None = None
+    """`seen` if each task's risk is over all tasks so far; `current` if it misses forgetting."""
 
     @property
     def empirical_risk(self) -> float:
@@ -123,7 +131,8 @@ class Certificate:
         return self.certified and self.value <= max_risk and self.pending <= max_pending
 
     def __str__(self) -> str:
-        return f"{self._claim()} {self.end_of_evidence}".rstrip()
+        blind_spot = BLIND_TO_FORGETTING * (self.certified and self.scope == CURRENT)
+        return " ".join(filter(None, [self._claim(), blind_spot, self.end_of_evidence]))
 
     def _claim(self) -> str:
         if not self.certified:
@@ -133,7 +142,7 @@ class Certificate:
         if self.sampling == SUBSET and (self.weighting == "weight" or self.tasks == 1):
             tasks = f"over all rows of {span}"
         elif self.tasks == 1:
-            tasks = f"on {span}"
+            tasks = f"{'at' if self.scope == SEEN else 'on'} {span}"
         else:
             tasks = f"averaged over {span}{WEIGHTINGS[self.weighting]}"
         predictor = "the final model" if self.protocol == RESERVE else PREDICTORS[self.predictor]
@@ -142,10 +151,17 @@ class Certificate:
         risk = "error" if self.loss == "0-1" else "risk"
         risk += f" ({self.loss_phrase})" if self.loss_phrase else ""
         proviso = ", provided that each task's rows are i.i.d" * (self.sampling == IID)
+        upper = format_upper(self.value, scale := self.settings.largest_loss)
+        bound = f"at most {upper}"
+        if self.lower is not None:
+            bound = f"between {format_lower(self.lower, scale)} and {upper}"
+        where = f"each task is predicted by {predictor}"
+        if self.scope == SEEN:
+            tasks = f"on all tasks so far, {tasks},"
+            where = "the tasks so far count equally, and are predicted by the model of that time"
         return (
             f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
-            f"{tasks} is at most {format_upper(self.value, self.settings.largest_loss)}, where "
-            f"each task is predicted by {predictor}{proviso}."
+            f"{tasks} is {bound}, where {where}{proviso}."
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -154,10 +170,12 @@ class Certificate:
         about = "predictor", "protocol", "loss", "sampling", "weighting", "holds_at_all_times"
         return {
             "certificate": self.value,
+            "lower": self.lower,
             **{name: getattr(self, name) for name in plain},
             "delta": self.settings.delta,
             "bound": self.settings.bound,
             **{name: getattr(self, name) for name in about},
+            "scope": self.scope,
             "clipped_at": self.clipped_at,
             "clipped_share": self.clipped_share,
             "pending": self.pending,
@@ -189,9 +207,22 @@ def format_upper(value: float, loss_range: float = 1.0) -> str:
     >>> format_upper(0.05671), format_upper(12.341, loss_range=100)
     ('5.68%', '12.4')
     """
-    rounded = Context(SIGNIFICANT_DIGITS, ROUND_CEILING).create_decimal(Decimal(value))
+    return _rounded(value, loss_range, ROUND_CEILING)
+
+
+def format_lower(value: float, loss_range: float = 1.0) -> str:
+    """`format_upper` for a lower bound, which is rounded down.
+
+    >>> format_lower(0.05679), format_lower(0.0), format_lower(-0.01234)
+    ('5.67%', '0%', '-1.24%')
+    """
+    return _rounded(value, loss_range, ROUND_FLOOR)
+
+
+def _rounded(value: float, loss_range: float, direction: str) -> str:
+    rounded = Context(SIGNIFICANT_DIGITS, direction).create_decimal(Decimal(value))
     shown, unit = (rounded.scaleb(2), "%") if loss_range == 1 else (rounded, "")
-    return f"{shown:,f}{unit}" if 1e-6 < shown < 1e7 else f"{shown:e}{unit}"
+    return f"{shown:,f}{unit}" if 1e-6 < abs(shown) < 1e7 or not shown else f"{shown:e}{unit}"
 
 
 def format_confidence(delta: float) -> str:

@@ -10,6 +10,7 @@ from jaxcl.bounds.budget import STAGES
 from jaxcl.bounds.certificate import RESERVE, Certificate, Terms
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import Ledger, check_values
+from jaxcl.bounds.numerics import margin
 from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import assess
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
@@ -29,6 +30,7 @@ def certify(
     start: int | None = None,
     stop: int | None = None,
     start_fixed: bool = False,
+    all_scored: bool = False,
     **settings: Any,
 ) -> Certificate:
     """Bounds the mean true risk over a ledger's tasks.
@@ -38,14 +40,20 @@ def certify(
     that starts at task s gets the share 1/(s(s + 1)) of δ, so that it may move or be chosen
     afterwards. `start_fixed` declares that `start` was fixed in advance, which costs nothing.
 
+    `two_sided=True` gives a lower bound too. It needs the ledger's `unscored` counts, or
+    `all_scored` to declare that no missing label or failed prediction stands in it as a full loss.
+
     >>> ledger = Ledger(samples=36, empirical_risk=[0.05] * 365)
     >>> round(certify(ledger).value, 4), round(certify(ledger, last=30).value, 4)
     (0.0568, 0.1001)
+    >>> both = certify(ledger, two_sided=True, all_scored=True)
+    >>> round(both.lower, 4), round(both.value, 4)
+    (0.0432, 0.0572)
     """
     chosen = _choose_settings(ledger, settings)
     rows, share = window(ledger, last, start, stop, start_fixed)
     tasks = rows.stop - rows.start
-    figures = _figures(ledger, chosen, rows, share, np.array([tasks]))
+    figures = _figures(ledger, ledger.empirical_risk[rows], chosen, rows, share, np.array([tasks]))
     risk, estimated, without_kl, uncapped, kl = (float(figure[0]) for figure in figures)
     if not math.isfinite(uncapped):
         raise InputError(f"{chosen.bound} overflows with these settings: use a moderate lam.")
@@ -70,6 +78,13 @@ def certify(
     if ledger.predictor == "gibbs" and ledger.column("draws") is None:
         notes[4] = "With no draws column, each risk is taken as the posterior's exact mean loss."
 
+    lower = None
+    if chosen.two_sided:
+        least = _least_risks(ledger, rows, chosen.largest_loss, all_scored)
+        lower = _lower_bound(ledger, least, chosen, rows, share)
+        if all_scored:
+            notes[4] = f"{notes.get(4, '')} Every loss is assumed to have been scored.".strip()
+
     labels = ledger.task
     return Certificate(
         value=min(uncapped, chosen.largest_loss),
@@ -92,6 +107,8 @@ def certify(
         clipped_share=_clipped_share(ledger, rows),
         origin=ledger.provenance.origin if ledger.provenance.checked else None,
         pending=ledger.provenance.pending,
+        lower=lower,
+        scope=ledger.provenance.scope,
     )
 
 
@@ -110,10 +127,8 @@ def bound_curve(
     if (points < len(ledger)).any():
         require_known_order(ledger)
     blocks = np.array_split(points, -(-len(points) // CURVE_BLOCK))
-    rows = slice(0, len(ledger))
-    return np.concatenate(
-        [_figures(ledger, chosen, rows, 1.0, stops, with_terms=False).bound for stops in blocks]
-    )
+    given = ledger, ledger.empirical_risk, chosen, slice(0, len(ledger)), 1.0
+    return np.concatenate([_figures(*given, stops, with_terms=False).bound for stops in blocks])
 
 
 def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
@@ -141,6 +156,36 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
             raise InputError("the run's loss is bounded: use hoeffding in place of subgaussian.")
     check_values({"empirical_risk": ledger.empirical_risk}, chosen.largest_loss)
     return chosen
+
+
+def _least_risks(ledger: Ledger, rows: slice, largest: float, all_scored: bool) -> np.ndarray:
+    """The empirical risks, with each unscored loss at 0."""
+    counts = ledger.column("unscored")
+    counts = (np.full(len(ledger), np.nan) if counts is None else counts)[rows]
+    if np.isnan(counts).any() and not all_scored:
+        raise InputError(
+            "a missing label or a failed prediction counts as a full loss, which would raise a "
+            "lower bound, and this ledger does not say how many it has. Give it a column "
+            "unscored, or if it has none, declare so with all_scored (--all-scored)."
+        )
+    counts = np.nan_to_num(counts)
+    if counts.any() and math.isinf(largest):
+        raise InputError("an unscored loss needs a loss range: use a bound for bounded losses.")
+    excess = np.where(counts > 0, largest, 0) * counts / ledger.samples[rows]
+    return np.maximum(ledger.empirical_risk[rows] - excess, 0)
+
+
+def _lower_bound(
+    ledger: Ledger, risks: np.ndarray, settings: Settings, rows: slice, share: float
+) -> float:
+    """K less the upper bound on the loss K − ℓ."""
+    # The bound for an unbounded loss adds its slack to the risk, so any constant mirrors it.
+    top = settings.largest_loss if math.isfinite(settings.largest_loss) else float(risks.max())
+    if settings.planned_risk is not None:
+        settings = settings.replace(planned_risk=settings.loss_range - settings.planned_risk)
+    stop = np.array([len(risks)])
+    upper = _figures(ledger, top - risks, settings, rows, share, stop, with_terms=False).bound
+    return max(float(top - upper[0] - margin(upper) * top), 0.0)
 
 
 def _clipped_share(ledger: Ledger, rows: slice) -> float | None:
@@ -197,13 +242,14 @@ class _Figures(NamedTuple):
 
 def _figures(
     ledger: Ledger,
+    risks: np.ndarray,
     settings: Settings,
     rows: slice,
     share: float,
     stops: np.ndarray,
     with_terms: bool = True,
 ) -> _Figures:
-    """The bound and its stages on the first `stops[i]` of the window's tasks."""
+    """The bound and its stages on the first `stops[i]` of the window's tasks, with these risks."""
     weights = _weighted(ledger, settings, rows)[1]
     log_ratio, draws = ledger.column("log_ratio"), ledger.column("draws")
     divergence = (ledger.kl if log_ratio is None else log_ratio)[rows]
@@ -214,7 +260,7 @@ def _figures(
     # A running sum of n terms is off by less than n rounding errors, which are added back.
     rounding = (stops + 1) * np.finfo(float).eps
     largest = settings.largest_loss
-    risk = np.minimum(totals(weights * ledger.empirical_risk[rows]) / totals(weights), largest)
+    risk = np.minimum(totals(weights * risks) / totals(weights), largest)
     kl = totals(divergence)
     upper_risk = np.minimum(risk * (1 + rounding), largest)
     upper_kl = kl + rounding * totals(abs(divergence))

@@ -13,8 +13,9 @@ from jaxcl.errors import InputError
 from jaxcl.types import Numeric
 
 COLUMNS = ("samples", "empirical_risk", "kl", "log_ratio", "draws", "weight")
-ALL_COLUMNS = (*COLUMNS, "clipped")
-"""With the one that changes no figure, and that may be unknown for some tasks."""
+COUNTS = ("clipped", "unscored")
+"""The columns that change no upper bound, and that may be unknown for some tasks."""
+ALL_COLUMNS = (*COLUMNS, *COUNTS)
 MAX_TASKS = 5_000_000
 MAX_COUNT = 10**12
 """The most examples or draws in one task."""
@@ -43,7 +44,8 @@ class Ledger:
       Without, it is taken as exact.
 
     `clipped` says that the loss is clipped to its range, and counts the losses of each task that
-    this changed. NaN is an unknown count.
+    this changed. `unscored` counts those that stand as a full loss because a label was missing or
+    a value not finite. A lower bound needs it, and takes them as 0. NaN is an unknown count.
 
     >>> ledger = Ledger(delta=0.01)
     >>> ledger.add(samples=100, empirical_risk=0.04)
@@ -64,6 +66,7 @@ class Ledger:
         task: Iterable[object] | None = None,
         provenance: Provenance | None = None,
         clipped: Numeric | None = None,
+        unscored: Numeric | None = None,
         **settings: Any,
     ) -> None:
         self.settings = Settings().replace(**settings)
@@ -71,7 +74,8 @@ class Ledger:
         self._columns: dict[str, array[float]] = {}
         self._tasks: dict[str, None] = {}
         self._has_kl = False
-        self._extend((samples, empirical_risk, kl, log_ratio, draws, weight, clipped), task)
+        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored
+        self._extend(values, task)
 
     def add(
         self,
@@ -85,16 +89,19 @@ class Ledger:
         weight: Numeric | None = None,
         task: object = None,
         clipped: Numeric | None = None,
+        unscored: Numeric | None = None,
     ) -> None:
         """Appends one task, from `samples` and `empirical_risk` or from per-example `losses`.
 
-        A loss that is not finite counts as a full one. If anything is wrong, nothing is added.
+        A loss that is not finite counts as a full one, and is added to `unscored`. If anything is
+        wrong, nothing is added.
         """
         if losses is not None and samples is None and empirical_risk is None:
-            samples, empirical_risk = self._summarise(losses)
+            samples, empirical_risk, not_finite = self._summarise(losses)
+            unscored = not_finite + _numbers("unscored", 0 if unscored is None else unscored)
         elif losses is not None or samples is None or empirical_risk is None:
             raise InputError("give either losses, or both samples and empirical_risk.")
-        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped
+        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored
         for name, value in zip(ALL_COLUMNS, values, strict=True):
             if value is not None and _numbers(name, value).size != 1:
                 raise InputError(f"{name} must be one number: add takes one task at a time.")
@@ -144,17 +151,18 @@ class Ledger:
             loss not in (None, "0-1") and (is_ours or "clipped" in str(loss))
         )
 
-    def _summarise(self, losses: Numeric) -> tuple[int, float]:
+    def _summarise(self, losses: Numeric) -> tuple[int, float, int]:
         values, largest = _numbers("losses", losses), self.settings.largest_loss
         if values.size == 0:
             raise InputError("losses is empty: a task needs at least one example.")
-        values = np.where(np.isfinite(values), values, largest)
+        is_finite = np.isfinite(values)
+        values = np.where(is_finite, values, largest)
         if (outside := (values < 0) | (values > largest)).any():
             raise InputError(
                 f"losses[{outside.argmax()}] is {values[outside][0]:g}, outside [0, {largest:g}]. "
                 "Clip the loss, or make the ledger with a larger loss_range."
             )
-        return values.size, min(float(values.mean()), largest)
+        return values.size, min(float(values.mean()), largest), int((~is_finite).sum())
 
     def _extend(self, values: Iterable[Numeric | None], labels: Iterable[object] | None) -> None:
         given = zip(ALL_COLUMNS, values, strict=True)
@@ -168,8 +176,9 @@ class Ledger:
         start, count = len(self), len(columns["empirical_risk"])
         if start + count > MAX_TASKS:
             raise InputError(f"a ledger holds at most {MAX_TASKS:,} tasks: merge short tasks.")
-        if count > 1 and len(columns["samples"]) == 1:
-            columns["samples"] = columns["samples"].repeat(count)
+        for name in columns.keys() & {"samples", "unscored"}:
+            if len(columns[name]) == 1 and (count > 1 or name == "unscored"):
+                columns[name] = columns[name].repeat(count)
         columns.setdefault("kl", np.zeros(count))
         names = [*map(str, range(start + 1, start + count + 1) if labels is None else labels)]
         for name, length in {"task": len(names), **{k: len(v) for k, v in columns.items()}}.items():
@@ -181,15 +190,16 @@ class Ledger:
             raise InputError(
                 "a ledger has log_ratio (one kept draw) or draws (the gibbs predictor), not both."
             )
-        odd = sorted((columns.keys() ^ self._columns.keys()) - {"clipped"})
+        odd = sorted((columns.keys() ^ self._columns.keys()) - set(COUNTS))
         if self._columns and odd:
             raise RowError(start, odd[0], "give it for every task or for none.")
         check_values(columns, self.settings.largest_loss, start)
         self._check_new(names)
 
-        if "clipped" in columns or self.is_clipped:
-            self._columns.setdefault("clipped", array("d", [np.nan]) * start)
-            columns.setdefault("clipped", np.full(count, np.nan))
+        for name in COUNTS:
+            if name in columns or name in self._columns or (name == "clipped" and self.is_clipped):
+                self._columns.setdefault(name, array("d", [np.nan]) * start)
+                columns.setdefault(name, np.full(count, np.nan))
         self._has_kl |= bool(columns["kl"].any())
         self._tasks.update(dict.fromkeys(names))
         for name, column in columns.items():
@@ -219,7 +229,7 @@ def _numbers(name: str, values: Numeric) -> np.ndarray:
 def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: int = 0) -> None:
     """Raises `RowError` for an impossible value. `start` is the row of the first one."""
     for name, values in columns.items():
-        if name == "clipped":
+        if name in COUNTS:
             values = np.where(np.isnan(values), 0, values)
         faults = [
             (~np.isfinite(values), "is not a finite number."),
@@ -239,7 +249,7 @@ def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: 
             ]
         elif name == "kl":
             faults.append((values < 0, "is negative; a KL cannot be. A draw's goes in log_ratio."))
-        elif name == "clipped":
+        elif name in COUNTS:
             outside = (values < 0) | (values > columns["samples"])
             faults.append((outside, "is not a count from 0 to the task's samples."))
         elif name == "weight":

@@ -17,6 +17,8 @@ STATEMENTS = {
 RESERVE = "reserve"
 """The protocol of a ledger that scores one final model on every task."""
 
+CURRENT, SEEN = "current", "seen"
+
 SUBSET, IID = "subset", "iid"
 # What stands behind premise 1 where the tasks are windows of a table.
 SAMPLINGS = {
@@ -50,12 +52,16 @@ class Provenance:
     """How many batches after the last task wait for their labels."""
     order_doubt: str | None = None
     """Why the rows may not be in the order of time. No window of them is then certified."""
+    scope: str | None = None
+    """`seen` if each row scores all tasks so far; `current` if not, though tasks add classes."""
 
     def __post_init__(self) -> None:
         if self.sampling is not None:
             require_choice("sampling", self.sampling, SAMPLINGS)
         if self.origin is not None:
             require_choice("origin", self.origin, ORIGINS)
+        if self.scope is not None:
+            require_choice("scope", self.scope, (CURRENT, SEEN))
         require_count("pending", self.pending, minimum=0)
         if unknown := self.failed_premises.keys() - STATEMENTS.keys():
             raise InputError(f"premises are numbered 1 to 5, not {unknown.pop()!r}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, START, Budget
+from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, ENDS, START, Budget
 from jaxcl.bounds.definition import BOUNDS, Bound, Evidence
 from jaxcl.bounds.mixture import GRID, Mixture, tuned_mixture
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
@@ -40,6 +40,8 @@ class Settings:
     """With `planned_risk`, tunes `anytime` to this many examples in all."""
     planned_risk: float | None = None
     planned_kl: float = 0.0
+    two_sided: bool = False
+    """Gives a lower bound too. The two ends share δ, so the upper one rises a little."""
 
     def __post_init__(self) -> None:
         require_choice("bound", self.bound, BOUNDS)
@@ -50,6 +52,9 @@ class Settings:
             )
         require_positive("loss_range", self.loss_range)
         require_count("configurations", self.configurations)
+        if self.two_sided not in (True, False):
+            raise InputError(f"two_sided must be True or False, not {self.two_sided!r}.")
+        object.__setattr__(self, "two_sided", bool(self.two_sided))
         if self.weighting is not None:
             require_choice("weighting", self.weighting, WEIGHTINGS)
         self._check_parameters()
@@ -93,8 +98,9 @@ class Settings:
         return self.loss_range if self.function.takes("loss_range") else float("inf")
 
     def budget(self, start: float = 1.0) -> Budget:
-        """δ for one configuration, in a window whose start gets the fraction `start` of it."""
+        """δ for one end of one configuration, in a window whose start gets the fraction `start`."""
         budget = Budget(self.delta).split(CONFIGURATIONS, self.configurations).take(START, start)
+        budget = budget.split(ENDS, 2) if self.two_sided else budget
         budget.require_enough()
         return budget
 
@@ -107,7 +113,8 @@ class Settings:
 
         A ledger stores every equal share as `configurations`, so that no reader can miss one.
         """
-        return self.replace(configurations=self.budget().split(CERTIFICATES, certificates).ways)
+        budget = self.replace(two_sided=False).budget().split(CERTIFICATES, certificates)
+        return self.replace(configurations=budget.ways)
 
     def mixture(self, delta: float) -> Mixture:
         if self.planned_samples is None or self.planned_risk is None:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_loss_flags(group)
     add = group.add_argument
     add("--weighting", metavar="NAME", help="weight tasks by sample, task or weight")
+    add("--all-scored", action="store_true", help="for --two-sided: no label was missing")
     add("--planned-tasks", type=int, metavar="T", help="the number of tasks fixed in advance")
     add("--planned-samples", type=int, metavar="N", help="tune anytime to N examples in all")
     add("--planned-risk", type=fraction, metavar="R", help="and to this empirical risk")
@@ -44,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
     settings, limit = given(arguments, SETTING_NAMES), arguments.max_risk
     waiting = pending_limit(arguments)
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
-    window = given(arguments, ("last", "start", "stop", "start_fixed"))
+    window = given(arguments, ("last", "start", "stop", "start_fixed", "all_scored"))
     certificate = certify(ledger, **window, **settings)
     passed = certificate.certified if limit is None else certificate.meets(limit, **waiting)
 

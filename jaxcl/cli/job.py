@@ -79,9 +79,10 @@ def _images(arguments: argparse.Namespace) -> _Source:
     roles = given(arguments, ROLES)
     Roles(**roles)
     if arguments.tasks is not None or "tasks" not in options:
-        options["tasks"] = DEFAULT_TASKS if arguments.tasks is None else arguments.tasks
+        by_default = len(options.get("angles") or ()) or DEFAULT_TASKS
+        options["tasks"] = by_default if arguments.tasks is None else arguments.tasks
     dataset = load_images(arguments)
-    roles = preset_roles(arguments, len(dataset), **roles)
+    roles = preset_roles(arguments, dataset, **roles)
     stream = STREAMS[options.pop("name")](dataset, **options, **roles)
     sizes = stream.sizes
     configuration = {

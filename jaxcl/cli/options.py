@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -25,6 +25,18 @@ def count(text: str) -> int:
     if not (text.strip().isdecimal() and len(text) < 19):
         raise argparse.ArgumentTypeError(f"{text[:40]!r} is not a whole number from 0 to 1e18")
     return int(text)
+
+
+def listing(kind: Callable[[str], Any], example: str) -> Callable[[str], tuple[Any, ...]]:
+    """The type of a flag that lists values, with commas between."""
+
+    def parse(text: str) -> tuple[Any, ...]:
+        try:
+            return tuple(kind(entry.strip()) for entry in text.split(","))
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list such as {example}") from None
+
+    return parse
 
 
 def add_gate_flags(parser: argparse.ArgumentParser, scope: str = "") -> None:
@@ -63,6 +75,7 @@ def add_bound_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup
         metavar="NAME",
         help="anytime (default), eq1, eq2, eq3, hoeffding, subgaussian or single_kl",
     )
+    add("--two-sided", action="store_true", default=None, help="give a lower bound too")
     add("--lam", type=float, help="the paper's lambda, fixed in advance")
     add("--delta2", type=float, metavar="D", help="equation 2's second delta")
     return group

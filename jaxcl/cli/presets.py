@@ -1,10 +1,13 @@
 """Named sets of flags for `jaxcl run`. docs/optimisation.md says how they were tuned."""
 
 import argparse
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxcl.cli.options import fill_unset
 from jaxcl.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from jaxcl.data import Dataset
 
 TASKS = 120
 SELF_SAMPLES = 500
@@ -102,17 +105,18 @@ def apply_preset(arguments: argparse.Namespace) -> None:
     fill_unset(arguments, values)
 
 
-def preset_roles(arguments: argparse.Namespace, examples: int, **given: Any) -> dict[str, Any]:
+def preset_roles(arguments: argparse.Namespace, dataset: "Dataset", **given: Any) -> dict[str, Any]:
     """The `given` options of `Roles`, and the preset's sizes, cut down to what the data has."""
     from jaxcl.streams import Roles
 
     if arguments.preset is None:
         return given
-    preset = PRESETS[arguments.preset]
+    preset, examples = PRESETS[arguments.preset], len(dataset)
     if preset.pool_share and arguments.protocol == "holdout":
         pool = max(examples // preset.pool_share, 1)
-        given = {"bound_pool": pool, "test_pool": pool} | given
-    roles = Roles(**given)
+        test_pool = None if given.get("official_test") else pool
+        given = {"bound_pool": pool, "test_pool": test_pool} | given
+    roles = Roles(**given).with_official_test(dataset.test_ids, dataset.name)
     pools = roles.pools(examples)
     if roles.protocol == "holdout":
         return {"train": min(preset.train, len(pools.train))} | given

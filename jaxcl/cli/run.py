@@ -12,6 +12,7 @@ from jaxcl.cli.learner_flags import add_learner_flags
 from jaxcl.cli.options import add_bound_flags, fraction
 from jaxcl.cli.presets import add_preset_flag, apply_preset
 from jaxcl.cli.runtime import add_cluster_flags, join_cluster, use_compilation_cache
+from jaxcl.cli.stream_flags import add_stream_flags
 from jaxcl.cli.table_flags import add_table_flags
 from jaxcl.cli.terminal import print_json, progress_bar, warn
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stream", nargs="?", help="permuted (default), split, classes or table")
+    add("stream", nargs="?", help="permuted (default), rotated, split, classes or table")
     add(
         "--data",
         metavar="PATH",
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_image_flags(parser)
     add_preset_flag(parser)
     add("--protocol", metavar="NAME", help="holdout (default), self or paper")
+    add("--scope", metavar="NAME", help="score the current task (default), or all tasks seen")
     add("--tasks", type=int, metavar="T", help="default 10, or one per group of classes")
     add("--seeds", type=int, metavar="N", help="default 3, or 1 for a table")
     add("--first-seed", type=int, default=0, metavar="S", help="default 0")
@@ -47,23 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--draws", type=int, metavar="N", help="Monte Carlo draws a task for gibbs (default 64)")
     add("--planned-risk", type=fraction, metavar="R", help="tune anytime to this empirical risk")
 
-    add = parser.add_argument_group("examples a task").add_argument
-    add("--samples", type=int, metavar="M", help="in the bound sample (default: all there are)")
-    add(
-        "--train",
-        type=int,
-        metavar="N",
-        help="for the prior (default: holdout's whole pool, else 0)",
-    )
-    add("--test", type=int, metavar="N", help="for the test risk (default: at most 2,000)")
-    add("--bound-pool", type=int, metavar="N", help="kept for holdout, in all (default: a seventh)")
-    add("--test-pool", type=int, metavar="N", help="kept for testing, in all (default: a seventh)")
-    add("--reserve-pool", type=int, metavar="N", help="kept to certify the final model, in all")
-
-    add = parser.add_argument_group("the classes stream").add_argument
-    add("--classes-per-task", type=int, metavar="N", help="default 2")
-    add("--incremental", metavar="FORM", help="task (default), domain or class")
-
+    add_stream_flags(parser)
     add_table_flags(parser)
     add_learner_flags(parser)
     add_cluster_flags(parser)

@@ -10,7 +10,7 @@ from jaxcl.bounds.dependence import serial_moments
 from jaxcl.bounds.premises import IID
 from jaxcl.engine.compiled import Carry, Record
 from jaxcl.engine.evaluation import latest_risks
-from jaxcl.engine.losses import CLIPPED
+from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.results import Run, task_weights
 from jaxcl.engine.scoring import Predictor
 from jaxcl.errors import InputError
@@ -43,8 +43,8 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
         **({"test_risk": test_risk} if plan.test.size else {}),
         **(serial_moments(score.sample_losses, plan.sample) if sampling == IID else {}),
     }
-    if CLIPPED in latest:
-        latest[CLIPPED] = np.minimum(latest[CLIPPED].astype(float), score.samples)
+    for name in latest.keys() & {CLIPPED, UNSCORED}:
+        latest[name] = np.minimum(latest[name].astype(float), score.samples)
     metrics = {
         name: np.append(_so_far(run, name, new), new, axis=0) for name, new in latest.items()
     }
@@ -56,6 +56,8 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
         np.add.at(residuals, plan.test[tested], pulls[tested])
     # Under gibbs, test examples share draws too. The spread of the draws' risks covers that.
     draw_variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
+    pairs = zip(score.sample_losses, plan.sample != PADDING, strict=True)
+    kept = [losses[mask] for losses, mask in pairs] if run.experiment.keep_losses else []
     return dataclasses.replace(
         run,
         carry=survivor,
@@ -65,6 +67,7 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
         metrics=metrics,
         last_task=jax.tree.map(lambda leaf: leaf[-1], record.info),
         draw_variance=run.draw_variance + draw_variance,
+        sample_losses=(*run.sample_losses, *kept),
     )
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.engine.frozen import completed, computed_part, passed_through
-from jaxcl.engine.losses import CLIPPED
+from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.scoring import Predictor, Score, Scoring, score
 from jaxcl.learners.loops import settled
 from jaxcl.losses import ZERO_ONE
@@ -17,6 +17,7 @@ from jaxcl.types import (
     Key,
     Learner,
     Metrics,
+    MixedTask,
     Plan,
     Spec,
     Stream,
@@ -70,7 +71,7 @@ def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
 
 
 def step(
-    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
+    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task | MixedTask
 ) -> tuple[Carry, Record, Predictor]:
     """Learns and scores one task. `key` is the run's own; the task's number is folded into it."""
     keys, info = Keys.of(key), task.info
@@ -83,7 +84,7 @@ def step(
         fit_key, hyper, state, info, prior, task.sample, carry.totals
     )
     score_key = jax.random.fold_in(keys.score, info.number)
-    scored, predictor, clipped = score(score_key, scoring, learner, task, own_prior, posterior)
+    scored, predictor, counts = score(score_key, scoring, learner, task, own_prior, posterior)
 
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
     row = scored.samples, scored.empirical_risk, divergence
@@ -94,11 +95,13 @@ def step(
     finite = _all_finite(
         (_without_limits(state), own_prior, posterior, metrics, scored.kl, scored.log_ratio)
     )
-    metrics |= {} if scoring.loss == ZERO_ONE else {CLIPPED: clipped}
+    metrics |= {UNSCORED: counts[1]} | ({} if scoring.loss == ZERO_ONE else {CLIPPED: counts[0]})
     return Carry(state, totals), Record(info, scored, metrics, finite), predictor
 
 
-def build_task(stream: Stream, key: Key, number: jax.Array, arrays: Tree, row: Plan) -> Task:
+def build_task(
+    stream: Stream, key: Key, number: jax.Array, arrays: Tree, row: Plan
+) -> Task | MixedTask:
     return stream.task(jax.random.fold_in(Keys.of(key).task, number), number, arrays, row)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcl.engine.compiled import Keys, build_task
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import losses_and_clips
+from jaxcl.engine.losses import measure
 from jaxcl.streams.outline import outline_of
 from jaxcl.types import PADDING, Key, Learner, Loss, Plan, Stream, Task, TaskInfo, Tree
 
@@ -20,12 +20,14 @@ class Scored(NamedTuple):
     risk: float
     clipped: int
     """How many of the losses were."""
+    unscored: int
 
 
 def load_for_testing(
     stream: Stream, key: Key, number: int, role: str = "test"
 ) -> tuple[np.ndarray, Task]:
     """A task's ids in one role, and the task with those examples alone, as its test batch."""
+    stream = outline_of(stream).unmixed
     plan = stream.plan(Keys.of(key).plan, number, number + 1)
     ids = getattr(plan, role)
     plan = Plan(plan.train[:, :0], plan.sample[:, :0], ids, plan.extras)
@@ -43,9 +45,9 @@ def latest_risks(
     total_loss = _evaluator(experiment.learner, experiment.scoring.loss)
     for number in range(tasks):
         ids, task = load_for_testing(experiment.stream, key, number, role)
-        total, clipped = total_loss(state, task, task.info if now is None else now)
+        total, clipped, unscored = total_loss(state, task, task.info if now is None else now)
         risk = min(float(total) / max(len(ids), 1), experiment.scoring.loss.range)
-        yield Scored(ids, risk, int(clipped))
+        yield Scored(ids, risk, int(clipped), int(unscored))
 
 
 @functools.lru_cache(maxsize=4)
@@ -57,8 +59,8 @@ def _builder(stream: Stream) -> Callable[..., Task]:
 def _evaluator(learner: Learner, loss: Loss) -> Callable[..., Tree]:
     @jax.jit
     def total_loss(state: Tree, task: Task, now: TaskInfo) -> Tree:
-        predict = functools.partial(learner.predict_latest, state, task.info.as_of(now))
-        losses, clips = losses_and_clips(loss, predict, task.test.x, task.test.y)
-        return jnp.where(task.test.mask, losses, 0).sum(), (task.test.mask & clips).sum()
+        predict = functools.partial(learner.predict_latest, state)
+        measured = measure(loss, predict, task.info.as_of(now), task.test.x, task.test.y)
+        return [jnp.where(task.test.mask, each, 0).sum() for each in measured]
 
     return total_loss

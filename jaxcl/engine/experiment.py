@@ -12,9 +12,11 @@ import numpy as np
 
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger
+from jaxcl.bounds.premises import SEEN
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import compiled
 from jaxcl.engine.audit import check_plan
+from jaxcl.engine.every_task import for_every_task
 from jaxcl.engine.placement import Layout, place
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
 from jaxcl.errors import InputError, require_count
@@ -60,6 +62,8 @@ class Experiment:
     """Whether every task is tested after every task."""
     task_values: int
     """How many input values one task holds."""
+    keep_losses: bool = False
+    """Whether runs keep each bound example's loss, for a paired comparison."""
 
     @property
     def known_failures(self) -> Mapping[int, str]:
@@ -92,6 +96,7 @@ def make_experiment(
     draws: int | None = None,
     chunk: int | None = None,
     matrix: bool = False,
+    keep_losses: bool = False,
     **settings: Any,
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
@@ -117,8 +122,7 @@ def make_experiment(
 
     failed = dict(stream.failed_premises)
     learner = learner._replace(hyper=None)  # type: ignore[arg-type]
-    if isinstance(learner, PlainLearner):
-        learner = wrap_for_protocol(learner, stream.protocol, predictor, first.train.size > 0)
+    learner = wrapped(learner, stream.protocol, outline.scope, predictor, first.train.size > 0)
     source, pretraining = stream.derived_from, learner.pretrained_on
     if source is not None and pretraining in (source, UNKNOWN_DATA):
         failed[2] = f"the data comes from {source}, and the weights were trained on {pretraining}"
@@ -150,10 +154,11 @@ def make_experiment(
         failed,
         matrix,
         values,
+        keep_losses and predictor == "fixed",
     )
     # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
     weight = experiment.given_weights(tasks)
-    certify(Ledger(sizes, np.zeros(tasks), weight=weight, **dataclasses.asdict(chosen)))
+    certify(Ledger(sizes, np.zeros(tasks), weight=weight, unscored=0, **dataclasses.asdict(chosen)))
     return experiment
 
 
@@ -183,9 +188,26 @@ def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan)
     return settings
 
 
+def wrapped(
+    learner: Learner | PlainLearner,
+    protocol: str,
+    scope: str | None,
+    predictor: str,
+    has_training_data: bool,
+) -> Learner:
+    """The learner as the engine drives it. Its `hyper` must be left out, so that it has a hash."""
+    if scope == SEEN:
+        if predictor != "fixed":
+            raise InputError(f"the scope seen is for the fixed predictor, not {predictor}.")
+        return for_every_task(learner)
+    if isinstance(learner, Learner):
+        return learner
+    return _wrap_for_protocol(learner, protocol, predictor, has_training_data)
+
+
 # Cached, so that running the same learner again finds its compiled program.
 @functools.lru_cache(maxsize=16)
-def wrap_for_protocol(
+def _wrap_for_protocol(
     plain: PlainLearner, protocol: str, predictor: str, has_training_data: bool
 ) -> Learner:
     if protocol == "holdout":

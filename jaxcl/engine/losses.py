@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +12,40 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxcl.errors import InputError
 from jaxcl.losses import soft_error
-from jaxcl.types import Loss, Tree
+from jaxcl.types import Loss, TaskInfo, Tree
 
 EXAMPLES_AT_ONCE = 256
 CLIPPED = "clipped_losses"
 """The metric that counts them in a task's sample, for any loss but 0-1."""
+UNSCORED = "unscored_losses"
+"""The metric that counts those that are full for want of a label or a finite value."""
+
+
+class Measured(NamedTuple):
+    """For each example."""
+
+    losses: jax.Array
+    clipped: jax.Array
+    unscored: jax.Array
 
 
 def example_losses(
     loss: Loss, predict: Callable[[jax.Array], jax.Array], x: jax.Array, y: jax.Array
 ) -> jax.Array:
     """Each example's loss, in [0, `loss.range`]. One that is not finite counts in full."""
-    return losses_and_clips(loss, predict, x, y)[0]
+    return measure(loss, lambda _, x: predict(x), None, x, y).losses
 
 
-def losses_and_clips(
-    loss: Loss, predict: Callable[[jax.Array], jax.Array], x: jax.Array, y: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """`example_losses`, and which of them lay outside the range."""
+def measure(
+    loss: Loss, predict: Callable[..., jax.Array], info: TaskInfo | None, x: jax.Array, y: jax.Array
+) -> Measured:
+    """The losses of `predict(info, x)`. `info` is one for all examples, or has a row for each."""
+    is_mixed = info is not None and jnp.ndim(info.number) > 0
 
     # Each example is predicted alone, so that batch statistics cannot carry the sample around
     # the KL. `vmap` puts the batch back together.
-    def one(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        outputs = predict(x[None])
+    def one(x: jax.Array, y: jax.Array, own: TaskInfo | None) -> Measured:
+        outputs = predict(own if is_mixed else info, x[None])
         # A missing label's loss is full whatever is predicted, and its slope must not be NaN.
         outputs = jnp.where(jnp.isfinite(y).all(), outputs, lax.stop_gradient(outputs))
         value = jnp.asarray(loss.function(outputs, y[None]), jnp.result_type(float))
@@ -46,18 +58,23 @@ def losses_and_clips(
         clipped = (value[0] < 0) | (value[0] > loss.range)
         value = _never_flat(loss, value, outputs, y[None])[0]
         full = ~finite | (value > loss.range)
-        return jnp.where(full, loss.range, jnp.where(value < 0, 0, value)), clipped
+        value = jnp.where(full, loss.range, jnp.where(value < 0, 0, value))
+        is_missing = (y < 0).any() if jnp.issubdtype(y.dtype, jnp.integer) else jnp.isnan(y).any()
+        return Measured(value, clipped, ~finite | is_missing)
+
+    def block(rows: jax.Array) -> Measured:
+        chosen = jax.tree.map(lambda leaf: leaf[rows], (x, y, info if is_mixed else None))
+        return jax.vmap(one)(*chosen)
 
     if len(y) == 0:
-        return jnp.zeros(0), jnp.zeros(0, bool)
+        return Measured(jnp.zeros(0), jnp.zeros(0, bool), jnp.zeros(0, bool))
     # Equal blocks, since a shorter last one would be compiled a second time.
     blocks = -(-len(y) // EXAMPLES_AT_ONCE)
     size = -(-len(y) // blocks)
     rows = jnp.minimum(jnp.arange(blocks * size), len(y) - 1).reshape(blocks, size)
     # A GPU would otherwise round the products to TF32.
     with jax.default_matmul_precision("highest"):
-        losses, clips = lax.map(lambda block: jax.vmap(one)(x[block], y[block]), rows)
-    return losses.ravel()[: len(y)], clips.ravel()[: len(y)]
+        return Measured(*(leaf.ravel()[: len(y)] for leaf in lax.map(block, rows)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

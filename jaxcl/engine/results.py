@@ -19,7 +19,7 @@ from jaxcl.engine.audit import Audit
 from jaxcl.engine.compiled import Carry
 from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import CLIPPED
+from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
@@ -47,6 +47,8 @@ class Run:
     """The weights that the last task's row certifies."""
     risk_rows: tuple[np.ndarray, ...] = field(repr=False, default=())
     """With `matrix`: the risk on every task, before training and after each task."""
+    sample_losses: tuple[np.ndarray, ...] = field(repr=False, default=())
+    """In a comparison: for each task, the loss on each bound example."""
 
     @property
     def key(self) -> Key:
@@ -72,7 +74,7 @@ class Run:
     def ledger(self) -> Ledger:
         """A new ledger of the finished tasks."""
         stream, scoring = self.experiment.stream, self.experiment.scoring
-        sampling = self.experiment.outline.sampling
+        sampling = (outline := self.experiment.outline).sampling
         failed = failed_by_dependence(self.metrics) if sampling == IID else {}
         failed |= {**self.experiment.known_failures, **self.audit.failed_premises}
         if self.diverged:
@@ -86,7 +88,10 @@ class Run:
             draws=[scoring.draws] * self.tasks if scoring.predictor == "gibbs" else None,
             weight=self.experiment.given_weights(self.tasks),
             clipped=self._if_clipping(self.metrics.get(CLIPPED)),
-            provenance=Provenance(stream.protocol, True, scoring.loss.name, failed, sampling),
+            unscored=self.metrics.get(UNSCORED),
+            provenance=Provenance(
+                stream.protocol, True, scoring.loss.name, failed, sampling, scope=outline.scope
+            ),
             **dataclasses.asdict(self.experiment.settings),
         )
 
@@ -145,16 +150,16 @@ class Run:
         settings = self.experiment.settings
         if not self.has_reserve:
             raise InputError("the stream has no reserve: make it with reserve_pool.")
-        ids, risks, clipped = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
+        ids, risks, clipped, unscored = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
         failed, pooled = dict(self.experiment.failed_premises), np.concatenate(ids)
         if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
             failed[1] = "the reserve has examples that were trained on, or that repeat"
         if self.tasks != settings.planned_tasks:
             failed[5] = f"the reserve is for the model after task {settings.planned_tasks} alone"
         provenance = Provenance(RESERVE, True, self.experiment.scoring.loss.name, failed)
-        shared = {n: getattr(settings, n) for n in ("delta", "loss_range", "configurations")}
-        sizes = list(map(len, ids))
-        shared["clipped"] = self._if_clipping(np.array(clipped))
+        names = "delta", "loss_range", "configurations", "two_sided"
+        shared, sizes = {name: getattr(settings, name) for name in names}, list(map(len, ids))
+        shared |= {"clipped": self._if_clipping(np.array(clipped)), "unscored": unscored}
         return certify(Ledger(sizes, risks, provenance=provenance, weighting="task", **shared))
 
     def predict(self, x: Numeric, task: int | None = None) -> jax.Array:

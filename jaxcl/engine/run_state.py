@@ -39,6 +39,8 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
         "draw_variance": float(run.draw_variance),
         "risk_rows": np.array(run.risk_rows),
     }
+    if run.sample_losses:
+        state["sample_losses"] = np.concatenate(run.sample_losses)
     if run.has_reserve and run.tasks == run.experiment.tasks and not run.diverged:
         state["final_model"] = run.final_certificate.as_dict()
     matrix = run.accuracy_matrix if run.experiment.matrix and run.tasks else None
@@ -49,6 +51,7 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
     """`fresh`, a run with no task finished, brought to where the stored one stood."""
     state, experiment = results.state, fresh.experiment
     seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
+    is_kept, ends = "sample_losses" in state, results.ledger.samples.cumsum().astype(int)
     predictor = None
     if state["certified"] is not None:
         predictor = certified(experiment.learner, fresh.hyper, experiment.scoring, state, copies)
@@ -62,6 +65,7 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
         test_residuals=state["test_residuals"],
         draw_variance=state["draw_variance"],
         risk_rows=tuple(state["risk_rows"]),
+        sample_losses=tuple(np.split(state["sample_losses"], ends)[:-1]) if is_kept else (),
     )
 
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
-from jaxcl.engine.losses import losses_and_clips
+from jaxcl.engine.losses import measure
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
 from jaxcl.losses import ZERO_ONE
-from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, Prior, Task, TaskInfo, Tree
+from jaxcl.types import Batch, Gaussian, Key, Learner, Loss, MixedTask, Prior, Task, TaskInfo, Tree
 
 PREDICTORS = ("fixed", "drawn", "gibbs")
 DEFAULT_DRAWS, MAX_DRAWS = 64, 10**8
@@ -77,23 +77,27 @@ def score(
     key: Key,
     scoring: Scoring,
     learner: Learner,
-    task: Task,
+    task: Task | MixedTask,
     prior: Prior,
     posterior: Gaussian | None,
 ) -> tuple[Score, Predictor, jax.Array]:
-    """Scores the predictor, and counts its clipped losses. The learner must never see `key`."""
+    """Scores the predictor, and counts its clipped and its unscored losses.
 
-    def losses(z: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        predict = functools.partial(learner.predict, prior.context, z, task.info)
-        each, clips = losses_and_clips(scoring.loss, predict, batch.x, batch.y)
-        return jnp.where(batch.mask, each, 0), (batch.mask & clips).sum()
+    The learner must never see `key`.
+    """
+    infos = task[-2:] if isinstance(task, MixedTask) else (task.info, task.info)
+
+    def losses(z: Tree, batch: Batch, info: Tree = task.info) -> tuple[jax.Array, jax.Array]:
+        predict = functools.partial(learner.predict, prior.context, z)
+        each, *marks = measure(scoring.loss, predict, info, batch.x, batch.y)
+        return jnp.where(batch.mask, each, 0), jnp.stack([(batch.mask & m).sum() for m in marks])
 
     samples, zero = task.sample.mask.sum(), jnp.zeros(())
 
     def exact(z: Tree, kl: jax.Array, log_ratio: jax.Array) -> Tree:
-        (each, clipped), (tested, _) = losses(z, task.sample), losses(z, task.test)
+        (each, counts), (tested, _) = map(losses, (z, z), (task.sample, task.test), infos)
         scored = Score(samples, each.sum(keepdims=True), samples, kl, log_ratio, each, tested)
-        return scored, Predictor(prior.context, z), clipped
+        return scored, Predictor(prior.context, z), counts
 
     if scoring.predictor == "fixed":
         # The posterior has seen the sample, so a fixed predictor can only be the prior's mean.
@@ -119,16 +123,16 @@ def score(
             # Each draw needs its own part: one shared part would not average out.
             part = _rows(part, shuffled_rows(part_key, part.mask)[:EXAMPLES_PER_DRAW])
         test = _rows(task.test, jnp.minimum(inputs[1], tested - 1))
-        each, clipped = losses(z, part)
-        return each.sum(), clipped, losses(z, test)[0]
+        each, counts = losses(z, part)
+        return each.sum(), counts, losses(z, test)[0]
 
-    sums, clipped, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
+    sums, counts, test_losses = lax.map(one_draw, (jax.random.split(key, scoring.draws), shares))
     per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
     scored = Score(samples, sums, per_draw, kl, zero, jnp.zeros(0), test_losses.T.ravel()[:tested])
     return (
         scored,
         Predictor(prior.context, posterior=posterior),
-        clipped.mean() / per_draw * samples,
+        counts.mean(0) / per_draw * samples,
     )
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.certificate import format_lower, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.premises import SAMPLINGS
@@ -16,7 +16,7 @@ LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_tran
 
 def equation_3(run: Run) -> float:
     """The paper's bound on the same ledger, uncapped. It is for comparison, not asserted."""
-    return certify(run.ledger, bound="eq3", weighting="task").uncapped
+    return certify(run.ledger, bound="eq3", weighting="task", two_sided=False).uncapped
 
 
 def standard_error(values: Sequence[float]) -> float | None:
@@ -33,7 +33,7 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         | _latest_model(run)
         for run in runs
     ]
-    figures = "empirical_risk", "kl", "test_risk", "certificate", "eq3", *LATEST_MODEL
+    figures = "empirical_risk", "kl", "test_risk", "lower", "certificate", "eq3", *LATEST_MODEL
     known = [name for name in figures if seeds[0].get(name) is not None]
     columns = {name: [seed[name] for seed in seeds] for name in known}
     return {
@@ -67,11 +67,8 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
     def cell(name: str, value: float, error: float | None = None) -> str:
         if name == "kl":
             return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
-        shown = (
-            format_upper(value, scale)
-            if name in ("certificate", "eq3")
-            else format_risk(value, scale)
-        )
+        rounded = {"certificate": format_upper, "eq3": format_upper, "lower": format_lower}
+        shown = rounded.get(name, format_risk)(value, scale)
         return shown + (
             "" if error is None else f" ± {format_risk(error, scale).removesuffix('%')}"
         )
@@ -80,6 +77,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         "empirical_risk": "empirical risk",
         "kl": "log-ratio (nats)" if first.predictor == "drawn" else "KL (nats)",
         "test_risk": "test risk",
+        **({} if first.lower is None else {"lower": "lower bound"}),
         "certificate": "certificate" if certified else "bound (not a certificate)",
         "eq3": "paper's eq. 3",
     }
@@ -110,6 +108,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
             notes += f" {FIRST_WINDOW}"
         if named.certificate.value >= scale and first.predictor != "fixed":
             notes += " This bound is vacuous; under the holdout protocol the KL is 0."
+    notes = " ".join([notes, *named.experiment.outline.notes])
     sentences = [wrapped(sentence)]
     if named.has_reserve:
         sentences.append(

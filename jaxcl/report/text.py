@@ -2,7 +2,7 @@
 
 import textwrap
 
-from jaxcl.bounds.certificate import MAX_PENDING, Certificate, format_upper
+from jaxcl.bounds.certificate import MAX_PENDING, Certificate, format_lower, format_upper
 
 WIDTH = 100
 FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
@@ -11,6 +11,8 @@ FIRST_WINDOW = "The first window comes before any label, and counts as a full lo
 def describe_certificate(certificate: Certificate) -> str:
     """The sentence, the terms and the premises."""
     settings, rows = certificate.settings, list(term_rows(certificate).values())
+    if certificate.lower is not None:
+        rows.append(["lower bound", format_lower(certificate.lower, settings.largest_loss)])
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
     facts = (

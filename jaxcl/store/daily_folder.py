@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcl.bounds.budget import start_share
 from jaxcl.bounds.definition import Evidence
-from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, Provenance
+from jaxcl.bounds.ledger import COLUMNS, COUNTS, MAX_TASKS, Ledger, Provenance
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count
@@ -94,10 +94,12 @@ def extended(results: Results, added: Ledger, metrics: Mapping[str, np.ndarray])
         parts = [part for ledger in (before, added) if (part := ledger.column(name)) is not None]
         if parts:
             columns[name] = np.concatenate(parts)
-    if before.is_clipped or added.is_clipped:
-        counts = ((ledger.column("clipped"), len(ledger)) for ledger in (before, added))
-        known = [np.full(tasks, np.nan) if each is None else each for each, tasks in counts]
-        columns["clipped"] = np.concatenate(known)
+    for name in COUNTS:
+        counts = [(ledger.column(name), len(ledger)) for ledger in (before, added)]
+        is_clipped = name == "clipped" and (before.is_clipped or added.is_clipped)
+        if is_clipped or any(each is not None for each, _ in counts):
+            known = [np.full(tasks, np.nan) if each is None else each for each, tasks in counts]
+            columns[name] = np.concatenate(known)
     failed = {**added.provenance.failed_premises, **before.provenance.failed_premises}
     provenance = dataclasses.replace(before.provenance, failed_premises=failed)
     ledger = Ledger(**columns, provenance=provenance, **dataclasses.asdict(before.settings))

@@ -12,8 +12,9 @@ from jaxcl.tables.numbers import contains, read_numbers
 from jaxcl.tables.spellings import NUMBER_LIKE
 from jaxcl.tables.table import Table
 
-POSITION, CLIPPED = "jaxcl_position", "jaxcl_clipped"
-NAMES = {normal_name(name): name for name in ("task", POSITION, CLIPPED, *COLUMNS)}
+POSITION = "jaxcl_position"
+COUNT_HEADINGS = {"clipped": "jaxcl_clipped", "unscored": "unscored"}
+NAMES = {normal_name(name): name for name in ("task", POSITION, *COUNT_HEADINGS.values(), *COLUMNS)}
 UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
 # Were one of these passed over as an extra column, the certificate would come out too low.
 LOOKALIKES = {

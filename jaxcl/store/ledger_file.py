@@ -13,7 +13,7 @@ from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
-    CLIPPED,
+    COUNT_HEADINGS,
     POSITION,
     bare_provenance,
     find_columns,
@@ -54,10 +54,11 @@ def ledger_bytes(ledger: Ledger) -> bytes:
             columns[name] = (
                 values.astype(int) if name in ("samples", "draws") else values
             ).tolist()
-    if (counts := ledger.column("clipped")) is not None:
-        columns[CLIPPED] = [
-            "" if np.isnan(n) else int(n) if n % 1 == 0 else n for n in counts.tolist()
-        ]
+    for name, heading in COUNT_HEADINGS.items():
+        if (counts := ledger.column(name)) is not None:
+            columns[heading] = [
+                "" if np.isnan(n) else int(n) if n % 1 == 0 else n for n in counts.tolist()
+            ]
     positions = range(1, len(ledger) + 1)
     if columns["task"] != list(map(str, positions)):
         # Other labels do not tell the order, and a window depends on it.
@@ -105,9 +106,10 @@ def read_ledger_file(path: Path, settings_if_bare: dict[str, Any]) -> LedgerFile
         for name, column in places.items()
         if name in COLUMNS
     }
-    if CLIPPED in places:
-        places["clipped"] = places[CLIPPED]
-        columns["clipped"] = numbers(table, places[CLIPPED])[order]
+    for name, heading in COUNT_HEADINGS.items():
+        if heading in places:
+            places[name] = places[heading]
+            columns[name] = numbers(table, places[heading])[order]
     try:
         ledger = Ledger(**columns, task=labels, provenance=provenance, **settings)
     except RowError as error:

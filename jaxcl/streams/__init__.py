@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 from jaxcl.lazy import on_first_use
 from jaxcl.streams.class_groups import classes as classes
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.given_tasks import from_tasks
 from jaxcl.streams.permuted_pixels import permuted as permuted
 from jaxcl.streams.roles import Roles
+from jaxcl.streams.rotations import rotated as rotated
 from jaxcl.streams.split_labels import split as split
 
 if TYPE_CHECKING:
     from jaxcl.tabular.options import TableOptions
     from jaxcl.tabular.stream import table
 
-__all__ = ["DatasetStream", "Roles", "TableOptions", "table", *STREAMS]
+__all__ = ["DatasetStream", "Roles", "TableOptions", "from_tasks", "table", *STREAMS]
 __getattr__ = on_first_use(
     __name__, {"tabular.options": ["TableOptions"], "tabular.stream": ["table"]}
 )

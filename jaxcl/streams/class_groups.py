@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,10 +14,10 @@ from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
+from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import TaskInfo
 
-INCREMENTAL = ("task", "domain", "class")
 CLASSES_PER_TASK = 2
 RARE = 5
 """A group is rare if the median one has this many times its examples."""
@@ -27,16 +27,18 @@ WORTH_SHARING = 3
 _log = logging.getLogger(__name__)
 
 
-class ClassGroups(DatasetStream):
-    has_padding = True
+class ClassGroups(GroupedStream):
+    adds_classes = True
     _ATTRIBUTES = (*DatasetStream._ATTRIBUTES, "groups", "incremental", "tasks")
 
     def __init__(
-        self, dataset: Dataset, tasks: int, groups: np.ndarray, incremental: str, **roles: Any
+        self, dataset: Dataset, tasks: int, groups: Any, incremental: str, **roles: Any
     ) -> None:
+        """`groups` has each group's classes: a matrix, or a list if their sizes differ."""
         self.groups, self.incremental = groups[:tasks], incremental
         of_class = np.full(len(dataset.class_names), len(self.groups))
-        of_class[self.groups] = np.arange(len(self.groups))[:, None]
+        for number, group in enumerate(self.groups):
+            of_class[group] = number
         self._group_of = of_class[dataset.y]
         self._require_examples(dataset)
         super().__init__(dataset, tasks, **roles)
@@ -45,23 +47,19 @@ class ClassGroups(DatasetStream):
 
     @property
     def classes(self) -> int:
-        return self.groups.shape[1] if self.incremental == "domain" else super().classes
-
-    @property
-    def heads(self) -> int:
-        # The mask of classes already gives each task outputs of its own.
-        return 1
+        return len(self.groups[0]) if self.incremental == "domain" else super().classes
 
     @property
     def identity(self) -> dict[str, Any]:
-        order, size = self.groups.ravel(), self.groups.shape[1]
+        order, sizes = np.concatenate(self.groups), list(map(len, self.groups))
+        size = sizes[0]
         in_order = (order == np.arange(len(order))).all()
         # Groups that come round again tell a shortened order from the whole one.
         whole = len(self.dataset.class_names) // size
         in_order &= len(self.groups) == min(self.tasks, whole)
         options = {
             "tasks": (int(self.tasks), whole),
-            "classes_per_task": (size, CLASSES_PER_TASK),
+            "classes_per_task": (size if len(set(sizes)) == 1 else sizes, CLASSES_PER_TASK),
             "incremental": (self.incremental, INCREMENTAL[0]),
             "class_order": (None if in_order else _labels(self.dataset)[order].tolist(), None),
         }
@@ -70,14 +68,14 @@ class ClassGroups(DatasetStream):
 
     def _require_examples(self, dataset: Dataset) -> None:
         """A task with a single class would be certified as all but perfect."""
-        present = np.isin(self.groups, dataset.y)
-        if (short := present.sum(1) < (1 if self.incremental == "class" else 2)).any():
-            task = short.argmax()
-            raise InputError(
-                f"task {task + 1} has too few classes, since no example has the label "
-                f"{_names(dataset, self.groups[task][~present[task]])}. List the classes that "
-                "have examples in class_order, or drop the others from the data set's classes."
-            )
+        present = np.bincount(dataset.y, minlength=len(dataset.class_names)) > 0
+        for task, group in enumerate(self.groups, 1):
+            if present[group].sum() < (1 if self.incremental == "class" else 2):
+                raise InputError(
+                    f"task {task} has too few classes, since no example has the label "
+                    f"{_names(dataset, group[~present[group]])}. List the classes that have "
+                    "examples in class_order, or drop the others from the data set's classes."
+                )
 
     def _share_out(self) -> tuple[Pools, Sizes]:
         as_drawn = None
@@ -100,12 +98,9 @@ class ClassGroups(DatasetStream):
             )
         return as_drawn if as_drawn and sizes.sample < WORTH_SHARING else (self.pools, sizes)
 
-    def _counts(self, ids: np.ndarray | slice) -> np.ndarray:
-        return np.bincount(self._group_of[ids], minlength=len(self.groups) + 1)[:-1]
-
     def _rarity(self) -> str | None:
         counts = self._counts(slice(None))
-        if RARE * counts.min() > np.median(counts):
+        if RARE * counts.min() > np.median(counts) or len(set(map(len, self.groups))) > 1:
             return None
         return (
             f"the task of the rare classes {_names(self.dataset, self.groups[counts.argmin()])} "
@@ -113,19 +108,9 @@ class ClassGroups(DatasetStream):
             "them out of class_order, or group them with common classes."
         )
 
-    def choose_sizes(self) -> Sizes:
-        train, *others = map(self._counts, self.pools)
-        # Training sets are padded to the largest; the other roles take what every group has.
-        available = Sizes(int(train.max()), *(int(counts.min()) for counts in others))
-        return self.roles.sizes(available, -(-self.tasks // len(self.groups)))
-
     @property
     def _period(self) -> int:
         return len(self.groups)
-
-    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
-        turn, group = divmod(number, len(self.groups))
-        return Pools(*(ids[self._group_of[ids] == group] for ids in pools)), turn
 
     def describe(self, number: int, random: np.random.RandomState) -> dict[str, np.ndarray]:
         group = self.groups[number % len(self.groups)]
@@ -134,7 +119,7 @@ class ClassGroups(DatasetStream):
             labels = np.zeros_like(labels)
             labels[group] = np.arange(len(group))
             return {"labels": labels, "active": np.ones(len(group), bool)}
-        active = group if self.incremental == "task" else self.groups[: number + 1]
+        active = group if self.incremental == "task" else np.concatenate(self.groups[: number + 1])
         return {"labels": labels, "active": np.isin(labels, active)}
 
     def transform(
@@ -152,7 +137,7 @@ def classes(
     dataset: Dataset,
     tasks: int | None = None,
     *,
-    classes_per_task: int = CLASSES_PER_TASK,
+    classes_per_task: int | Sequence[int] = CLASSES_PER_TASK,
     incremental: str = "task",
     class_order: Sequence[int | str] | None = None,
     **roles: Any,
@@ -162,24 +147,34 @@ def classes(
     `incremental` says what a prediction chooses from: under `task`, the task's own classes;
     under `class`, all classes so far; under `domain`, positions within a group, with no word
     of which group. By default there is one task per group, in the order of the labels.
-    `class_order` lists labels as the data gave them, or class names. Other keyword arguments are
-    those of `Roles`.
+    `classes_per_task` may list sizes, of which the last repeats: `[50, 10]` is 50 and then 10 at
+    a time. `class_order` lists labels as the data gave them, or class names. Other keyword
+    arguments are those of `Roles`.
     """
     require_dataset(dataset)
     if tasks is not None:
         require_count("tasks", tasks)
     require_choice("incremental form", incremental, INCREMENTAL)
-    require_count("classes_per_task", classes_per_task, minimum=1 if incremental == "class" else 2)
-    order = _positions(dataset, class_order)
-    count, left_over = divmod(len(order), classes_per_task)
-    if count == 0 or (left_over and (tasks is None or tasks > count)):
+    listed = isinstance(classes_per_task, Iterable) and np.ndim(classes_per_task) > 0
+    sizes: list[Any] = list(classes_per_task) if listed else [classes_per_task]  # type: ignore[arg-type]
+    for size in sizes or [classes_per_task]:
+        require_count("classes_per_task", size, minimum=1 if incremental == "class" else 2)
+    if incremental == "domain" and len(set(sizes)) > 1:
+        raise InputError("under domain, groups share their outputs, so they must be of one size.")
+    order = np.array(_positions(dataset, class_order), int)
+    ends = itertools.accumulate(itertools.chain(sizes, itertools.repeat(sizes[-1])))
+    *groups, left_over = np.split(
+        order, list(itertools.takewhile(len(order).__ge__, map(int, ends)))
+    )
+    count = len(groups)
+    if count == 0 or (len(left_over) and (tasks is None or tasks > count)):
         fewer = f", or ask for at most {count} tasks" if count else ""
         raise InputError(
-            f"{len(order)} classes do not divide into groups of {classes_per_task}. Change "
-            f"classes_per_task{fewer}."
+            f"{len(order)} classes do not divide into groups of "
+            f"{' and then '.join(map(str, sizes[:10]))}. Change classes_per_task{fewer}."
         )
-    groups = np.reshape(order[: count * classes_per_task], (count, classes_per_task))
-    return ClassGroups(dataset, count if tasks is None else tasks, groups, incremental, **roles)
+    chosen = np.array(groups) if len(set(map(len, groups))) == 1 else groups
+    return ClassGroups(dataset, count if tasks is None else tasks, chosen, incremental, **roles)
 
 
 def _labels(dataset: Dataset) -> np.ndarray:

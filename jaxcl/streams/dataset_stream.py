@@ -5,21 +5,24 @@ import dataclasses
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl.bounds.premises import CURRENT, SEEN
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.streams.identity import changed_fields, own_attributes
+from jaxcl.streams import seen
+from jaxcl.streams.given_pools import POOL_OPTIONS
+from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.outline import Outline
 from jaxcl.streams.planning import seed_words, takes_traced_keys
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.streams.tuning import TunedOn
-from jaxcl.types import PADDING, Batch, Key, Plan, Registry, Spec, Task, TaskInfo, Tree
+from jaxcl.types import PADDING, Batch, Key, MixedTask, Plan, Registry, Spec, Task, TaskInfo, Tree
 
 STREAMS = Registry()
 """The streams over a `Dataset`."""
@@ -39,6 +42,26 @@ class _DatasetOutline(Outline):
     def options(self) -> Mapping[str, Any]:
         return self.stream.identity
 
+    @property
+    def scope(self) -> str | None:
+        stream = self.stream
+        return stream.roles.scope if stream.adds_classes or stream.roles.scope == SEEN else None
+
+    @property
+    def unmixed(self) -> Any:
+        return self.stream._unmixed
+
+    @property
+    def notes(self) -> Sequence[str]:
+        roles = self.stream.roles
+        if not roles.given_pools.keys() & {"bound", "test"}:
+            return ()
+        source = "the source's own test split" if roles.official_test else "the test pool"
+        return [
+            f"The test risk is on {source}. The certificate is for the population of which the "
+            "bound pool is an i.i.d. sample, and the two may differ."
+        ]
+
     def certifies_any(self, tuned_on: TunedOn) -> bool:
         return tuned_on.overlap(self.stream.dataset, np.concatenate(self.stream.pools[1:])) > 0
 
@@ -52,6 +75,8 @@ class DatasetStream(ABC):
 
     has_padding = False
     """Without it the masks are constants, so that runs under `vmap` share one loop count."""
+    adds_classes = False
+    """Whether later tasks bring classes of their own, so that forgetting goes unseen."""
     _ATTRIBUTES: tuple[str, ...] = ("dataset", "examples", "roles", "protocol", "pools", "sizes")
     """Those that `identity` does not take as they are."""
 
@@ -63,9 +88,9 @@ class DatasetStream(ABC):
         self.dataset, self.tasks, self.examples = dataset, tasks, len(dataset)
         for name in roles:
             require_choice("option", name, Roles.__dataclass_fields__)
-        self.roles = Roles(**roles)
+        self.roles = Roles(**roles).with_official_test(dataset.test_ids, dataset.name)
         self.protocol = self.roles.protocol
-        self.pools, self.sizes = self._share_out()
+        self.pools, self.sizes = self._scoped(*self._share_out())
 
     @property
     def classes(self) -> int:
@@ -91,6 +116,15 @@ class DatasetStream(ABC):
         self.pools = self.roles.pools(self.examples)
         return self.pools, self.choose_sizes()
 
+    def _scoped(self, pools: Pools, sizes: Sizes) -> tuple[Pools, Sizes]:
+        if self.roles.scope != SEEN:
+            return pools, sizes
+        if sizes.train == 0:
+            raise InputError("the scope seen needs training examples, and the pools leave none.")
+        self.pools = pools
+        largest = seen.largest_sample(self)
+        return pools, sizes._replace(sample=self.roles.samples or largest)
+
     def choose_sizes(self) -> Sizes:
         return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
 
@@ -112,16 +146,18 @@ class DatasetStream(ABC):
     def identity(self) -> dict[str, Any]:
         """The options that are not at their defaults, and a subclass's attributes, as JSON."""
         roles = {k: v for k, v in changed_fields(self.roles).items() if not self._is_default(k)}
+        listed = (name for name in POOL_OPTIONS if isinstance(roles.get(name), list))
+        roles |= {name: plain(np.array(roles[name], np.int32)) for name in listed}
         return own_attributes(self, self._ATTRIBUTES) | roles
 
     def _is_default(self, role: str) -> bool:
         """Whether a size was given that would have been chosen anyway."""
-        if getattr(Roles, role) is not None:
+        if getattr(Roles, role) is not None or isinstance(getattr(self.roles, role), tuple):
             return False
         other = copy.copy(self)
         other.roles = dataclasses.replace(self.roles, **{role: None})  # type: ignore[arg-type]
         try:
-            pools, sizes = other._share_out()
+            pools, sizes = other._scoped(*other._share_out())
         except InputError:
             return False
         return sizes == self.sizes and all(map(np.array_equal, pools, self.pools))
@@ -156,7 +192,8 @@ class DatasetStream(ABC):
         is_bound = np.arange(len(ids)) % (TUNING_SHARE if self.protocol == "holdout" else 1) == 0
         kept = int(is_bound.sum())
         other, nothing = copy.copy(self), ids[:0]
-        vars(other).pop("fingerprint", None)
+        for cached in ("fingerprint", "_families", "_unmixed"):
+            vars(other).pop(cached, None)
         other.pools = Pools(ids[~is_bound], ids[is_bound], nothing, nothing)
         bound, train = (
             [len(self.pools_for(number, other.pools)[0][role]) for number in range(self._period)]
@@ -164,7 +201,7 @@ class DatasetStream(ABC):
         )
         for_prior = min(self.sizes.train, max(train)) if len(ids) > kept else self.sizes.train
         each = self.sizes.sample + for_prior * (self.protocol != "holdout")
-        fit = self.tasks if self.protocol == "paper" else min(bound) // each * self._period
+        fit = self.tasks if self.protocol == "paper" else self._tasks_within(min(bound) // each)
         if tasks is not None:
             require_count("tasks", tasks, maximum=self.tasks)
         other.tasks = min(fit, self.tasks) if tasks is None else tasks
@@ -174,12 +211,38 @@ class DatasetStream(ABC):
                 f"{max(other.tasks, 1):,} × {each:,}. Lower tasks or samples, or set more aside."
             )
         other.sizes = Sizes(for_prior, self.sizes.sample, 0, 0)
+        if self.roles.scope == SEEN and seen.largest_sample(other) < self.sizes.sample:
+            other.sizes = other._scoped(other.pools, other.sizes)[1]
         return other
+
+    def _tasks_within(self, turns: int) -> int:
+        """How many of the first tasks there are, until one's pools have been used `turns` times."""
+        families = (np.flatnonzero(self._families == each) for each in np.unique(self._families))
+        return min((int(own[turns]) for own in families if len(own) > turns), default=self.tasks)
 
     @property
     def _period(self) -> int:
         """After how many tasks `pools_for` gives the same pools again."""
         return 1
+
+    @functools.cached_property
+    def _families(self) -> np.ndarray:
+        """A number for each task, which is the same for those that share their pools."""
+        return np.arange(self.tasks) % self._period
+
+    @functools.cached_property
+    def _unmixed(self) -> "DatasetStream":
+        """The same tasks under the scope `current`, for testing a model on one of them."""
+        if self.roles.scope != SEEN:
+            return self
+        other = copy.copy(self)
+        other.roles = dataclasses.replace(self.roles, scope=CURRENT)
+        other.sizes = self.sizes._replace(sample=0)
+        return other
+
+    def _description(self, seed: list[int], number: int) -> Tree:
+        # A generator of its own, so that a task's description tells nothing of its sample.
+        return self.describe(number, np.random.RandomState([*seed, number, 1]))
 
     @takes_traced_keys
     def plan(self, key: Key, start: int, stop: int) -> Plan:
@@ -189,11 +252,12 @@ class DatasetStream(ABC):
         )
         rows = []
         for number in range(start, stop):
-            # Separate generators, so that a task's description tells nothing of its sample.
-            for_ids, for_task = (np.random.RandomState([*seed, number, use]) for use in (0, 1))
             pools, turn = self.pools_for(number, shuffled)
+            for_ids = np.random.RandomState([*seed, number, 0])
             ids = self.roles.assign(pools, self.sizes, turn, for_ids)
-            rows.append(ids._replace(extras=self.describe(number, for_task)))
+            rows.append(ids._replace(extras=self._description(seed, number)))
+        if self.roles.scope == SEEN:
+            rows = seen.mixed_plans(self, seed, shuffled, rows, start)
         return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
     @functools.cached_property
@@ -218,15 +282,15 @@ class DatasetStream(ABC):
         )
         return (x, y), plan._replace(train=train, sample=sample, test=test)
 
-    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
-        x, y = arrays
+    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task | MixedTask:
+        (x, y), is_mixed = arrays, isinstance(plan.extras, seen.Mix)
+        description = plan.extras.own if is_mixed else plan.extras
 
         def batch(ids: jax.Array) -> Batch:
-            inputs, labels = self.transform(plan.extras, x[ids], y[ids])
+            inputs, labels = self.transform(description, x[ids], y[ids])
             return Batch(
                 inputs, labels, ids != PADDING if self.has_padding else jnp.ones(len(ids), bool)
             )
 
-        return Task(
-            self.info(number, plan.extras), *map(batch, (plan.train, plan.sample, plan.test))
-        )
+        own = Task(self.info(number, description), *map(batch, plan[:3]))
+        return seen.mixed_task(self, own, arrays, plan) if is_mixed else own

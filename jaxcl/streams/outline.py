@@ -35,6 +35,21 @@ class Outline:
         return self.stream
 
     @property
+    def scope(self) -> str | None:
+        """As in `Provenance`."""
+        return None
+
+    @property
+    def unmixed(self) -> Any:
+        """The stream with each task's test examples all its own."""
+        return self.stream
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What a reader of its figures should know."""
+        return ()
+
+    @property
     def fingerprint(self) -> str | None:
         return getattr(self.stream, "fingerprint", None)
 

@@ -1,14 +1,19 @@
 """Which base example is used for what, under each protocol."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcl.bounds.premises import CURRENT, SEEN
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.streams.given_pools import POOL_OPTIONS, as_ids, require_apart
 from jaxcl.types import PADDING, Plan
 
 PROTOCOLS = ("holdout", "self", "paper")
+SCOPES = (CURRENT, SEEN)
 POOL_SHARE = 7
 """A seventh of the data is for testing, and a seventh for `holdout`'s samples: 10,000 of MNIST."""
 DEFAULT_TEST = 2000
@@ -36,6 +41,11 @@ class Sizes(NamedTuple):
     reserve: int
 
 
+def padded(ids: np.ndarray, size: int) -> np.ndarray:
+    """The first `size` ids, filled up with padding."""
+    return np.pad(ids[:size], (0, max(size - len(ids), 0)), constant_values=PADDING)
+
+
 def _pool_order(examples: int) -> np.ndarray:
     # RandomState, because its output is frozen across NumPy's versions.
     return np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
@@ -43,7 +53,10 @@ def _pool_order(examples: int) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """The options that every stream over a data set takes."""
+    """The options that every stream over a data set takes.
+
+    Each pool is given by its size, or by the ids of its examples: their positions in the data set.
+    """
 
     protocol: str = "holdout"
     samples: int | None = None
@@ -51,23 +64,40 @@ class Roles:
     train: int | None = None
     """Examples a task for the prior. By default, `holdout`'s whole pool, and otherwise none."""
     test: int | None = None
-    """Test examples a task. By default at most 2,000."""
-    bound_pool: int | None = None
+    """Test examples a task. By default at most 2,000, or all of a pool given by ids."""
+    bound_pool: int | Sequence[int] | None = None
     """How many examples `holdout` keeps for bound samples. By default a seventh."""
-    test_pool: int | None = None
+    test_pool: int | Sequence[int] | None = None
     """How many examples are kept for testing. By default a seventh."""
-    reserve_pool: int = 0
+    reserve_pool: int | Sequence[int] = 0
     """How many examples are never trained on, and are shared out to certify the final model."""
-    tuning_pool: int = 0
+    tuning_pool: int | Sequence[int] = 0
     """How many examples `self` sets aside for `tune`. `holdout` tunes on its training pool."""
+    train_pool: Sequence[int] | None = None
+    """The ids that `holdout` trains on. The bound pool is then by default all that is left."""
+    official_test: bool = False
+    """Makes the source's own test split the test pool."""
+    scope: str = CURRENT
+    """What a task's predictor is scored on: that task, or with `seen`, all tasks so far."""
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PROTOCOLS)
-        for name in ("samples", "train", "test", "bound_pool", "test_pool"):
-            if getattr(self, name) is not None:
-                require_count(name, getattr(self, name), minimum=0 if name == "train" else 1)
-        require_count("reserve_pool", self.reserve_pool, minimum=0)
-        require_count("tuning_pool", self.tuning_pool, minimum=0)
+        require_choice("scope", self.scope, SCOPES)
+        for name in POOL_OPTIONS:
+            object.__setattr__(self, name, as_ids(name, getattr(self, name)))
+        for name in ("samples", "train", "test", *POOL_OPTIONS):
+            value, default = getattr(self, name), getattr(Roles, name)
+            if value is not default and not (name in POOL_OPTIONS and isinstance(value, tuple)):
+                require_count(name, value, minimum=0 if name == "train" or default == 0 else 1)
+        if not isinstance(self.train_pool, tuple | None):
+            raise InputError("train_pool lists ids. For a number of examples a task, set train.")
+        if self.protocol != "holdout" and self.train_pool:
+            raise InputError(f"train_pool is for holdout: under {self.protocol}, give tuning_pool.")
+        if self.scope == SEEN and (self.protocol != "holdout" or self.train == 0):
+            raise InputError(
+                "the scope seen scores examples of earlier tasks, which are never trained on. Use "
+                "it under holdout, with training examples."
+            )
         if self.protocol == "holdout" and self.tuning_pool:
             raise InputError("holdout tunes on its training pool, so it needs no tuning_pool.")
         if self.protocol != "holdout" and self.bound_pool is not None:
@@ -75,45 +105,100 @@ class Roles:
         if self.protocol == "paper" and self.train:
             raise InputError("the paper protocol trains on its bound sample: set samples instead.")
 
-    def pools(self, examples: int) -> Pools:
-        ids = _pool_order(examples)
-        test = self.test_pool or examples // POOL_SHARE
-        rest = examples - test - self.reserve_pool
-        bound = rest - self.tuning_pool
-        if self.protocol == "holdout":
-            bound = self.bound_pool or examples // POOL_SHARE
-        if not (test > 0 and 0 < bound <= rest):
+    def with_official_test(self, ids: np.ndarray | None, name: str) -> "Roles":
+        """These roles, with `official_test` turned into the `ids` of the test pool."""
+        if not self.official_test:
+            return self
+        if self.test_pool is not None:
+            raise InputError("official_test and test_pool both choose the test pool: drop one.")
+        if ids is None:
             raise InputError(
-                f"the data has {examples:,} examples, too few to keep {max(test, 1):,} for "
-                f"testing, {max(bound, 1):,} for bound samples and "
-                f"{self.reserve_pool + self.tuning_pool:,} in reserve. Use more data or "
-                "smaller pools."
+                f"{name} has no test split of its own. Drop official_test, or give test_pool the "
+                "ids of the examples to test on."
+            )
+        return dataclasses.replace(self, test_pool=ids.tolist())
+
+    @property
+    def given_pools(self) -> dict[str, np.ndarray]:
+        """Those given by ids, under their names in `Pools`."""
+        options = {name: getattr(self, name) for name in POOL_OPTIONS}
+        return {
+            POOL_OPTIONS[name]: np.array(ids, np.int32)
+            for name, ids in options.items()
+            if isinstance(ids, tuple)
+        }
+
+    def _free(self, examples: int) -> np.ndarray:
+        """The examples in no given pool, in the order in which the others take them."""
+        ids, given = _pool_order(examples), self.given_pools
+        require_apart(given, examples)
+        return ids[~np.isin(ids, np.concatenate([ids[:0], *given.values()]))]
+
+    @property
+    def _bound_takes_the_rest(self) -> bool:
+        return self.bound_pool is None and (self.protocol != "holdout" or bool(self.train_pool))
+
+    def pools(self, examples: int) -> Pools:
+        ids, given = self._free(examples), self.given_pools
+
+        def size(pool: Any) -> int:
+            return (
+                0 if isinstance(pool, tuple) else examples // POOL_SHARE if pool is None else pool
+            )
+
+        test, reserve, tuning = map(size, (self.test_pool, self.reserve_pool, self.tuning_pool))
+        rest = len(ids) - test - reserve
+        bound = rest - tuning if self._bound_takes_the_rest else size(self.bound_pool)
+        if not (
+            (test > 0 or "test" in given) and (bound > 0 or "bound" in given) and bound <= rest
+        ):
+            kept = {"test": test, "bound": bound} | {role: len(given[role]) for role in given}
+            left = f", and {len(ids):,} outside the pools given by ids" * bool(given)
+            raise InputError(
+                f"the data has {examples:,} examples{left}, too few to keep "
+                f"{max(kept['test'], 1):,} for testing, {max(kept['bound'], 1):,} for bound "
+                f"samples and {reserve + tuning:,} in reserve. Use more data or smaller pools."
             )
         end = test + rest
-        return Pools(ids[test + bound : end], ids[test : test + bound], ids[:test], ids[end:])
+        drawn = Pools(ids[test + bound : end], ids[test : test + bound], ids[:test], ids[end:])
+        return self._with_given(drawn)
+
+    def _with_given(self, drawn: Pools) -> Pools:
+        # Shuffled, since a task takes its share of the reserve from the front.
+        given = {role: ids[_pool_order(len(ids))] for role, ids in self.given_pools.items()}
+        return drawn._replace(**given)
 
     def pools_by_group(self, groups: np.ndarray) -> Pools:
         """Pools that each take the same share of every group. `groups` has each example's.
 
         Which examples of a group they take is as random as in `pools`.
         """
-        whole, ids = self.pools(len(groups)), _pool_order(len(groups))
+        self.pools(len(groups))
+        ids = self._free(len(groups))
         ids = ids[np.argsort(groups[ids], kind="stable")]
         _, starts, counts = np.unique(groups[ids], return_index=True, return_counts=True)
         place, size = np.arange(len(ids)) - starts.repeat(counts), counts.repeat(counts)
 
-        def share(pool: int | None) -> np.ndarray:
-            return np.maximum(size // POOL_SHARE, 1) if pool is None else size * pool // len(ids)
+        def share(pool: Any) -> np.ndarray:
+            if pool is None:
+                return np.maximum(size // POOL_SHARE, 1)
+            return size * (0 if isinstance(pool, tuple) else pool) // max(len(ids), 1)
 
-        test, end = share(self.test_pool), size - share(len(whole.reserve))
-        bound = test + share(self.bound_pool) if self.protocol == "holdout" else end
+        test, end = share(self.test_pool), size - share(self.reserve_pool)
+        bound = end if self._bound_takes_the_rest else test + share(self.bound_pool)
         bound = bound - share(self.tuning_pool)
         role = np.select([place < test, place >= end, place < bound], [2, 3, 1], 0)
-        return Pools(*(ids[role == number] for number in range(len(whole))))
+        return self._with_given(Pools(*(ids[role == place] for place in range(len(Pools._fields)))))
+
+    @property
+    def tests_on_all(self) -> bool:
+        """Whether a task is tested on all that the test pool has for it."""
+        return self.test is None and isinstance(self.test_pool, tuple)
 
     def sizes(self, available: Sizes, tasks: int) -> Sizes:
         """The sizes when `tasks` tasks share pools of the `available` sizes."""
-        test = min(DEFAULT_TEST, available.test) if self.test is None else self.test
+        most = available.test if self.tests_on_all else DEFAULT_TEST
+        test = min(most, available.test) if self.test is None else self.test
         if not 0 < test <= available.test:
             raise InputError(
                 f"a task needs {max(test, 1):,} test examples, but the test pool has "
@@ -153,11 +238,10 @@ class Roles:
 
     def assign(self, pools: Pools, sizes: Sizes, turn: int, random: np.random.RandomState) -> Plan:
         """The ids of the task that is `turn`-th to use the shuffled `pools`."""
-        test = random.permutation(pools.test)[: sizes.test]
+        test = padded(random.permutation(pools.test), sizes.test)
         reserve = pools.reserve[turn * sizes.reserve :][: sizes.reserve] if sizes.reserve else None
         if self.protocol == "holdout":
-            train = random.permutation(pools.train)[: sizes.train]
-            train = np.pad(train, (0, sizes.train - len(train)), constant_values=PADDING)
+            train = padded(random.permutation(pools.train), sizes.train)
             sample = pools.bound[turn * sizes.sample :][: sizes.sample]
         else:
             each = sizes.train + sizes.sample

@@ -1,0 +1,106 @@
+"""Several tasks' examples as one data set."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.data.dataset import Dataset, from_arrays
+from jaxcl.errors import InputError
+from jaxcl.limits import require_fits
+
+FORMS = "(x, y), (x, y, x_test, y_test) or a Dataset"
+
+
+class _Part(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    """Indices into `names`."""
+    names: tuple[str, ...]
+    test_ids: np.ndarray | None
+
+
+def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int], np.ndarray]:
+    """The tasks one after another, how long each is, and a mask of each one's classes."""
+    if not isinstance(tasks, Iterable) or not (
+        listed := list(tasks.values() if isinstance(tasks, Mapping) else tasks)
+    ):
+        raise InputError(f"give a list of tasks, each as {FORMS}.")
+    sources = [task for task in listed if isinstance(task, Dataset)]
+    size = sum(np.prod(source.x.shape) * source.x.dtype.itemsize for source in sources)
+    require_fits(2 * size, "joining these tasks", "Use smaller images, or write a DatasetStream.")
+    parts = [_part(task, number) for number, task in enumerate(listed, 1)]
+    _require_alike({f"task {number}": part.x for number, part in enumerate(parts, 1)})
+
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    names = sorted(names, key=int) if all(n.lstrip("-").isdecimal() for n in names) else names
+    place = {name: position for position, name in enumerate(names)}
+    classes = [np.array([place[name] for name in part.names]) for part in parts]
+    y = np.concatenate([own[part.y] for own, part in zip(classes, parts, strict=True)])
+    lengths = [len(part.y) for part in parts]
+    starts = np.cumsum([0, *lengths[:-1]])
+    tested = [
+        p.test_ids + at for p, at in zip(parts, starts, strict=True) if p.test_ids is not None
+    ]
+    dataset = from_arrays(
+        np.concatenate([part.x for part in parts]),
+        y,
+        names,
+        name=f"{len(parts):,} tasks",
+        allow_repeats=allow_repeats or (len(sources) == len(parts) and _all_allow(sources)),
+        test_ids=np.concatenate(tested) if len(tested) == len(parts) else None,
+    )
+    failed = {n: why for source in sources for n, why in source.failed_premises.items()}
+    origins = (each.derived_from for each in (dataset, *sources))
+    dataset = dataclasses.replace(
+        dataset,
+        failed_premises=failed | dict(dataset.failed_premises),
+        derived_from=next(filter(None, origins), None),
+    )
+    return dataset, lengths, np.array([np.isin(np.arange(len(names)), own) for own in classes])
+
+
+def _all_allow(sources: list[Dataset]) -> bool:
+    return all(source.allow_repeats for source in sources)
+
+
+def _part(task: Any, number: int) -> _Part:
+    if isinstance(task, Dataset):
+        return _Part(task.x[np.arange(len(task))], task.y, task.class_names, task.test_ids)
+    if not (isinstance(task, tuple | list) and len(task) in (2, 4)):
+        raise InputError(f"task {number} must be {FORMS}, not {type(task).__name__}.")
+    try:
+        xs, ys = ([np.asarray(array) for array in task[side::2]] for side in (0, 1))
+    except ValueError:
+        raise InputError(f"task {number}: every example must have the same shape.") from None
+    ys = [y[:, 0] if y.shape[1:] == (1,) else y for y in ys]
+    for x, y in zip(xs, ys, strict=True):
+        if x.ndim < 2 or y.shape != x.shape[:1] or x.size == 0:
+            raise InputError(
+                f"task {number}: x has shape {x.shape} and y has shape {y.shape}. Give one row of "
+                "x and one label for each example."
+            )
+    _require_alike({f"task {number}": xs[0], "its test split": xs[-1]})
+    labels = np.concatenate(ys)
+    if labels.dtype.kind in "bf":
+        if not (np.isfinite(labels) & (labels == np.floor(labels))).all():
+            raise InputError(f"task {number}: labels must be whole numbers or names.")
+        labels = labels.astype(int)
+    # Beside other labels, −1 usually marks an example that has none.
+    if labels.dtype.kind == "i" and labels.min() < 0 and not np.isin(labels, (-1, 1)).all():
+        raise InputError(f"task {number} has the label {labels.min()}. Labels count from 0.")
+    names, y = np.unique(labels.astype(str), return_inverse=True)
+    test_ids = np.arange(len(ys[0]), len(labels)) if len(ys) > 1 else None
+    return _Part(np.concatenate(xs), y, tuple(names.tolist()), test_ids)
+
+
+def _require_alike(inputs: Mapping[str, np.ndarray]) -> None:
+    """Pixels are scaled by their type, so bytes beside floats would be 255 times off."""
+    (first, like), *others = inputs.items()
+    for name, x in others:
+        if x.shape[1:] != like.shape[1:] or (x.dtype == np.uint8) != (like.dtype == np.uint8):
+            raise InputError(
+                f"{first} has {like.dtype} inputs of shape {like.shape[1:]}, but {name} has "
+                f"{x.dtype} of shape {x.shape[1:]}. Give them all alike."
+            )

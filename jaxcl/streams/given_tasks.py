@@ -1,0 +1,148 @@
+"""A stream of the user's own tasks, each with its own examples."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.joining import join
+from jaxcl.errors import InputError, require_choice
+from jaxcl.options import checked
+from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
+from jaxcl.streams.roles import Pools, Roles, Sizes
+from jaxcl.types import TaskInfo
+
+TELLING_SUMS = 32
+"""Two tasks with the same sums of inputs hold the same examples, if so many of the sums differ."""
+
+
+class GivenTasks(GroupedStream):
+    """Tasks whose labels are the same, in the same order, may be views of the same examples.
+
+    So they form a family: an example has one role in all of them, and is a bound example in one.
+    """
+
+    def __init__(
+        self, dataset: Dataset, lengths: list[int], own: np.ndarray, incremental: str, **roles: Any
+    ) -> None:
+        self.incremental, self.lengths = incremental, lengths
+        self._starts = np.append(0, np.cumsum(lengths))
+        self._group_of = np.repeat(np.arange(len(lengths)), lengths)
+        firsts: dict[bytes, int] = {}
+        labels = enumerate(np.split(dataset.y, self._starts[1:-1]))
+        self._firsts = np.array([firsts.setdefault(y.tobytes(), task) for task, y in labels])
+        so_far = np.logical_or.accumulate(own)
+        self._own = own
+        self._active = {"task": own, "class": so_far, "domain": np.ones_like(own)}[incremental]
+        super().__init__(dataset, len(lengths), **roles)
+        self._require_known_classes()
+
+    @property
+    def adds_classes(self) -> bool:  # type: ignore[override]
+        return bool((self._own & ~self._own[:1]).any())
+
+    @property
+    def heads(self) -> int:
+        return self.tasks if self.incremental == "task" else 1
+
+    @property
+    def _period(self) -> int:
+        return len(self.lengths)
+
+    @functools.cached_property
+    def _families(self) -> np.ndarray:
+        return self._firsts[: self.tasks]
+
+    def _share_out(self) -> tuple[Pools, Sizes]:
+        drawn = self.roles.pools_by_group(self._group_of)
+        each = [self.pools_for(task, drawn)[0] for task in range(self.tasks)]
+        self.pools = Pools(*map(np.concatenate, zip(*each, strict=True)))
+        for role, ids in self.roles.given_pools.items():
+            if not np.array_equal(ids, np.sort(getattr(self.pools, role))):
+                raise InputError(
+                    "tasks with the same labels in the same order are taken to hold the same "
+                    f"examples, so the {role} pool must have the same positions in each of them."
+                )
+        return self.pools, self.choose_sizes()
+
+    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
+        first = self._firsts[number]
+        shift = np.int32(self._starts[number] - self._starts[first])
+        of_first = super().pools_for(first, pools)[0]
+        return Pools(*(ids + shift for ids in of_first)), int(sum(self._firsts[:number] == first))
+
+    def _require_known_classes(self) -> None:
+        """A mask that only the bound examples could have given would tell of their labels."""
+        if self._active.all():
+            return
+        known, certified = np.zeros((2, *self._own.shape), bool)
+        for found, pools in (known, self.pools[::2]), (certified, self.pools[1::2]):
+            ids = np.concatenate(pools)
+            found[self._group_of[ids], self.dataset.y[ids]] = True
+        if (lone := certified & ~known).any():
+            task, label = np.argwhere(lone)[0]
+            raise InputError(
+                f"task {task + 1} has the class {self.dataset.class_names[label]!r} only among its "
+                "bound or reserve examples, so its list of classes would rest on them. Leave that "
+                "class out, or set a larger test_pool."
+            )
+
+    @functools.cached_property
+    def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
+        """Also finds the same examples in another order, even with their inputs permuted."""
+        firsts: dict[bytes, int] = {}
+        for task in np.unique(self._firsts).tolist():
+            x = np.asarray(self.dataset.x)[self._starts[task] : self._starts[task + 1]]
+            sums = np.sort(x.reshape(len(x), -1).sum(1, dtype=float)).astype(np.float32)
+            first = firsts.setdefault(sums.tobytes(), task)
+            if first != task and len(np.unique(sums)) >= TELLING_SUMS:
+                reuse = (
+                    f"tasks {first + 1} and {task + 1} hold the same examples, so their samples "
+                    "are not fresh. Give them in the same order and with the same labels, or "
+                    "write a DatasetStream"
+                )
+                return {1: reuse, **self.dataset.failed_premises}
+        return self.dataset.failed_premises
+
+    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
+        return self._active[number]
+
+    def transform(
+        self, description: jax.Array, x: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        return x, y
+
+    def info(self, number: jax.Array, description: jax.Array) -> TaskInfo:
+        return TaskInfo(number, number if self.heads > 1 else jnp.zeros_like(number), description)
+
+
+@checked(Roles)
+def from_tasks(
+    tasks: Iterable[Any], *, incremental: str = "task", allow_repeats: bool = False, **roles: Any
+) -> DatasetStream:
+    """A stream from a list of tasks: `(x, y)`, `(x, y, x_test, y_test)` or a `Dataset` for each.
+
+    A label means the same class in every task. `incremental` says what a prediction chooses from:
+    the task's own classes (`task`), all so far (`class`), or all there are (`domain`). Only under
+    `task` can a model have a head for each. Other keyword arguments are those of `Roles`, with
+    `official_test` for the tasks' own test examples.
+
+    >>> random = np.random.default_rng(0)
+    >>> tasks = [(random.normal(size=(n, 4)), random.integers(2, size=n)) for n in (70, 140)]
+    >>> stream = from_tasks(tasks)
+    >>> stream.tasks, stream.sizes.sample
+    (2, 10)
+    """
+    require_choice("incremental form", incremental, INCREMENTAL)
+    dataset, lengths, own = join(tasks, allow_repeats)
+    if incremental == "task" and (lone := own.sum(1) < 2).any():
+        raise InputError(
+            f"task {lone.argmax() + 1} has one class, so it has nothing to choose from. Set "
+            'incremental="class".'
+        )
+    return GivenTasks(dataset, lengths, own, incremental, **roles)

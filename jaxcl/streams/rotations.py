@@ -1,0 +1,68 @@
+"""Rotated-MNIST and its like."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcl.data.dataset import Dataset
+from jaxcl.errors import InputError, require_count
+from jaxcl.options import checked
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
+from jaxcl.streams.roles import Roles
+
+OUTSIDE = -1
+
+
+class Rotations(DatasetStream):
+    def __init__(
+        self, dataset: Dataset, tasks: int, angles: list[float] | None, **roles: Any
+    ) -> None:
+        self.angles = angles
+        super().__init__(dataset, tasks, **roles)
+
+    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
+        """For each pixel, the one that it comes from."""
+        degrees = random.uniform(0, 180) if self.angles is None else self.angles[number]
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        height, width = self.dataset.x.shape[1:3]
+        down, right = np.mgrid[:height, :width] + 0.5 - np.reshape([height, width], (2, 1, 1)) / 2
+        row = np.floor(cos * down + sin * right + height / 2)
+        column = np.floor(cos * right - sin * down + width / 2)
+        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        return np.where(is_inside, row * width + column, OUTSIDE).astype(np.int32).ravel()
+
+    def transform(
+        self, description: jax.Array, x: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, ...]:
+        pixels = x.reshape(len(x), len(description), math.prod(x.shape[3:]))
+        turned = jnp.where((description == OUTSIDE)[None, :, None], 0, pixels[:, description])
+        return turned.reshape(x.shape), y
+
+
+@STREAMS.add
+@checked(Roles)
+def rotated(
+    dataset: Dataset, tasks: int, *, angles: Sequence[float] | None = None, **roles: Any
+) -> DatasetStream:
+    """Each task turns the images anticlockwise by an angle of its own, and keeps the labels.
+
+    Angles are uniform from 0 to 180 degrees, unless `angles` gives each task's. A pixel takes its
+    nearest source's value, and corners are zero. Other keyword arguments are those of `Roles`.
+    """
+    require_dataset(dataset)
+    require_count("tasks", tasks)
+    if len(shape := dataset.x.shape[1:]) not in (2, 3):
+        raise InputError(
+            f"rotated needs images with any channels last, not inputs of shape {shape}. Reshape "
+            "them, and drop any fixed features."
+        )
+    if angles is None:
+        return Rotations(dataset, tasks, None, **roles)
+    given = np.asarray(angles)
+    if given.shape != (tasks,) or given.dtype.kind not in "iuf" or not np.isfinite(given).all():
+        raise InputError(f"angles must list a number of degrees for each of the {tasks:,} tasks.")
+    return Rotations(dataset, tasks, given.astype(float).tolist(), **roles)
