@@ -21,9 +21,9 @@ def _pool(text: str) -> int | list[int]:
         raise argparse.ArgumentTypeError(f"{text[:200]!r} is neither a whole number nor a file")
     try:
         table = read_table(Path(text), [ID_COLUMN], [ID_COLUMN], MAX_IDS)
-        ids = read_numbers(table, table.column(ID_COLUMN), None)
+        ids = read_numbers(table, table.require(ID_COLUMN), None)
         if (odd := (ids % 1 != 0) | (abs(ids) > 2**31)).any():
-            raise table.error(int(odd.argmax()), table.column(ID_COLUMN), "this is no position.")
+            raise table.error(int(odd.argmax()), table.require(ID_COLUMN), "this is no position.")
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
     return ids.astype(int).tolist()
