@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxcl import bounds, daily, data, engine, learners, losses, models, oracle, streams, types
     from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
+    from jaxcl.comparing import Comparison, compare
     from jaxcl.engine import DivergenceError, Run, extend, program, run, sweep, tune
     from jaxcl.engine.features import with_features
     from jaxcl.engine.resumable import resumable_sweep
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Certificate",
+    "Comparison",
     "DivergenceError",
     "InputError",
     "Ledger",
@@ -26,6 +28,7 @@ __all__ = [
     "RunError",
     "bounds",
     "certify",
+    "compare",
     "daily",
     "data",
     "engine",
@@ -53,6 +56,7 @@ __all__ = [
 # Names are imported on first use, so that `jaxcl --help` does not wait for JAX.
 _HOMES = {
     "bounds": ("Certificate", "Ledger", "certify", "samples_needed"),
+    "comparing": ("Comparison", "compare"),
     "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),
     "errors": ("InputError", "RunError"),
     "engine.features": ("with_features",),

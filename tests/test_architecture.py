@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "daily": {"store", "audit"},
     "saved_models": {"learners", "store", "engine", "tabular"},
     "report": LEARNING | {"store", "engine", "oracle"},
+    "comparing": {"bounds", "store", "engine", "report"},
 }
 WITHOUT_JAX = ("tables", "store", "audit", "data")
 

@@ -1,6 +1,6 @@
 """The study's scenarios: certificates that must hold, and faults that must be caught."""
 
-from experiments.coverage import finite
+from experiments.coverage import finite, pairs, two_sided
 from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
 from experiments.coverage.optimisers import optimiser_trials
@@ -76,6 +76,7 @@ FAULTS = {
 SCENARIOS |= {
     f"fault: {name}": Scenario(trials, ANYTIME, sound=False) for name, trials in FAULTS.items()
 }
+SCENARIOS |= two_sided.SCENARIOS | pairs.SCENARIOS
 
 
 def study(name: str, runs: int) -> dict[str, object]:

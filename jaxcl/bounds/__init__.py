@@ -14,6 +14,7 @@ from jaxcl.bounds.definition import BOUNDS
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.mixture import anytime as anytime
 from jaxcl.bounds.mixture import tuned_mixture
+from jaxcl.bounds.paired import paired_difference
 from jaxcl.bounds.paper import eq1 as eq1
 from jaxcl.bounds.paper import eq2 as eq2
 from jaxcl.bounds.paper import eq3 as eq3
@@ -44,6 +45,7 @@ __all__ = [
     "gaussian_kl",
     "gaussian_log_ratio",
     "kl_inverse",
+    "paired_difference",
     "samples_needed",
     "tuned_mixture",
     *BOUNDS,

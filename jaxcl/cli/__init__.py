@@ -13,18 +13,30 @@ from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import NoReturn
 
+from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
 from jaxcl.cli.without_pandas import without_pandas
 from jaxcl.errors import InputError, RunError
 
 __all__ = ["main"]
 
-COMMANDS = ("run", "update", "sample", "record", "predict", "report", "certify", "plan", "oracle")
+COMMANDS = (
+    "run",
+    "compare",
+    "update",
+    "sample",
+    "record",
+    "predict",
+    "report",
+    "certify",
+    "plan",
+    "oracle",
+)
 WITHOUT_PANDAS = ("sample", "record", "certify")
 
 BAD_INPUT, RUN_FAILED, INTERRUPTED = 2, 3, 130
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
@@ -38,7 +50,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="jaxcl", description="Continual learning with risk certificates.")
+    parser = Parser(prog="jaxcl", description="Continual learning with risk certificates.")
     parser.add_argument(
         "--version",
         action=_Version,
@@ -53,7 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
         # Abbreviated flags would stop working whenever a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(execute=module.execute)
+        command.set_defaults(execute=module.execute, parser=command)
     return parser
 
 
@@ -67,6 +79,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             arguments = build_parser().parse_args(argv)
+            if names_a_file(arguments):
+                words = list(sys.argv[1:] if argv is None else argv)
+                arguments = with_experiment_file(arguments, words[1:])
             is_brief = argv is None and sys.argv[1] in WITHOUT_PANDAS
             with without_pandas() if is_brief else nullcontext():
                 return arguments.execute(arguments)

@@ -41,7 +41,7 @@ class Job(NamedTuple):
     description: str
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     stream: Stream
     configuration: dict[str, Any]
     name: str
@@ -49,22 +49,10 @@ class _Source(NamedTuple):
 
 
 def prepare_job(arguments: argparse.Namespace) -> Job:
-    fill_unset(arguments, DEFAULTS | ({"seeds": 1} if arguments.stream == "table" else {}))
     # Cheap checks first, so that a slip does not wait for the data to load.
-    require_choice("stream", arguments.stream, [*STREAMS, "table"])
-    for_table = arguments.stream == "table"
-    require_count("seeds", arguments.seeds)
-    seeds = list_seeds(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
-    settings = given(arguments, set(SETTING_NAMES) - {"loss_range"})
-    Settings(**{name: value for name, value in settings.items() if name != "planned_risk"})
-    if arguments.runs_at_once is not None:
-        require_count("runs_at_once", arguments.runs_at_once)
-    describe = describe_table_learner if for_table else describe_learner
-    described = describe(given(arguments, learner_option_names()))
-    learner = build_table_learner(described) if for_table else build_learner(described)
-
-    source = _table(arguments) if for_table else _images(arguments)
-    options = given(arguments, ("tasks", "predictor", "draws", "matrix")) | settings
+    seeds, options = seeds_and_options(arguments)
+    learner, described = make_learner(arguments.stream, given(arguments, learner_option_names()))
+    source = load_source(arguments)
     names = described["learner"]["name"], described["model"]["name"]
     title = "{} stream, {} on {}, {}".format(arguments.stream, *names, arguments.protocol)
     description = f"{source.name}: {title}.\n{source.shape}"
@@ -72,7 +60,33 @@ def prepare_job(arguments: argparse.Namespace) -> Job:
     return Job(source.stream, learner, seeds, options, configuration, title, description)
 
 
-def _images(arguments: argparse.Namespace) -> _Source:
+def seeds_and_options(arguments: argparse.Namespace) -> tuple[list[int], dict[str, Any]]:
+    """The seeds, and the keyword arguments of `begin_sweep`. It fills in the defaults."""
+    fill_unset(arguments, DEFAULTS | ({"seeds": 1} if arguments.stream == "table" else {}))
+    require_choice("stream", arguments.stream, [*STREAMS, "table"])
+    require_count("seeds", arguments.seeds)
+    seeds = list_seeds(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
+    settings = given(arguments, set(SETTING_NAMES) - {"loss_range"})
+    Settings(**{name: value for name, value in settings.items() if name != "planned_risk"})
+    if arguments.runs_at_once is not None:
+        require_count("runs_at_once", arguments.runs_at_once)
+    return seeds, given(arguments, ("tasks", "predictor", "draws", "matrix")) | settings
+
+
+def make_learner(
+    stream: str, flags: dict[str, Any]
+) -> tuple[Learner | PlainLearner, dict[str, Any]]:
+    """The learner, and every choice that made it."""
+    if stream == "table":
+        return build_table_learner(described := describe_table_learner(flags)), described
+    return build_learner(described := describe_learner(flags)), described
+
+
+def load_source(arguments: argparse.Namespace) -> Source:
+    return _table(arguments) if arguments.stream == "table" else _images(arguments)
+
+
+def _images(arguments: argparse.Namespace) -> Source:
     _refuse(arguments, set(TABLE_OPTIONS) - {"protocol"}, "the table stream")
     flags = given(arguments, ("stream", *STREAM_OPTIONS - {"tasks"}))
     options = factory_options("stream", STREAMS, flags)
@@ -101,10 +115,10 @@ def _images(arguments: argparse.Namespace) -> _Source:
         f"{stream.tasks:,} tasks, each with {sizes.sample:,} bound examples and "
         f"{'up to ' * stream.has_padding}{sizes.train:,} others to train on."
     )
-    return _Source(stream, configuration, f"{dataset.name} ({len(dataset):,} examples)", shape)
+    return Source(stream, configuration, f"{dataset.name} ({len(dataset):,} examples)", shape)
 
 
-def _table(arguments: argparse.Namespace) -> _Source:
+def _table(arguments: argparse.Namespace) -> Source:
     others = {*ROLES, *STREAM_OPTIONS, *IMAGE_OPTIONS} - {"protocol", "tasks"}
     _refuse(arguments, others, "streams of images")
     if arguments.data is None:
@@ -120,7 +134,7 @@ def _table(arguments: argparse.Namespace) -> _Source:
     used = "all of them" if labelled is None else f"up to {labelled:,} random ones"
     shape = f"{stream.tasks:,} windows of {rows} rows, with the labels of {used}."
     name = f"{arguments.data} ({stream.examples:,} rows, {len(features):,} features)"
-    return _Source(stream, configuration, name, shape)
+    return Source(stream, configuration, name, shape)
 
 
 def _refuse(arguments: argparse.Namespace, names: Iterable[str], meant_for: str) -> None:

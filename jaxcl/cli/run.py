@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stream", nargs="?", help="permuted (default), rotated, split, classes or table")
+    add("stream", nargs="?", help="permuted (default), rotated, split, classes, table or FILE.toml")
     add(
         "--data",
         metavar="PATH",
@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--first-seed", type=int, default=0, metavar="S", help="default 0")
     add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
     add("--out", type=Path, metavar="DIR", help="a folder to save to; repeat the command to resume")
+    add("--tensorboard", type=Path, metavar="DIR", help="a folder to log each task's metrics to")
 
     add = add_bound_flags(parser).add_argument
     add(
@@ -66,7 +67,7 @@ def execute(arguments: argparse.Namespace) -> int:
     use_compilation_cache()
     writes = join_cluster(arguments)
     job = prepare_job(arguments)
-    runs = _learn(job, out, arguments.runs_at_once, quiet=not writes)
+    runs = _learn(job, arguments, quiet=not writes)
     if not writes:
         return 0
 
@@ -83,19 +84,25 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _learn(job: "Job", out: Path | None, runs_at_once: int | None, quiet: bool) -> list["Run"]:
+def _learn(job: "Job", arguments: argparse.Namespace, quiet: bool) -> list["Run"]:
     from jaxcl.engine.driver import advance, begin_all
     from jaxcl.engine.resumable import saved_in
     from jaxcl.engine.running import plan_sweep
+    from jaxcl.engine.tensorboard import logging_to
     from jaxcl.engine.waves import sweep_in_waves
 
     experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
+    out, runs_at_once = arguments.out, arguments.runs_at_once
     if out is None:
-        with _progress(job, experiment.tasks, [], quiet) as callback:
+        with (
+            _progress(job, experiment.tasks, [], quiet) as shown,
+            logging_to(arguments.tensorboard, starts, shown) as callback,
+        ):
             return sweep_in_waves(experiment, starts, runs_at_once, callback)
     with (
         saved_in(out, begin_all(experiment, starts), job.configuration) as (runs, after_chunk),
-        _progress(job, experiment.tasks, runs, quiet) as callback,
+        _progress(job, experiment.tasks, runs, quiet) as shown,
+        logging_to(arguments.tensorboard, starts, shown) as callback,
     ):
         return advance(runs, experiment.tasks, runs_at_once, callback, after_chunk)
 

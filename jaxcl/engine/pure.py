@@ -182,6 +182,8 @@ def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> 
     """
     if options.get("matrix"):
         raise InputError("a program keeps no accuracy matrix: use sweep, or a run's average_loss.")
+    if options.pop("tensorboard", None) is not None:
+        raise InputError("a program is pure, and writes no logs: give tensorboard to sweep.")
     options.pop("runs_at_once", None)
     callback = options.pop("callback", None)
     experiment, starts = plan_sweep(stream, learner, 1, **options)

@@ -19,6 +19,7 @@ from jaxcl.engine.results import Run
 from jaxcl.engine.room import bytes_a_run
 from jaxcl.engine.run_state import results_of, resume, software_and_devices
 from jaxcl.engine.running import begin_sweep, sweep
+from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
@@ -53,8 +54,12 @@ def resumable_sweep(
     """
     if options.get("hyper"):
         raise InputError("a folder holds one ledger a seed: give each combination its own folder.")
+    logs = options.pop("tensorboard", None)
     runs = begin_sweep(stream, learner, seeds, **options)
-    with saved_in(folder, runs, configuration or {}) as (runs, after_chunk):
+    with (
+        saved_in(folder, runs, configuration or {}) as (runs, after_chunk),
+        logging_to(logs, [(run.seed, run.hyper) for run in runs], callback) as callback,
+    ):
         return advance(runs, runs[0].experiment.tasks, runs_at_once, callback, after_chunk)
 
 

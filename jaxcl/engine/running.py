@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxcl.engine.choosing import warn_of_gradients
 from jaxcl.engine.driver import Callback, Start, advance, begin_all
 from jaxcl.engine.experiment import Experiment, make_experiment
 from jaxcl.engine.results import Run
+from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
 from jaxcl.types import Learner, Loss, PlainLearner, Stream
@@ -36,6 +38,7 @@ def sweep(
     chunk: int | None = None,
     runs_at_once: int | None = None,
     callback: Callback | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> list[Run]:
     """Runs every seed with every combination of `hyper`, in one compiled program.
@@ -53,6 +56,7 @@ def sweep(
         runs_at_once: how many runs go through `vmap` together on each device. By default it
             follows from the device, the model and memory. It changes the rounding only.
         callback: called after each chunk, with the run and the new tasks' metrics.
+        tensorboard: a folder in which to log each task's metrics and certificate, for 100 runs.
         settings: `Settings` for the certificate, such as `delta` and `bound`.
 
     Returns:
@@ -70,7 +74,8 @@ def sweep(
         )
     settings.update(predictor=predictor, loss=loss, draws=draws, matrix=matrix, chunk=chunk)
     runs = begin_sweep(stream, learner, seeds, hyper, tasks, **settings)
-    return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
+    with logging_to(tensorboard, [(run.seed, run.hyper) for run in runs], callback) as callback:
+        return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
 
 
 @checked(sweep)
@@ -102,7 +107,7 @@ def plan_sweep(
     if not hasattr(stream, "plan"):
         raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
     tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
-    grid = _grid(getattr(learner, "hyper", {}), hyper or {})
+    grid = combinations(getattr(learner, "hyper", {}), hyper or {})
     require_count("configurations", configurations)
     experiment = make_experiment(
         stream, learner, tasks, configurations=configurations * len(grid), **options
@@ -141,9 +146,10 @@ def list_seeds(seeds: int | Iterable[int]) -> list[int]:
     return [int(seed) for seed in seeds]
 
 
-def _grid(
+def combinations(
     defaults: Mapping[str, float], choices: Mapping[str, Sequence[float]]
 ) -> list[dict[str, float]]:
+    """`defaults`, with every combination of the `choices`."""
     axes = {}
     for name, values in choices.items():
         require_choice("hyperparameter", name, defaults)

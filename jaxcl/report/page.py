@@ -44,15 +44,19 @@ def html_report(folders: Sequence[str | os.PathLike[str]]) -> str:
                 for row in _side_by_side([section["configuration"] for section in sections])
                 if len(set(row[1:])) > 1
             ],
-            "plot": _image(plots.comparison_figure(scored)) if scored else None,
+            "plot": embedded(plots.comparison_figure(scored)) if scored else None,
         }
+    return render("page.html", sections=sections, comparison=comparison)
+
+
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxcl.report", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    return environment.get_template("page.html").render(sections=sections, comparison=comparison)
+    return environment.get_template(template).render(values)
 
 
 def _tasks(folder: Folder) -> int:
@@ -130,7 +134,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         "figures": figures,
         "terms": term_rows(certificate),
         "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},
-        "plot": _image(plots.risk_figure(results, recent=recent)),
+        "plot": embedded(plots.risk_figure(results, recent=recent)),
         "matrix": None if matrices[0] is None else _matrix(np.mean(np.array(matrices), axis=0)),
     }
 
@@ -147,10 +151,10 @@ def _final_model(stored: dict[str, Any] | None, clipped_at: float | None) -> dic
 def _matrix(accuracies: np.ndarray) -> dict[str, Any]:
     small = len(accuracies) <= MOST_TABULATED_TASKS
     cells = [[f"{100 * value:.1f}" for value in row] for row in accuracies] if small else []
-    return {"plot": _image(plots.matrix_figure(accuracies)), "cells": cells}
+    return {"plot": embedded(plots.matrix_figure(accuracies)), "cells": cells}
 
 
-def _image(figure: Figure) -> str:
+def embedded(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(plots.png(figure)).decode()
 
 

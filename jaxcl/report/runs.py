@@ -11,6 +11,7 @@ from jaxcl.bounds.premises import SAMPLINGS
 from jaxcl.engine.results import Run
 from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
 
+IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
 LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
 
 
@@ -100,10 +101,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
     named = next((run for run in runs if not run.certificate.certified), runs[0])
     sentence = f"{f'Seed {named.seed}: ' if len(runs) > 1 else ''}{named.certificate}"
     if certified:
-        notes += " " + SAMPLINGS.get(
-            str(first.sampling),
-            "The data set is assumed to be an i.i.d. sample that took no part in tuning.",
-        )
+        notes += " " + SAMPLINGS.get(str(first.sampling), IID_DATA)
         if first.sampling is not None:
             notes += f" {FIRST_WINDOW}"
         if named.certificate.value >= scale and first.predictor != "fixed":

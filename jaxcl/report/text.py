@@ -27,7 +27,7 @@ def describe_premises(certificate: Certificate) -> str:
     line = "{number}. [{status}] {statement} {detail}"
     premises = [
         textwrap.fill(
-            _printable(line.format(**premise._asdict())),
+            printable(line.format(**premise._asdict())),
             WIDTH,
             subsequent_indent="   ",
         )
@@ -66,7 +66,7 @@ def describe_gate(
         line += f" {certificate.end_of_evidence}"
         if certificate.pending > max_pending:
             line += f" That is too old: --max-pending allows {max_pending:,}."
-    return _printable(line)
+    return printable(line)
 
 
 def format_risk(value: float, loss_range: float) -> str:
@@ -74,10 +74,10 @@ def format_risk(value: float, loss_range: float) -> str:
 
 
 def wrapped(text: str) -> str:
-    return textwrap.fill(_printable(text), WIDTH)
+    return textwrap.fill(printable(text), WIDTH)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     # Labels come from users' files, and must not drive the terminal.
     return "".join(c if c.isprintable() else "?" for c in text)
 

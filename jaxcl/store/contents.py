@@ -7,6 +7,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from jaxcl.bounds.ledger import ALL_COLUMNS, Ledger, Provenance
 from jaxcl.errors import InputError
 from jaxcl.store.checkpoint_file import FORMAT_VERSION
 from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.comparison_folder import MANIFEST
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
 from jaxcl.store.migrations import completed_provenance
@@ -144,6 +146,11 @@ class Folder:
 def read_folder(folder: str | os.PathLike[str]) -> Folder:
     """Reads a folder's newest checkpoint. Its other files are copies, and are not trusted."""
     content = Checkpoints(folder).load()
+    if content is None and Path(folder, MANIFEST).is_file():
+        raise InputError(
+            f"{folder} holds a comparison, which writes its own report.html when it ends. For one "
+            "learner, give a folder inside it."
+        )
     if content is None:
         raise InputError(
             f"{folder} has no checkpoint: give a folder that jaxcl run, update or sample made."

@@ -1,0 +1,91 @@
+"""Paired differences. Between equally good learners, any proved difference is a failure."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+import optax
+
+from experiments.coverage.finite import repeated
+from experiments.coverage.through_engine import MODEL, SIZE, Population
+from experiments.coverage.trials import DELTA, Outcome, Scenario
+from jaxcl import learners
+from jaxcl.bounds import paired_difference
+from jaxcl.comparing.differences import all_differences
+from jaxcl.engine.driver import advance
+from jaxcl.engine.running import begin_sweep
+from jaxcl.types import Task
+
+EXAMPLES = 600
+
+
+def _outcome(first: np.ndarray, second: np.ndarray, truth: float = 0.0) -> Outcome:
+    lower, _, upper = paired_difference(first, second, delta=DELTA)
+    return Outcome(not lower <= truth <= upper, upper - truth)
+
+
+def equally_good(random: np.random.Generator, risk: float) -> Outcome:
+    return _outcome(*random.random((2, EXAMPLES)) < risk)
+
+
+def drifting(random: np.random.Generator) -> Outcome:
+    """After each task, whichever has been lucky so far becomes the worse."""
+    losses, truths, luck = [], [], 0.0
+    for _ in range(EXAMPLES // SIZE):
+        risks = np.array([0.3, 0.05] if luck > 0 else [0.1, 0.2])
+        losses.append(random.random((2, SIZE)) < risks[:, None])
+        truths.append(risks[0] - risks[1])
+        luck += truths[-1] - losses[-1][0].mean() + losses[-1][1].mean()
+    return _outcome(*np.hstack(losses), truth=float(np.mean(truths)))
+
+
+def seeds_on_one_pool(random: np.random.Generator, pooled: bool) -> Outcome:
+    """Ten seeds shuffle the same examples, on which they make the same mistakes."""
+    losses = random.random((2, EXAMPLES)) < 0.3
+    both = np.stack([losses[:, random.permutation(EXAMPLES)] for _ in range(10)], axis=1)
+    return _outcome(*(both.reshape(2, -1) if pooled else both))
+
+
+def best_and_worst(random: np.random.Generator) -> Outcome:
+    """The extremes of 200 equally good learners, with all of δ for that one pair."""
+    losses = random.random((200, EXAMPLES)) < 0.3
+    return _outcome(losses[losses.sum(1).argmin()], losses[losses.sum(1).argmax()])
+
+
+class CoinFlips(Population):
+    """Every predictor's true error is one half."""
+
+    def task(self, key: jax.Array, number: jax.Array, arrays: None, plan: object) -> Task:
+        task = super().task(key, number, arrays, plan)
+        flips = jax.random.bernoulli(jax.random.fold_in(key, 9), shape=task.sample.y.shape)
+        return task._replace(sample=task.sample._replace(y=flips.astype(int)))
+
+
+def through_engine(runs: int) -> Iterator[Outcome]:
+    """Learners that memorise each sample once it is scored, at three rates."""
+    plain = learners.sgd(MODEL, optimizer=optax.sgd, epochs=2, batch_size=SIZE)
+    learner, rates = learners.held_out(plain, absorb=True), [0.3, 30.0, 300.0]
+    stream, grid = CoinFlips("holdout", unequal=False), {"learning_rate": rates}
+    fresh = begin_sweep(stream, learner, runs, grid, keep_losses=True)
+    finished = advance(fresh, stream.tasks, 50, None)
+    for seed in range(runs):
+        named = {str(rate): [run] for rate, run in zip(rates, finished[seed::runs], strict=True)}
+        found = all_differences(named, DELTA, len(rates), None)
+        yield Outcome(any(each.proved for each in found), max(each.upper for each in found))
+
+
+def _judged(trials: object, sound: bool = True) -> Scenario:
+    return Scenario(trials, lambda outcome: outcome, sound)
+
+
+SCENARIOS = {
+    "paired: equally good, at 50%": _judged(repeated(equally_good, risk=0.5)),
+    "paired: equally good, at 1%": _judged(repeated(equally_good, risk=0.01)),
+    "paired: a difference that follows luck": _judged(repeated(drifting)),
+    "paired: ten seeds on one pool": _judged(repeated(seeds_on_one_pool, pooled=False)),
+    "engine: paired, three equally good learners": _judged(through_engine),
+    "fault: ten seeds on one pool, as independent": _judged(
+        repeated(seeds_on_one_pool, pooled=True), sound=False
+    ),
+    "fault: the best and worst of 200, undeclared": _judged(repeated(best_and_worst), sound=False),
+}

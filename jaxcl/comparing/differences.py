@@ -1,0 +1,81 @@
+"""Paired bounds on every two learners of a comparison."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcl.bounds.budget import CERTIFICATES, Budget
+from jaxcl.bounds.paired import paired_difference
+from jaxcl.engine.results import Run
+
+KINDS_OF_STATEMENT = 2
+"""Half of δ goes to the learners' certificates, and half to their differences."""
+PAIRS = "pairs"
+
+
+class Difference(NamedTuple):
+    """The true risk of `first` less that of `second`, as a mean over the tasks and the seeds."""
+
+    first: str
+    second: str
+    estimate: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    obstacle: str | None = None
+    """Why there is no bound, if there is none."""
+
+    @property
+    def better(self) -> str | None:
+        """The one that is proved to have the lower risk, if either is."""
+        if self.lower is None or self.upper is None:
+            return None
+        return self.first if self.upper < 0 else self.second if self.lower > 0 else None
+
+    @property
+    def proved(self) -> bool:
+        return self.better is not None
+
+    def reversed(self) -> "Difference":
+        ends = (None if end is None else -end for end in (self.estimate, self.upper, self.lower))
+        return Difference(self.second, self.first, *ends, self.obstacle)  # type: ignore[arg-type]
+
+
+def all_differences(
+    runs: Mapping[str, Sequence[Run]], delta: float, tried: int, last: int | None
+) -> list[Difference]:
+    """They hold together, though the learners were picked among `tried` afterwards."""
+    budget = Budget(delta).split(CERTIFICATES, KINDS_OF_STATEMENT)
+    budget = budget.split(PAIRS, tried * (tried - 1) // 2)
+    obstacles = {name: _obstacle(name, own) for name, own in runs.items()}
+    window = slice(None if last is None else -last, None)
+    losses = {
+        name: np.stack([np.concatenate(run.sample_losses[window]) for run in own])
+        for name, own in runs.items()
+        if obstacles[name] is None
+    }
+
+    def difference(first: str, second: str) -> Difference:
+        if obstacle := obstacles[first] or obstacles[second]:
+            return Difference(first, second, obstacle=obstacle)
+        largest = runs[first][0].experiment.scoring.loss.range
+        # In float32 a full loss may round to above the range.
+        both = (np.minimum(losses[name].astype(float), largest) for name in (first, second))
+        lower, estimate, upper = paired_difference(*both, delta=budget.delta, loss_range=largest)
+        return Difference(first, second, estimate, lower, upper)
+
+    return list(itertools.starmap(difference, itertools.combinations(runs, 2)))
+
+
+def _obstacle(name: str, runs: Sequence[Run]) -> str | None:
+    for run in runs:
+        if run.diverged:
+            return f"{name} diverged with seed {run.seed}, in task {run.tasks + 1}"
+        if not run.certificate.certified:
+            return f"for {name}, {run.certificate.reasons[0]}"
+        if run.experiment.scoring.predictor != "fixed":
+            return "paired bounds need the fixed predictor"
+        if len(run.sample_losses) != run.tasks:
+            return f"{name} was carried on outside the comparison, which kept no losses"
+    return None

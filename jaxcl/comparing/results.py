@@ -1,0 +1,135 @@
+"""A finished comparison: its figures, and the forms in which it is shown."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxcl.comparing import page, tables
+from jaxcl.comparing.differences import Difference
+from jaxcl.engine.results import Run
+from jaxcl.errors import InputError, require_choice
+from jaxcl.losses import ZERO_ONE
+from jaxcl.report.plots import png
+from jaxcl.store.files import csv_bytes, json_bytes, write_together
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+FORMS = {"text": "txt", "csv": "csv", "latex": "tex"}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """`print` gives the table, and says which differences are proved."""
+
+    runs: Mapping[str, Sequence[Run]] = field(repr=False)
+    """Each learner's, by seed."""
+    differences: Sequence[Difference] = field(repr=False)
+    labels: Mapping[str, Mapping[str, Any]] = field(repr=False)
+    """For each learner, its name without the grid's values, and those."""
+    delta: float
+    last: int | None = None
+
+    def difference(self, first: str, second: str) -> Difference:
+        """The true risk of `first` less that of `second`."""
+        for name in (first, second):
+            require_choice("learner", name, list(self.runs))
+        for each in self.differences:
+            if {first, second} == set(each[:2]):
+                return each if each.first == first else each.reversed()
+        raise InputError("name two different learners.")
+
+    @functools.cached_property
+    def _figures(self) -> dict[str, list[dict[str, Any]]]:
+        return {name: list(map(_figures_of, runs)) for name, runs in self.runs.items()}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Tidy rows, one for each learner and seed. A figure that is unknown is `None`."""
+        rows = [
+            {"name": name, **self.labels[name], **figures}
+            for name, seeds in self._figures.items()
+            for figures in seeds
+        ]
+        labels = (column for labels in self.labels.values() for column in labels)
+        columns = dict.fromkeys(["name", *labels, *(column for row in rows for column in row)])
+        return [columns | row for row in rows]
+
+    def frame(self) -> "pd.DataFrame":
+        """`rows`, as a pandas data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows())
+
+    def table(self, form: str = "text") -> str:
+        """A row for each learner, with means over the seeds, as `text`, `csv` or `latex`."""
+        require_choice("form", form, list(FORMS))
+        return {"text": tables.as_text, "csv": tables.as_csv, "latex": tables.as_latex}[form](self)
+
+    def figure(self) -> "Figure":
+        """Each learner's risk from task to task, and the differences with their bounds."""
+        return page.figure(self)
+
+    def report(self) -> str:
+        """One self-contained HTML page."""
+        return page.html(self)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of `jaxcl compare --json`."""
+        verdicts = [
+            d._asdict() | {"proved": d.proved, "better": d.better} for d in self.differences
+        ]
+        return {
+            "delta": self.delta,
+            "last": self.last,
+            "rows": self.rows(),
+            "differences": verdicts,
+            "statement": tables.statement(self),
+            "notes": tables.notes(self),
+        }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the tables, the plot and the report."""
+        if jax.process_index() != 0:
+            return
+        summary = self.as_dict()
+        texts = {f"table.{suffix}": self.table(form) for form, suffix in FORMS.items()}
+        texts |= {"table.txt": f"{self}\n", "report.html": self.report()}
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        for name, rows in {"seeds": summary["rows"], "differences": summary["differences"]}.items():
+            files[f"{name}.csv"] = csv_bytes([rows[0], *(row.values() for row in rows)])
+        files |= {"summary.json": json_bytes(summary), "comparison.png": png(self.figure())}
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        write_together({Path(folder, name): content for name, content in files.items()})
+
+    def __str__(self) -> str:
+        return tables.in_full(self)
+
+
+def _figures_of(run: Run) -> dict[str, Any]:
+    if run.diverged:
+        return {"seed": run.seed, "diverged": True}
+    certificate, experiment = run.certificate, run.experiment
+    figures = {
+        "seed": run.seed,
+        "diverged": False,
+        "empirical_risk": certificate.empirical_risk,
+        "test_risk": run.test_risk,
+        "lower": certificate.lower if certificate.certified else None,
+        "certificate": certificate.value if certificate.certified else None,
+    }
+    # A table's final model has trained on the rows of its earlier windows.
+    if run.test_risk is not None and experiment.outline.sampling is None:
+        is_error = experiment.scoring.loss == ZERO_ONE
+        risk = run.average_loss
+        figures |= {"final_accuracy": 1 - risk} if is_error else {"final_risk": risk}
+    if run.has_reserve and run.final_certificate.certified:
+        figures["final_certificate"] = run.final_certificate.value
+    if experiment.matrix and run.tasks > 1:
+        figures["forgetting"] = run.transfer.forgetting
+    return figures

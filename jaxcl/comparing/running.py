@@ -1,0 +1,159 @@
+"""`compare`: runs each learner in turn, and keeps them in one folder."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxcl.bounds.settings import Settings
+from jaxcl.comparing.differences import KINDS_OF_STATEMENT, all_differences
+from jaxcl.comparing.results import Comparison
+from jaxcl.engine.choosing import warn_of_gradients
+from jaxcl.engine.driver import Callback, DivergenceError, advance, begin_all
+from jaxcl.engine.results import Run
+from jaxcl.engine.resumable import saved_in
+from jaxcl.engine.running import combinations, list_seeds, plan_sweep, sweep
+from jaxcl.engine.tensorboard import logging_to
+from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.options import checked
+from jaxcl.store.comparison_folder import claim_for_comparison
+from jaxcl.types import Learner, PlainLearner, Stream
+
+MAX_ENTRIES = 200
+LONGEST_FOLDER_NAME = 60
+AnyLearner = Learner | PlainLearner
+
+
+class Entry(NamedTuple):
+    """One row of a comparison."""
+
+    learner: AnyLearner
+    family: str
+    """The learner's name, without the grid's values."""
+    values: Mapping[str, Any]
+    configuration: Mapping[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        shown = ", ".join(f"{name}={value}" for name, value in self.values.items())
+        return f"{self.family} ({shown})" if shown else self.family
+
+
+@checked(sweep)
+def compare(
+    stream: Stream,
+    learners: Mapping[str, AnyLearner] | Iterable[AnyLearner],
+    seeds: int | Iterable[int] = 3,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    last: int | None = None,
+    **options: Any,
+) -> Comparison:
+    """Runs each learner on the same tasks and bound samples, and bounds their differences.
+
+    All the differences hold together with probability 1 − δ, and with them one seed's
+    certificates, so the best row may be picked afterwards. A learner that diverges is marked so.
+
+    Args:
+        learners: a list, or a dictionary that names them.
+        grid: values to try for entries of `hyper`, in every learner that has the entry. Under a
+            learner's name, it may hold a grid for that one alone.
+        folder: where to keep the runs, tables, plot and report. Calling it again resumes.
+        last: bounds the differences on so many of the last tasks only. Fix it in advance.
+        options: those of `sweep`, such as `delta`, `matrix` and `tensorboard`.
+    """
+    if "hyper" in options:
+        raise InputError("compare tries several values with grid, not hyper.")
+    return compare_entries(
+        stream, _entries(_named(learners), grid or {}), seeds, folder, last, **options
+    )
+
+
+def _named(learners: Any) -> dict[str, AnyLearner]:
+    if isinstance(learners, AnyLearner) or not isinstance(learners, Iterable):
+        learners = [learners]
+    listed = list(learners.values() if isinstance(learners, Mapping) else learners)
+    if not all(isinstance(learner, AnyLearner) for learner in listed):
+        raise InputError("each learner must come from a factory, such as learners.sgd(model).")
+    names = list(map(str, learners)) if isinstance(learners, Mapping) else [e.name for e in listed]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two learners are called {twice[0]!r}. Name them, in a dictionary.")
+    return dict(zip(names, listed, strict=True))
+
+
+def _entries(learners: Mapping[str, AnyLearner], grid: Mapping[str, Any]) -> list[Entry]:
+    shared = {name: values for name, values in grid.items() if not isinstance(values, Mapping)}
+    known = {name: None for learner in learners.values() for name in learner.hyper}
+    for name in grid:
+        require_choice(
+            *(("hyperparameter", name, known) if name in shared else ("learner", name, learners))
+        )
+    entries = []
+    for family, learner in learners.items():
+        own = {name: values for name, values in shared.items() if name in learner.hyper}
+        own |= {} if family in shared else grid.get(family, {})
+        for hyper in combinations(learner.hyper, own):
+            values = {name: hyper[name] for name in own}
+            entries.append(Entry(learner._replace(hyper=hyper), family, values))
+    return entries
+
+
+def compare_entries(
+    stream: Stream,
+    entries: Sequence[Entry],
+    seeds: int | Iterable[int],
+    folder: str | os.PathLike[str] | None = None,
+    last: int | None = None,
+    *,
+    configurations: int = 1,
+    runs_at_once: int | None = None,
+    callback: Callback | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Comparison:
+    names = [entry.name for entry in entries]
+    if not 2 <= len(set(names)) == len(names) <= MAX_ENTRIES:
+        raise InputError(
+            f"a comparison takes from 2 to {MAX_ENTRIES} learners or points of a grid, all "
+            f"different, and this has {len(names):,}."
+        )
+    require_count("configurations", configurations)
+    seeds, tried = list_seeds(seeds), configurations * len(entries)
+    options |= {"configurations": KINDS_OF_STATEMENT * tried, "keep_losses": True}
+    # All are planned first, so that a slip in the last does not wait for the others to train.
+    planned = [plan_sweep(stream, entry.learner, seeds, **options) for entry in entries]
+    if last is not None:
+        require_count("last", last, maximum=planned[0][0].tasks)
+    if folder is not None:
+        claim_for_comparison(Path(folder), {"learners": names, "last": last})
+
+    runs: dict[str, list[Run]] = {}
+    for number, (entry, (experiment, starts)) in enumerate(zip(entries, planned, strict=True), 1):
+        warn_of_gradients(experiment, [entry.learner.hyper])
+        place, after_chunk = _folder_name(number, entry.name), None
+        logs = None if tensorboard is None else Path(tensorboard, place)
+        try:
+            with ExitStack() as stack:
+                own = begin_all(experiment, starts)
+                if folder is not None:
+                    saved = saved_in(Path(folder, place), own, entry.configuration or {})
+                    own, after_chunk = stack.enter_context(saved)
+                report = stack.enter_context(logging_to(logs, starts, callback))
+                runs[entry.name] = advance(own, experiment.tasks, runs_at_once, report, after_chunk)
+        except DivergenceError as error:
+            runs[entry.name] = error.runs
+
+    delta = options.get("delta", Settings.delta)
+    labels = {entry.name: {"learner": entry.family, **entry.values} for entry in entries}
+    comparison = Comparison(runs, all_differences(runs, delta, tried, last), labels, delta, last)
+    if folder is not None:
+        comparison.save(folder)
+    return comparison
+
+
+def _folder_name(number: int, name: str) -> str:
+    plain = re.sub(r"[^\w.=+]+", "-", name, flags=re.ASCII)[:LONGEST_FOLDER_NAME].strip("-.")
+    return f"{number:02}-{plain}".rstrip("-")

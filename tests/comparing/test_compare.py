@@ -1,0 +1,180 @@
+import json
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import jaxcl
+from jaxcl import InputError, streams
+from jaxcl.bounds import paired_difference
+from jaxcl.cli import main
+from jaxcl.types import Model, PlainLearner, Weights
+
+X = np.random.default_rng(0).normal(size=(7000, 1))
+STREAM = streams.permuted(jaxcl.data.from_arrays(X, X[:, 0] > 0), 4, train=1, test=200)
+THRESHOLD = PlainLearner(
+    Model(None, lambda weights, info, x: jnp.hstack([weights.shared - x, 0 * x])),
+    {"cut": 0.0},
+    init=lambda key, hyper, spec: Weights(jnp.asarray(hyper["cut"])),
+    update=lambda key, hyper, state, info, batch: (state, {}),
+    weights=lambda state: state,
+    name="threshold",
+)
+LEARNERS = {"=good & plain": THRESHOLD, "<b>": THRESHOLD._replace(hyper={"cut": jnp.nan})}
+GRID = {"=good & plain": {"cut": [0.0, 0.002, 0.5]}}
+EXACT, NEAR, FAR = (f"=good & plain (cut={cut})" for cut in (0.0, 0.002, 0.5))
+SAMPLE = Path(__file__).with_name("sample")
+
+
+def compare(folder, **options):
+    return jaxcl.compare(STREAM, LEARNERS, 2, grid=GRID, folder=folder, **options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("comparison")
+
+
+@pytest.fixture(scope="module")
+def comparison(folder):
+    return compare(folder / "out", tensorboard=folder / "logs")
+
+
+def test_a_real_difference_is_proved_and_a_slight_one_is_not(comparison):
+    far = comparison.difference(FAR, EXACT)
+    # A standard normal lies between 0 and 0.5 with this chance.
+    assert 0.13 < far.lower < 0.19146 < far.upper < 0.26
+    assert (far.better, comparison.difference(EXACT, NEAR).better) == (EXACT, None)
+    assert "diverged" in comparison.difference(EXACT, "<b>").obstacle
+    assert "Proved: 2 of 6 differences" in str(comparison)
+
+
+def test_differences_are_paired_and_share_delta_with_the_certificates(comparison):
+    x = X[STREAM.pools.bound, 0]
+    expected = paired_difference((x > 0) & (x < 0.5), 0 * x, delta=0.05 / 2 / 6)
+    found = comparison.difference(FAR, EXACT)
+    assert (found.lower, found.estimate, found.upper) == pytest.approx(expected)
+    assert comparison.runs[FAR][0].certificate.settings.configurations == 2 * 4
+
+
+def test_every_form_has_the_same_figures_and_keeps_names_as_text(comparison, folder):
+    frame = comparison.frame()
+    assert (len(frame), list(frame.columns[:4])) == (8, ["name", "learner", "cut", "seed"])
+    risk = frame[frame.name == FAR].test_risk.mean()
+    assert risk == pytest.approx(np.mean([run.test_risk for run in comparison.runs[FAR]]))
+    assert f"'{FAR},{risk}," in comparison.table("csv")
+    assert rf"3. =good \& plain (cut=0.5) & {100 * risk:.2f}\% $\pm$" in comparison.table("latex")
+    report = (folder / "out" / "report.html").read_text()
+    assert f"{risk:.2%}" in report
+    assert "4. &lt;b&gt;" in report
+    assert json.loads((folder / "out" / "summary.json").read_text()) == comparison.as_dict()
+
+
+def test_tensorboard_gets_each_tasks_metrics(comparison, folder):
+    (path,) = folder.glob("logs/03-*/seed1/*")
+    content, logged = path.read_bytes(), {}
+    while content:  # A record is a length, a checksum, an event and another checksum.
+        (length,) = struct.unpack("<Q", content[:8])
+        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
+        logged |= {(value.tag, event.step): value.simple_value for value in event.summary.value}
+    run = comparison.runs[FAR][1]
+    assert logged["test_risk", 2] == pytest.approx(run.metrics["test_risk"][1])
+    assert logged["certificate", 4] == pytest.approx(run.certificate.value)
+
+
+def test_it_resumes_to_the_same_result_and_refuses_another_question(comparison, tmp_path):
+    trained = []
+
+    def interrupt(run, rows):
+        trained.extend(rows)
+        if run.hyper["cut"] == 0.5 and run.tasks == 4 and len(trained) == 21:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        compare(tmp_path, callback=interrupt)
+    assert compare(tmp_path, callback=interrupt).as_dict() == comparison.as_dict()
+    assert len(trained) == 21 + 2 * 3
+    with pytest.raises(InputError, match=r"another comparison .its last is None"):
+        compare(tmp_path, last=2)
+    with pytest.raises(InputError, match="holds a comparison"):
+        jaxcl.read_folder(tmp_path)
+
+
+def test_a_window_takes_the_last_tasks_and_a_failed_premise_proves_nothing():
+    grid = {"cut": [0.0, 0.5]}
+    window = jaxcl.compare(STREAM, [THRESHOLD], 1, grid=grid, last=1)
+    first, second = (runs[0].metrics["empirical_risk"][-1] for runs in window.runs.values())
+    assert window.differences[0].estimate == pytest.approx(first - second)
+    assert "tasks 4 to 4" in str(window).replace("\n", " ")
+    stale = streams.permuted(STREAM.dataset, 2, protocol="paper", test=1)
+    reused = jaxcl.compare(stale, [THRESHOLD], 1, grid=grid, predictor="fixed")
+    assert "premise 1 fails" in reused.differences[0].obstacle
+    assert reused.rows()[0]["certificate"] is None
+
+
+@pytest.mark.parametrize(
+    ("learners", "options", "message"),
+    [
+        (THRESHOLD, {}, "from 2 to 200"),
+        ([THRESHOLD, THRESHOLD], {}, "Name them"),
+        (["sgd", "ewc"], {}, "come from a factory"),
+        ([THRESHOLD], {"grid": {"cat": [1, 2]}}, "Did you mean 'cut'"),
+        ([THRESHOLD], {"grid": {"cut": [1, 2]}, "last": 5}, "last is above"),
+    ],
+)
+def test_bad_input_is_named(learners, options, message):
+    with pytest.raises(InputError, match=message):
+        jaxcl.compare(STREAM, learners, **options)
+
+
+def experiment(tmp_path):
+    """The committed sample was made by this file's command, and stopped after one learner."""
+    shutil.copytree(SAMPLE, tmp_path / "sample")
+    x = np.random.RandomState(0).normal(size=(420, 2)).astype(np.float32)
+    np.savez(tmp_path / "sample" / "points.npz", x=x, y=(x[:, 0] > 0).astype(int))
+    return tmp_path / "sample" / "experiment.toml"
+
+
+@pytest.mark.slow
+def test_a_stored_comparison_resumes_from_its_toml_file(tmp_path, capsys):
+    path = experiment(tmp_path)
+    assert main(["compare", str(path), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [row["name"] for row in found["rows"]] == [
+        "still (learning_rate=1e-09)",
+        "sgd (learning_rate=1.0)",
+    ]
+    risks = [row["empirical_risk"] for row in found["rows"]]
+    assert found["differences"][0]["estimate"] == pytest.approx(risks[0] - risks[1])
+    assert risks[0] > 0.2 > risks[1]
+    first, second = sorted(path.parent.glob("out/0*"))
+    assert [event.event for event in jaxcl.read_folder(first).history] == ["started", "finished"]
+    assert set(jaxcl.load_model(second).outputs(np.float32([[3, 0], [-3, 0]])).argmax(1)) == {0, 1}
+    assert main(["compare", str(path), "--delta", "0.1"]) == 2
+    assert "delta is 0.05, not 0.1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "message"),
+    [
+        ("compare", "seed = 3", "Did you mean 'seeds'"),
+        ("compare", "\ufefftasks = 'many'\r\n", "invalid int value"),
+        ("compare", "tasks =", "line 1|end of document"),
+        ("compare", "learners = ['sgd', 'ewc']\nbuffer-size = 5", "none of these learners takes"),
+        ("compare", "[learners.sgd]\nstrength = 1", "is for the learner"),
+        ("compare", "[learners.sgd]\n[grid]\nepochs = 2", "a list of values"),
+        ("compare", "[lerners.sgd]", "Did you mean 'learners'"),
+        ("compare", "tasks = 2", "name the learners"),
+        ("run", "[grid]\nepochs = [1]", "is for jaxcl compare"),
+        ("run", "stream = 'rotated'\nscope = 'all'", "unknown scope"),
+    ],
+)
+def test_a_slip_in_the_file_is_named(command, text, message, tmp_path, capsys):
+    (tmp_path / "e.toml").write_text(text, encoding="utf-8")
+    assert main([command, str(tmp_path / "e.toml")]) == 2
+    assert re.search(message, capsys.readouterr().err)
