@@ -14,6 +14,7 @@ from jaxcl import InputError, streams
 from jaxcl.bounds import paired_difference
 from jaxcl.cli import main
 from jaxcl.types import Model, PlainLearner, Weights
+from tests.test_interface import documented
 
 X = np.random.default_rng(0).normal(size=(7000, 1))
 STREAM = streams.permuted(jaxcl.data.from_arrays(X, X[:, 0] > 0), 4, train=1, test=200)
@@ -73,6 +74,8 @@ def test_every_form_has_the_same_figures_and_keeps_names_as_text(comparison, fol
     assert f"{risk:.2%}" in report
     assert "4. &lt;b&gt;" in report
     assert json.loads((folder / "out" / "summary.json").read_text()) == comparison.as_dict()
+    assert set(comparison.as_dict()) == documented("compare")
+    assert set(comparison.as_dict()["differences"][0]) == documented("a difference")
 
 
 def test_tensorboard_gets_each_tasks_metrics(comparison, folder):
