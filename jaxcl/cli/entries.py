@@ -31,7 +31,8 @@ def list_entries(arguments: argparse.Namespace) -> list[Entry]:
     shared = given(arguments, learner_option_names())
     grid = _axes(arguments.tables.get("grid", {})) | _axes(dict(arguments.grid or ()))
 
-    entries, methods = [], []
+    entries: list[Entry] = []
+    methods = []
     for family in names:
         if not isinstance(section := sections.get(family, {}), dict):
             raise InputError(f"[learners] holds a table for each, such as [learners.{family}].")

@@ -38,8 +38,8 @@ class Difference(NamedTuple):
         return self.better is not None
 
     def reversed(self) -> "Difference":
-        ends = (None if end is None else -end for end in (self.estimate, self.upper, self.lower))
-        return Difference(self.second, self.first, *ends, self.obstacle)  # type: ignore[arg-type]
+        estimate, upper, lower = (None if end is None else -end for end in self[2:5])
+        return Difference(self.second, self.first, estimate, lower, upper, self.obstacle)
 
 
 def all_differences(

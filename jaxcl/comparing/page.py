@@ -76,6 +76,7 @@ def _draw_differences(
     axes.axvline(0, color="black", linewidth=1)
     axes.set(xlabel="difference in true risk", ylim=(max(len(pairs), 1) - 0.5, -0.5))
     axes.set_title(f"Filled where proved, at δ = {comparison.delta:g}" if pairs else "No bounds")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.grid(axis="x", alpha=0.3)
 
 

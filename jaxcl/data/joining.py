@@ -1,6 +1,7 @@
 """Several tasks' examples as one data set."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
     ):
         raise InputError(f"give a list of tasks, each as {FORMS}.")
     sources = [task for task in listed if isinstance(task, Dataset)]
-    size = sum(np.prod(source.x.shape) * source.x.dtype.itemsize for source in sources)
+    size = sum(math.prod(source.x.shape) * source.x.dtype.itemsize for source in sources)
     require_fits(2 * size, "joining these tasks", "Use smaller images, or write a DatasetStream.")
     parts = [_part(task, number) for number, task in enumerate(listed, 1)]
     _require_alike({f"task {number}": part.x for number, part in enumerate(parts, 1)})

@@ -164,7 +164,7 @@ def classes(
     order = np.array(_positions(dataset, class_order), int)
     ends = itertools.accumulate(itertools.chain(sizes, itertools.repeat(sizes[-1])))
     *groups, left_over = np.split(
-        order, list(itertools.takewhile(len(order).__ge__, map(int, ends)))
+        order, list(itertools.takewhile(lambda end: end <= len(order), ends))
     )
     count = len(groups)
     if count == 0 or (len(left_over) and (tasks is None or tasks > count)):
