@@ -77,6 +77,8 @@ class Certificate:
     """With `two_sided`: a lower bound, rounded down, that holds together with `value`."""
     scope: str | None = None
     """`seen` if each task's risk is over all tasks so far; `current` if it misses forgetting."""
+    caveat: str | None = None
+    """What else the samples are assumed to be."""
 
     @property
     def empirical_risk(self) -> float:
@@ -131,8 +133,8 @@ class Certificate:
         return self.certified and self.value <= max_risk and self.pending <= max_pending
 
     def __str__(self) -> str:
-        blind_spot = BLIND_TO_FORGETTING * (self.certified and self.scope == CURRENT)
-        return " ".join(filter(None, [self._claim(), blind_spot, self.end_of_evidence]))
+        limits = [BLIND_TO_FORGETTING * (self.scope == CURRENT), self.caveat] * self.certified
+        return " ".join(filter(None, [self._claim(), *limits, self.end_of_evidence]))
 
     def _claim(self) -> str:
         if not self.certified:

@@ -109,6 +109,7 @@ def certify(
         pending=ledger.provenance.pending,
         lower=lower,
         scope=ledger.provenance.scope,
+        caveat=ledger.provenance.caveat,
     )
 
 
@@ -165,10 +166,12 @@ def _least_risks(ledger: Ledger, rows: slice, largest: float, all_scored: bool) 
     if np.isnan(counts).any() and not all_scored:
         raise InputError(
             "a missing label or a failed prediction counts as a full loss, which would raise a "
-            "lower bound, and this ledger does not say how many it has. Give it a column "
-            "unscored, or if it has none, declare so with all_scored (--all-scored)."
+            "lower bound, and this ledger does not say how many it has. Give it the column "
+            "jaxcl_unscored, or if it has none, declare so with all_scored (--all-scored)."
         )
-    counts = np.nan_to_num(counts)
+    # A task that is wholly a full loss, as a table's first is, was most likely never scored.
+    is_full = np.isclose(ledger.empirical_risk[rows], largest, atol=0)
+    counts = np.where(np.isnan(counts), is_full * ledger.samples[rows], counts)
     if counts.any() and math.isinf(largest):
         raise InputError("an unscored loss needs a loss range: use a bound for bounded losses.")
     excess = np.where(counts > 0, largest, 0) * counts / ledger.samples[rows]

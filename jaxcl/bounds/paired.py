@@ -28,7 +28,8 @@ def paired_difference(
 
     Both ends hold together with probability 1 − δ, for a number of examples fixed in advance.
     Neither predictor may have seen an example before both were scored on it. Give a matrix with a
-    row for each seed to bound the mean over those seeds, which may share their examples.
+    row for each seed to bound the mean over those seeds, which may share their examples. NaN marks
+    an example with no label, which counts against each end.
 
     >>> first, second = np.zeros((2, 1000))
     >>> first[:40], second[:70] = 1, 1
@@ -44,11 +45,12 @@ def paired_difference(
             f"the losses have the shapes {first.shape} and {second.shape}. Give each predictor's "
             "on the same examples, in the same order."
         )
-    if not all(((losses >= 0) & (losses <= loss_range)).all() for losses in (first, second)):
+    if any(((losses < 0) | (losses > loss_range)).any() for losses in (first, second)):
         raise InputError(f"every loss must lie in [0, {loss_range:g}]. Clip it, or set loss_range.")
     values = (first - second) / loss_range
-    lower, upper = -_upper_end(-values, each_end.delta), _upper_end(values, each_end.delta)
-    return Interval(*(loss_range * float(end) for end in (lower, values.mean(), upper)))
+    below, above = (_upper_end(np.nan_to_num(x, nan=1), each_end.delta) for x in (-values, values))
+    ends = -below, np.nan_to_num(values).mean(), above
+    return Interval(*(loss_range * float(end) for end in ends))
 
 
 def _upper_end(values: np.ndarray, delta: float) -> float:

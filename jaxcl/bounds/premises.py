@@ -54,6 +54,8 @@ class Provenance:
     """Why the rows may not be in the order of time. No window of them is then certified."""
     scope: str | None = None
     """`seen` if each row scores all tasks so far; `current` if not, though tasks add classes."""
+    caveat: str | None = None
+    """A sentence on what else the samples are assumed to be."""
 
     def __post_init__(self) -> None:
         if self.sampling is not None:

@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_loss_flags(group)
     add = group.add_argument
     add("--weighting", metavar="NAME", help="weight tasks by sample, task or weight")
-    add("--all-scored", action="store_true", help="for --two-sided: no label was missing")
+    text = "for --two-sided: no label was missing, and no prediction failed"
+    add("--all-scored", action="store_true", help=text)
     add("--planned-tasks", type=int, metavar="T", help="the number of tasks fixed in advance")
     add("--planned-samples", type=int, metavar="N", help="tune anytime to N examples in all")
     add("--planned-risk", type=fraction, metavar="R", help="and to this empirical risk")

@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxcl.bounds.budget import CERTIFICATES, Budget
 from jaxcl.bounds.paired import paired_difference
+from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.losses import UNSCORED
 from jaxcl.engine.results import Run
 
 KINDS_OF_STATEMENT = 2
@@ -49,23 +51,39 @@ def all_differences(
     budget = Budget(delta).split(CERTIFICATES, KINDS_OF_STATEMENT)
     budget = budget.split(PAIRS, tried * (tried - 1) // 2)
     obstacles = {name: _obstacle(name, own) for name, own in runs.items()}
-    window = slice(None if last is None else -last, None)
-    losses = {
-        name: np.stack([np.concatenate(run.sample_losses[window]) for run in own])
-        for name, own in runs.items()
-        if obstacles[name] is None
-    }
 
     def difference(first: str, second: str) -> Difference:
         if obstacle := obstacles[first] or obstacles[second]:
             return Difference(first, second, obstacle=obstacle)
-        largest = runs[first][0].experiment.scoring.loss.range
-        # In float32 a full loss may round to above the range.
-        both = (np.minimum(losses[name].astype(float), largest) for name in (first, second))
+        experiment = runs[first][0].experiment
+        start, largest = first_task(experiment, last), experiment.scoring.loss.range
+        if start == experiment.tasks:
+            return Difference(first, second, obstacle="a table has only its first window")
+        seeds = zip(runs[first], runs[second], strict=True)
+        both = np.stack([_paired_losses(pair, start) for pair in seeds], axis=1)
         lower, estimate, upper = paired_difference(*both, delta=budget.delta, loss_range=largest)
         return Difference(first, second, estimate, lower, upper)
 
     return list(itertools.starmap(difference, itertools.combinations(runs, 2)))
+
+
+def first_task(experiment: Experiment, last: int | None) -> int:
+    """Where the differences start, from 0. No learner can predict a table's first window."""
+    start = experiment.tasks - (last or experiment.tasks)
+    return max(start, int(experiment.outline.sampling is not None))
+
+
+def _paired_losses(pair: Sequence[Run], start: int) -> np.ndarray:
+    """Two rows of losses, with NaN for as many examples as may have had no label."""
+    losses = np.array([np.concatenate(run.sample_losses[start:]) for run in pair], float)
+    # In float32, a full loss may round to either side of the range.
+    largest = pair[0].experiment.scoring.loss.range
+    losses = np.minimum(losses, largest)
+    unlabelled = int(np.minimum(*(run.metrics[UNSCORED][start:] for run in pair)).sum())
+    # They are full losses for both, and which of those they are changes no bound.
+    is_full = np.isclose(losses, largest, atol=0).all(0)
+    losses[:, np.argsort(~is_full, kind="stable")[:unlabelled]] = np.nan
+    return losses
 
 
 def _obstacle(name: str, runs: Sequence[Run]) -> str | None:

@@ -11,7 +11,7 @@ from jaxcl.bounds.certificate import (
     format_upper,
 )
 from jaxcl.bounds.premises import CURRENT, SAMPLINGS, SEEN
-from jaxcl.comparing.differences import Difference
+from jaxcl.comparing.differences import Difference, first_task
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.report.runs import IID_DATA, standard_error
@@ -76,6 +76,14 @@ def _known(rows: list[Summary]) -> list[str]:
     return [figure for figure in HEADINGS if figure in shown]
 
 
+def _verdicts_heading(comparison: "Comparison") -> str:
+    """It says better at what, since a table travels without its notes."""
+    experiment = experiment_of(comparison)
+    scope = "on all tasks so far" if experiment.outline.scope == SEEN else "on new tasks"
+    window = f" (last {comparison.last:,})" if comparison.last else ""
+    return f"proved better {scope}{window} than"
+
+
 def cells(comparison: "Comparison") -> list[list[str]]:
     """The headings, and a row for each learner. Learners are referred to by their numbers."""
     rows, scale = summaries(comparison), experiment_of(comparison).scoring.loss.range
@@ -91,7 +99,7 @@ def cells(comparison: "Comparison") -> list[list[str]]:
             return shown
         return f"{shown} ± {format_risk(error, unit).removesuffix('%')}"
 
-    return [["learner", *map(HEADINGS.__getitem__, figures), "proved better than"]] + [
+    return [["learner", *map(HEADINGS.__getitem__, figures), _verdicts_heading(comparison)]] + [
         [
             f"{numbers[row.name]}. {printable(row.name)}",
             *(cell(row, figure) for figure in figures),
@@ -118,7 +126,7 @@ def as_csv(comparison: "Comparison") -> str:
         ]
         for row in rows
     ]
-    return csv_bytes([["name", *headings, "proved_better_than"], *lines]).decode()
+    return csv_bytes([["name", *headings, _verdicts_heading(comparison)], *lines]).decode()
 
 
 def as_latex(comparison: "Comparison") -> str:
@@ -156,7 +164,7 @@ def statement(comparison: "Comparison") -> str:
     if all(each.obstacle for each in differences):
         return "No difference is proved, since none has a bound."
     loss, seeds = experiment.scoring.loss, len(next(iter(comparison.runs.values())))
-    first = experiment.tasks - (comparison.last or experiment.tasks) + 1
+    first = first_task(experiment, comparison.last) + 1
     risk = "error" if loss.name == "0-1" else f"risk ({_clipped_loss(comparison)})"
     risk += " on all tasks so far" * (experiment.outline.scope == SEEN)
     proved = sum(each.proved for each in differences)
@@ -186,10 +194,13 @@ def notes(comparison: "Comparison") -> list[str]:
         *(f"No bound where {obstacle}." for obstacle in obstacles),
         "A difference that is not proved may still be real: more bound examples narrow its bounds.",
         BLIND_TO_FORGETTING * (outline.scope == CURRENT),
-        "A missing label or a failed prediction counts as a full loss." * unscored,
+        "A missing label counts as a full loss, and against both ends of a difference." * unscored,
+        "The window of last tasks is assumed to have been fixed in advance."
+        * bool(comparison.last),
         over_seeds * (len(runs[0]) > 1),
-        "δ is shared among all the rows, so the best may be picked afterwards.",
+        "The learners share δ, so the best may be picked afterwards. The best seed may not.",
         SAMPLINGS.get(str(outline.sampling), IID_DATA),
+        outline.caveat,
         *outline.notes,
     ]
     return list(filter(None, found))

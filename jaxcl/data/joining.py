@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcl.data.copies import TOLERATED_SHARE
 from jaxcl.data.dataset import Dataset, from_arrays
+from jaxcl.data.row_parts import digests
 from jaxcl.errors import InputError
 from jaxcl.limits import require_fits
 
 FORMS = "(x, y), (x, y, x_test, y_test) or a Dataset"
+BEYOND_CHANCE = 5
 
 
 class _Part(NamedTuple):
@@ -60,6 +63,25 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
         derived_from=next(filter(None, origins), None),
     )
     return dataset, lengths, np.array([np.isin(np.arange(len(names)), own) for own in classes])
+
+
+def share_examples(dataset: Dataset, ids: np.ndarray, task_of: np.ndarray) -> bool:
+    """Whether tasks hold equal examples, up to the order of their values, beyond chance.
+
+    How often two examples of one task are equal tells what chance would give.
+    """
+    values = np.asarray(dataset.x)[ids].reshape(len(ids), -1)
+    values.sort(axis=1, kind="stable")
+    (hashes,), tasks = digests(values, [slice(None)], np.arange(len(ids))), task_of[ids]
+    kinds = np.unique(hashes, return_inverse=True)[1]
+
+    def pairs(keys: np.ndarray) -> float:
+        counts = np.unique(keys, return_counts=True)[1].astype(float)
+        return float(counts @ (counts - 1) / 2)
+
+    equal_within, within = pairs(kinds * (tasks.max() + 1) + tasks), pairs(tasks)
+    by_chance = (equal_within + 1) / (within + 1) * (pairs(0 * tasks) - within)
+    return pairs(kinds) - equal_within > max(BEYOND_CHANCE * by_chance, TOLERATED_SHARE * len(ids))
 
 
 def _all_allow(sources: list[Dataset]) -> bool:

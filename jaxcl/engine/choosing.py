@@ -35,9 +35,10 @@ class Declaration:
     def paying_for(self, hypers: Iterable[Hyper], mapped: int) -> Experiment:
         """The experiment, with δ shared among `hypers`, or the `mapped` that they came from."""
         experiment, used, declared = self.experiment, _distinct(hypers), _distinct(self.hypers)
-        if used <= declared:
+        if used <= declared and mapped <= len(self.hypers):
             return experiment
-        failed = {2: TUNED_ON_ITS_SAMPLES} if self in _differentiated else {}
+        is_tuned = self in _differentiated and not used <= declared
+        failed = {2: TUNED_ON_ITS_SAMPLES} if is_tuned else {}
         tried = max(len(used), mapped) + (len(declared) if len(declared) > 1 else 0)
         configurations = experiment.settings.configurations // len(self.hypers) * tried
         return dataclasses.replace(

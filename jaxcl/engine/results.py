@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -80,6 +81,7 @@ class Run:
         if self.diverged:
             # The rows that remain are sound, but must not pass for the run that was planned.
             failed[5] = f"training diverged in task {self.tasks + 1}, which the ledger leaves out"
+        stated: dict[str, Any] = {n: getattr(outline, n) for n in ("sampling", "scope", "caveat")}
         return Ledger(
             self.metrics.get("samples", ()),
             self.metrics.get("empirical_risk", ()),
@@ -89,9 +91,7 @@ class Run:
             weight=self.experiment.given_weights(self.tasks),
             clipped=self._if_clipping(self.metrics.get(CLIPPED)),
             unscored=self.metrics.get(UNSCORED),
-            provenance=Provenance(
-                stream.protocol, True, scoring.loss.name, failed, sampling, scope=outline.scope
-            ),
+            provenance=Provenance(stream.protocol, True, scoring.loss.name, failed, **stated),
             **dataclasses.asdict(self.experiment.settings),
         )
 
@@ -156,7 +156,8 @@ class Run:
             failed[1] = "the reserve has examples that were trained on, or that repeat"
         if self.tasks != settings.planned_tasks:
             failed[5] = f"the reserve is for the model after task {settings.planned_tasks} alone"
-        provenance = Provenance(RESERVE, True, self.experiment.scoring.loss.name, failed)
+        loss, caveat = self.experiment.scoring.loss.name, self.experiment.outline.caveat
+        provenance = Provenance(RESERVE, True, loss, failed, caveat=caveat)
         names = "delta", "loss_range", "configurations", "two_sided"
         shared, sizes = {name: getattr(settings, name) for name in names}, list(map(len, ids))
         shared |= {"clipped": self._if_clipping(np.array(clipped)), "unscored": unscored}

@@ -51,7 +51,8 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
     """`fresh`, a run with no task finished, brought to where the stored one stood."""
     state, experiment = results.state, fresh.experiment
     seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
-    is_kept, ends = "sample_losses" in state, results.ledger.samples.cumsum().astype(int)
+    ends = results.ledger.samples.cumsum().astype(int)
+    is_kept = 0 < len(state.get("sample_losses", ())) == results.ledger.samples.sum()
     predictor = None
     if state["certified"] is not None:
         predictor = certified(experiment.learner, fresh.hyper, experiment.scoring, state, copies)

@@ -13,7 +13,7 @@ from jaxcl.tables.spellings import NUMBER_LIKE
 from jaxcl.tables.table import Table
 
 POSITION = "jaxcl_position"
-COUNT_HEADINGS = {"clipped": "jaxcl_clipped", "unscored": "unscored"}
+COUNT_HEADINGS = {"clipped": "jaxcl_clipped", "unscored": "jaxcl_unscored"}
 NAMES = {normal_name(name): name for name in ("task", POSITION, *COUNT_HEADINGS.values(), *COLUMNS)}
 UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
 # Were one of these passed over as an extra column, the certificate would come out too low.

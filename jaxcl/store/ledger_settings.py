@@ -45,6 +45,7 @@ def stored_cells(ledger: Ledger) -> dict[str, object]:
         **dataclasses.asdict(ledger.settings),
         "two_sided": int(ledger.settings.two_sided) or None,
         "jaxcl_scope": provenance.scope,
+        "jaxcl_caveat": provenance.caveat,
         "jaxcl_origin": provenance.origin or (RUN if provenance.sampling else None),
         "jaxcl_pending": provenance.pending or None,
         "jaxcl_order_doubt": provenance.order_doubt,
@@ -115,7 +116,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
     settings = {name: value for name, value in settings.items() if value is not None}
     known: dict[str, Any] = {name: text(name) for name in ("protocol", "loss", "sampling")}
     known |= {"pending": number("jaxcl_pending") or 0, "order_doubt": text("jaxcl_order_doubt")}
-    known["scope"] = text("jaxcl_scope")
+    known |= {name: text(f"jaxcl_{name}") for name in ("scope", "caveat")}
     known["origin"] = None if (origin := text("jaxcl_origin")) == RUN else origin
     try:
         Settings().replace(**settings)

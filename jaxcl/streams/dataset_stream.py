@@ -52,15 +52,13 @@ class _DatasetOutline(Outline):
         return self.stream._unmixed
 
     @property
+    def caveat(self) -> str | None:
+        return " ".join(self.stream.caveats) or None
+
+    @property
     def notes(self) -> Sequence[str]:
-        roles = self.stream.roles
-        if not roles.given_pools.keys() & {"bound", "test"}:
-            return ()
-        source = "the source's own test split" if roles.official_test else "the test pool"
-        return [
-            f"The test risk is on {source}. The certificate is for the population of which the "
-            "bound pool is an i.i.d. sample, and the two may differ."
-        ]
+        differs = "The test risk is on the source's own test split, whose population may differ."
+        return [differs] * self.stream.roles.official_test
 
     def certifies_any(self, tuned_on: TunedOn) -> bool:
         return tuned_on.overlap(self.stream.dataset, np.concatenate(self.stream.pools[1:])) > 0
@@ -141,6 +139,16 @@ class DatasetStream(ABC):
     @property
     def outline(self) -> Outline:
         return _DatasetOutline(self)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What its certificates must assume, beyond i.i.d. data."""
+        by_hand = self.roles.given_pools.keys() - ({"test"} if self.roles.official_test else set())
+        assumed = (
+            "Pools were given by ids, so this is for the population of which the bound pool, or "
+            "for the final model the reserve, is an i.i.d. sample."
+        )
+        return [assumed] * bool(by_hand)
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -9,16 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.joining import join
+from jaxcl.data.joining import join, share_examples
 from jaxcl.errors import InputError, require_choice
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
-from jaxcl.streams.roles import Pools, Roles, Sizes
+from jaxcl.streams.roles import Pools, Roles, Sizes, pool_order
 from jaxcl.types import TaskInfo
-
-TELLING_SUMS = 32
-"""Two tasks with the same sums of inputs hold the same examples, if so many of the sums differ."""
 
 
 class GivenTasks(GroupedStream):
@@ -59,7 +56,11 @@ class GivenTasks(GroupedStream):
         return self._firsts[: self.tasks]
 
     def _share_out(self) -> tuple[Pools, Sizes]:
-        drawn = self.roles.pools_by_group(self._group_of)
+        # By its own length, so that a task is split alike in any stream, such as one for tuning.
+        orders = (
+            start + pool_order(n) for start, n in zip(self._starts, self.lengths, strict=False)
+        )
+        drawn = self.roles.pools_by_group(self._group_of, np.concatenate([*orders], dtype=np.int32))
         each = [self.pools_for(task, drawn)[0] for task in range(self.tasks)]
         self.pools = Pools(*map(np.concatenate, zip(*each, strict=True)))
         for role, ids in self.roles.given_pools.items():
@@ -94,20 +95,19 @@ class GivenTasks(GroupedStream):
 
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        """Also finds the same examples in another order, even with their inputs permuted."""
-        firsts: dict[bytes, int] = {}
-        for task in np.unique(self._firsts).tolist():
-            x = np.asarray(self.dataset.x)[self._starts[task] : self._starts[task + 1]]
-            sums = np.sort(x.reshape(len(x), -1).sum(1, dtype=float)).astype(np.float32)
-            first = firsts.setdefault(sums.tobytes(), task)
-            if first != task and len(np.unique(sums)) >= TELLING_SUMS:
-                reuse = (
-                    f"tasks {first + 1} and {task + 1} hold the same examples, so their samples "
-                    "are not fresh. Give them in the same order and with the same labels, or "
-                    "write a DatasetStream"
-                )
-                return {1: reuse, **self.dataset.failed_premises}
-        return self.dataset.failed_premises
+        firsts = np.flatnonzero(np.isin(self._group_of, self._firsts))
+        if self.dataset.allow_repeats or not share_examples(self.dataset, firsts, self._group_of):
+            return self.dataset.failed_premises
+        reuse = (
+            "several tasks hold the same examples, perhaps with their inputs permuted, so the "
+            "samples are not fresh. Give each such task all of them, in the same order and with "
+            "the same labels, or write a DatasetStream"
+        )
+        return {1: reuse, **self.dataset.failed_premises}
+
+    @property
+    def caveats(self) -> list[str]:
+        return [*super().caveats, "Tasks are assumed not to share examples in disguise."]
 
     def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
         return self._active[number]

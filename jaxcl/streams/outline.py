@@ -40,6 +40,11 @@ class Outline:
         return None
 
     @property
+    def caveat(self) -> str | None:
+        """As in `Provenance`."""
+        return None
+
+    @property
     def unmixed(self) -> Any:
         """The stream with each task's test examples all its own."""
         return self.stream

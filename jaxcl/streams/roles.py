@@ -46,7 +46,7 @@ def padded(ids: np.ndarray, size: int) -> np.ndarray:
     return np.pad(ids[:size], (0, max(size - len(ids), 0)), constant_values=PADDING)
 
 
-def _pool_order(examples: int) -> np.ndarray:
+def pool_order(examples: int) -> np.ndarray:
     # RandomState, because its output is frozen across NumPy's versions.
     return np.random.RandomState(POOL_SEED).permutation(examples).astype(np.int32)
 
@@ -128,9 +128,9 @@ class Roles:
             if isinstance(ids, tuple)
         }
 
-    def _free(self, examples: int) -> np.ndarray:
+    def _free(self, examples: int, order: np.ndarray | None = None) -> np.ndarray:
         """The examples in no given pool, in the order in which the others take them."""
-        ids, given = _pool_order(examples), self.given_pools
+        ids, given = pool_order(examples) if order is None else order, self.given_pools
         require_apart(given, examples)
         return ids[~np.isin(ids, np.concatenate([ids[:0], *given.values()]))]
 
@@ -165,16 +165,16 @@ class Roles:
 
     def _with_given(self, drawn: Pools) -> Pools:
         # Shuffled, since a task takes its share of the reserve from the front.
-        given = {role: ids[_pool_order(len(ids))] for role, ids in self.given_pools.items()}
+        given = {role: ids[pool_order(len(ids))] for role, ids in self.given_pools.items()}
         return drawn._replace(**given)
 
-    def pools_by_group(self, groups: np.ndarray) -> Pools:
+    def pools_by_group(self, groups: np.ndarray, order: np.ndarray | None = None) -> Pools:
         """Pools that each take the same share of every group. `groups` has each example's.
 
-        Which examples of a group they take is as random as in `pools`.
+        Which examples of a group they take is as random as in `pools`, or follows `order`.
         """
         self.pools(len(groups))
-        ids = self._free(len(groups))
+        ids = self._free(len(groups), order)
         ids = ids[np.argsort(groups[ids], kind="stable")]
         _, starts, counts = np.unique(groups[ids], return_index=True, return_counts=True)
         place, size = np.arange(len(ids)) - starts.repeat(counts), counts.repeat(counts)

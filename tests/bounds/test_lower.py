@@ -66,6 +66,8 @@ def test_an_unscored_loss_counts_in_full_above_and_as_nothing_below():
     assert lower(ledger, stop=1) == pytest.approx(lower(zeros))
     zeros.add(100, 0.5, unscored=0)
     assert lower(ledger, all_scored=True) == pytest.approx(lower(zeros))
+    table = Ledger(100, [1.0, 0.5])
+    assert lower(table, all_scored=True) == lower(Ledger(100, [0.0, 0.5], unscored=0))
 
 
 def test_it_survives_a_file_and_reaches_the_command(tmp_path, capsys):

@@ -47,7 +47,15 @@ def test_copies_of_a_seed_add_nothing_and_the_range_scales_it():
     )
 
 
-@pytest.mark.parametrize("second", [[0, 1], [0, 1, 2], [0, 1, np.nan]])
+def test_an_example_with_no_label_counts_against_each_end():
+    first, second = losses(30, 4, 400)
+    first[-50:] = np.nan
+    found = paired_difference(first, second)
+    assert found.upper == paired_difference(*losses(30, 54, 400)).upper
+    assert found.lower == paired_difference(*losses(80, 4, 400)).lower
+
+
+@pytest.mark.parametrize("second", [[0, 1], [0, 1, 2], [0, 1, np.inf]])
 def test_losses_must_be_paired_and_bounded(second):
     with pytest.raises(InputError, match=r"same examples|must lie in"):
         paired_difference([0, 1, 1], second)

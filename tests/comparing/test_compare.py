@@ -120,6 +120,22 @@ def test_a_window_takes_the_last_tasks_and_a_failed_premise_proves_nothing():
     assert reused.rows()[0]["certificate"] is None
 
 
+@pytest.mark.slow
+def test_missing_labels_cannot_prove_a_difference():
+    class HalfLabelled(streams.DatasetStream):
+        """Labels are missing where the threshold of −0.5 errs, so it looks the better."""
+
+        def describe(self, number, random):
+            return np.zeros(1)
+
+        def transform(self, description, x, y):
+            return x, jnp.where((x[:, 0] > -0.5) & (x[:, 0] < 0), -1, y)
+
+    stream = HalfLabelled(STREAM.dataset, 2, train=1, test=1)
+    (found,) = jaxcl.compare(stream, [THRESHOLD], 1, grid={"cut": [-0.5, 0.2]}).differences
+    assert found.lower < found.estimate < 0 < 0.19146 - 0.07926 < found.upper
+
+
 @pytest.mark.parametrize(
     ("learners", "options", "message"),
     [

@@ -78,6 +78,7 @@ def test_any_pool_can_be_given_by_ids(digits):
         set(range(1600, 1700)),
         {1796},
     ]
+    assert "given by ids" in stream.outline.caveat
     other = streams.permuted(digits, 1, **given | {"reserve_pool": [1795]})
     assert stream.identity != other.identity
     assert len(str(stream.identity)) < 400
@@ -147,9 +148,18 @@ def test_views_of_the_same_examples_never_share_a_bound_example(digits, scope):
         assert Audit(np.zeros(1797, bool)).after(base, 0).reused == 0
     assert stream.sizes.sample == 256 // 4
     assert not stream.failed_premises
-    order = random.permutation(1797)
-    shuffled = streams.from_tasks([views[0], (views[1][0][order], digits.y[order])])
-    assert "tasks 1 and 2 hold the same examples" in shuffled.failed_premises[1]
+    tuned_on = streams.from_tasks(views[:1]).pools.train
+    assert not np.isin(stream.pools.bound % 1797, tuned_on).any()
+
+
+def test_tasks_that_share_some_permuted_examples_fail_and_coarse_ones_do_not(digits):
+    random, x = np.random.default_rng(0), digits.x.reshape(1797, -1)
+    subsets = (random.permutation(1797)[:600] for _ in range(3))
+    tasks = [(x[ids][:, random.permutation(64)], digits.y[ids]) for ids in subsets]
+    assert "hold the same examples" in streams.from_tasks(tasks).failed_premises[1]
+    bits = [(random.integers(2, size=(600, 64)), y) for _, y in tasks]
+    disjoint = [(x[start::3], digits.y[start::3]) for start in range(3)]
+    assert not any(streams.from_tasks(each).failed_premises for each in (bits, disjoint))
 
 
 def test_a_class_that_only_a_bound_example_shows_is_refused():
