@@ -129,9 +129,9 @@ def test_a_users_vmap_batches_no_decomposition():
 
 def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
     program = shared()
-    traces = jax.vmap(functools.partial(at_rate, program))(jnp.array([0.01, 0.03, 0.3]))
-    best = jax.tree.map(lambda leaf: leaf[traces.certificate.argmin()], traces)
-    runs = [*program.finish(traces), program.finish(best)]
+    traces = jax.vmap(functools.partial(at_rate, program))(jnp.array([0.01, 0.1, 0.3]))
+    own_rate = jax.tree.map(lambda leaf: leaf[1], traces)
+    runs = [*program.finish(traces), program.finish(own_rate)]
     assert [run.ledger.settings.configurations for run in runs] == [3] * 4
 
 
