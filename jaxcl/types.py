@@ -71,6 +71,8 @@ class Spec:
     """For a table: its last inputs are category codes, each below its entry here."""
     whole_inputs: bool = False
     """Whether the inputs are exact whole numbers, which a model may take as ids."""
+    most_examples: int | None = None
+    """The most that a learner is handed in all the tasks together, if the stream can tell."""
 
 
 class Batch(NamedTuple):
@@ -295,6 +297,8 @@ class PlainLearner(NamedTuple):
     name: str = "learner"
     options: Options = dict
     tuned_on: tuple[Any, ...] = ()
+    predict_latest: Callable[[Tree, TaskInfo, Array], Array] | None = None
+    """`predict_latest(state, info, x)`, if the latest model is more than its `weights`."""
 
 
 class Loss(NamedTuple):

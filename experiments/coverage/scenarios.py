@@ -3,6 +3,7 @@
 from experiments.coverage import finite, pairs, two_sided
 from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
+from experiments.coverage.methods import METHODS
 from experiments.coverage.optimisers import optimiser_trials
 from experiments.coverage.through_engine import engine_trials
 from experiments.coverage.trials import Scenario, moving_window, whole_ledger
@@ -63,6 +64,7 @@ SCENARIOS = {
     ),
     "engine: align, fixed": Scenario(optimiser_trials("align", "fixed"), ANYTIME),
     "engine: batch statistics, drawn": Scenario(statistics_trials(leaked=False), ANYTIME),
+    **METHODS,
 }
 FAULTS = {
     "a reused sample": repeated(finite.overfitting, fault="reuse"),

@@ -133,6 +133,9 @@ def make_experiment(
         )
     examples = first.train.size + first.sample.size + first.test.size
     spec = _presented(stream, first)
+    if outline.sampling is None:  # A table may grow.
+        most = stream.tasks * (first.train.size + first.sample.size)
+        spec = dataclasses.replace(spec, most_examples=int(most))
     values = max(examples, outline.largest_task) * math.prod(spec.input_shape)
     if chunk is None:
         chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)

@@ -86,6 +86,7 @@ def compose(
             batch=Batch(x, y, jnp.zeros(1, bool)),
             weights=trainable,
             frozen=weights.frozen,
+            spec=spec,
         )
         memory = part.init and part.init(now)
         return Trained(weights, options.start(hyper, select(trainable, info)), memory)
@@ -96,6 +97,8 @@ def compose(
         train_key, last_key = (key, last_key) if part.replay is None else jax.random.split(key)
         whole = state.weights._replace(frozen=None), state.memory
         weights, memory = select(whole, info)
+        if part.every_class:
+            info = info._replace(classes=jnp.ones_like(info.classes))
         now = moment(
             key=key_for("before_task", key),
             hyper=hyper,
@@ -108,7 +111,14 @@ def compose(
         now = changed_by(part, "before_task", now)
         start = Descent(typed_like(now.weights, weights), state.optimizer_state, 0, _kept(now))
         step = functools.partial(_step, part, now)
-        descent = options.descend(train_key, hyper, start, batch, step, bool(model.apply_training))
+        if part.examples is not None:
+            # Row numbers stand in for the inputs, so that only a minibatch is ever copied.
+            chosen, mask = part.examples(now)
+            batch = Batch(jnp.arange(len(mask)), chosen.y, mask)
+            step = functools.partial(_step_on_chosen, part, now, chosen)
+        descent = options.descend(
+            train_key, hyper, start, batch, step, bool(model.apply_training), bool(part.examples)
+        )
         now = changed_by(part, "after_task", _at(now, descent).replace(key=last_key))
 
         _require_same_shapes(part, "a task", now.memory, memory)
@@ -131,6 +141,14 @@ def compose(
         scale=scale,
         name=name or part.name,
     )
+
+
+def _step_on_chosen(
+    part: Part, task: Now, chosen: Examples, descent: Descent, key: Key, rows: Batch, optimise: Any
+) -> Descent:
+    x, origins = jax.tree.map(lambda leaf: leaf[rows.x], (chosen.x, chosen.info))
+    task = task.replace(origins=origins.as_of(task.info))
+    return _step(part, task, descent, key, rows._replace(x=x), optimise)
 
 
 def _step(
@@ -175,7 +193,8 @@ def _step(
 def _forward(now: Now) -> dict[str, Tree]:
     """The fields of `Now` that passing the minibatch and the replayed examples sets."""
     replayed, structure = jax.tree.flatten(now.replayed, lambda node: isinstance(node, Examples))
-    inputs, infos = [now.batch.x, *(e.x for e in replayed)], [now.info, *(e.info for e in replayed)]
+    inputs = [now.batch.x, *(e.x for e in replayed)]
+    infos = [now.batch_info, *(e.info for e in replayed)]
     inputs = [
         now.training.augmented(jax.random.fold_in(now.key, place), x)
         for place, x in enumerate(inputs)
@@ -184,7 +203,7 @@ def _forward(now: Now) -> dict[str, Tree]:
         outputs, frozen = list(map(now.predict, inputs, infos)), now.frozen
     else:
         # In one pass: apart, batch statistics would tell old examples from new ones.
-        info = _for_each_row(infos, inputs) if replayed else now.info
+        info = _for_each_row(infos, inputs) if replayed else infos[0]
         weights, key = now.weights._replace(frozen=now.frozen), key_for("dropout", now.key)
         joined, frozen = now.model.apply_training(weights, info, jnp.concatenate(inputs), key)
         outputs = jnp.split(joined, list(itertools.accumulate(map(len, inputs[:-1]))))

@@ -1,4 +1,4 @@
-"""Elastic weight consolidation (Kirkpatrick et al., 2017)."""
+"""Elastic weight consolidation (Kirkpatrick et al., 2017), and online (Schwarz et al., 2018)."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl.errors import require_choice, require_count, require_positive
+from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.composition import PAPER_SCALE, compose
 from jaxcl.learners.fisher import FISHER_LABELS, diagonal_fisher
 from jaxcl.learners.part import Now, Part
@@ -25,19 +25,32 @@ class Springs(NamedTuple):
 
 @recorded()
 def elastic_penalty(
-    strength: float = 100.0, *, labels: str = "true", examples: int | None = None
+    strength: float = 100.0,
+    *,
+    labels: str = "true",
+    examples: int | None = None,
+    decay: float | None = None,
 ) -> Part:
     """The penalty of `ewc`, with the Fisher at these `labels` and on this many `examples`."""
     require_positive("strength", strength, or_zero=True)
     require_choice("fisher_labels", labels, FISHER_LABELS)
     if examples is not None:
         require_count("fisher_examples", examples)
+    hyper = {"strength": strength}
+    if decay is not None:
+        require_positive("decay", decay, or_zero=True)
+        if not isinstance(decay, jax.core.Tracer) and decay > 1:
+            raise InputError(f"decay is the share of the Fisher that stays: {decay} is above 1.")
+        hyper["decay"] = decay
 
     def penalty(now: Now) -> jax.Array:
         return now.hyper["strength"] / 2 * quadratic_penalty(now.weights, *now.memory)
 
     def after_task(now: Now) -> Now:
         latest = diagonal_fisher(now, labels, examples)
+        if decay is not None:
+            fisher = optax.tree.add_scale(latest, now.hyper["decay"], now.memory.fisher)
+            return now.replace(memory=Springs(fisher, now.weights))
         fisher = optax.tree.add(now.memory.fisher, latest)
         anchor = jax.tree.map(_pull, now.memory.anchor, now.weights, latest, fisher)
         return now.replace(memory=Springs(fisher, anchor))
@@ -45,7 +58,7 @@ def elastic_penalty(
     def init(now: Now) -> Springs:
         return Springs(importances(now.weights), importances(now.weights))
 
-    return Part("ewc", {"strength": strength}, init, penalty=penalty, after_task=after_task)
+    return Part("ewc", hyper, init, penalty=penalty, after_task=after_task)
 
 
 def _pull(anchor: jax.Array, weights: jax.Array, latest: jax.Array, total: jax.Array) -> jax.Array:
@@ -60,6 +73,7 @@ def ewc(
     strength: float = 100.0,
     fisher_labels: str = "true",
     fisher_examples: int | None = None,
+    decay: float | None = None,
     posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
@@ -68,11 +82,13 @@ def ewc(
     Up to a constant, that sum is one quadratic, so memory does not grow with the tasks. F_s is
     the per-example diagonal Fisher on `fisher_examples` examples (by default all), at the
     `true`, `predicted` or `sampled` labels. Code that omits the ½ has half this `strength`.
-    Other keyword arguments are those of `Training`.
+
+    With a `decay` γ it is online EWC: one penalty (strength / 2) F (w − w_previous)², where each
+    task makes F ← γF + F_s. Other keyword arguments are those of `Training`.
 
     >>> from jaxcl.models import mlp
     >>> ewc(mlp([100]), strength=40.0).hyper["strength"]
     40.0
     """
-    penalty = elastic_penalty(strength, labels=fisher_labels, examples=fisher_examples)
+    penalty = elastic_penalty(strength, labels=fisher_labels, examples=fisher_examples, decay=decay)
     return compose(model, penalty, posterior_scale=posterior_scale, **training)

@@ -12,7 +12,7 @@ import jax
 from jaxcl.errors import InputError
 from jaxcl.learners.training import Training
 from jaxcl.options import Options, recorded
-from jaxcl.types import Batch, Hyper, Key, Model, TaskInfo, Tree, Weights
+from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
 
 
 class Examples(NamedTuple):
@@ -50,9 +50,17 @@ class Now:
     """In `gradients` and `after_step`: the gradient of the loss, without any penalty."""
     update: Weights | None = None
     """In `after_step`: what the optimiser has just added to the weights."""
+    origins: TaskInfo | None = None
+    """In a step on a part's `examples`: the task of each row of `batch`."""
+    spec: Spec | None = None
+    """In `init`: the stream's shapes and capacities."""
 
     def replace(self, **changes: Any) -> "Now":
         return dataclasses.replace(self, **changes)
+
+    @property
+    def batch_info(self) -> TaskInfo:
+        return self.info if self.origins is None else self.origins
 
     @property
     def outputs(self) -> jax.Array:
@@ -94,6 +102,10 @@ class Part(NamedTuple):
     every_head: bool = False
     """Trains all tasks' heads, as a part must if it predicts examples of other tasks."""
     options: Options = dict
+    every_class: bool = False
+    """Lifts the task's mask of classes while it is learned."""
+    examples: Callable[[Now], tuple[Examples, jax.Array]] | None = None
+    """`examples(now) -> examples, mask`, after `before_task`: these replace the task's own."""
 
 
 @recorded()
@@ -108,6 +120,8 @@ def chain(*parts: Part) -> Part:
     if len(parts) < 2:
         return parts[0] if parts else Part("sgd")
     names = _hyper_names(parts)
+    if len(choosers := [place for place, part in enumerate(parts) if part.examples]) > 1:
+        raise InputError("only one part can choose the examples to train on: drop the others.")
 
     def own(now: Now, place: int) -> Now:
         held = {name: getattr(now, name) for name in ("memory", "replayed", "replayed_outputs")}
@@ -143,6 +157,7 @@ def chain(*parts: Part) -> Part:
 
     hooks: dict[str, Any] = {
         "replay": each("replay"),
+        "examples": lambda now: each("examples")(now)[choosers[0]],
         "penalty": lambda now: sum(jax.tree.leaves(each("penalty")(now))),
         **{hook: on_value(hook) for hook in ("loss", "gradients")},
         **{hook: on_state(hook) for hook in ("before_task", "after_step", "after_task")},
@@ -156,6 +171,7 @@ def chain(*parts: Part) -> Part:
         },
         each("init"),
         every_head=any(part.every_head for part in parts),
+        every_class=any(part.every_class for part in parts),
         **{hook: call for hook, call in hooks.items() if any(getattr(p, hook) for p in parts)},
     )
 

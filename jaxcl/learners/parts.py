@@ -1,6 +1,14 @@
 """The parts that `compose` makes a learner from, and what it takes to write another."""
 
+from jaxcl.learners.agem import project_gradients
+from jaxcl.learners.der import dark_replay
+from jaxcl.learners.er_ace import asymmetric_replay
 from jaxcl.learners.ewc import elastic_penalty
+from jaxcl.learners.gdumb import balanced_examples, from_scratch
+from jaxcl.learners.joint import all_examples
+from jaxcl.learners.lwf import distil
+from jaxcl.learners.mas import sensitivity_penalty
+from jaxcl.learners.masks import is_masked, unmasked
 from jaxcl.learners.part import Examples, Now, Part, chain
 from jaxcl.learners.replay import rehearse
 from jaxcl.learners.reservoir import Reservoir
@@ -11,8 +19,18 @@ __all__ = [
     "Now",
     "Part",
     "Reservoir",
+    "all_examples",
+    "asymmetric_replay",
+    "balanced_examples",
     "chain",
+    "dark_replay",
+    "distil",
     "elastic_penalty",
+    "from_scratch",
+    "is_masked",
+    "project_gradients",
     "rehearse",
+    "sensitivity_penalty",
     "synaptic_penalty",
+    "unmasked",
 ]

@@ -77,6 +77,6 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit, **choices: bool) -> L
     def options() -> dict[str, Any]:
         return {"model": plain.model, **plain.options(), **choices}
 
-    functions = plain.init, prepare, fit, predict, predict_latest
+    functions = plain.init, prepare, fit, predict, plain.predict_latest or predict_latest
     history = plain.model.pretrained_on, options, plain.tuned_on
     return Learner(plain.hyper, *functions, plain.name, *history)

@@ -24,7 +24,7 @@ class Recent(NamedTuple):
         zeros = jnp.zeros(size, jnp.int32)
         info = TaskInfo(zeros, zeros, jnp.ones((size, spec.classes), bool))
         x = jnp.zeros((size, *spec.input_shape), spec.input_dtype)
-        return cls(x, zeros, info, jnp.int32(0), jnp.int32(0))
+        return cls(x, zeros.astype(spec.label_dtype), info, jnp.int32(0), jnp.int32(0))
 
     def add(self, info: TaskInfo, batch: Batch) -> "Recent":
         size, ranks = len(self.y), jnp.cumsum(batch.mask, dtype=jnp.int32) - 1

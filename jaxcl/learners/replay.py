@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcl.errors import require_count, require_positive
+from jaxcl.errors import require_positive
+from jaxcl.learners.buffering import buffered
 from jaxcl.learners.composition import PAPER_SCALE, compose
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.learners.registry import learner
-from jaxcl.learners.reservoir import MAX_SIZE, Reservoir
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner, Tree
 
@@ -23,6 +23,7 @@ def rehearse(
     every_step: bool = False,
     keep: Callable[[Now], Tree] | None = None,
     loss: Callable[[jax.Array, Examples], jax.Array] | None = None,
+    batch_size: int | None = None,
 ) -> Part:
     """Joins each minibatch with as many examples from a `Reservoir` of `size` examples.
 
@@ -33,12 +34,9 @@ def rehearse(
         keep: `keep(now)` gives anything to store beside the examples of `now.batch`, with a row for
             each, such as `now.outputs`. It comes back as their `extra`.
         loss: `loss(outputs, examples)` for each replayed example, in place of the training loss.
+        batch_size: how many are replayed at each step, if not as many as a minibatch has.
     """
-    require_count("buffer_size", size, maximum=MAX_SIZE)
     require_positive("replay_weight", weight, or_zero=True)
-
-    def init(now: Now) -> Reservoir:
-        return Reservoir.empty(size, now.info, now.batch, keep and keep(now))
 
     def mixed(now: Now, new: jax.Array) -> jax.Array:
         outputs, examples = now.replayed_outputs, now.replayed
@@ -46,20 +44,8 @@ def rehearse(
         share = jnp.where(now.memory.filled > 0, now.hyper["replay_weight"], 0)
         return (new + share * old.mean()) / (1 + share)
 
-    def store(now: Now) -> Now:
-        offer = now.memory.offer_in_place if every_step else now.memory.offer
-        return now.replace(memory=offer(now.key, now.info, now.batch, keep and keep(now)))
-
-    return Part(
-        "replay",
-        {"replay_weight": weight},
-        init,
-        replay=lambda now: now.memory.draw(now.key, now.training.batch_size, now.info),
-        loss=mixed,
-        after_step=store if every_step else None,
-        after_task=None if every_step else store,
-        every_head=True,
-    )
+    part = buffered("replay", size, batch_size, every_step=every_step, keep=keep)
+    return part._replace(hyper={"replay_weight": weight}, loss=mixed)
 
 
 @learner
@@ -68,18 +54,23 @@ def replay(
     *,
     buffer_size: int = 1000,
     replay_weight: float = 1.0,
+    every_step: bool = False,
+    replay_batch_size: int | None = None,
     posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """Joins each minibatch with as many examples from a buffer of earlier tasks.
 
-    The buffer is a uniform sample of all examples seen, refreshed after each task. The loss is
-    the mean of the new examples' and, with `replay_weight`, the old ones'. Replayed examples
-    train their own heads. Other keyword arguments are those of `Training`.
+    The buffer is a uniform sample of all examples seen, refreshed after each task or, as in the
+    paper, at `every_step`. The loss is the mean of the new examples' and, with `replay_weight`, the
+    old ones'. Replayed examples train their own heads. Other keyword arguments are those of
+    `Training`.
 
     >>> from jaxcl.models import mlp
     >>> replay(mlp([100]), buffer_size=500, replay_weight=2.0).hyper["replay_weight"]
     2.0
     """
-    rehearsal = rehearse(buffer_size, weight=replay_weight)
+    rehearsal = rehearse(
+        buffer_size, weight=replay_weight, every_step=every_step, batch_size=replay_batch_size
+    )
     return compose(model, rehearsal, posterior_scale=posterior_scale, **training)

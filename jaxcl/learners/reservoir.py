@@ -56,6 +56,20 @@ class Reservoir(NamedTuple):
         _, kept = lax.top_k(jnp.concatenate([self.priority, new.priority]), len(self.priority))
         return jax.tree.map(lambda old, new: jnp.concatenate([old, new])[kept], self, new)
 
+    def offer_balanced(self, key: Key, info: TaskInfo, batch: Batch) -> "Reservoir":
+        """As `offer`, but each class of each head gets an equal share, or all that it has."""
+        new = self._candidates(key, info, batch, None)
+        both = jax.tree.map(lambda old, new: jnp.concatenate([old, new]), self, new)
+        labels = both.y if jnp.issubdtype(both.y.dtype, jnp.integer) else both.info.head
+        order = jnp.lexsort((-both.priority, labels, both.info.head))
+        groups, places = jnp.stack([labels, both.info.head])[:, order], jnp.arange(len(order))
+        is_first = (groups != jnp.roll(groups, 1, axis=1)).any(0)
+        ranks = (places - lax.cummax(jnp.where(is_first, places, 0)))[order.argsort()]
+        # Every class's best example, then every class's second best, and so on.
+        turns = jnp.where(both.priority > EMPTY, ranks, len(order))
+        kept = jnp.lexsort((-both.priority, turns))[: len(self.priority)]
+        return jax.tree.map(lambda leaf: leaf[kept], both)
+
     def offer_in_place(
         self, key: Key, info: TaskInfo, batch: Batch, extra: Tree = None
     ) -> "Reservoir":
@@ -73,6 +87,8 @@ class Reservoir(NamedTuple):
     def _candidates(self, key: Key, info: TaskInfo, batch: Batch, extra: Tree) -> "Reservoir":
         rows = len(batch.mask)
         drawn = jax.vmap(lambda k: jax.random.uniform(k, dtype=jnp.float32))(row_keys(key, rows))
-        infos = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape)), info)
+        infos = jax.tree.map(
+            lambda leaf, old: jnp.broadcast_to(leaf, (rows, *old.shape[1:])), info, self.info
+        )
         new = Reservoir(batch.x, batch.y, infos, jnp.where(batch.mask, drawn, EMPTY), extra)
         return jax.tree.map(lambda old, new: new.astype(old.dtype), self, new)

@@ -170,11 +170,13 @@ class Training:
         batch: Batch,
         step: Callable[[Descent, Key, Batch, Optimise], Descent],
         full_minibatches: bool = False,
+        often_empty: bool = False,
     ) -> Descent:
         """Folds `step(descent, key, minibatch, optimise)` over every epoch's minibatches.
 
         Batch statistics need `full_minibatches`, which have `batch_size` rows however few the task
-        has, so that padding changes nothing.
+        has, so that padding changes nothing. With `often_empty`, a batch that is all padding is not
+        even shuffled.
         """
         optimizer = self.transformation(hyper)
         if self.reset_optimizer:
@@ -185,6 +187,8 @@ class Training:
         epochs: Numeric = self.epochs
         if self.min_steps:
             epochs = jnp.maximum(epochs, -(-self.min_steps // jnp.maximum(steps, 1)))
+        if often_empty:
+            epochs = jnp.where(rows > 0, epochs, 0)
 
         def epoch(number: jax.Array, descent: Descent) -> Descent:
             order_key, step_key = jax.random.split(jax.random.fold_in(key, number))

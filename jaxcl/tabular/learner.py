@@ -32,6 +32,7 @@ TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "wei
 """With a few dozen labels a task, one epoch would be a single step."""
 NOT_FOR_TABLES = {
     "ranpac": "its sums need fixed features, and a table's scaling moves. Use replay, for one",
+    "joint": "it must hold every row, and a table may grow. Use gdumb with a large buffer",
 }
 
 
@@ -91,17 +92,25 @@ def tabular(
         return inner.update(key, hyper, state, info, batch)
 
     def apply(weights: Weights, info: TaskInfo, x: jax.Array) -> jax.Array:
-        known: Known = weights.frozen
-        outputs = inner.model.apply(weights, info, x)
-        if len(known.outputs) == 1:
-            value = known.label.mean[None] + known.label.scale[None] * outputs
-            return jnp.where(known.label.values[None] > 0, value, jnp.nan)
-        met = known.outputs >= 0
-        logits = jnp.where(met[None], outputs[:, known.outputs], MASKED_LOGIT)
-        return jnp.where(met.any(), logits, jnp.nan)
+        return _in_the_tables_terms(weights.frozen, inner.model.apply(weights, info, x))
+
+    def predict_latest(state: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
+        assert inner.predict_latest is not None
+        outputs = inner.predict_latest(state, info, x)
+        return _in_the_tables_terms(inner.weights(state).frozen, outputs)
 
     outer = inner.model._replace(apply=apply, reads_tables=True)
-    return inner._replace(model=outer, init=init, update=update)
+    latest = None if inner.predict_latest is None else predict_latest
+    return inner._replace(model=outer, init=init, update=update, predict_latest=latest)
+
+
+def _in_the_tables_terms(known: Known, outputs: jax.Array) -> jax.Array:
+    if len(known.outputs) == 1:
+        value = known.label.mean[None] + known.label.scale[None] * outputs
+        return jnp.where(known.label.values[None] > 0, value, jnp.nan)
+    met = known.outputs >= 0
+    logits = jnp.where(met[None], outputs[:, known.outputs], MASKED_LOGIT)
+    return jnp.where(met.any(), logits, jnp.nan)
 
 
 def _is_regression(y: jax.Array) -> bool:

@@ -29,6 +29,8 @@ OTHER_VALUES = {
     "initial_weights": Weights(0.0, 0.0),
     "fisher_labels": "sampled",
     "fisher_examples": 3,
+    "replay_batch_size": 3,
+    "buffer_size": 3,
     "bound": "eq1",
 }
 NEEDS = {"lam": {"bound": "eq1"}, "delta2": {"bound": "eq2"}}

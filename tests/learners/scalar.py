@@ -26,5 +26,6 @@ def points(*values):
 def learn(learner, *batches):
     state, update = learner.init(KEY, learner.hyper, Spec((1,), 3)), jax.jit(learner.update)
     for number, batch in enumerate(batches):
-        state, _ = update(jax.random.fold_in(KEY, number), learner.hyper, state, INFO, batch)
+        info = INFO._replace(number=jnp.int32(number))
+        state, _ = update(jax.random.fold_in(KEY, number), learner.hyper, state, info, batch)
     return state

@@ -22,6 +22,12 @@ OPTIONS = {
     "replay": {"buffer_size": 6},
     "bayes_head": {"buffer_size": 16, "replay_examples": 8, "head_width": 2, "head_steps": 2},
     "ranpac": {"width": 6},
+    "vcl": {"training_draws": 2, "prediction_draws": 2},
+    "gdumb": {"buffer_size": 12, "epochs": 1},
+    "joint": {"buffer_size": 64},
+    "der": {"buffer_size": 6},
+    "er_ace": {"buffer_size": 6},
+    "agem": {"buffer_size": 6},
 }
 KEY = jax.random.key(0)
 
@@ -41,6 +47,9 @@ def mixture(model, **training):
 
 FACTORIES = {**learners.LEARNERS, "mixture": mixture}
 BY_GRADIENTS = [name for name in FACTORIES if name != "ranpac"]
+QUICK = ("sgd", "ewc", "si", "vi", "replay", "align", "bayes_head", "mixture")
+EAGER = ("mixture", "align", "joint", "vi", "vcl", "bayes_head", "ranpac")
+"""Eager runs compile each operation apart. These cover every training loop and every hook."""
 every_learner = pytest.mark.parametrize("name", FACTORIES)
 every_descent = pytest.mark.parametrize("name", BY_GRADIENTS)
 
@@ -83,12 +92,16 @@ def test_eager_jit_and_vmap_agree_and_no_tracer_leaks(name):
     with jax.checking_leaks():
         jitted = jax.jit(step)(keys[1], init(keys[1]), task(0))
     mapped = jax.jit(jax.vmap(lambda key: step(key, init(key), task(0))))(keys)
-    eager = step(keys[1], init(keys[1]), task(0))
-    for other in (eager, jax.tree.map(lambda leaf: leaf[1], mapped)):
+    others = [jax.tree.map(lambda leaf: leaf[1], mapped)]
+    if name in EAGER:
+        others.append(step(keys[1], init(keys[1]), task(0)))
+    for other in others:
         chex.assert_trees_all_close(jitted, other, rtol=1e-3, atol=1e-5)
 
 
-@every_learner
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in FACTORIES]
+)
 def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     init, step = functions(name)
     chex.clear_trace_counter()
@@ -189,5 +202,5 @@ def test_statistics_move_on_augmented_examples_and_never_reach_the_scored_predic
     chex.assert_trees_all_equal(context, other_context)
     # Every step saw inputs that were all alike, so each moved the variance from 1 towards 0.
     variance = next(leaf for path, leaf in jax.tree.leaves_with_path(frozen) if "var" in str(path))
-    steps = 2 if name == "bayes_head" else 6
+    steps = {"bayes_head": 2, "vcl": 9, "joint": 8}.get(name, 6)
     np.testing.assert_allclose(variance, 0.99**steps, rtol=1e-4)

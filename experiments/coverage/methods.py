@@ -1,0 +1,51 @@
+"""The field's baselines, on the population of `through_engine`, at steps that overfit."""
+
+from collections.abc import Callable, Iterator
+
+import optax
+
+import jaxcl
+from experiments.coverage.through_engine import (
+    EXPECTED_ERROR,
+    FRESH_HEAD_SCALE,
+    MODEL,
+    SIZE,
+    DrawScorer,
+)
+from experiments.coverage.trials import DELTA, Scenario, Trial, whole_ledger
+from jaxcl import learners, models
+
+STEPS = {"optimizer": optax.sgd, "learning_rate": 3.0, "epochs": 4, "batch_size": SIZE}
+NOISY = {**STEPS, "posterior_scale": FRESH_HEAD_SCALE}
+BUFFERED = {**NOISY, "buffer_size": 20}
+DRAWS = {"training_draws": 1, "prediction_draws": 1}
+CASES = {
+    "der, drawn": BUFFERED,
+    "agem, drawn, unequal": BUFFERED,
+    "er_ace, fixed": BUFFERED,
+    "replay, drawn, at every step": {**BUFFERED, "every_step": True},
+    "gdumb, drawn, unequal": BUFFERED,
+    "joint, fixed": {**NOISY, "epochs": 1},
+    "lwf, drawn": {**NOISY, "weigh_by_tasks": False},
+    "mas, drawn": {**NOISY, "strength": 0.1, "importance_batch_size": SIZE},
+    "ewc, drawn, online": {**NOISY, "strength": 1.0, "decay": 0.5},
+    "vcl, drawn": {**STEPS, **DRAWS, "initial_scale": FRESH_HEAD_SCALE},
+    "ranpac, drawn, unequal": {"width": 32, "posterior_scale": FRESH_HEAD_SCALE},
+}
+
+
+def method_trials(case: str) -> Callable[[int], Iterator[Trial]]:
+    name, predictor, *notes = case.split(", ")
+
+    def trials(runs: int) -> Iterator[Trial]:
+        model = models.linear() if name == "ranpac" else MODEL
+        learner = learners.LEARNERS[name](model, **CASES[case])
+        stream = DrawScorer("holdout" if predictor == "fixed" else "self", "unequal" in notes)
+        options = {"predictor": predictor, "loss": EXPECTED_ERROR, "delta": DELTA}
+        for run in jaxcl.sweep(stream, learner, runs, runs_at_once=20, **options):
+            yield Trial(run.ledger, run.metrics["test_risk"])
+
+    return trials
+
+
+METHODS = {f"engine: {case}": Scenario(method_trials(case), whole_ledger()) for case in CASES}

@@ -1,0 +1,74 @@
+"""Dark experience replay, as DER++ (Buzzega et al., 2020)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcl.errors import require_positive
+from jaxcl.learners.buffering import buffered
+from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.masks import is_masked, wide
+from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.part import Now, Part
+from jaxcl.learners.registry import learner
+from jaxcl.options import recorded
+from jaxcl.types import Model, PlainLearner
+
+
+@recorded()
+def dark_replay(
+    size: int = 1000,
+    *,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    batch_size: int | None = None,
+    all_outputs: bool = True,
+) -> Part:
+    """The buffer of `der`, and its two terms."""
+    require_positive("alpha", alpha, or_zero=True)
+    require_positive("beta", beta, or_zero=True)
+
+    def loss(now: Now, new: jax.Array) -> jax.Array:
+        outputs, old, half = now.replayed_outputs, now.replayed, len(now.replayed.y) // 2
+        logits, stored = wide(outputs[:half]), wide(old.extra[:half])
+        both = ~(is_masked(logits) | is_masked(stored))
+        distance = masked_mean(jnp.where(both, logits - stored, 0) ** 2, both)
+        labelled = now.training.surrogate(outputs[half:], old.y[half:]).mean()
+        replayed = now.hyper["alpha"] * distance + now.hyper["beta"] * labelled
+        return new + jnp.where(now.memory.filled > 0, replayed, 0)
+
+    part = buffered(
+        "der", size, batch_size, every_step=True, batches=2, keep=lambda now: now.outputs
+    )
+    return part._replace(hyper={"alpha": alpha, "beta": beta}, loss=loss, every_class=all_outputs)
+
+
+@learner
+def der(
+    model: Model,
+    *,
+    buffer_size: int = 1000,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    replay_batch_size: int | None = None,
+    all_outputs: bool = True,
+    posterior_scale: float = PAPER_SCALE,
+    **training: Any,
+) -> PlainLearner:
+    """Adds alpha · mean (f(x′) − z′)² + beta · loss(f(x″), y″), on two batches from a reservoir.
+
+    Every step offers its examples to the reservoir, with their logits z. The square is averaged
+    over logits too, and leaves out any that is masked now or was then. `beta=0` is plain DER.
+
+    As in the paper it trains over `all_outputs`, so that an old example's stored logits hold down
+    the classes that came after it. Other keyword arguments are those of `Training`.
+
+    >>> from jaxcl.models import mlp
+    >>> der(mlp([100, 100]), buffer_size=500, alpha=1.0, beta=0.5).hyper["alpha"]
+    1.0
+    """
+    part = dark_replay(
+        buffer_size, alpha=alpha, beta=beta, batch_size=replay_batch_size, all_outputs=all_outputs
+    )
+    return compose(model, part, posterior_scale=posterior_scale, **training)

@@ -1,0 +1,55 @@
+"""Experience replay with an asymmetric cross-entropy (Caccia et al., 2022)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcl.learners.buffering import buffered
+from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.masks import require_classes
+from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.part import Now, Part
+from jaxcl.learners.registry import learner
+from jaxcl.models.heads import mask_classes
+from jaxcl.options import recorded
+from jaxcl.types import Model, PlainLearner
+
+
+@recorded()
+def asymmetric_replay(size: int = 1000, *, batch_size: int | None = None) -> Part:
+    """The buffer of `er_ace`, and its loss."""
+
+    def loss(now: Now, given: jax.Array) -> jax.Array:
+        require_classes(now, "er_ace")
+        (_, y, mask), surrogate = now.batch, now.training.surrogate
+        present = (jax.nn.one_hot(y, now.outputs.shape[-1], dtype=bool) & mask[:, None]).any(0)
+        among_present = mask_classes(now.outputs, now.info._replace(classes=present))
+        # As a change to the given loss, so that what earlier parts have added to it stays.
+        change = masked_mean(surrogate(among_present, y) - surrogate(now.outputs, y), mask)
+        old = surrogate(now.replayed_outputs, now.replayed.y).mean()
+        return given + change + jnp.where(now.memory.filled > 0, old, 0)
+
+    return buffered("er_ace", size, batch_size, every_step=True)._replace(loss=loss)
+
+
+@learner
+def er_ace(
+    model: Model,
+    *,
+    buffer_size: int = 1000,
+    replay_batch_size: int | None = None,
+    posterior_scale: float = PAPER_SCALE,
+    **training: Any,
+) -> PlainLearner:
+    """Minimises loss(new batch, among its own classes) + loss(replayed batch, among all so far).
+
+    New examples then never push the old classes' logits down. Every step offers its examples to
+    the reservoir. Other keyword arguments are those of `Training`.
+
+    >>> from jaxcl.models import mlp
+    >>> er_ace(mlp([100, 100]), buffer_size=500, batch_size=10).name
+    'er_ace'
+    """
+    part = asymmetric_replay(buffer_size, batch_size=replay_batch_size)
+    return compose(model, part, posterior_scale=posterior_scale, **training)
