@@ -15,6 +15,7 @@ import jaxcl
 from jaxcl import learners, models
 
 SHORT, LONG, REPEATS = 12, 120, 5
+MEASURED = ["sgd", "ewc", "si", "replay", "align", "vi", "bayes_head"]
 OPTIONS = {"bayes_head": {"buffer_size": 2000, "replay_examples": 2000}}
 
 
@@ -42,7 +43,7 @@ def seconds(function, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--learners", nargs="+", default=list(learners.LEARNERS))
+    parser.add_argument("--learners", nargs="+", default=MEASURED)
     random = np.random.default_rng(0)
     x = random.integers(0, 256, (72_000, 28, 28), np.uint8)
     dataset = jaxcl.data.from_arrays(x, x[:, 0, :10].argmax(1))

@@ -41,10 +41,6 @@ def in_this_process(_):
     return measure
 
 
-def first_only(rows):
-    return dict([next(iter(rows.items()))])
-
-
 # By the start of the command.
 TINY = {
     "jaxcl oracle swap": Tiny("(?i)cumulative loss", ORACLE),
@@ -78,10 +74,8 @@ TINY = {
         ),
     ),
     "python -m experiments.coverage": Tiny(r"reused sample \| 3 \|", "--runs 3 --only reused"),
-    "python -m experiments.split_mnist_accuracies": Tiny(
-        r"task \| `sgd` \| \d",
-        "--seeds 1",
-        (("experiments.split_mnist_accuracies.PUBLISHED", first_only),),
+    "python -m experiments.published": Tiny(
+        r"task \| `sgd` \| \d", "--seeds 1 --data SPLIT --only Hsu/task/sgd"
     ),
     "python -m experiments.regularised_cifar": Tiny(
         r"flips \| \d",
@@ -146,6 +140,9 @@ def folder(digits, digits_folder, tmp_path_factory):
     for name in ("CIFAR10", "IMAGENET"):
         (folder / name).mkdir()
         np.savez(folder / name / "train.npz", x=colour, y=digits.y[:140])
+    (folder / "SPLIT").mkdir()
+    for name, rows in {"train": slice(1500), "test": slice(1500, None)}.items():
+        np.savez(folder / "SPLIT" / f"{name}.npz", x=digits.x[rows], y=digits.y[rows])
     np.savez(folder / "twice.npz", x=np.tile(digits.x, (2, 1, 1)), y=np.tile(digits.y, 2))
     for name in ("MNIST", "FASHION"):
         shutil.copytree(digits_folder, folder / name)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 
 from jaxcl.errors import require_count
+from jaxcl.fast_keys import fast_key
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.learners.reservoir import MAX_SIZE, Reservoir
 from jaxcl.types import Key, Tree
@@ -54,7 +55,8 @@ def buffered(
         return now.replace(memory=Stocked(buffer, draw(now, key, buffer)))
 
     def store_minibatch(now: Now) -> Now:
-        offer_key, draw_key = jax.random.split(now.key)
+        # On a CPU each use of JAX's default generator is a loop, which a small step would feel.
+        offer_key, draw_key = jax.random.split(fast_key(jax.random.key_data(now.key)[:2]))
         offered = now.batch_info, now.batch, keep and keep(now)
         return stocked(now, draw_key, now.memory.buffer.offer_in_place(offer_key, *offered))
 

@@ -15,7 +15,7 @@ from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Examples, Now, Part, chain, changed_by
 from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.training import Descent, Optimise, Training, key_for
-from jaxcl.models.heads import task_part, with_task_part
+from jaxcl.models.heads import in_training, task_part, with_task_part
 from jaxcl.options import recorded
 from jaxcl.types import (
     Batch,
@@ -162,7 +162,8 @@ def _step(
         return now.replace(key=key_for(hook, key))
 
     def loss(weights: Weights) -> tuple[jax.Array, Tree]:
-        results = _forward(now.replace(weights=weights))
+        # One pass is faster, but the stored runs of plain `replay` rest on two.
+        results = _forward(now.replace(weights=weights), in_one_pass=part.after_step is not None)
         value = masked_mean(
             now.training.surrogate(results["step_outputs"], minibatch.y), minibatch.mask
         )
@@ -190,7 +191,7 @@ def _step(
     return descent._replace(parameters=weights, tracked=kept)
 
 
-def _forward(now: Now) -> dict[str, Tree]:
+def _forward(now: Now, in_one_pass: bool) -> dict[str, Tree]:
     """The fields of `Now` that passing the minibatch and the replayed examples sets."""
     replayed, structure = jax.tree.flatten(now.replayed, lambda node: isinstance(node, Examples))
     inputs = [now.batch.x, *(e.x for e in replayed)]
@@ -199,13 +200,13 @@ def _forward(now: Now) -> dict[str, Tree]:
         now.training.augmented(jax.random.fold_in(now.key, place), x)
         for place, x in enumerate(inputs)
     ]
-    if now.model.apply_training is None:
+    if now.model.apply_training is None and not (replayed and in_one_pass):
         outputs, frozen = list(map(now.predict, inputs, infos)), now.frozen
     else:
         # In one pass: apart, batch statistics would tell old examples from new ones.
         info = _for_each_row(infos, inputs) if replayed else infos[0]
         weights, key = now.weights._replace(frozen=now.frozen), key_for("dropout", now.key)
-        joined, frozen = now.model.apply_training(weights, info, jnp.concatenate(inputs), key)
+        joined, frozen = in_training(now.model, weights, info, jnp.concatenate(inputs), key)
         outputs = jnp.split(joined, list(itertools.accumulate(map(len, inputs[:-1]))))
     return {
         "step_outputs": outputs[0],

@@ -112,8 +112,8 @@ def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
     chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
     assert record.finite
     latest = functools.partial(certified(make(name)).predict_latest, info=task(1).info)
-    heads_only = first.state._replace(
-        weights=first.state.weights._replace(heads=second.state.weights.heads)
+    heads_only = second.state._replace(
+        weights=second.state.weights._replace(shared=first.state.weights.shared)
     )
     assert not np.allclose(latest(first.state, x=batch(3).x), latest(heads_only, x=batch(3).x))
 
