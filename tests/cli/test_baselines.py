@@ -17,7 +17,7 @@ FLAGS = {
     "lwf": "--temperature 3 --no-weigh-by-tasks --strength 0.1",
     "mas": "--importance-batch-size 16 --strength 0.01",
     "gdumb": "--epochs 2",
-    "vcl": "--training-draws 2 --prediction-draws 3 --initial-scale 0.4",
+    "vcl": "--training-draws 2 --prediction-draws 30 --initial-scale 0.4",
     "joint": "--train-from 2",
     "ranpac": "--width 100 --ridge 0.1",
 }
