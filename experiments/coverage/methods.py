@@ -15,7 +15,7 @@ from experiments.coverage.through_engine import (
 from experiments.coverage.trials import DELTA, Scenario, Trial, whole_ledger
 from jaxcl import learners, models
 
-STEPS = {"optimizer": optax.sgd, "learning_rate": 3.0, "epochs": 4, "batch_size": SIZE}
+STEPS = {"optimizer": optax.sgd, "learning_rate": 6.0, "epochs": 2, "batch_size": SIZE}
 NOISY = {**STEPS, "posterior_scale": FRESH_HEAD_SCALE}
 BUFFERED = {**NOISY, "buffer_size": 20}
 DRAWS = {"training_draws": 1, "prediction_draws": 1}
