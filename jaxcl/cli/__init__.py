@@ -65,7 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
         # Abbreviated flags would stop working whenever a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(execute=module.execute, parser=command)
+        command.set_defaults(execute=module.execute)
     return parser
 
 

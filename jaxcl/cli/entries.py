@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from jaxcl.bounds.settings import SETTING_NAMES
 from jaxcl.cli import Parser
 from jaxcl.cli.experiment_file import as_flags
 from jaxcl.cli.job import make_learner
@@ -18,7 +19,7 @@ from jaxcl.learners import LEARNERS
 from jaxcl.learners.recipes import learner_option_names
 
 TAKEN = {name: set(inspect.signature(factory).parameters) for name, factory in LEARNERS.items()}
-OF_SOME_LEARNER = set().union(*TAKEN.values()) - {"model"}
+OF_SOME_LEARNER = set().union(*TAKEN.values()) - {"model", *SETTING_NAMES}
 
 
 def list_entries(arguments: argparse.Namespace) -> list[Entry]:

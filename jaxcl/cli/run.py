@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_flags(parser)
     add_learner_flags(parser)
     add_cluster_flags(parser)
+    parser.set_defaults(parser=parser)  # to parse an experiment's file with
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -101,7 +101,7 @@ def test_a_run_counts_failed_predictions_and_missing_labels(tmp_path):
     random, path = np.random.default_rng(0), tmp_path / "table.csv"
     labels = np.where(np.arange(300) % 10 == 0, "", random.choice(["a", "b"], 300))
     path.write_text("x,y\n" + "".join(f"{random.normal()},{label}\n" for label in labels))
-    stream = jaxcl.streams.table(path, label="y", window=100, labelled=100)
+    stream = jaxcl.streams.table(path, label="y", rows_per_task=100, labelled=100)
     run = jaxcl.run(stream, jaxcl.learners.tabular(), two_sided=True)
     assert run.ledger.column("unscored").tolist() == [100, 10, 10]
     assert 0.15 < run.certificate.lower < 0.3 < 0.7 < run.certificate.value
