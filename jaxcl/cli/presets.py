@@ -1,13 +1,10 @@
 """Named sets of flags for `jaxcl run`. docs/optimisation.md says how they were tuned."""
 
 import argparse
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jaxcl.cli.options import fill_unset
 from jaxcl.errors import InputError, require_choice
-
-if TYPE_CHECKING:
-    from jaxcl.data import Dataset
 
 TASKS = 120
 SELF_SAMPLES = 500
@@ -105,18 +102,20 @@ def apply_preset(arguments: argparse.Namespace) -> None:
     fill_unset(arguments, values)
 
 
-def preset_roles(arguments: argparse.Namespace, dataset: "Dataset", **given: Any) -> dict[str, Any]:
+def preset_roles(
+    arguments: argparse.Namespace, examples: int, test_ids: Any = None, **given: Any
+) -> dict[str, Any]:
     """The `given` options of `Roles`, and the preset's sizes, cut down to what the data has."""
     from jaxcl.streams import Roles
 
     if arguments.preset is None:
         return given
-    preset, examples = PRESETS[arguments.preset], len(dataset)
+    preset = PRESETS[arguments.preset]
     if preset.pool_share and arguments.protocol == "holdout":
         pool = max(examples // preset.pool_share, 1)
         test_pool = None if given.get("official_test") else pool
         given = {"bound_pool": pool, "test_pool": test_pool} | given
-    roles = Roles(**given).with_official_test(dataset.test_ids, dataset.name)
+    roles = Roles(**given).with_official_test(test_ids, "the data")
     pools = roles.pools(examples)
     if roles.protocol == "holdout":
         return {"train": min(preset.train, len(pools.train))} | given
