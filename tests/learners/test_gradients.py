@@ -11,12 +11,10 @@ from tests.learners.test_contract import BY_GRADIENTS, FACTORIES, MODEL, make
 
 STEP = 1e-6
 QUICK = {("sgd", "self")}
-UNDER_BOTH = ("sgd", "ewc", "si", "vi", "replay", "align", "bayes_head", "mixture")
 CASES = [
     pytest.param(name, protocol, marks=[] if (name, protocol) in QUICK else pytest.mark.slow)
     for name in FACTORIES
-    # The protocols differ in the engine alone, and `self` differentiates more of a learner.
-    for protocol in (("holdout", "self") if name in UNDER_BOTH else ("self",))
+    for protocol in ("holdout", "self")
 ]
 
 
