@@ -15,13 +15,13 @@ def passes(name, runs):
     return study(name, runs)["failures"] <= binom.ppf(0.99, runs, DELTA)
 
 
-def trains(name):
-    return name.startswith(("engine", "fault: batch", "fault: a KL"))
+def is_long(name):
+    return name.startswith(("engine", "fault: batch", "fault: a KL", "scope")) or "every" in name
 
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [(name, FEW) for name in SCENARIOS if not trains(name)]
+    [(name, FEW) for name in SCENARIOS if not is_long(name)]
     + [pytest.param(name, MANY, marks=pytest.mark.slow) for name in SCENARIOS],
 )
 def test_sound_certificates_hold_and_faults_are_caught(name, runs):

@@ -31,6 +31,7 @@ def test_with_no_arguments_it_certifies_real_data_well_below_chance(monkeypatch)
     assert float(out.split("at most")[1].split("%")[0]) < 25
 
 
+@pytest.mark.slow
 def test_the_folder_reproduces_each_seeds_certificate(run, jaxcl_command, tmp_path):
     status, out, _ = run(
         "--seeds", 2, "--delta", 0.01, "--planned-risk", 0.5, "--out", tmp_path, "--json"
@@ -56,6 +57,7 @@ def test_the_folder_reproduces_each_seeds_certificate(run, jaxcl_command, tmp_pa
     assert "holds another run" in run("--out", tmp_path).err
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_and_the_models_predict(run, jaxcl_command, digits, tmp_path):
     first, again = (run("split", "--out", tmp_path / "run", "--json") for _ in range(2))
     assert (again.status, again.out) == (0, first.out)
@@ -77,6 +79,7 @@ def test_a_model_on_fixed_features_predicts_images(run, digits, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
     status, out, _ = run("split", "--protocol", "paper", "--out", tmp_path)
     assert status == 0
@@ -110,6 +113,7 @@ def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, s
     assert seed["empirical_risk"] > 0 or stream == "classes"
 
 
+@pytest.mark.slow
 def test_forgetting_and_the_final_model(run, tmp_path):
     status, out, _ = run("--matrix", "--reserve-pool", 90, "--out", tmp_path)
     assert status == 0
@@ -118,6 +122,7 @@ def test_forgetting_and_the_final_model(run, tmp_path):
     assert sentence in " ".join(html.unescape(jaxcl.html_report([tmp_path])).split())
 
 
+@pytest.mark.slow
 def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command, tmp_path):
     wild = "--learner", "ewc", "--strength", 1e30, "--optimizer", "sgd"
     status, out, err = run(*wild, "--out", tmp_path)

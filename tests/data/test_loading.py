@@ -116,6 +116,7 @@ def test_a_folder_above_the_limit_stays_on_disk_and_reads_any_ids(folder, monkey
         dataset.x[np.array([70])]
 
 
+@pytest.mark.slow
 def test_a_run_from_disk_equals_the_run_from_memory(folder):
     learner = jaxcl.learners.sgd(jaxcl.models.linear())
     rows = [

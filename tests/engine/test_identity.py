@@ -101,6 +101,7 @@ def test_code_is_compared_only_under_the_same_libraries():
     assert first_difference(one, other, same_software=False) is None
 
 
+@pytest.mark.slow
 def test_a_folder_refuses_another_stream_learner_or_loss(digits, tmp_path):
     def sweep(epochs=1, power=1, **options):
         stream = streams.classes(digits, 2, train=20, **options)

@@ -55,6 +55,7 @@ def test_frozen_weights_are_held_and_stored_once(digits, tmp_path, runs_at_once)
     assert len({mean.tobytes() for mean in means}) == 4
 
 
+@pytest.mark.slow
 def test_frozen_weights_that_differ_by_seed_stay_apart(digits):
     learner = learners.sgd(models.train_only(models.mlp([5]), "bias"))
     stream = streams.split(digits, 2)
@@ -79,6 +80,7 @@ def test_what_cannot_fit_is_refused(six_gibibytes, digits_folder, capsys, words,
     assert re.search(message, capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_seeds_in_waves_give_the_same_results(digits_folder, capsys, monkeypatch):
     command = (
         f"run --data {digits_folder} --model linear --tasks 2 --seeds 5 --reserve-pool 90 --json"

@@ -70,6 +70,7 @@ def test_chunking_changes_nothing(stream, whole, chunk):
     assert rows == whole.rows()
 
 
+@pytest.mark.slow
 def test_data_on_disk_is_loaded_chunk_by_chunk(digits, tmp_path):
     np.save(tmp_path / "x.npy", digits.x)
     on_disk = jaxcl.data.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), digits.y)
@@ -139,6 +140,7 @@ def test_the_predictor_that_was_scored_can_be_deployed(digits, predictor):
     assert certified == run.ledger.empirical_risk[1] != latest
 
 
+@pytest.mark.slow
 def test_gibbs_with_no_noise_is_the_fixed_predictor_plus_an_allowance(digits):
     stream = streams.split(digits, 2, bound_pool=800)
     learner = learners.sgd(MODEL, posterior_scale=1e-12)
@@ -170,6 +172,7 @@ def test_reuse_is_detected_whatever_the_stream_declares(digits):
     assert "1 bound examples had been used before, the first in task 3" in reason
 
 
+@pytest.mark.slow
 def test_weights_pretrained_on_the_data_are_not_certified(digits):
     stream = streams.split(dataclasses.replace(digits, derived_from="ImageNet"), 1)
     plain = learners.sgd(MODEL._replace(pretrained_on="ImageNet"))
@@ -237,6 +240,7 @@ def test_a_learners_metrics_may_have_any_shape_or_name(stream):
     assert (run.certificate.predictor, run.certificate.kl) == ("fixed", 0)
 
 
+@pytest.mark.slow
 def test_buffers_hold_examples_as_the_stream_presents_them(digits):
     class Cropped(streams.DatasetStream):
         def describe(self, number, random):
@@ -257,6 +261,7 @@ def test_a_prediction_that_is_not_finite_is_an_error(stream):
     assert jaxcl.run(stream, broken, tasks=1).ledger.empirical_risk[0] == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_stops_and_keeps_its_finished_tasks(digits):
     learner = learners.ewc(MODEL, optimizer=optax.sgd, learning_rate=0.1, batch_size=32)
     with pytest.raises(jaxcl.DivergenceError, match="seed 0 in task 2") as caught:
@@ -285,6 +290,7 @@ def test_transfer_by_hand():
     assert result == pytest.approx(((0.4 - 0.1) / 2, (-0.3 + 0.1) / 2, (0.2 + 0.2) / 2))
 
 
+@pytest.mark.slow
 def test_the_reserve_certifies_the_final_model_and_shares_delta(digits):
     run = jaxcl.run(streams.permuted(digits, 3, reserve_pool=450), SGD)
     final = run.final_certificate

@@ -1,6 +1,7 @@
 """What every learner must do."""
 
 import functools
+import gc
 
 import chex
 import flax.linen as nn
@@ -89,8 +90,11 @@ def functions(name):
 def test_eager_jit_and_vmap_agree_and_no_tracer_leaks(name):
     init, step = functions(name)
     keys = jax.random.split(KEY)
+    # The check collects garbage after every trace, and would walk the whole heap each time.
+    gc.freeze()
     with jax.checking_leaks():
         jitted = jax.jit(step)(keys[1], init(keys[1]), task(0))
+    gc.unfreeze()
     mapped = jax.jit(jax.vmap(lambda key: step(key, init(key), task(0))))(keys)
     others = [jax.tree.map(lambda leaf: leaf[1], mapped)]
     if name in EAGER:

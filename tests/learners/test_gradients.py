@@ -10,12 +10,6 @@ from jaxcl import learners, losses, models
 from tests.learners.test_contract import BY_GRADIENTS, FACTORIES, MODEL, make
 
 STEP = 1e-6
-QUICK = {("sgd", "self")}
-CASES = [
-    pytest.param(name, protocol, marks=[] if (name, protocol) in QUICK else pytest.mark.slow)
-    for name in FACTORIES
-    for protocol in ("holdout", "self")
-]
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +46,9 @@ def assert_slopes_match(stream, learner):
     assert abs(optax.tree.vdot(gradient[main], program.hyper[main])) > 1e-6
 
 
-@pytest.mark.parametrize(("name", "protocol"), CASES)
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["holdout", "self"])
+@pytest.mark.parametrize("name", FACTORIES)
 def test_gradients_match_finite_differences(name, protocol):
     stream = stream_of(protocol)
     first = jaxcl.program(stream, make(name)).initial_weights()

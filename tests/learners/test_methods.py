@@ -135,6 +135,7 @@ def test_replay_draws_from_its_buffer_alone():
     )
 
 
+@pytest.mark.slow
 def test_replay_remembers_classes_that_plain_training_forgets(digits):
     stream = streams.classes(digits, incremental="class")
     options = {"epochs": 15, "batch_size": 32, "learning_rate": 0.01}

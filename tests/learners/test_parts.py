@@ -219,6 +219,7 @@ def test_mistakes_are_named(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_only_the_chosen_weights_train_and_count_in_the_kl(digits):
     model = models.train_only(models.mlp([6, 5]), "Dense_1")
     stream = jaxcl.streams.split(digits, 2, protocol="self")

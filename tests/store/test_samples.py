@@ -24,7 +24,7 @@ from tests.released.stored_runs import COMMANDS, SWEEPS, UPDATES, command
 SAMPLES = Path(__file__).parent / "samples"
 EVERY_LEARNER = SAMPLES / "ef8594c"
 STORED = json.loads((EVERY_LEARNER / "expected.json").read_text())
-QUICK = {"run-sgd", "sweep-ewc", "update-replay"}
+QUICK = {"run-sgd"}
 
 
 @pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("format-*")))

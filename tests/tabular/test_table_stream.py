@@ -28,6 +28,7 @@ def predictors(path, **options):
     return [np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(each)]) for each in seen]
 
 
+@pytest.mark.slow
 def test_it_learns_and_the_first_window_is_a_full_loss(write, shop):
     result = run(write(shop(500)))
     risks = result.ledger.empirical_risk
@@ -79,6 +80,7 @@ def test_the_learner_sees_no_label_outside_the_samples(write, shop):
     assert again.test_risk > 0.6 > result.test_risk
 
 
+@pytest.mark.slow
 def test_late_classes_categories_and_columns_are_learned(write, shop):
     rows = [[*row[:2], "", *row[3:]] for row in shop(100)] + shop(400, 1, 100, day=3)
     for row in rows[200::3]:
@@ -98,6 +100,7 @@ def test_a_missing_label_is_a_full_loss(write, shop):
     assert "50 of 200 rows have no label" in stream.warnings[0]
 
 
+@pytest.mark.slow
 def test_regression_with_a_clipped_loss(write, shop):
     rows = [[*row[:4], 1e4 + 30 * float(row[2])] for row in shop(400)]
     rows[-1][-1] = 1e9

@@ -30,6 +30,7 @@ def live(ask, day, tmp_path):
     return tmp_path / "live"
 
 
+@pytest.mark.slow
 def test_the_two_certificates_share_delta_and_the_gate_is_on_the_recent(
     ask, live, day, write, shop
 ):
@@ -209,6 +210,7 @@ def last_seed(folder):
     return jaxcl.read_folder(folder).results[0].metrics["seed"][-1]
 
 
+@pytest.mark.slow
 def test_labelled_rows_are_unforeseeable_unless_a_seed_is_given(stored, tmp_path, monkeypatch):
     words = itertools.count(70)
     monkeypatch.setattr(secrets, "randbits", lambda _: next(words))
