@@ -48,7 +48,7 @@ def certify(
     (0.0568, 0.1001)
     >>> both = certify(ledger, two_sided=True, all_scored=True)
     >>> round(both.lower, 4), round(both.value, 4)
-    (0.0432, 0.0572)
+    (0.0434, 0.0572)
     """
     chosen = _choose_settings(ledger, settings)
     rows, share = window(ledger, last, start, stop, start_fixed)

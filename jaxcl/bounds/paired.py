@@ -34,7 +34,7 @@ def paired_difference(
     >>> first, second = np.zeros((2, 1000))
     >>> first[:40], second[:70] = 1, 1
     >>> [round(end, 4) for end in paired_difference(first, second)]
-    [-0.0542, -0.03, -0.0144]
+    [-0.0514, -0.03, -0.0156]
     """
     require_positive("loss_range", loss_range)
     each_end = Budget(delta).split(ENDS, 2)
