@@ -47,6 +47,7 @@ TINY = {
     "jaxcl oracle alternating": Tiny("(?i)cumulative loss", ORACLE),
     "jaxcl oracle gradual": Tiny("cumulative_loss", f"{ORACLE} --hidden 10"),
     "jaxcl run --preset": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --replay-examples 64"),
+    "jaxcl run --learner ranpac": Tiny("From its reserve", "--reserve-pool 200 --width 20"),
     "jaxcl run permuted": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --model linear"),
     "jaxcl run split": Tiny(CERTIFIED, "--data CIFAR10 --tasks 1 --seeds 1 --train 8 --test 8"),
     "jaxcl run classes": Tiny(
