@@ -163,9 +163,8 @@ def classes(
         raise InputError("under domain, groups share their outputs, so they must be of one size.")
     order = np.array(_positions(dataset, class_order), int)
     ends = itertools.accumulate(itertools.chain(sizes, itertools.repeat(sizes[-1])))
-    *groups, left_over = np.split(
-        order, list(itertools.takewhile(lambda end: end <= len(order), ends))
-    )
+    within: list[int] = list(itertools.takewhile(lambda end: end <= len(order), ends))
+    *groups, left_over = np.split(order, within)
     count = len(groups)
     if count == 0 or (len(left_over) and (tasks is None or tasks > count)):
         fewer = f", or ask for at most {count} tasks" if count else ""
