@@ -71,6 +71,7 @@ def test_the_same_command_resumes_and_the_models_predict(run, jaxcl_command, dig
     assert json.loads(out)["predictions"] == outputs.argmax(1).tolist()
 
 
+@pytest.mark.slow
 def test_a_model_on_fixed_features_predicts_images(run, digits, tmp_path):
     assert run("split", "--features", "edges", "--out", tmp_path).status == 0
     model, features = jaxcl.load_model(tmp_path), jaxcl.with_features(digits, "edges")

@@ -142,6 +142,7 @@ def test_ten_times_the_images_take_about_the_same_memory(tmp_path, write):
     assert peak(1000) - peak(100) < 1.5e6
 
 
+@pytest.mark.slow
 def test_heavy_libraries_are_imported_only_when_needed():
     script = (
         "import sys, jaxcl.data, jaxcl.models\n"

@@ -127,6 +127,7 @@ def test_a_users_vmap_batches_no_decomposition():
     assert not blocks(jax.make_jaxpr(jax.vmap(slope))(jnp.ones(2)).jaxpr)
 
 
+@pytest.mark.slow
 def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
     program = shared()
     traces = jax.vmap(functools.partial(at_rate, program))(jnp.array([0.01, 0.1, 0.3]))
@@ -135,6 +136,7 @@ def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
     assert [run.ledger.settings.configurations for run in runs] == [3] * 4
 
 
+@pytest.mark.slow
 def test_what_a_gradient_chose_is_not_certified_on_the_same_samples(caplog):
     stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
     program = jaxcl.program(stream, LEARNER, loss=SMOOTH)

@@ -67,6 +67,7 @@ def test_killed_between_renames_it_resumes_to_the_same_run(stream, tmp_path, mon
     assert renames > 10
 
 
+@pytest.mark.slow
 def test_reuse_is_still_detected_across_a_resume(digits, tmp_path):
     reusing = streams.split(digits, tasks=2, protocol="paper", samples=50)
     learner = learners.sgd(models.linear())

@@ -33,6 +33,7 @@ def assert_same(run, other):
     assert run.certificate.value == other.certificate.value
 
 
+@pytest.mark.slow
 def test_a_run_certifies_real_data_well_below_chance(whole):
     certificate = whole.certificate
     assert certificate.certified
@@ -41,6 +42,7 @@ def test_a_run_certifies_real_data_well_below_chance(whole):
     assert 0 < whole.test_risk_standard_error < 0.03
 
 
+@pytest.mark.slow
 def test_the_ledger_holds_the_models_real_errors(digits):
     stream = streams.split(digits, 1)
     run = jaxcl.run(stream, SGD, seed=3)
@@ -81,6 +83,7 @@ def test_data_on_disk_is_loaded_chunk_by_chunk(digits, tmp_path):
     assert_same(jaxcl.run(lazy, SGD, chunk=2), jaxcl.run(eager, SGD, chunk=2))
 
 
+@pytest.mark.slow
 def test_a_sweep_matches_its_seeds_run_one_by_one(stream):
     for swept in jaxcl.sweep(stream, SGD, 3, tasks=2, runs_at_once=2):
         alone = jaxcl.run(stream, SGD, swept.seed, tasks=2)
@@ -98,6 +101,7 @@ def test_a_learning_rate_is_swept_by_vmap_and_paid_for(stream):
     assert fast.certificate.value == jaxcl.certify(alone.ledger, delta=0.025).value
 
 
+@pytest.mark.slow
 def test_a_class_that_first_appears_late(digits):
     stream = streams.classes(digits, incremental="class")
     early = jaxcl.run(stream, learners.sgd(MODEL, learning_rate=0.02, epochs=20), tasks=4)
@@ -154,6 +158,7 @@ def test_gibbs_with_no_noise_is_the_fixed_predictor_plus_an_allowance(digits):
     assert gibbs.certificate.terms.monte_carlo > 0.03
 
 
+@pytest.mark.slow
 def test_the_paper_protocol_is_not_a_certificate(digits):
     run = jaxcl.run(streams.split(digits, 3, protocol="paper", samples=100), SGD)
     assert not run.certificate.certified

@@ -31,6 +31,7 @@ def certificate(posterior, settings, totals, cdf=stats.norm.cdf):
     return settings.function(*after, **settings.parameters(settings.delta))
 
 
+@pytest.mark.slow
 def test_the_gradient_through_a_certificate_matches_finite_differences():
     def at(mean, scale, **options):
         return certificate(Gaussian(mean, scale), Settings(), EARLIER, **options)
@@ -135,6 +136,7 @@ def test_the_past_makes_later_tasks_cheaper_and_the_certificate_useful(digits):
     assert run.average_loss < run.test_risk
 
 
+@pytest.mark.slow
 def test_one_aligned_linear_model_serves_every_permutation(digits):
     learner = learners.align(models.linear(), learning_rate=0.05, epochs=2)
     assert jaxcl.run(streams.permuted(digits, 6), learner).average_loss < 0.1

@@ -105,6 +105,7 @@ def test_agem(label, conflicts):
     np.testing.assert_allclose(end, middle - RATE * g, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_er_ace():
     old, new = (FIRST, X[0, :1], [1]), (ALL, X[1, :2], [2, 3])
     _, middle, end = history(learners.er_ace, old, new)
@@ -113,6 +114,7 @@ def test_er_ace():
     )
 
 
+@pytest.mark.slow
 def test_replay_at_every_step_meets_the_tasks_own_examples():
     options = {"learning_rate": 1.0, "batch_size": 1, "buffer_size": 1, **QUADRATIC}
     learner = learners.replay(SCALAR, every_step=True, **options)

@@ -20,6 +20,7 @@ def default_rank_promotion():
         yield
 
 
+@pytest.mark.slow
 def test_a_line_search_minimises_the_loss_with_its_penalty():
     options = {"optimizer": optax.lbfgs(), "epochs": 4, "reset_optimizer": True, **SURROGATE}
     # The first task ends at 3 with a Fisher of 4, so the second has two springs of equal strength.
@@ -38,6 +39,7 @@ def test_lookahead_takes_optaxs_own_steps():
     assert learn(learner, points(4)).weights.shared == pytest.approx(pair.fast)
 
 
+@pytest.mark.slow
 def test_an_infinite_best_loss_is_not_divergence(digits):
     plateau = optax.contrib.reduce_on_plateau(accumulation_size=1000)
     learner = learners.sgd(models.linear(), optimizer=optax.chain(optax.adam(0.05), plateau))

@@ -78,6 +78,7 @@ def test_rehearsal_and_a_penalty_reach_the_minimum_of_their_sum():
     assert found == pytest.approx(((20 + kept) / 2 + 3) / 2)
 
 
+@pytest.mark.slow
 def test_a_buffer_keeps_anything_beside_its_examples_at_every_step():
     part = parts.rehearse(
         9,

@@ -316,6 +316,7 @@ def test_activations_are_the_layers_own():
         np.testing.assert_allclose(model.activations(weights, INFO, PIXELS)[name], truth, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_our_networks_expose_what_their_head_reads():
     for model, shape, names in [
         (jaxcl.models.mlp([7, 5]), (8, 8), ["hidden1", "hidden2"]),

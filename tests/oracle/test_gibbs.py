@@ -46,6 +46,7 @@ def test_expected_posterior(stream):
     assert_matches_quadrature(path, losses, stream.weights)
 
 
+@pytest.mark.slow
 def test_empirical_posterior(stream):
     samples = [map(np.asarray, stream.sample(task, SAMPLES)) for task in range(TASKS)]
     losses = [np.mean((GRID @ x.T - y) ** 2, axis=1) for x, y in samples]

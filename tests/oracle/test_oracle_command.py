@@ -78,6 +78,7 @@ def test_out_saves_a_run_and_never_replaces_one(oracle, tmp_path):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == saved
 
 
+@pytest.mark.slow
 def test_a_diverged_chain_fails_the_run_and_leaves_no_average(oracle, tmp_path):
     status, out, err = oracle(f"swap {SMALL} --step-size 50 --json --out", tmp_path / "run")
     assert (status, out, list(tmp_path.iterdir())) == (3, "", [])

@@ -24,6 +24,7 @@ def stream(tasks, features, **options):
     return regression_stream(jax.random.key(0), "swap", tasks=tasks, features=features, **options)
 
 
+@pytest.mark.slow
 def test_cold_warm_start_is_gradient_descent_on_the_unhalved_error_of_the_current_task():
     tasks, seen = stream(20, 4), []
     slopes = warm_start_sgld(KEY, Linear(4), tasks, FULL_BATCH, seen.append).slope

@@ -178,6 +178,7 @@ def short_mcmc(kernel):
     return MCMC(kernel, num_warmup=5, num_samples=3, progress_bar=False)
 
 
+@pytest.mark.slow
 def test_a_chain_draws_what_commit_ef8594c_drew():
     mcmc = short_mcmc(SGLD(located, step_size=1e-2))
     mcmc.run(jax.random.key(0), jnp.arange(10.0))

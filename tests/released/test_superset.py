@@ -131,6 +131,7 @@ def test_options_behind_two_stars(digits, tmp_path):
     assert len(daily.sample(tmp_path / "a", FORMAT_1 / "predictions2.csv", 3, **options).ids) == 3
 
 
+@pytest.mark.slow
 def test_options_of_a_run(digits, tmp_path):
     stream, learner = streams.split(digits, 1), learners.sgd(models.linear())
     calls = {

@@ -60,6 +60,7 @@ def test_labelled_certifies_the_exact_error_over_all_rows(write, shop):
     assert "i.i.d." not in str(result.certificate) + result.certificate.premise_summary
 
 
+@pytest.mark.slow
 def test_a_window_changes_no_predictor_up_to_its_own(write, shop):
     rows, changed = shop(200), shop(200)
     for row in changed[100:150]:
