@@ -6,11 +6,13 @@ Finished runs in `--out` are kept, and the plot is written beside it.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from experiments.markdown import markdown
 from experiments.preset_runs import Figures, Results, mean_of, percent
 from jaxcl.cli.presets import PRESETS, TASKS
 
@@ -51,11 +53,29 @@ def flags(stream: str, entry: str, labels: int) -> list[object]:
     return ["split", *common, "--features", "edges", "--heads", "task", *replay, *steps]
 
 
-def plot(runs: dict[tuple[str, str, int], list[Figures]]) -> Figure:
+def row_name(entry: str, labels: int) -> str:
+    return f"{entry}, {labels} labels"
+
+
+def by_labels(results: dict, entry: str) -> list[list[Figures]]:
+    return [results[row_name(entry, labels)]["seeds"] for labels in LABELS]
+
+
+def table(results: dict) -> str:
+    rows = []
+    for stream, entries in ENTRIES.items():
+        for entry in entries:
+            found = by_labels(results, entry)
+            cells = (f"{percent(runs)} ({mean_of(runs, 'test_risk'):.1%})" for runs in found)
+            rows.append((stream, *(f"`{name}`" for name in entry.split(", ")), *cells))
+    return markdown(["Stream", "Protocol", "Learner", *(f"{n} labels" for n in LABELS)], rows)
+
+
+def plot(results: dict) -> Figure:
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     for axes, (stream, entries) in zip(figure.subplots(1, 2), ENTRIES.items(), strict=True):
         for entry in entries:
-            means = [mean_of(runs[stream, entry, labels], "certificate") for labels in LABELS]
+            means = [mean_of(runs, "certificate") for runs in by_labels(results, entry)]
             style = "o--" if entry.endswith("bayes_head") else "o-"
             axes.loglog(LABELS, means, style, color=COLOURS[entry.split(",")[0]], label=entry)
         axes.set(xlabel="labels a task", ylabel=f"certified error over {TASKS} tasks", title=stream)
@@ -74,20 +94,13 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    results, runs = Results(arguments.out), {}
-
-    headings = ["Stream", "Protocol", "Learner", *(f"{labels} labels" for labels in LABELS)]
-    print(f"| {' | '.join(headings)} |\n" + "| --- " * len(headings) + "|")
+    results = Results(arguments.out)
     for stream, entries in ENTRIES.items():
-        for entry in entries:
-            cells = [stream, *(f"`{name}`" for name in entry.split(", "))]
-            for labels in LABELS:
-                row, words = f"{entry}, {labels} labels", flags(stream, entry, labels)
-                own = results.runs(row, arguments.data, words, arguments.seeds)
-                runs[stream, entry, labels] = own
-                cells.append(f"{percent(own)} ({mean_of(own, 'test_risk'):.1%})")
-            print(f"| {' | '.join(cells)} |", flush=True)
-    plot(runs).savefig(arguments.out.with_suffix(".png"), dpi=120)
+        for entry, labels in itertools.product(entries, LABELS):
+            words = flags(stream, entry, labels)
+            results.runs(row_name(entry, labels), arguments.data, words, arguments.seeds)
+    print(table(results.rows))
+    plot(results.rows).savefig(arguments.out.with_suffix(".png"), dpi=120)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl import learners, models, streams
+from jaxcl.bounds.certificate import format_lower, format_upper
 
 HIDDEN = (100, 100, 100)
 PUBLISHED = {"peak": 0.933, "task 120": 0.88}
@@ -31,6 +33,24 @@ def with_their_start(model):
         return weights._replace(shared=jax.tree.map(lambda leaf: 2**0.5 * leaf, weights.shared))
 
     return model._replace(init=init)
+
+
+def table(results):
+    rows = []
+    for rate, result in sorted(results.items(), key=lambda item: float(item[0])):
+        accuracies, verdict = result["online_accuracy"], result["plasticity"]
+        early, late = (
+            format_upper(verdict["early"]["upper"]),
+            format_lower(verdict["late"]["lower"]),
+        )
+        measured = max(accuracies), accuracies[-1]
+        cells = [rate, *(f"{a:.1%}" for a in measured), f"{result['dead_units_at_the_end']:.0%}"]
+        proved = "proved" if verdict["proved"] else "not proved"
+        rows.append([*cells, f"at most {early}, at least {late}", proved])
+    printed = (f"{100 * accuracy:.3g}%" for accuracy in PUBLISHED.values())
+    rows.append(["published, as read from a plot", *printed, "", "", ""])
+    headings = "SGD's rate", "Peak online accuracy", "At task 120", "Dead units at the end"
+    return markdown([*headings, "True error, first and last 30 tasks", "Loss of plasticity"], rows)
 
 
 def plot(results):

@@ -2,6 +2,7 @@
 
 import json
 
+from experiments.markdown import markdown
 from experiments.oracle_runs import parser, results
 from jaxcl.report.oracle import NOT_A_CERTIFICATE, format_estimate
 
@@ -27,23 +28,26 @@ COLUMNS = {
 }
 
 
+def table(document: dict) -> str:
+    lines = []
+    for row in document["rows"]:
+        cells = {name: format_estimate([seed[name] for seed in row["seeds"]]) for name in COLUMNS}
+        cells |= {name: f"{cells[name]} ({value})" for name, value in row["printed"].items()}
+        lines.append([row["scenario"], row["model"], *cells.values()])
+    return markdown(["Stream", "Model", *COLUMNS.values()], lines)
+
+
 def main() -> None:
-    options = parser(__doc__).parse_args()
-    lines = [["Stream", "Model", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
-    rows = []
+    options, rows = parser(__doc__).parse_args(), []
     for (scenario, model), values in PRINTED.items():
         seeds = [result.summary() for result in results(scenario, model, options)]
         printed = dict(zip(COMPARED, values, strict=True))
         rows.append({"scenario": scenario, "model": model, "printed": printed, "seeds": seeds})
-        cells = {name: format_estimate([seed[name] for seed in seeds]) for name in COLUMNS}
-        cells |= {name: f"{cells[name]} ({value})" for name, value in printed.items()}
-        lines.append([scenario, model, *cells.values()])
 
     options.out.mkdir(parents=True, exist_ok=True)
-    document = json.dumps({"tasks": options.tasks, "rows": rows}, indent=1)
-    (options.out / "oracle_table3.json").write_text(document + "\n")
-    for cells in lines:
-        print("|", " | ".join(cells), "|")
+    document = {"tasks": options.tasks, "rows": rows}
+    (options.out / "oracle_table3.json").write_text(json.dumps(document, indent=1) + "\n")
+    print(table(document))
     gap = max(seed["minimiser_gap"] for row in rows for seed in row["seeds"])
     print(f"\n{NOT_A_CERTIFICATE}")
     print(f"The networks' minimisers come from optimisation, within {gap:.2g} of the least risk.")

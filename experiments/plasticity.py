@@ -7,11 +7,13 @@ The folder keeps the tuning and the runs, so the command resumes. The plot goes 
 
 import argparse
 import json
+import math
 from pathlib import Path
 
 import numpy as np
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl import learners, models, streams
 
 HIDDEN, BATCH_SIZE = (100, 100), 16
@@ -60,6 +62,20 @@ def summary(comparison, name):
         difference = comparison.difference(PLAIN, name)
         figures |= {"gain": difference.estimate, "least_gain": difference.lower}
     return figures | {"plasticity": jaxcl.plasticity(runs).as_dict()}
+
+
+def table(results):
+    rows = []
+    for name, found in results["last_quarter"].items():
+        chosen = ", ".join(f"`{k}={v:g}`" for k, v in results["chosen"].get(name, {}).items())
+        gain = f"{math.floor(1000 * found['least_gain']) / 10} points" if name != PLAIN else ""
+        errors = f"{found['test_risk']:.1%}", f"{1 - found['online_risk']:.1%}"
+        units = f"{found['dead_units/hidden1']:.0%}", f"{found['effective_rank/hidden2']:.0f}"
+        rows.append((name if name == PLAIN else f"`{name}`", chosen, *errors, *units, gain))
+    headings = "Learner", "Chosen", "Test error", "Online accuracy", "Dead units, first layer"
+    return markdown(
+        [*headings, "Effective rank, second layer", "Proved better than plain by"], rows
+    )
 
 
 def main():

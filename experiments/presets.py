@@ -6,10 +6,11 @@ Rows whose data is not given are skipped, and finished runs in `--out` are kept.
 """
 
 import argparse
-import statistics
 from pathlib import Path
 
+from experiments.markdown import markdown
 from experiments.preset_runs import Results, mean_of, percent
+from jaxcl.bounds.certificate import format_upper
 
 SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
 # The data, the preset, and flags that change it.
@@ -23,7 +24,42 @@ ROWS = {
     "Split-Fashion, self": ("fashion", "split-mnist-self"),
     "Split-Fashion, holdout on 500 labels a task": ("fashion", "split-mnist-self", *SAME_BUDGET),
 }
-HEADINGS = "Seeds", "Test risk", "Empirical risk", "Confidence", "KL term", "Certificate"
+TERMS = {
+    "Test risk": "test_risk",
+    "Empirical risk": "empirical_risk",
+    "Confidence": "confidence",
+    "KL term": "kl_term",
+}
+NOT_COMPARABLE = "not comparable"
+# The README's rows: what the preset does, and the paper's least bound if it is on equal terms.
+HEADLINES = {
+    "Split-MNIST, holdout": ("fixed edge features, with nothing pretrained", "4.2%"),
+    "Split-MNIST, self": (
+        "the same, but it also trains on the examples that it is scored on",
+        f"{NOT_COMPARABLE}: 500 images a task",
+    ),
+    "Permuted-MNIST, holdout": ("infers each task's pixel order", NOT_COMPARABLE),
+    "Split-CIFAR10, holdout": ("features pretrained on ImageNet", NOT_COMPARABLE),
+}
+
+
+def table(results: dict) -> str:
+    rows = []
+    for row in filter(results.get, ROWS):
+        runs = results[row]["seeds"]
+        terms = (f"{mean_of(runs, term):.2%}" for term in TERMS.values())
+        nats = f"{mean_of(runs, 'nats_a_task'):.1f}"
+        rows.append((row, len(runs), *terms, f"**{percent(runs)}**", nats))
+    return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Nats a task"], rows)
+
+
+def headline(results: dict) -> str:
+    rows = []
+    for row, (method, printed) in HEADLINES.items():
+        error, bound = (mean_of(results[row]["seeds"], n) for n in ("test_risk", "certificate"))
+        rows.append((f"`{ROWS[row][1]}`", method, f"{error:.2%}", format_upper(bound), printed))
+    headings = "Preset", "Method", "Test error", "Certificate", "The paper's bound on this stream"
+    return markdown(headings, rows)
 
 
 def main():
@@ -36,17 +72,10 @@ def main():
     arguments = parser.parse_args()
     results = Results(arguments.out)
 
-    headings = "Benchmark", *HEADINGS, "Nats a task", "Seconds a seed"
-    print(f"| {' | '.join(headings)} |\n" + "| --- " * len(headings) + "|")
     for row, (data, preset, *flags) in ROWS.items():
-        if (path := getattr(arguments, data)) is None or arguments.only not in row:
-            continue
-        runs = results.runs(row, path, ["--preset", preset, *flags], arguments.seeds)
-        seconds = statistics.median(run["seconds"] for run in runs)
-        terms = ("test_risk", "empirical_risk", "confidence", "kl_term")
-        cells = [f"{mean_of(runs, term):.2%}" for term in terms] + [percent(runs)]
-        cells += [f"{mean_of(runs, 'nats_a_task'):.1f}", f"{seconds:.0f}"]
-        print(f"| {row} | {len(runs)} | {' | '.join(cells)} |", flush=True)
+        if (path := getattr(arguments, data)) is not None and arguments.only in row:
+            results.runs(row, path, ["--preset", preset, *flags], arguments.seeds)
+    print(table(results.rows))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ Each cell is saved once it is measured, and those in `--out` are kept. `--seeds 
 import argparse
 import dataclasses
 import json
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 import optax
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl import learners, models, streams
 
 BOUND_POOL = 100
@@ -135,8 +137,12 @@ def row(cell, found):
         spread = f" ± {np.std(found, ddof=1):.2f}" if len(found) > 1 else ""
         gap, ours = np.mean(found) - cell.published, f"{np.mean(found):.2f}{spread}"
         agrees = "yes" if abs(gap) <= max(POINTS, 2 * (cell.deviation or 0)) else f"no: {gap:+.1f}"
-    entries = cell.source, cell.stream, f"`{cell.learner}`", ours, len(found), published, agrees
-    return f"| {' | '.join(map(str, entries))} |"
+    return cell.source, cell.stream, f"`{cell.learner}`", ours, len(found), published, agrees
+
+
+def table(results, cells=CELLS):
+    headings = "Source", "Stream", "Learner", "jaxcl", "Seeds", "Published", "Within tolerance"
+    return markdown(headings, (row(cell, results.get(cell.name, [])) for cell in cells))
 
 
 def main():
@@ -153,17 +159,16 @@ def main():
         parser.error(f"{arguments.data} has no test split: give all four of MNIST's files")
     results = json.loads(out.read_text()) if out and out.exists() else {}
 
-    print("| Source | Stream | Learner | jaxcl | Seeds | Published | Within tolerance |")
-    print("| --- " * 7 + "|")
     for cell in cells:
         found = results.get(cell.name, [])
         if seeds := range(len(found), arguments.seeds):
-            found = results[cell.name] = found + accuracies(cell, dataset, seeds)
+            print(cell.name, file=sys.stderr)
+            results[cell.name] = found + accuracies(cell, dataset, seeds)
             if out:
                 partial = out.with_suffix(".partial")
                 partial.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
                 partial.replace(out)
-        print(row(cell, found), flush=True)
+    print(table(results, cells))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 import flax.linen as nn
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl.bounds.certificate import format_upper
 
 CHANNELS, HIDDEN = (16, 32, 64), 128
@@ -38,6 +39,18 @@ class Network(nn.Module):
         return nn.Dropout(0.2 * self.regularised, deterministic=not train)(x)
 
 
+def table(results):
+    rows = (
+        (
+            name,
+            ", ".join(f"{error:.1%}" for error in found["test_risk"]),
+            ", ".join(map(format_upper, found["certificate"])),
+        )
+        for name, found in results.items()
+    )
+    return markdown(["Network", "Test error, by seed", "Certificate"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--data", required=True)
@@ -50,7 +63,6 @@ def main():
     sizes = {"classes_per_task": len(dataset.class_names), "test": len(dataset) // 7}
     stream = jaxcl.streams.classes(dataset, train=arguments.train, **sizes)
 
-    print("| Network | Test error, by seed | Certificate |\n| --- | --- | --- |")
     for name, on in {"plain": False, "batch norm, dropout, crops and flips": True}.items():
         model = jaxcl.models.from_linen(Network(on), heads="shared", training_mode=on)
         options = TRAINING | {"epochs": arguments.epochs, "crop": 2 * on, "flip": on}
@@ -60,10 +72,9 @@ def main():
         )
         errors, bounds = zip(*((run.test_risk, run.certificate.value) for run in runs), strict=True)
         results[name] = {"test_risk": errors, "certificate": bounds}
-        shown = [f"{error:.1%}" for error in errors], map(format_upper, bounds)
-        print("| {} | {} | {} |".format(name, *map(", ".join, shown)), flush=True)
         if arguments.out:
             arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+    print(table(results))
 
 
 if __name__ == "__main__":

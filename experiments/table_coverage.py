@@ -12,10 +12,17 @@ import numpy as np
 import pyarrow.csv
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl.bounds import bound_curve
+from jaxcl.bounds.certificate import format_upper
 
 DELTA, LABELLED, CHECKS = 0.05, 36, 10
 SMALLEST_WINDOW, LARGEST_WINDOW = 3, 5000
+TITLES = {
+    "Elec2": "Elec2 (Harries, 1999)",
+    "weather": "NOAA weather (Elwell and Polikar, 2011)",
+    "Elec2, unequal": "Elec2, in very unequal windows",
+}
 
 
 def with_unequal_windows(source: Path, target: Path) -> Path:
@@ -46,6 +53,22 @@ def study(path: Path, seeds: int, **options: object) -> dict[str, float]:
         "failures_at_the_end": int((bounds < exact)[:, -1].sum()),
         "failures_at_any_check": int((bounds < exact).any(1).sum()),
     }
+
+
+def table(results: dict) -> str:
+    rows = (
+        (
+            TITLES[name],
+            found["tasks"],
+            f"{found['smallest_window']:,} to {found['largest_window']:,}",
+            f"{found['mean_exact_error']:.1%}",
+            *(format_upper(found[f"{which}_certificate"]) for which in ("mean", "largest")),
+            f"{found['failures_at_any_check']} of {found['seeds']}",
+        )
+        for name, found in results.items()
+    )
+    errors = "Mean exact error", "Mean certificate", "Largest"
+    return markdown(["Table", "Windows", "Rows in each", *errors, "Runs that failed"], rows)
 
 
 def main() -> int:

@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import jaxcl
+from experiments.markdown import markdown
 from jaxcl import learners, models, streams
 from jaxcl.bounds.certificate import format_upper
 
@@ -124,6 +125,17 @@ def figures(seeds, method, name="certificate"):
     return [seed[method][name] for seed in seeds]
 
 
+def table(results):
+    rows = []
+    for name, seeds in results.items():
+        searched, tuned = (figures(seeds, method) for method in METHODS)
+        shown = (", ".join(map(format_upper, each)) for each in (searched, tuned))
+        seconds, gain = np.mean([s["seconds"] for s in seeds]), 1 - sum(tuned) / sum(searched)
+        rows.append((name, f"{seconds:.0f}", *shown, f"{gain:.0%}"))
+    headings = "Stream", "Seconds", "Random search, by seed", "Gradient, by seed", "Lower by"
+    return markdown(headings, rows)
+
+
 def plot(results):
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
@@ -155,7 +167,6 @@ def main():
     arguments = parser.parse_args()
     data, out = jaxcl.data.load(arguments.data), arguments.out
 
-    print("| Stream | Seconds | Random search | Gradient | Lower by |\n" + "| --- " * 5 + "|")
     for name, setting in SETTINGS.items():
         if arguments.only not in name:
             continue
@@ -164,10 +175,7 @@ def main():
         results = (json.loads(out.read_text()) if out.exists() else {}) | {name: seeds}
         out.write_text(json.dumps(results, indent=1) + "\n")
         plot(results).savefig(out.with_suffix(".png"), dpi=110)
-        searched, tuned = (figures(seeds, method) for method in METHODS)
-        shown = " | ".join(", ".join(map(format_upper, each)) for each in (searched, tuned))
-        seconds, gain = np.mean([s["seconds"] for s in seeds]), 1 - sum(tuned) / sum(searched)
-        print(f"| {name} | {seconds:.0f} | {shown} | {gain:.0%} |", flush=True)
+        print(table({name: seeds}), flush=True)
 
 
 if __name__ == "__main__":

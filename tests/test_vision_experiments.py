@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import jaxcl
+from experiments.markdown import BLOCK
 from experiments.vision import figures, holdout, measuring, quantities, running, tables
 from experiments.vision.cells import SEEDS, cells
 from experiments.vision.command import main
@@ -168,7 +169,7 @@ def test_table_2s_optimiser_clips_and_hastens_the_heads():
 
 def test_the_docs_show_the_committed_results():
     page = tables.PAGE.read_text("utf-8")
-    shown = {block.group(2, 3) for block in tables.BLOCK.finditer(page)}
+    shown = {tuple(block[2].split()) for block in BLOCK.finditer(page)}
     assert shown >= {(t, scale) for t in SEEDS for scale in SEEDS[t] if scale != "smoke"}
     assert page == tables.with_current_tables(page, RESULTS), "run: experiments.vision docs"
 

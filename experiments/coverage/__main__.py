@@ -8,7 +8,9 @@ import json
 from pathlib import Path
 
 from experiments.coverage.scenarios import SCENARIOS, study
+from experiments.coverage.tables import HEADINGS, row
 from experiments.coverage.trials import DELTA
+from experiments.markdown import markdown
 
 
 def main() -> int:
@@ -22,11 +24,11 @@ def main() -> int:
     results = json.loads(out.read_text()) if arguments.only and out and out.exists() else {}
     if not (names := [name for name in SCENARIOS if arguments.only in name]):
         parser.error(f"no scenario has {arguments.only!r} in its name")
-    print("| Scenario | Runs that failed | Mean slack |\n| --- | --- | --- |")
+    print(markdown(["Scenario", *HEADINGS], []))
     for name in names:
         result = results[name] = study(name, arguments.runs)
         surprises += result["sound"] != (result["failures"] <= DELTA * result["runs"])
-        print(f"| {name} | {result['failures']:,} | {result['mean_slack']:.3f} |", flush=True)
+        print(f"| {' | '.join(row(name, result))} |", flush=True)
         if out:
             in_order = {name: results[name] for name in SCENARIOS if name in results}
             out.write_text(json.dumps(in_order, indent=1) + "\n")

@@ -1,11 +1,11 @@
 """Markdown from the result files, for the terminal and for the docs."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from experiments.markdown import markdown, refilled
 from experiments.vision import printed, quantities
 from experiments.vision.cells import SEEDS, Cell, cells
 from experiments.vision.figures import FIGURES, figure_path, seeds_by_method
@@ -16,7 +16,6 @@ from jaxcl.bounds.certificate import format_upper
 from jaxcl.report.oracle import mean_and_error
 
 PAGE = Path(__file__).parents[2] / "docs" / "paper.md"
-BLOCK = re.compile(r"(<!-- generated: (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 NOT_RUN = "not run"
 
 Column = Callable[[Cell, Sequence[Entry]], str]
@@ -106,7 +105,8 @@ COST: dict[str, Column] = {
 def report(results: Path, table: str, scale: str) -> str:
     file = ResultFile(results, table, scale)
     rows = [(cell, list(file.entries(cell).values())) for cell in cells(table, scale)]
-    if scale == "paper" and not any(entries for _, entries in rows):
+    # A cell takes hours at the paper's scale, so there most are missing.
+    if scale == "paper" and not (rows := [row for row in rows if row[1]]):
         return f"No cell of Table {table[-1]} has been run at the `{scale}` scale."
     parts = [PAPER_PROTOCOL | LAST_TASK, HOLDOUT | COST]
     if table == "table2":
@@ -119,11 +119,11 @@ def report(results: Path, table: str, scale: str) -> str:
 def _markdown(
     rows: Sequence[tuple[Cell, Sequence[Entry]]], columns: dict[str, Column], seeds: int
 ) -> str:
-    lines = [["Domain", "Method", "Seeds", *columns], ["---"] * (3 + len(columns))]
+    lines = []
     for cell, entries in rows:
         values = [column(cell, entries) for column in columns.values()]
         lines.append([cell.domain, cell.method, f"{len(entries)} of {seeds}", *values])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(["Domain", "Method", "Seeds", *columns], lines)
 
 
 def _figure_links(results: Path, scale: str) -> str:
@@ -137,12 +137,13 @@ def _figure_links(results: Path, scale: str) -> str:
     return "\n\n".join(links)
 
 
+def block_text(name: str, results: Path) -> str | None:
+    """The text of a generated block such as `table1 small`, or None if it is another study's."""
+    kind, _, scale = name.partition(" ")
+    if kind == "figures":
+        return _figure_links(results, scale)
+    return report(results, kind, scale) if kind in SEEDS else None
+
+
 def with_current_tables(page: str, results: Path) -> str:
-    """Refills each block that opens with a line such as `<!-- generated: table1 small -->`."""
-
-    def refill(block: re.Match[str]) -> str:
-        opening, kind, scale, closing = block.groups()
-        text = _figure_links(results, scale) if kind == "figures" else report(results, kind, scale)
-        return f"{opening}\n{text}\n\n{closing}"
-
-    return BLOCK.sub(refill, page)
+    return refilled(page, lambda name: block_text(name, results))
