@@ -28,7 +28,7 @@ for day in range(1, 36):
 
     # In life, someone now looks up the labels of the drawn rows alone.
     truth = pd.DataFrame({"id": ids, "label": y})
-    status = daily.record(folder, truth[truth.id.isin(drawn.ids)])
+    status = daily.record(folder, truth[truth.id.astype(str).isin(drawn.ids)])
     history.append(((batch.prediction != y).mean(), status.recent_answers["error"], status.alarm))
 
 print(status.recent, status.alarm, sep="\n")

@@ -59,12 +59,19 @@ def read_answers(
     taken = None if id_column is None else table.find(id_column)
     others = [column for column in range(len(table.names)) if column != taken]
     column = table.find(role) if name is None else table.require(name)
-    if column is None and len(others) == 1 and others[0] not in map(table.find, never):
+    barred = set(map(table.find, never))
+    if column is None and len(others) == 1 and others[0] not in barred:
         column = others[0]
     if column is None or column not in others:
+        possible = ", ".join([repr(table.names[c]) for c in others if c not in barred][:10])
+        remedy = f"If the {role}s are in one of {possible}, give --{role}."
         raise InputError(
-            f"{table.path} has no column named {role!r}. If the {role}s are in one of "
-            f"{', '.join(repr(table.names[c]) for c in others[:10]) or 'none'}, give --{role}."
+            f"{table.path} has no column named {role!r}. "
+            + (
+                remedy
+                if possible
+                else f"Give a file that has the {role}s, or name it with --{role}."
+            )
         )
     if loss in POWERS:
         return Answers(table, id_column, ids, column, columns.numbers(table, column))

@@ -61,6 +61,9 @@ def sample(
     """
     for name in options:
         require_choice("option", name, [*CERTIFICATE_OPTIONS, "loss", "loss_range"])
+    for name, column in {"id": id, "prediction": prediction, "confidence": confidence}.items():
+        if not isinstance(column, str | None):
+            raise InputError(f"{name} is the name of a column: put its values in the table.")
     asked: dict[str, Any] = {"challenger": challenger, "positive": positive, "segment": segment}
     asked |= {"cost": cost, "alarm_above": alarm_above, "focus": focus, "horizon": horizon}
     asked = {name: value for name, value in asked.items() if value is not None}

@@ -1,19 +1,49 @@
 """The files that a stratified audit's folder keeps for people and for other programs."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from jaxcl.audit.book import Book, Correction
+from jaxcl.errors import InputError
 from jaxcl.store.files import as_text, csv_bytes
+from jaxcl.tables import columns
+from jaxcl.tables.table import read_table
+
+WAITING = "waiting.csv"
 
 
 def copies_of(book: Book) -> dict[str, bytes]:
     return {
         "drawn.csv": _drawn(book),
-        "waiting.csv": _form_of_waiting_rows(book),
+        WAITING: _form_of_waiting_rows(book),
         "corrections.csv": csv_bytes([Correction._fields, *book.corrections]),
     }
+
+
+def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) -> None:
+    """Saving rewrites the form, which would erase labels that someone has typed into it."""
+    form = folder / WAITING
+    if not form.is_file() or form.read_bytes() == _form_of_waiting_rows(book):
+        return
+    if (
+        isinstance(being_recorded, str | os.PathLike)
+        and form.resolve() == Path(being_recorded).resolve()
+    ):
+        return
+    try:
+        table = read_table(form)
+        labels = columns.categories(table, table.require("label"), "label")
+    except InputError:  # It is damaged, and is mended like any other copy.
+        return
+    if (labels.codes >= 0).any():
+        raise InputError(
+            f"{form} has labels in it, and this command would rewrite it. Give that file to "
+            "jaxcl record first, or move it. Nothing was changed."
+        )
 
 
 def _drawn(book: Book) -> bytes:

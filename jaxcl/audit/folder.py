@@ -42,6 +42,7 @@ class Sample(NamedTuple):
     id_column: str
     """`row` if the file has no ids: its rows are then numbered from 1, below the header."""
     ids: list[str]
+    """Always text, even where the table's ids are numbers."""
     rows: int
     """How many they were drawn from."""
     repeated: bool

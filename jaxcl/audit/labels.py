@@ -74,6 +74,9 @@ def enter_labels(
         warnings.append(f"rows that were not drawn, and are ignored: {ignored:,}.")
     if len(answers.table) and not len(rows):
         warnings.append(f"{answers.table.path} has no label of a drawn row.")
+        if not len(named) and answers.ids.values and stratum_of:
+            examples = (repr(name[:40]) for name in (answers.ids.values[0], book.ids[-1]))
+            warnings[-1] += " Its ids are like {}, and drawn ones like {}.".format(*examples)
     corrections, ignored = [*book.corrections, *corrections], book.ignored + ignored
     entered = dataclasses.replace(entered, corrections=corrections, ignored=ignored)
     return Entered(entered, changed, named, warnings)

@@ -61,6 +61,8 @@ def labels_needed(
     require_positive("slack", slack)
     require_count("tasks", tasks)
     asked, spelling = Questions(**questions), Spelling(match_spellings, as_written)
+    if slack >= asked.largest:
+        raise InputError(f"a slack of {slack:g} is all of the loss's range. Write 2% as 0.02.")
     never = filter(None, ["label", label, confidence, asked.challenger])
     answers = read_answers(predictions, id, prediction, "prediction", asked.loss, never)
     table, random = answers.table, np.random.default_rng(0)

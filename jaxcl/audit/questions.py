@@ -97,7 +97,7 @@ class Questions:
     def require_risk(self, name: str, value: object) -> None:
         if not (isinstance(value, Real) and 0 <= float(value) <= self.largest):
             raise InputError(
-                f"{name} {value!r} is outside [0, {self.largest:g}]. Write 5% as 0.05."
+                f"{name} {value!r} is no number in [0, {self.largest:g}]. Write 5% as 0.05."
             )
 
     @property

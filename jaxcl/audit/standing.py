@@ -45,6 +45,8 @@ class AuditStatus(Status):
     labels: LabelCounts
     book: Book = field(repr=False, compare=False)
     readings: Readings = field(repr=False, compare=False)
+    stop: int | None = field(default=None, repr=False)
+    """The last task that is read, if one was chosen. Later ones count in no verdict or alarm."""
 
     def verdict(self, max_risk: float, max_pending: int = MAX_PENDING) -> Verdict:
         """`bad` if the error is proved above `max_risk` from some recent task up to now.
@@ -58,8 +60,8 @@ class AuditStatus(Status):
             error = self.recent_answers["error"]
             if self.recent.origin == UPDATE and error.last_task == 1:
                 return Verdict("undecided", max_risk, stale=True)
-            is_above = self.readings.alarm(max_risk, error.first_task - 1)[error.last_task - 1 :]
-            if error.lower > max_risk or is_above.any():
+            is_above = self.readings.alarm(max_risk, error.first_task - 1)
+            if error.lower > max_risk or is_above[error.last_task - 1 : self.stop].any():
                 return Verdict("bad", max_risk)
         if self.recent is None or self.pending > max_pending:
             return Verdict("undecided", max_risk, self.labels.waiting or None, stale=True)
@@ -84,7 +86,7 @@ class AuditStatus(Status):
             "answers": {name: each._asdict() for name, each in self.answers.items()},
             "recent_answers": {name: each._asdict() for name, each in self.recent_answers.items()},
             "versions": [version._asdict() for version in self.versions],
-            "alarm": self.alarm and self.alarm._asdict(),
+            "alarm": None if self.alarm is None else self.alarm._asdict(),
             "labels": self.labels._asdict(),
         }
 
@@ -123,12 +125,13 @@ def status_of(
         answers=answers[0],
         recent_answers=answers[1],
         versions=[a for a in _answers_to(ERROR, book, readings, spells) if a and a.model_id],
-        alarm=_alarm(book, readings, end, earliest),
+        alarm=_alarm(book, readings, end, earliest, stop),
         labels=LabelCounts._make(
             [*(int(each.sum()) for each in counts), len(book.corrections), book.ignored]
         ),
         book=book,
         readings=readings,
+        stop=stop,
     )
 
 
@@ -219,11 +222,13 @@ def _baseline(folder: Folder, book: Book, end: int) -> Baseline | None:
     return Baseline.over(GUESSES[book.questions.loss], risks, rows)
 
 
-def _alarm(book: Book, readings: Readings, end: int, earliest: int) -> Alarm | None:
+def _alarm(
+    book: Book, readings: Readings, end: int, earliest: int, stop: int | None
+) -> Alarm | None:
     if (threshold := book.questions.alarm_above) is None:
         return None
     is_raised = readings.alarm(threshold, earliest) if book.batches else np.zeros(0)
-    tasks = (np.flatnonzero(is_raised) + 1).tolist()
+    tasks = (np.flatnonzero(is_raised[:stop]) + 1).tolist()
     if not tasks or tasks[-1] < end:
         return Alarm(threshold, False, None, tasks)
     since = readings.alarm_since(threshold, tasks[-1] - 1, earliest) + 1

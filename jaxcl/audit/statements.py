@@ -82,6 +82,9 @@ class Alarm(NamedTuple):
     tasks: list[int]
     """Every task after which it stands, given the labels now in hand."""
 
+    def __bool__(self) -> bool:
+        return self.raised
+
 
 class Verdict(NamedTuple):
     """Whether the recent error is proved `good` or `bad` against `max_risk`, or is `undecided`."""
@@ -92,6 +95,10 @@ class Verdict(NamedTuple):
     """If undecided: roughly how many more would settle it, where that can be said."""
     stale: bool = False
     """Whether it is undecided for want of recent evidence. Those labels are drawn, and wait."""
+
+    def __bool__(self) -> bool:
+        """True only if `good`. As a tuple, a bad verdict would pass an `if`."""
+        return self.outcome == "good"
 
 
 class LabelCounts(NamedTuple):

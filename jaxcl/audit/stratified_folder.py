@@ -12,7 +12,7 @@ from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash, read_answers
 from jaxcl.audit.batches import archive, read_rows
 from jaxcl.audit.book import Batch, Book, date_of
 from jaxcl.audit.classes import Spelling
-from jaxcl.audit.copies import copies_of
+from jaxcl.audit.copies import copies_of, refuse_filled_form
 from jaxcl.audit.folder import SEED_WORDS, Sample
 from jaxcl.audit.labels import enter_labels, given_up
 from jaxcl.audit.questions import QUESTION_OPTIONS, Questions
@@ -27,6 +27,8 @@ from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_used_ids, remember
 from jaxcl.tables.table_file import TableSource
 
 CARRIED_OVER = ("labelled", "id", "prediction", "confidence")
+MOST_AHEAD = datetime.timedelta(days=366)
+"""Batches come in order of date, so a mistyped year would shut out all the true ones."""
 
 
 def questions_from(options: Mapping[str, Any], made: Folder | None, folder: object) -> Questions:
@@ -73,6 +75,8 @@ def sample_strata(
     """`chosen` has the values of `CARRIED_OVER`, where `None` means as in the last call."""
     questions, day = questions_from(options, stored, checkpoints.folder), date_of(date)
     book = Book.of(stored) if stored else Book.new(questions)
+    if stored is not None:
+        refuse_filled_form(checkpoints.folder, book)
     stored = stored or _new_folder(questions)
     state = {n: stored.state[n] if chosen[n] is None else chosen[n] for n in CARRIED_OVER}
     if state["labelled"] is None:
@@ -101,6 +105,8 @@ def sample_strata(
                 f"this batch is of {day}, and the last was of {last}. The latest batches count as "
                 "recent, so give them in order, or start a new folder for older ones."
             )
+        if day > str(datetime.date.today() + MOST_AHEAD):
+            raise InputError(f"the date {day} is over a year ahead. Correct it.")
         rows, book, surplus = read_rows(book, answers, state["confidence"], spelling)
         state["remembered"] = _remember_new_ids(stored, book, answers, ids)
         state["prediction_column"] = table.names[answers.column]
@@ -136,14 +142,22 @@ def record_labels(
     book, state = Book.of(stored), stored.state
     if not book.batches:
         return status_of(stored, book, ["no row has been drawn, so no label was taken."])
+    refuse_filled_form(checkpoints.folder, book, labels)
     never = "prediction", state["prediction_column"]
     id_column, loss = book.batches[-1].id_column, book.questions.loss
     answers = read_answers(labels, id_column, label, "label", loss, never, distinct=False)
     details = {"data_hash": batch_hash(answers), "file": answers.table.path.name}
+    if id_column == ROW_NUMBER and "0" in answers.ids.values:
+        raise InputError(
+            f"{answers.table.path} has a row 0, but rows are numbered from 1, so every label would "
+            "go to the wrong row. Add 1 to a data frame's index."
+        )
     if id_column == ROW_NUMBER and len(book.batches) > 1:
         _require_latest_batch(stored, book, answers, details["data_hash"])
     event = Event.now("record", len(book.batches), rows=len(answers.table), **details)
     entered = enter_labels(book, answers, event.time, spelling, not state["as_written"])
+    if not (len(answers.table) or allow_full_loss):
+        entered.warnings.append(f"{answers.table.path} has no rows, so no label was taken.")
     updated = given_up(entered.book, entered.named) if allow_full_loss else entered.book
     if not entered.changed and updated.batches == book.batches:
         stored.mend_copies(checkpoints, copies_of(book))

@@ -4,6 +4,7 @@ Commands import JAX inside `execute`, so that `--help` answers at once.
 """
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -95,6 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     if argv is None:
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # which also spares the collections on the way out
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

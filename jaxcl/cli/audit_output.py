@@ -45,8 +45,9 @@ def print_any_status(status: "Status", arguments: argparse.Namespace, learns: bo
     outcome = "good" if limit is None or verdict is None else verdict.outcome
     warn(status.warnings)
     if arguments.json:
-        gate = {"max_risk": limit, "passed": outcome == "good"}
-        print_json(status.as_dict() | gate | {"verdict": verdict and verdict._asdict()})
+        gate: dict[str, object] = {"max_risk": limit, "passed": outcome == "good"}
+        gate["verdict"] = None if verdict is None else verdict._asdict()
+        print_json(status.as_dict() | gate)
     else:
         print(describe_audit(status, verdict, learns))
     undecided = UNDECIDED if arguments.three_way else NOT_MET

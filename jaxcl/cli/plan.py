@@ -1,4 +1,4 @@
-"""Find how many labelled examples a task are needed."""
+"""Find how many labels each task needs."""
 
 import argparse
 from pathlib import Path

@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxcl.cli.audit_output import add_verdict_flag, check_verdict_flag, print_any_status
 from jaxcl.cli.daily_output import RECENT, add_spelling_flags, check_gate
 from jaxcl.cli.options import add_gate_flags, add_json_flag, given
+from jaxcl.cli.terminal import warn
 from jaxcl.errors import InputError
 
 
@@ -28,6 +29,9 @@ def execute(arguments: argparse.Namespace) -> int:
     check_gate(arguments)
     check_verdict_flag(arguments)
     if arguments.labels is None:
+        if arguments.allow_full_loss:
+            # The exit status stays that of a plain reading.
+            warn(["--allow-full-loss gives nothing up without a file, even one with no rows."])
         return print_any_status(status(arguments.folder, stop=arguments.stop), arguments)
     if arguments.stop is not None:
         raise InputError("--stop only reads a folder: record the labels first, without it.")

@@ -23,7 +23,7 @@ def verdict_of(
 def describe_audit(status: AuditStatus, verdict: Verdict | None, learns: bool) -> str:
     """`learns` is whether the folder trains its own model, which starts with no labels."""
     words = Wording(status)
-    opening = f"{HEADLINES[verdict.outcome]}. {words.verdict(verdict)} " if verdict else ""
+    opening = "" if verdict is None else f"{HEADLINES[verdict.outcome]}. {words.verdict(verdict)} "
     findings = opening + words.recent_figure(), words.alarm(), words.challenger()
     notes = [words.labels(), words.end_of_evidence(), FIRST_WINDOW * learns]
     if status.test_risk is not None:
@@ -69,6 +69,6 @@ def describe_needs(needs: Sequence[Need], tasks: int, is_regression: bool) -> st
         rows.append([printable(question), shown, *(f"{count:,}" for count in counts)])
     advice = (
         "One draw serves all the questions, so take the largest figure of those that matter. With "
-        "so many labels, each end should lie within the slack of its estimate."
+        "so many labels, each end should lie within the slack of its estimate, if all of them come."
     )
     return f"{aligned(rows)}\n\n{wrapped(advice)}"

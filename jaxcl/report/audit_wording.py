@@ -15,6 +15,7 @@ from jaxcl.bounds.certificate import (
 from jaxcl.report.baseline import baseline_sentence
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
+ENOUGH_FOR_ESTIMATES = 0.9
 PLAIN_UNITS = 0.0
 """As a loss range, anything but 1 prints a figure as it is, and not as a percentage."""
 
@@ -124,7 +125,7 @@ class Wording:
         if status.recent.tasks < self.questions.recent:
             return f"{remedy}."
         each = math.ceil((needed + status.recent.samples) / status.recent.tasks)
-        return f"{remedy}: {each:,} a batch over the next {status.recent.tasks:,}."
+        return f"{remedy}: label {each:,} rows in each of the next {status.recent.tasks:,} batches."
 
     def alarm(self) -> str:
         if (alarm := self.status.alarm) is None:
@@ -168,7 +169,15 @@ class Wording:
             "ignored, since their rows were not drawn": counts.ignored,
         }
         rest = "".join(f"; {count:,} {name}" for name, count in parts.items() if count)
-        return f"Labels: {counts.received:,} received of {counts.drawn:,} asked for{rest}."
+        summary = f"Labels: {counts.received:,} received of {counts.drawn:,} asked for{rest}."
+        return f"{summary} {self.doubt_of_estimates()}".rstrip()
+
+    def doubt_of_estimates(self) -> str:
+        """A missing label's row is estimated from the model's confidence, which may be far off."""
+        book, end = self.status.book, len(self.batches) - self.status.pending
+        if book.received[:end].sum() >= ENOUGH_FOR_ESTIMATES * book.drawn[:end].sum():
+            return ""
+        return "With so many labels missing, trust the ranges, and not the estimates."
 
     def baseline(self) -> str:
         return baseline_sentence(self.status.baseline, self.scale())

@@ -87,6 +87,8 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
     held = Path(source).glob("ledger*.csv") if isinstance(source, str | os.PathLike) else ()
     if inside := min(held, default=None):
         raise InputError(f"{source} is a folder: give a ledger in it, such as {inside}.")
+    if isinstance(source, str | os.PathLike) and Path(source, "drawn.csv").is_file():
+        raise InputError(f"{source} is a stratified audit, which has no ledger: use jaxcl record.")
     table = read_table(
         source, REQUIRED, COLUMNS, MAX_TASKS, name_of, max_cells=MAX_CELLS, verbatim=True
     )

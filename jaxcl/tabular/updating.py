@@ -235,7 +235,8 @@ def _refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -
         if event.data_hash == data_hash:
             raise InputError(
                 f"{table.path} has the same rows as the batch of {event.time}, which ended with "
-                f"task {event.tasks}. A batch counts once, so nothing was changed."
+                f"task {event.tasks}. A batch counts once, so nothing was changed. Without a "
+                "batch, update prints the certificates and applies the gate."
             )
 
 

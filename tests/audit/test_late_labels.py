@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from jaxcl import InputError, RunError, daily
+from jaxcl import InputError, RunError, daily, read_ledger
 from jaxcl.audit import stratified_folder
+from jaxcl.report.audit_wording import Wording
 from jaxcl.store.checkpoints import Checkpoints
 
 LABELS = ["id", "label"]
@@ -255,3 +256,69 @@ def test_the_stored_sample_gives_its_answers_and_carries_on(tmp_path, monkeypatc
         ]
         assert answers == [pytest.approx(each) for each in expected[name]["answers"]]
     assert ask("sample", "sample", "predictions.csv")["task"] == 5
+
+
+def test_a_reading_that_stops_early_is_not_judged_by_later_batches(desk):
+    live = [desk.day(100, error=error, alarm_above=0.2) for error in (0.02, 0.02, 0.6, 0.6)]
+    assert [status.verdict(0.2).outcome for status in live] == ["good", "good", "bad", "bad"]
+    for stop, then in enumerate(live, 1):
+        now = daily.status(desk.folder, stop=stop)
+        assert (now.verdict(0.2), now.alarm) == (then.verdict(0.2), then.alarm)
+
+
+def test_only_a_good_verdict_and_a_raised_alarm_are_true(desk):
+    good, bad = (desk.day(100, error=error, alarm_above=0.2) for error in (0.02, 0.6))
+    assert [bool(status.verdict(0.2)) for status in (good, bad)] == [True, False]
+    assert [bool(status.alarm) for status in (good, bad)] == [False, True]
+    assert not good.verdict(good.answers["error"].estimate)
+    assert good.as_dict()["alarm"]["raised"] is False
+
+
+@pytest.mark.parametrize("saved_as", [",", ";"])
+def test_labels_typed_into_the_folders_form_are_not_erased(desk, saved_as):
+    first, second, *_ = desk.sample()
+    form = desk.folder / "waiting.csv"
+    filled = form.read_text().replace(f"{first},\n", f"{first},{desk.labels[first]}\n")
+    form.write_text(filled := filled.replace(",", saved_as))
+    for command in (desk.sample, lambda: desk.record([second])):
+        with pytest.raises(InputError, match=r"waiting\.csv has labels in it"):
+            command()
+        assert form.read_text() == filled
+    assert daily.record(desk.folder, form).labels.received == 1
+    assert desk.record([second]).labels.received == 2
+
+
+def test_rows_numbered_from_0_are_refused(folder, write):
+    classes = ["a", "b"] * 10
+    daily.sample(folder, write([[name] for name in classes], ["prediction"]), 5, stratified=True)
+    with pytest.raises(InputError, match="has a row 0, but rows are numbered from 1"):
+        daily.record(folder, write(list(enumerate(classes)), ["row", "label"]))
+    status = daily.record(folder, write(list(enumerate(classes, 1)), ["row", "label"]))
+    assert (status.labels.received, status.answers["error"].lower) == (5, 0)
+
+
+def test_a_file_that_gives_no_label_says_why(desk, write):
+    desk.sample()
+    assert "has no rows" in desk.record([]).warnings[-1]
+    status = daily.record(desk.folder, write([[17, "yes"]], LABELS))
+    assert "Its ids are like '17', and drawn ones like 'r" in status.warnings[-1]
+    with pytest.raises(InputError, match="Give a file that has the labels"):
+        daily.record(desk.folder, write([["r1", "yes"]], ["id", "prediction"]))
+
+
+def test_estimates_are_doubted_while_many_labels_are_missing(desk):
+    ids, doubt = desk.sample(), "trust the ranges"
+    assert doubt in Wording(desk.record(ids[:10])).labels()
+    assert doubt not in Wording(desk.record(ids)).labels()
+
+
+def test_slips_in_the_arguments_are_refused_before_they_are_stored(desk):
+    with pytest.raises(InputError, match="over a year ahead"):
+        desk.sample(date="2962-11-02")
+    with pytest.raises(InputError, match="confidence is the name of a column"):
+        desk.sample(confidence=np.ones(200))
+    with pytest.raises(InputError, match="Write 2% as"):
+        daily.labels_needed(desk.batch(), 2, 30, confidence="confidence")
+    desk.sample()
+    with pytest.raises(InputError, match="has no ledger: use jaxcl record"):
+        read_ledger(desk.folder)

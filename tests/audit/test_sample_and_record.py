@@ -75,7 +75,7 @@ def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot
         ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike every prediction"),
     ]:
         assert cause in ask("record", folder, write(labels, LABELS), status=2)
-    assert "give --label" in ask("record", folder, write(right(first), PREDICTIONS), status=2)
+    assert "with --label" in ask("record", folder, write(right(first), PREDICTIONS), status=2)
     assert snapshot(folder) == before
     assert ask("record", folder, write([], LABELS), "--allow-full-loss")["pending"] == 1
     status = ask("record", folder, write(right(second), LABELS), "--max-risk", 0.2, status=1)
