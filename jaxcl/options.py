@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias, TypeVar, cast
 
 from jaxcl.errors import InputError, require_choice
@@ -16,10 +16,13 @@ class UnknownOptionError(InputError, TypeError):
     """Python raises `TypeError` for an unknown keyword, and programs may catch that."""
 
 
-def checked(*sources: Callable[..., Any]) -> Callable[[Factory], Factory]:
+def checked(
+    *sources: Callable[..., Any], refused: Collection[str] = ()
+) -> Callable[[Factory], Factory]:
     """Makes a mistyped keyword name the nearest one.
 
     The function's `**` argument takes the keyword-only options of `sources`, which `help` lists.
+    It leaves out those that are `refused`, for which the function has a message of its own.
     """
 
     def decorate(function: Factory) -> Factory:
@@ -32,6 +35,7 @@ def checked(*sources: Callable[..., Any]) -> Callable[[Factory], Factory]:
         ]
         parameters = sorted([*own.values(), *passed_on], key=lambda parameter: parameter.kind)
         names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        parameters = [parameter for parameter in parameters if parameter.name not in refused]
 
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:

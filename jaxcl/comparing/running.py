@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from jaxcl.bounds.settings import Settings
 from jaxcl.comparing.differences import KINDS_OF_STATEMENT, all_differences
 from jaxcl.comparing.results import Comparison
-from jaxcl.engine.choosing import warn_of_gradients
 from jaxcl.engine.driver import Callback, DivergenceError, advance, begin_all
 from jaxcl.engine.results import Run
 from jaxcl.engine.resumable import saved_in
@@ -41,7 +40,7 @@ class Entry(NamedTuple):
         return f"{self.family} ({shown})" if shown else self.family
 
 
-@checked(sweep)
+@checked(sweep, refused=("hyper",))
 def compare(
     stream: Stream,
     learners: Mapping[str, AnyLearner] | Iterable[AnyLearner],
@@ -50,6 +49,7 @@ def compare(
     grid: Mapping[str, Any] | None = None,
     folder: str | os.PathLike[str] | None = None,
     last: int | None = None,
+    configuration: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:
     """Runs each learner on the same tasks and bound samples, and bounds their differences.
@@ -63,13 +63,14 @@ def compare(
             learner's name, it may hold a grid for that one alone.
         folder: where to keep the runs, tables, plot and report. Calling it again resumes.
         last: bounds the differences on so many of the last tasks only. Fix it in advance.
+        configuration: any JSON for what jaxcl cannot see of your code. A folder refuses another.
         options: those of `sweep`, such as `delta`, `matrix` and `tensorboard`.
     """
     if "hyper" in options:
         raise InputError("compare tries several values with grid, not hyper.")
-    return compare_entries(
-        stream, _entries(_named(learners), grid or {}), seeds, folder, last, **options
-    )
+    entries = _entries(_named(learners), grid or {})
+    entries = [entry._replace(configuration=configuration) for entry in entries]
+    return compare_entries(stream, entries, seeds, folder, last, **options)
 
 
 def _named(learners: Any) -> dict[str, AnyLearner]:
@@ -132,7 +133,6 @@ def compare_entries(
 
     runs: dict[str, list[Run]] = {}
     for number, (entry, (experiment, starts)) in enumerate(zip(entries, planned, strict=True), 1):
-        warn_of_gradients(experiment, [entry.learner.hyper])
         place, after_chunk = _folder_name(number, entry.name), None
         logs = None if tensorboard is None else Path(tensorboard, place)
         try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import weakref
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,9 @@ from jaxcl.engine.experiment import Experiment
 from jaxcl.types import Hyper, Tree
 
 TUNED_ON_ITS_SAMPLES = (
-    "the program was differentiated on these bound samples, and then run with other "
-    "hyperparameters than its own. Use jaxcl.tune, which keeps off them"
+    "a program was differentiated on these bound samples, and these hyperparameters are not the "
+    "ones that it began with. Use jaxcl.tune, which keeps off them, or if that gradient played no "
+    "part, make the stream again"
 )
 
 _log = logging.getLogger(__name__)
@@ -37,42 +39,64 @@ class Declaration:
         experiment, used, declared = self.experiment, _distinct(hypers), _distinct(self.hypers)
         if used <= declared and mapped <= len(self.hypers):
             return experiment
-        is_tuned = self in _differentiated and not used <= declared
-        failed = {2: TUNED_ON_ITS_SAMPLES} if is_tuned else {}
+        if _differentiated_on(experiment) and not used <= declared:
+            experiment = _tuned_on_its_samples(experiment)
         tried = max(len(used), mapped) + (len(declared) if len(declared) > 1 else 0)
         configurations = experiment.settings.configurations // len(self.hypers) * tried
-        return dataclasses.replace(
-            experiment,
-            settings=experiment.settings.replace(configurations=configurations),
-            failed_premises=failed | dict(experiment.failed_premises),
-        )
+        settings = experiment.settings.replace(configurations=configurations)
+        return dataclasses.replace(experiment, settings=settings)
 
 
 _differentiated: weakref.WeakSet[Declaration] = weakref.WeakSet()
 
 
-def warn_of_gradients(experiment: Experiment, hypers: Sequence[Hyper]) -> None:
-    """Whether a gradient of another program chose these values, only the user can know."""
+def minding_gradients(experiment: Experiment, hypers: Sequence[Hyper]) -> Experiment:
+    """Fails premise 2 if a gradient on the same bound samples may have chosen `hypers`.
+
+    A new array was computed, so it fails. A new Python number was more likely typed, so it warns.
+    """
     if experiment.learner.tuned_on:
-        return
-    for seen in list(_differentiated):
-        before = seen.experiment
-        is_alike = before.stream is experiment.stream and before is not experiment
-        is_alike &= before.learner.name == experiment.learner.name
-        if is_alike and not _distinct(hypers) <= _distinct(seen.hypers):
-            _log.warning(
-                "a program was differentiated on this stream's bound samples. If its gradient "
-                "chose these hyperparameters, the certificate is void: use jaxcl.tune."
-            )
-            return
+        return experiment
+    is_doubtful = False
+    for seen in _differentiated_on(experiment):
+        known = _entries(seen.hypers)
+        for hyper, name in itertools.product(hypers, seen.hypers[0]):
+            if name in hyper and not _entries([{name: hyper[name]}]) <= known:
+                if not all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(hyper[name])):
+                    return _tuned_on_its_samples(experiment)
+                is_doubtful |= seen.experiment.learner.name == experiment.learner.name
+    if is_doubtful:
+        _log.warning(
+            "a program was differentiated on this stream's bound samples. If its gradient "
+            "chose these hyperparameters, the certificate is void: use jaxcl.tune."
+        )
+    return experiment
 
 
-def _distinct(hypers: Iterable[Hyper]) -> set[bytes]:
-    """As float32, in which a Python number equals the array that it became."""
+def _differentiated_on(experiment: Experiment) -> list[Declaration]:
+    return [seen for seen in list(_differentiated) if seen.experiment.stream is experiment.stream]
+
+
+def _tuned_on_its_samples(experiment: Experiment) -> Experiment:
+    failed = {2: TUNED_ON_ITS_SAMPLES, **experiment.failed_premises}
+    return dataclasses.replace(experiment, failed_premises=failed)
+
+
+def _entries(hypers: Iterable[Hyper]) -> set[tuple[str, bytes]]:
+    """As float32, in which a Python number equals the array that it became.
+
+    Those that were traced are left out: their values are unknown, and gone with their trace.
+    """
     return {
-        b"".join(np.asarray(leaf, np.float32).tobytes() for leaf in jax.tree.leaves(dict(hyper)))
+        (name, b"".join(np.asarray(leaf, np.float32).tobytes() for leaf in leaves))
         for hyper in hypers
+        for name, leaves in zip(hyper, map(jax.tree.leaves, hyper.values()), strict=True)
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     }
+
+
+def _distinct(hypers: Iterable[Hyper]) -> set[frozenset[tuple[str, bytes]]]:
+    return {frozenset(_entries([hyper])) for hyper in hypers}
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

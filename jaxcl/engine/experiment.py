@@ -107,7 +107,10 @@ def make_experiment(
     if not isinstance(learner, Learner | PlainLearner):
         raise InputError("the learner must come from a factory, such as jaxcl.learners.sgd(model).")
     if isinstance(learner, PlainLearner) and not isinstance(learner.model, Model):
-        raise InputError("the model must come from a factory, such as jaxcl.models.mlp().")
+        raise InputError(
+            "the model must come from a factory, such as jaxcl.models.mlp(). For a module of your "
+            "own, use models.from_nnx, from_linen or from_equinox."
+        )
     if predictor is None:
         predictor = "fixed" if stream.protocol in ("holdout", ONLINE) else "drawn"
     if draws is not None and predictor != "gibbs":

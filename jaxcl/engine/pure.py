@@ -14,7 +14,7 @@ from jaxcl.bounds.traced import traced_certificate
 from jaxcl.engine import compiled
 from jaxcl.engine.audit import Audit, check_plan
 from jaxcl.engine.bookkeeping import advanced, flat_metrics
-from jaxcl.engine.choosing import Declaration, noting_derivatives, times_mapped, warn_of_gradients
+from jaxcl.engine.choosing import Declaration, noting_derivatives, times_mapped
 from jaxcl.engine.driver import DivergenceError, begin
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.frozen import weights_in
@@ -104,7 +104,9 @@ class Program:
         if isinstance(seed, jax.Array) and (
             seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)
         ):
-            raise InputError("plan takes one seed, as a whole number. For several, use jax.vmap.")
+            raise InputError(
+                "plan takes one seed: a whole number, and no key. For several, use jax.vmap."
+            )
         if not isinstance(seed, jax.core.Tracer):
             seed = seed.item() if isinstance(seed, jax.Array) else seed
             require_count("seed", seed, minimum=0, maximum=MAX_SEED)
@@ -157,7 +159,6 @@ class Program:
         batch = np.shape(trace.certificate)
         traces = [jax.tree.map(lambda leaf, at=at: leaf[at], trace) for at in np.ndindex(batch)]
         hypers = [one.hyper for one in traces]
-        warn_of_gradients(self._declared.experiment, hypers)
         experiment = self._declared.paying_for(hypers, int(np.max(trace.evidence.mapped)))
         runs = [_finished(experiment, one) for one in traces]
         for run in runs if self._declared.callback else ():
@@ -167,9 +168,11 @@ class Program:
         return runs if batch else runs[0]
 
 
-@checked(sweep)
+@checked(sweep, refused=("matrix", "tensorboard"))
 def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> Program:
-    """The experiment that `sweep` runs, as a pure function. It takes the same options.
+    """The experiment that `sweep` runs, as a pure function.
+
+    It takes the same options, but for `matrix` and `tensorboard`.
 
     >>> import jaxcl
     >>> x = np.random.default_rng(0).normal(size=(700, 2))
@@ -186,8 +189,9 @@ def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> 
         raise InputError("a program is pure, and writes no logs: give tensorboard to sweep.")
     options.pop("runs_at_once", None)
     callback = options.pop("callback", None)
-    experiment, starts = plan_sweep(stream, learner, 1, **options)
+    # The plan is checked on the host, even if a caller's jit is tracing.
     with jax.ensure_compile_time_eval():
+        experiment, starts = plan_sweep(stream, learner, 1, **options)
         # Our hyperparameters are all continuous, however they were written.
         is_ours = learner.options is not dict
         hyper = jax.tree.map(lambda value: _as_array(value, is_ours), dict(learner.hyper))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.settings import Settings
-from jaxcl.engine.choosing import warn_of_gradients
+from jaxcl.engine.choosing import minding_gradients
 from jaxcl.engine.driver import Callback, Start, advance, begin_all
 from jaxcl.engine.experiment import Experiment, make_experiment
 from jaxcl.engine.overlap import begin_while_compiling
@@ -80,7 +80,6 @@ def sweep(
     settings.update(predictor=predictor, loss=loss, draws=draws, matrix=matrix, chunk=chunk)
     settings.update(diagnostics=diagnostics, fresh_gap=fresh_gap)
     experiment, starts = plan_sweep(stream, learner, seeds, hyper, tasks, **settings)
-    warn_of_gradients(experiment, [hyper for _, hyper in starts])
     runs = begin_while_compiling(experiment, starts, runs_at_once)
     with logging_to(tensorboard, [(run.seed, run.hyper) for run in runs], callback) as callback:
         return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
@@ -97,9 +96,7 @@ def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **option
 
 def begin_sweep(*arguments: Any, **options: Any) -> list[Run]:
     """The runs of `plan_sweep`, with no task finished."""
-    experiment, starts = plan_sweep(*arguments, **options)
-    warn_of_gradients(experiment, [hyper for _, hyper in starts])
-    return begin_all(experiment, starts)
+    return begin_all(*plan_sweep(*arguments, **options))
 
 
 def plan_sweep(
@@ -121,7 +118,9 @@ def plan_sweep(
         stream, learner, tasks, configurations=configurations * len(grid), **options
     )
     seeds = list_seeds(seeds)
-    return experiment, [(seed, values) for values in grid for seed in seeds]
+    return minding_gradients(experiment, grid), [
+        (seed, values) for values in grid for seed in seeds
+    ]
 
 
 def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:

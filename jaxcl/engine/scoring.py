@@ -57,7 +57,10 @@ class Scoring:
         require_choice("predictor", self.predictor, PREDICTORS)
         require_count("draws", self.draws, maximum=MAX_DRAWS)
         if not isinstance(self.loss, Loss):
-            raise InputError("loss must be a jaxcl.Loss(function, range), so that it is bounded.")
+            raise InputError(
+                "loss must be a jaxcl.Loss(function, range), so that it is bounded. Calling one "
+                "of jaxcl.losses gives one, as in soft_error()."
+            )
         require_positive("the loss's range", self.loss.range)
 
 

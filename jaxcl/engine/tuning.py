@@ -1,6 +1,7 @@
 """Descends the certificate, on examples that will not be certified."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,6 +35,8 @@ STRETCH = 10
 STANDARD_ERRORS = 2
 LINES_OF_PROGRESS = 10
 
+_log = logging.getLogger(__name__)
+
 
 class Position(NamedTuple):
     moves: Tree
@@ -41,7 +44,7 @@ class Position(NamedTuple):
     optimizer_state: optax.OptState
 
 
-@checked(program)
+@checked(program, refused=("hyper",))
 def tune(
     stream: DatasetStream,
     learner: AnyLearner,
@@ -119,6 +122,12 @@ def tune(
     if not guard.saw_finite:
         raise RunError(
             "every tuning run diverged, or its gradient did. Lower the learner's learning rate."
+        )
+    if not any(leaf.any() for leaf in jax.tree.leaves(at.moves)):
+        _log.warning(
+            "tune changed nothing, since no step moved %s. To tune a learning rate, give the "
+            "learner an optimizer as a function, such as optax.adam, and not a ready-made one.",
+            " or ".join(first),
         )
     tuned = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), hyper_at(at.moves))
     tuned_on = (*learner.tuned_on, TunedOn.of(stream.dataset, stream.pools.train))

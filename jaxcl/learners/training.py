@@ -1,5 +1,6 @@
 """Minibatch gradient descent, as every gradient-based learner uses it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,11 +24,14 @@ from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_
 from jaxcl.options import checked
 from jaxcl.types import UNKNOWN_DATA, Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
 
+DEFAULT_RATE = 1e-3
 MAX_STEPS = 2**30
 """Epochs and steps are counted in 32 bits."""
 STEPS_KEPT = 256
 """A gradient keeps the weights of each step of a task, or beyond this many, of one epoch."""
 KEY_USES = ("augmentation", "dropout", "before_task", "loss", "penalty", "gradients", "after_step")
+
+_log = logging.getLogger(__name__)
 
 
 class Descent(NamedTuple):
@@ -60,7 +64,7 @@ def key_for(use: str, key: Key) -> Key:
 class Training:
     """The options that every gradient-based learner takes."""
 
-    learning_rate: Numeric | Weights = 1e-3
+    learning_rate: Numeric | Weights = DEFAULT_RATE
     """A `Weights` gives each layer, or each weight, its own. So it does for `weight_decay`."""
     epochs: int = 1
     """Under `online` there is one pass, with this many steps on each minibatch."""
@@ -91,7 +95,17 @@ class Training:
     """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
 
     def __post_init__(self) -> None:
+        if callable(self.learning_rate):
+            raise InputError(
+                "give a schedule inside the optimizer: optimizer=optax.adam(schedule)."
+            )
         require_positive_weights("learning_rate", self.learning_rate)
+        is_default = isinstance(self.learning_rate, float) and self.learning_rate == DEFAULT_RATE
+        if not (is_default or callable(self.optimizer)):
+            _log.warning(
+                "learning_rate is ignored, since a ready-made optimizer has its own. Give the "
+                "optimizer as a function, such as optimizer=optax.adam."
+            )
         require_positive_weights("weight_decay", self.weight_decay, or_zero=True)
         if not is_zero(self.weight_decay) and not callable(self.optimizer):
             raise InputError("a ready-made optimizer must bring its own weight decay.")

@@ -5,12 +5,14 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import jaxcl
 from jaxcl import InputError, learners, losses, models, streams
 from jaxcl.engine.blocking import blocks
+from jaxcl.engine.running import plan_sweep
 
 X = np.random.default_rng(0).normal(size=(2100, 4))
 DATA = jaxcl.data.from_arrays(X, X[:, 0] > 0)
@@ -146,6 +148,69 @@ def test_what_a_gradient_chose_is_not_certified_on_the_same_samples(caplog):
     assert not caplog.text
     jaxcl.engine.running.begin_sweep(stream, LEARNER, 1, {"learning_rate": [0.2]})
     assert "was differentiated on this stream" in caplog.text
+
+
+def test_a_gradient_of_one_program_voids_new_values_in_any_other_on_its_stream():
+    stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
+    hard = jaxcl.program(stream, LEARNER)
+    weights = hard.initial_weights()
+    smooth = jaxcl.program(stream, learners.sgd(models.linear(), initial_weights=weights))
+    jax.eval_shape(jax.grad(lambda rate: at_rate(smooth, rate).certificate), 0.1)
+    assert hard.finish(at_rate(hard, 0.1)).certificate.certified
+    assert not hard.finish(at_rate(hard, 0.2)).certificate.certified
+
+    def fails(start):
+        learner = learners.ewc(models.linear(), initial_weights=start)
+        return 2 in plan_sweep(stream, learner, 1)[0].failed_premises
+
+    assert fails(jax.tree.map(lambda leaf: leaf + 1, weights))
+    assert not fails(weights)
+
+
+@pytest.mark.slow
+def test_a_program_may_be_made_inside_a_transformation():
+    stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
+
+    def certificate(rate):
+        program = jaxcl.program(stream, learners.sgd(models.linear(), learning_rate=rate))
+        return program(program.hyper, program.plan(0)).certificate
+
+    value, slope = jax.jit(jax.value_and_grad(certificate))(0.1)
+    run = jaxcl.run(stream, learners.sgd(models.linear(), learning_rate=0.1))
+    assert value == pytest.approx(run.certificate.value, rel=2e-4)
+    assert slope < 0
+
+
+def test_a_rate_that_would_be_ignored_is_pointed_out(caplog):
+    learners.sgd(models.linear(), optimizer=optax.adam(0.1))
+    assert not caplog.text
+    learners.sgd(models.linear(), optimizer=optax.adam(0.1), learning_rate=0.5)
+    assert "learning_rate is ignored" in caplog.text
+    with pytest.raises(InputError, match="schedule inside the optimizer"):
+        learners.sgd(models.linear(), learning_rate=optax.constant_schedule(0.1))
+
+
+@pytest.mark.slow
+def test_tuning_that_moves_nothing_says_so(caplog):
+    jaxcl.tune(STREAM, learners.sgd(models.linear(), optimizer=optax.adam(0.1)), steps=1)
+    assert "no step moved posterior_scale" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["rotated", "from_tasks"])
+def test_other_streams_are_mapped_and_differentiated(kind, digits):
+    if kind == "rotated":
+        stream = streams.rotated(digits, 2, train=64, scope="seen")
+    else:
+        parts = [jaxcl.data.from_arrays(digits.x[part::2], digits.y[part::2]) for part in (0, 1)]
+        stream = streams.from_tasks(parts, train=64, scope="seen")
+    learner = learners.sgd(models.linear(), learning_rate=0.01)
+    runs = jaxcl.sweep(stream, learner, 2, loss=SMOOTH)
+    program = jaxcl.program(stream, learner, loss=SMOOTH)
+    both = jax.value_and_grad(lambda rate, seed: at_rate(program, rate, seed).certificate)
+    values, slopes = jax.jit(jax.vmap(both, (None, 0)))(0.01, jnp.arange(2))
+    np.testing.assert_allclose(values, [run.certificate.value for run in runs], rtol=2e-4)
+    assert (slopes < 0).all()
 
 
 def test_finish_refuses_what_it_cannot_audit():

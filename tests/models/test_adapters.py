@@ -90,6 +90,20 @@ def equinox_pair(key):
     return network, state.set(network.layers[2].ema_state_index, statistics)
 
 
+def test_an_nnx_class_may_take_its_rngs_by_keyword_only():
+    nnx = import_nnx()
+
+    class Net(nnx.Module):
+        def __init__(self, *, rngs):
+            self.layer = nnx.Linear(3, 2, rngs=rngs)
+
+        def __call__(self, x):
+            return self.layer(x)
+
+    weights = from_nnx(Net).init(jax.random.key(0), Spec((3,), classes=2))
+    assert sorted(leaf.shape for leaf in jax.tree.leaves(weights.shared)) == [(2,), (3, 2)]
+
+
 @pytest.fixture(params=["functions", "linen", "nnx", "equinox"])
 def adapt(request):
     if request.param == "nnx":

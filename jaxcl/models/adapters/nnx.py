@@ -1,6 +1,7 @@
 """A Flax NNX module as a `Model`."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -40,7 +41,7 @@ def from_nnx(
     given = isinstance(module, nnx.Module)
 
     def build(key: Key) -> Any:
-        built = nnx.clone(module) if given else module(nnx.Rngs(key))
+        built = nnx.clone(module) if given else _made_by(module, nnx.Rngs(key))
         if not isinstance(built, nnx.Module):
             raise InputError("from_nnx needs an nnx.Module, or a function from nnx.Rngs to one.")
         return built
@@ -87,6 +88,15 @@ def from_nnx(
         apply_training=apply_training if training_mode else None,
         activations=None if activations is None else functools.partial(layers, activations),
     )
+
+
+def _made_by(make: Callable[..., Any], rngs: Any) -> Any:
+    """Flax's own modules take `rngs` by keyword only."""
+    # A module's metaclass hides the signature of its constructor.
+    constructor = make.__init__ if isinstance(make, type) else make  # type: ignore[misc]
+    parameter = inspect.signature(constructor).parameters.get("rngs")
+    by_keyword = parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+    return make(rngs=rngs) if by_keyword else make(rngs)
 
 
 def _is_training(layer: Any) -> bool:
