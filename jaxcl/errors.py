@@ -7,6 +7,8 @@ from numbers import Integral, Real
 
 __all__ = ["InputError", "RunError"]
 
+OTHER_NAMES = {"er": "replay", "lr": "learning_rate"}
+"""Usual names, whose nearest spelling would be the wrong choice."""
 LARGEST_COUNT = 10**19
 
 
@@ -22,7 +24,8 @@ def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
     """Refuses a name that is not one of `choices`."""
     choices = sorted(choices) if isinstance(choices, Mapping) else list(choices)
     if name not in choices:
-        close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+        meant = OTHER_NAMES.get(str(name).lower(), str(name).lower())
+        close = difflib.get_close_matches(meant, choices, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise InputError(f"unknown {kind} {name!r}: choose from {', '.join(choices)}.{hint}")
 

@@ -29,11 +29,14 @@ HEADINGS = {
     "certificate": "certificate",
     "final_accuracy": "final accuracy",
     "average_loss": "average loss",
-    "final_certificate": "final certificate",
+    "final_certificate": "final risk at most",
     "forgetting": "forgetting",
 }
 ROUNDED = {"lower": format_lower, "certificate": format_upper, "final_certificate": format_upper}
 MOST_PAIRS_PRINTED = 28
+LATEX_NOTE = (
+    "% Means over seeds, with their standard errors. A certificate bounds a risk from above."
+)
 LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -136,7 +139,16 @@ def as_latex(comparison: "Comparison") -> str:
     head, *body = (" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in table)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}"
     return "\n".join(
-        [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]
+        [
+            LATEX_NOTE,
+            begin,
+            r"\toprule",
+            head,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
     )
 
 

@@ -114,6 +114,14 @@ def _tokens(value: Any, depth: int, entered: dict[int, Any]) -> Iterator[Any]:
             yield from _tokens(member, depth - 1, {**entered, id(value): value})
 
 
+def _is_users_function(value: Any) -> bool:
+    """An installed library's own helpers would lead through most of that library."""
+    code = getattr(inspect.unwrap(value), "__code__", None) if callable(value) else None
+    return isinstance(code, types.CodeType) and not (
+        (value.__module__ or "").startswith("jaxcl.") or "-packages" in code.co_filename
+    )
+
+
 def _members(value: Any) -> Sequence[Any]:
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, value.co_consts
@@ -124,7 +132,8 @@ def _members(value: Any) -> Sequence[Any]:
         numbers = [entry for entry in captured.globals.values() if isinstance(entry, PLAIN)]
         # A list that a function captures is more often its log than its setting.
         cells = [cell for cell in captured.nonlocals.values() if not isinstance(cell, list)]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, numbers
+        own = value.__code__, value.__defaults__, value.__kwdefaults__, cells, numbers
+        return *own, *filter(_is_users_function, captured.globals.values())
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, types.MethodType):

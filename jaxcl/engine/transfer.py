@@ -6,7 +6,10 @@ import numpy as np
 
 
 class Transfer(NamedTuple):
-    """In the formulas, a(i, j) is the accuracy on task j after task i, and T is the last task."""
+    """Forgetting, and transfer to earlier and to later tasks.
+
+    In the formulas, a(i, j) is the accuracy on task j after task i, and T is the last task.
+    """
 
     forgetting: float
     """The paper's measure: the mean over j < T of max over i < T of a(i, j) − a(T, j)."""

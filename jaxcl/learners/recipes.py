@@ -88,6 +88,7 @@ def factory_options(
     for other, factory in factories.items():
         if stray := options.keys() & defaults_of(factory).keys() - taken:
             flag = "--" + min(stray).replace("_", "-")
-            raise InputError(f"{flag} is for the {kind} {other}, not {name}. Drop it.")
+            remedy = f"Drop it, or choose {other}."
+            raise InputError(f"{flag} is for the {kind} {other}, not {name}. {remedy}")
     defaults = defaults_of(factories[name])
     return {"name": name} | {key: options.get(key, value) for key, value in defaults.items()}

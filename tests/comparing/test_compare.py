@@ -46,6 +46,19 @@ def comparison(folder):
     return compare(folder / "out", tensorboard=folder / "logs")
 
 
+def test_a_folder_refuses_another_configuration(comparison, folder):
+    with pytest.raises(InputError, match="holds another run"):
+        compare(folder / "out", configuration={"version": 2})
+
+
+def test_the_scenario_is_named_with_the_classes_that_it_leaves_out(digits):
+    scenarios = (streams.classes(digits, tasks, incremental="class").scenario for tasks in (2, 5))
+    assert [text.partition("are ")[2] for text in scenarios] == [
+        "class-incremental, over only 4 of the 10 classes.",
+        "class-incremental, over all 10 classes.",
+    ]
+
+
 def test_a_real_difference_is_proved_and_a_slight_one_is_not(comparison):
     far = comparison.difference(FAR, EXACT)
     # A standard normal lies between 0 and 0.5 with this chance.

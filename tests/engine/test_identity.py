@@ -95,6 +95,17 @@ def test_what_is_made_alike_is_the_same_and_what_is_not_differs(make):
     assert identity(make(2)) == identity(make(2)) != identity(make(3))
 
 
+@pytest.mark.parametrize("decorator", ["", "@jax.jit"])
+def test_an_edit_to_a_function_that_a_hook_calls_makes_another_run(decorator):
+    def part(factor):
+        script = {"jax": jax, "__name__": "script"}
+        exec(f"{decorator}\ndef helper(w): return {factor} * w", script)
+        exec("def penalty(now): return helper(now.weights)", script)
+        return described(parts.Part("own", penalty=script["penalty"]))
+
+    assert part(1.0) == part(1.0) != part(10.0)
+
+
 def test_code_is_compared_only_under_the_same_libraries():
     one, other = (identity(learners.sgd(MODEL, optimizer=optax.adam(rate))) for rate in (1, 2))
     assert "optimizer" in first_difference(one, other, same_software=True)
