@@ -24,14 +24,14 @@ NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
     "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key",
-    "Settings": "function mixture parameters asserting share_of_delta",
+    "Settings": "function mixture parameters asserting",
     "Certificate": "loss_phrase end_of_evidence",
     "Comparison": "points",
     "Training": "first_weights declaring start augmented descend at_new_task count_epochs optimise",
     "Trace": "evidence",
     "OracleTrace": "record",
     "Status": "of",
-    "AuditStatus": "of book readings",
+    "AuditStatus": "of book readings stop",
     "Folder": "state save mend_copies unpack",
     "Results": "state",
     "Predictor": "outputs",

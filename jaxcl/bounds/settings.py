@@ -104,10 +104,6 @@ class Settings:
         budget.require_enough()
         return budget
 
-    def share_of_delta(self, share: float = 1.0) -> float:
-        """What is left of δ for one configuration, in a window that gets `share` of it."""
-        return self.budget(share).delta
-
     def asserting(self, certificates: int) -> "Settings":
         """For one of several certificates that hold together.
 

@@ -50,7 +50,7 @@ class ClassGroups(GroupedStream):
         return len(self.groups[0]) if self.incremental == "domain" else super().classes
 
     @property
-    def scenario(self) -> str:
+    def _scenario(self) -> str:
         used, total = sum(map(len, self.groups)), len(self.dataset.class_names)
         share = f"all {total:,}" if used == total else f"only {used:,} of the {total:,}"
         return f"The tasks are {self.incremental}-incremental, over {share} classes."

@@ -65,7 +65,7 @@ class _DatasetOutline(Outline):
     @property
     def notes(self) -> Sequence[str]:
         differs = "The test risk is on the source's own test split, whose population may differ."
-        return [*filter(None, [self.stream.scenario, differs * self.stream.roles.official_test])]
+        return [*filter(None, [self.stream._scenario, differs * self.stream.roles.official_test])]
 
     def originals(self, ids: np.ndarray) -> np.ndarray:
         return self.stream._originals(ids)
@@ -179,7 +179,7 @@ class DatasetStream(ABC):
         return _DatasetOutline(self)
 
     @property
-    def scenario(self) -> str:
+    def _scenario(self) -> str:
         """A sentence on what the tasks are, where the stream's name leaves that open."""
         return ""
 

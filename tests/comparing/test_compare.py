@@ -52,7 +52,7 @@ def test_a_folder_refuses_another_configuration(comparison, folder):
 
 
 def test_the_scenario_is_named_with_the_classes_that_it_leaves_out(digits):
-    scenarios = (streams.classes(digits, tasks, incremental="class").scenario for tasks in (2, 5))
+    scenarios = (streams.classes(digits, tasks, incremental="class")._scenario for tasks in (2, 5))
     assert [text.partition("are ")[2] for text in scenarios] == [
         "class-incremental, over only 4 of the 10 classes.",
         "class-incremental, over all 10 classes.",
