@@ -2,7 +2,7 @@
 
 On a CPU, Philox makes noise several times faster than JAX's default generator. JAX's own Philox
 takes the high word of a product with `lax.mulhi`, which before jax 0.12 fails to compile in any
-sharded program. Where there are several devices, this one widens the factors instead. It gives the
+sharded program. There, with several devices, this one widens the factors instead. It gives the
 same bits, more slowly.
 
 The generator is Philox4x32-10 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
@@ -17,6 +17,7 @@ import numpy as np
 from jax import lax
 from jax.extend.random import define_prng_impl
 
+JAXS_OWN_SHARDS = jax.__version_info__ >= (0, 12)
 ROUNDS = 10
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (np.uint32(0x9E3779B9), np.uint32(0xBB67AE85))
@@ -26,7 +27,8 @@ Words = tuple[jax.Array, ...]
 
 def fast_key(words: jax.Array) -> jax.Array:
     """Keys from uint32 words of shape (..., 2), with the bits of JAX's `philox4x32` keys."""
-    return jax.random.wrap_key_data(words, impl=_PHILOX if jax.device_count() > 1 else "philox4x32")
+    needs_ours = jax.device_count() > 1 and not JAXS_OWN_SHARDS
+    return jax.random.wrap_key_data(words, impl=_PHILOX if needs_ours else "philox4x32")
 
 
 def _product(multiplier: int, word: jax.Array) -> Words:

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcl.fast_keys import fast_key
+from jaxcl.fast_keys import JAXS_OWN_SHARDS, fast_key
 
 WORDS = np.array([[0, 0], [2**32 - 1, 2**32 - 1], [0xA4093822, 0x299F31D0]], np.uint32)
 
@@ -18,6 +18,7 @@ def test_the_published_answer_for_a_key_and_counter_of_zero():
     assert jax.random.key_data(folded).tolist() == [0x6627E8D5, 0xE169C58D]
 
 
+@pytest.mark.skipif(JAXS_OWN_SHARDS, reason="this JAX's own Philox is used")
 @pytest.mark.parametrize("x64", [False, True])
 def test_every_draw_is_that_of_jaxs_own_philox(x64):
     def draws(key):

@@ -109,8 +109,8 @@ def test_the_limit_is_the_containers_if_that_is_lower(tmp_path, monkeypatch):
 
 
 def small_state_large_activations(own, _):
-    activations = (own + jnp.arange(2.0**18) % 3).reshape(-1, 32)  # 1 MiB
-    return (activations.T @ activations).max()
+    activations = own + jnp.arange(2.0**18) % 3  # 1 MiB, which a sort keeps from being fused away
+    return jnp.sort(activations)[2**17]
 
 
 @pytest.fixture

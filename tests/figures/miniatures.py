@@ -172,9 +172,11 @@ add("narrow network", "5cbbaf7", narrow_network)
 def tuning(name):
     study = experiment("tuning")
     setting, dataset = study.SETTINGS[name], jaxcl.data.from_arrays(*digits())
-    stream = setting.stream(dataset)
-    tuned, _ = study.by_gradient(setting, stream, 0, steps=2)
-    return records([jaxcl.run(stream, tuned, tasks=2)])
+    objectives = []
+    tune = functools.partial(jaxcl.tune, callback=lambda _, value: objectives.append(value))
+    with mock.patch.object(jaxcl, "tune", tune):
+        study.by_gradient(setting, setting.stream(dataset), 0, steps=2)
+    return [{"objective": objectives}]
 
 
 for name in ("Split-MNIST, self", "Permuted-MNIST, holdout"):
@@ -230,7 +232,7 @@ for table, name, commit in [
 
 
 def oracle(flags):
-    sizes = "--tasks 4 --features 5 --samples 256 --epochs 2 --seeds 1"
+    sizes = "--tasks 4 --features 5 --seeds 1"
     seed = only_seed(f"oracle {flags} {sizes}")
     shown = "cumulative_loss", "previous_iterate", "average_error", "eq4", "eq5"
     return [{name: [seed[name]] for name in shown}]
@@ -238,11 +240,11 @@ def oracle(flags):
 
 for flags in [
     "swap",
-    "gradual --model mlp --hidden 20",
+    "gradual --model mlp",
     "alternating --sampler expected",
     "swap --sampler accumulated",
 ]:
-    add(f"oracle {flags}", "7e4bf62", oracle, flags)
+    add(f"oracle {flags}", "09660ae", oracle, flags)
 
 
 def audit():
