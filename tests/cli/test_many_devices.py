@@ -63,6 +63,21 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
+@pytest.mark.parametrize("stream", ["rotated(data[0], 2", "from_tasks(data"])
+def test_other_streams_on_two_devices(stream):
+    script = f"""
+import numpy as np, jaxcl
+x = np.random.default_rng(0).normal(size=(1400, 4, 4))
+data = [jaxcl.data.from_arrays(half, half[:, 1, 1] > 0) for half in np.split(x, 2)]
+stream = jaxcl.streams.{stream}, scope="seen")
+learner = jaxcl.learners.sgd(jaxcl.models.linear(), learning_rate=0.1)
+spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, 1)
+assert spread.ledger.empirical_risk.tolist() == alone.ledger.empirical_risk.tolist()
+"""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
 def test_five_seeds_on_three_devices(start, alone, tmp_path):
     finish(start(tmp_path, devices=3))
     assert (tmp_path / "config.json").read_text().count('"cpu"') == 3

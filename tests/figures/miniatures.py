@@ -171,12 +171,17 @@ add("narrow network", "5cbbaf7", narrow_network)
 
 def tuning(name):
     study = experiment("tuning")
-    setting, dataset = study.SETTINGS[name], jaxcl.data.from_arrays(*digits())
+    setting, (x, y) = study.SETTINGS[name], digits()
+    # A task gets a 140th of the data, and a head fitted to a dozen examples magnifies rounding.
+    noise = np.random.RandomState(0).randint(16, size=(16, *x.shape), dtype=np.uint8)
+    dataset = jaxcl.data.from_arrays(np.concatenate(x + noise), np.tile(y, 16))
     objectives = []
     tune = functools.partial(jaxcl.tune, callback=lambda _, value: objectives.append(value))
     with mock.patch.object(jaxcl, "tune", tune):
-        study.by_gradient(setting, setting.stream(dataset), 0, steps=2)
-    return [{"objective": objectives}]
+        tuned, _ = study.by_gradient(setting, stream := setting.stream(dataset), 0, steps=2)
+    # After a step, a drawn head is too sensitive to rounding to be compared.
+    after = [jaxcl.run(stream, tuned, tasks=2)] if stream.protocol == "holdout" else []
+    return [{"objective": objectives[:1]}, *records(after)]
 
 
 for name in ("Split-MNIST, self", "Permuted-MNIST, holdout"):
