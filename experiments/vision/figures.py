@@ -53,17 +53,16 @@ def draw_figures(results: Path, scale: str) -> list[Path]:
 
 
 def _figure(title: str, methods: dict[str, list[Entry]]) -> Figure:
+    methods = {method: entries for method, entries in methods.items() if entries}
     figure = Figure(figsize=(9, 6), layout="constrained")
     # Equation 3 lies orders of magnitude above the rest, so it has a row to itself.
-    grid = figure.subplots(2, len(methods), sharex=True, sharey="row", height_ratios=(2, 3))
+    grid = figure.subplots(
+        2, len(methods), sharex=True, sharey="row", height_ratios=(2, 3), squeeze=False
+    )
     for (above, below), (method, entries) in zip(grid.T, methods.items(), strict=True):
         above.set_title(f"{method}, {len(entries)} seed{'s' * (len(entries) != 1)}")
         below.set_xlabel("tasks")
-        if entries:
-            _draw_method(above, below, entries)
-        else:
-            for axes in (above, below):
-                axes.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=axes.transAxes)
+        _draw_method(above, below, entries)
     for axes, steps in zip(grid[:, 0], [(1,), (1, 1.5, 2, 3, 4, 5, 6, 7)], strict=True):
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=steps))

@@ -127,14 +127,12 @@ def _markdown(
 
 
 def _figure_links(results: Path, scale: str) -> str:
-    links = []
-    for number, domain in FIGURES.items():
-        title, name = f"Figure {number}, {domain}", figure_path(results, number, scale).name
-        drawn = any(seeds_by_method(results, domain, scale).values())
-        links.append(
-            f"![{title}](../experiments/results/{name})" if drawn else f"{title}: {NOT_RUN}."
-        )
-    return "\n\n".join(links)
+    return "\n\n".join(
+        f"![Figure {number}, {domain}]"
+        f"(../experiments/results/{figure_path(results, number, scale).name})"
+        for number, domain in FIGURES.items()
+        if any(seeds_by_method(results, domain, scale).values())
+    )
 
 
 def block_text(name: str, results: Path) -> str | None:
