@@ -128,8 +128,8 @@ def test_a_run_from_disk_equals_the_run_from_memory(folder):
 
 @pytest.mark.parametrize("write", [write_folder, write_archive])
 def test_ten_times_the_images_take_about_the_same_memory(tmp_path, write):
-    def peak(count):
-        path = write(tmp_path / f"{count}.tar", files_of(pixels(count, 64, 64, 3)))
+    def peak(count, name):
+        path = write(tmp_path / f"{name}-{count}.tar", files_of(pixels(count, 64, 64, 3)))
         tracemalloc.start()
         try:
             dataset = load(path, in_memory=False)
@@ -138,8 +138,11 @@ def test_ten_times_the_images_take_about_the_same_memory(tmp_path, write):
         finally:
             tracemalloc.stop()
 
+    # pathlib interns file names, and now and then Python rebuilds its whole table of them, which
+    # takes megabytes. That never strikes twice in a row. Each name is a new entry in the cache.
+    few, many = (min(peak(count, "a"), peak(count, "b")) for count in (100, 1000))
     # Holding the extra images would take 11 MB.
-    assert peak(1000) - peak(100) < 1.5e6
+    assert many - few < 1.5e6
 
 
 @pytest.mark.slow
