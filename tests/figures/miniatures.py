@@ -103,19 +103,20 @@ add(
 )
 
 
-def label_sweep(stream, entry):
+def label_sweep(stream, entry, labels, more_flags):
     sweep = experiment("label_sweep")
     with mock.patch.object(sweep, "TASKS", 3):
-        flags = sweep.flags(getattr(sweep, stream), entry, 30)
-    return command(" ".join(map(str, [*flags, "--tasks", 3, "--test", 100])))
+        flags = sweep.flags(getattr(sweep, stream), entry, labels)
+    return command(" ".join(map(str, [*flags, "--tasks", 3, "--test", 100, more_flags])))
 
 
-for stream, entry in [
-    ("SPLIT", "online, replay"),
-    ("SPLIT", "holdout, bayes_head"),
-    ("DRIFT", "self, sgd"),
+for stream, entry, labels, flags in [
+    ("SPLIT", "online, replay", 30, ""),
+    # Long replay of a few examples magnifies rounding, which differs between machines.
+    ("SPLIT", "holdout, bayes_head", 300, FEW_REPLAYS),
+    ("DRIFT", "self, sgd", 30, ""),
 ]:
-    add(f"label sweep: {entry}", "63da6e8", label_sweep, stream, entry)
+    add(f"label sweep: {entry}", "63da6e8", label_sweep, stream, entry, labels, flags)
 
 
 def published(name):
