@@ -74,6 +74,8 @@ class Spec:
     """Whether the inputs are exact whole numbers, which a model may take as ids."""
     most_examples: int | None = None
     """The most that a learner is handed in all the tasks together, if the stream can tell."""
+    tokeniser: str | None = None
+    """As in `Dataset`."""
 
 
 class Batch(NamedTuple):

@@ -41,6 +41,8 @@ class Dataset:
     """The sorted ids of the source's own test split, if it has one."""
     pretrained_on: tuple[str, ...] = ()
     """For features: the data that each of their makers has seen, as in `Model.pretrained_on`."""
+    tokeniser: str | None = None
+    """For token ids: the tokeniser that made them, which a transformer checks against its own."""
 
     def __post_init__(self) -> None:
         if self.test_ids is not None:

@@ -57,8 +57,15 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
     )
     failed = {n: why for source in sources for n, why in source.failed_premises.items()}
     origins = (each.derived_from for each in (dataset, *sources))
+    if len(tokenisers := {source.tokeniser for source in sources} or {None}) > 1:
+        raise InputError(
+            "the tasks hold token ids of different tokenisers. Give with_tokens the same weights "
+            "for each."
+        )
     dataset = dataclasses.replace(
         dataset,
+        x=dataset.x if tokenisers == {None} else np.asarray(dataset.x, np.int32),
+        tokeniser=tokenisers.pop(),
         failed_premises=failed | dict(dataset.failed_premises),
         derived_from=next(filter(None, origins), None),
         pretrained_on=tuple(dict.fromkeys(seen for s in sources for seen in s.pretrained_on)),

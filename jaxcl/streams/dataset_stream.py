@@ -172,7 +172,8 @@ class DatasetStream(ABC):
         dtype = jax.dtypes.canonicalize_dtype(self.dataset.x.dtype).name
         shape, whole = self.dataset.x.shape[1:], self.dataset._has_whole_inputs
         heads = self.heads if self.roles.boundaries else 1
-        return Spec(shape, self.classes, heads, dtype, whole_inputs=whole)
+        tokeniser = self.dataset.tokeniser
+        return Spec(shape, self.classes, heads, dtype, whole_inputs=whole, tokeniser=tokeniser)
 
     @property
     def outline(self) -> Outline:
