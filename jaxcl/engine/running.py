@@ -89,8 +89,14 @@ def sweep(
 def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **options: Any) -> Run:
     """Learns a stream's tasks in turn, in one `lax.scan`, and keeps the ledger.
 
-    The result is a function of `seed` alone. Options are those of `sweep`.
+    The result is a function of `seed` alone. Options are those of `sweep`, which alone takes
+    several values in `hyper`.
     """
+    if (count := len(combinations(getattr(learner, "hyper", {}), options.get("hyper") or {}))) > 1:
+        raise InputError(
+            f"run gives one run, and hyper has {count:,} combinations. Use sweep(stream, learner, "
+            "[seed], hyper=...), which gives them all."
+        )
     return sweep(stream, learner, [seed], **options)[0]
 
 
