@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, NamedTuple
 
+from jaxcl.bounds.named_losses import is_share
 from jaxcl.bounds.premises import (
     CURRENT,
     IID,
@@ -97,6 +98,12 @@ class Certificate:
         return self.terms.empirical_risk
 
     @property
+    def is_share(self) -> bool:
+        """Whether the risk is a share of examples or a chance, and so is shown as a percentage."""
+        is_clipped_unnamed = self.loss is None and self.clipped_at is not None
+        return is_share(self.loss, self.settings.largest_loss) and not is_clipped_unnamed
+
+    @property
     def reasons(self) -> list[str]:
         """Why this is not a certificate. Empty if it is one."""
         failed = (premise for premise in self.premises if premise.status == "failed")
@@ -152,10 +159,10 @@ class Certificate:
     def _claim(self) -> str:
         if not self.certified:
             return "Not a certificate: " + "; ".join(self.reasons) + "."
-        upper = format_upper(self.value, scale := self.settings.largest_loss)
+        upper = format_upper(self.value, self.is_share)
         bound = f"at most {upper}"
         if self.lower is not None:
-            bound = f"between {format_lower(self.lower, scale)} and {upper}"
+            bound = f"between {format_lower(self.lower, self.is_share)} and {upper}"
         risk, tasks, where = phrases(self)
         return (
             f"With probability at least {format_confidence(self.settings.delta)}, the true {risk} "
@@ -222,27 +229,27 @@ def describe_clipping(loss: str | None, largest: float, share: float | None) -> 
     return f"{name}, which changed {changed} of the measured losses"
 
 
-def format_upper(value: float, loss_range: float = 1.0) -> str:
-    """A bound for print, rounded up: as a percentage if losses lie in [0, 1].
+def format_upper(value: float, is_share: float = True) -> str:
+    """A bound for print, rounded up: as a percentage if it is of a share.
 
-    >>> format_upper(0.05671), format_upper(12.341, loss_range=100)
+    >>> format_upper(0.05671), format_upper(12.341, is_share=False)
     ('5.68%', '12.4')
     """
-    return _rounded(value, loss_range, ROUND_CEILING)
+    return _rounded(value, is_share, ROUND_CEILING)
 
 
-def format_lower(value: float, loss_range: float = 1.0) -> str:
+def format_lower(value: float, is_share: float = True) -> str:
     """`format_upper` for a lower bound, which is rounded down.
 
     >>> format_lower(0.05679), format_lower(0.0), format_lower(-0.01234)
     ('5.67%', '0%', '-1.24%')
     """
-    return _rounded(value, loss_range, ROUND_FLOOR)
+    return _rounded(value, is_share, ROUND_FLOOR)
 
 
-def _rounded(value: float, loss_range: float, direction: str) -> str:
+def _rounded(value: float, is_share: float, direction: str) -> str:
     rounded = Context(SIGNIFICANT_DIGITS, direction).create_decimal(Decimal(value))
-    shown, unit = (rounded.scaleb(2), "%") if loss_range == 1 else (rounded, "")
+    shown, unit = (rounded.scaleb(2), "%") if is_share == 1 else (rounded, "")
     return f"{shown:,f}{unit}" if 1e-6 < abs(shown) < 1e7 or not shown else f"{shown:e}{unit}"
 
 

@@ -4,6 +4,19 @@ from jaxcl.errors import InputError, require_choice, require_positive
 
 POWERS = {"absolute": 1, "squared": 2}
 LOSSES = ("0-1", *POWERS)
+SOFT_ERROR = "soft error"
+AT_TEMPERATURE = " at temperature "
+
+
+def is_share(name: str | None, largest: float) -> bool:
+    """Whether a loss's mean is a share of examples or a chance, and so is shown as a percentage.
+
+    A ledger that names no loss, and has the range 1, is taken to hold error rates.
+
+    >>> is_share("0-1", 1), is_share("squared error", 1), is_share(None, 1), is_share(None, 5)
+    (True, False, True, False)
+    """
+    return largest == 1 and (name in (None, "0-1") or name.split(AT_TEMPERATURE)[0] == SOFT_ERROR)
 
 
 def check_loss(name: str, largest: float | None) -> None:

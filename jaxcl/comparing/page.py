@@ -28,7 +28,7 @@ def figure(comparison: "Comparison") -> Figure:
     left, right = whole.subplots(1, 2, width_ratios=(3, 2))
     _draw_risks(left, comparison, drawn)
     _draw_differences(right, comparison, drawn, ranked[:1])
-    if tables.experiment_of(comparison).scoring.loss.range == 1:
+    if tables.of_shares(comparison):
         left.yaxis.set_major_formatter(PercentFormatter(1))
         right.xaxis.set_major_formatter(PercentFormatter(1))
     if drawn:

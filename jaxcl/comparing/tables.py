@@ -10,6 +10,7 @@ from jaxcl.bounds.certificate import (
     format_lower,
     format_upper,
 )
+from jaxcl.bounds.named_losses import is_share
 from jaxcl.bounds.premises import CURRENT, SAMPLINGS, SEEN, assumed_unseen
 from jaxcl.comparing.differences import Difference, first_task
 from jaxcl.engine.experiment import Experiment
@@ -59,6 +60,11 @@ def experiment_of(comparison: "Comparison") -> Experiment:
     return next(iter(comparison.runs.values()))[0].experiment
 
 
+def of_shares(comparison: "Comparison") -> bool:
+    loss = experiment_of(comparison).scoring.loss
+    return is_share(loss.name, loss.range)
+
+
 def summaries(comparison: "Comparison") -> list[Summary]:
     def summary(name: str, seeds: list[dict[str, Any]]) -> Summary:
         columns = {figure: [seed.get(figure) for seed in seeds] for figure in HEADINGS}
@@ -90,14 +96,14 @@ def _verdicts_heading(comparison: "Comparison") -> str:
 
 def cells(comparison: "Comparison") -> list[list[str]]:
     """The headings, and a row for each learner. Learners are referred to by their numbers."""
-    rows, scale = summaries(comparison), experiment_of(comparison).scoring.loss.range
+    rows, percent = summaries(comparison), of_shares(comparison)
     numbers, figures = {row.name: str(at) for at, row in enumerate(rows, 1)}, _known(rows)
 
     def cell(row: Summary, figure: str) -> str:
         if figure not in row.means:
             return "none" if row.means else "diverged"
         # Forgetting is a difference of accuracies, whatever the loss's range.
-        unit, error = 1 if figure == "forgetting" else scale, row.errors[figure]
+        unit, error = percent or figure == "forgetting", row.errors[figure]
         shown = ROUNDED.get(figure, format_risk)(row.means[figure], unit)
         if error is None or figure in ROUNDED:
             return shown
@@ -160,13 +166,13 @@ def oriented(comparison: "Comparison") -> list[Difference]:
 
 
 def difference_cells(comparison: "Comparison") -> list[list[str]]:
-    scale = experiment_of(comparison).scoring.loss.range
+    percent = of_shares(comparison)
     rows = [["difference in risk", "estimate", "from", "to", "verdict"]]
     for each in oriented(comparison):
         figures = ["", "", ""]
         if not (each.estimate is None or each.lower is None or each.upper is None):
-            ends = format_lower(each.lower, scale), format_upper(each.upper, scale)
-            figures = [format_risk(each.estimate, scale), *ends]
+            ends = format_lower(each.lower, percent), format_upper(each.upper, percent)
+            figures = [format_risk(each.estimate, percent), *ends]
         pair = printable(f"{each.first} − {each.second}")
         rows.append([pair, *figures, "proved" if each.proved else "not proved"])
     return rows

@@ -4,14 +4,12 @@ from jaxcl.report.text import format_risk
 from jaxcl.store.baseline import Baseline
 
 
-def baseline_sentence(baseline: Baseline | None, loss_range: float) -> str:
+def baseline_sentence(baseline: Baseline | None, is_share: float) -> str:
     if baseline is None:
         return ""
 
     def against(own: float, model: float) -> str:
-        return (
-            f"{format_risk(own, loss_range)} against the model's {format_risk(model, loss_range)}"
-        )
+        return f"{format_risk(own, is_share)} against the model's {format_risk(model, is_share)}"
 
     since = f"from task {baseline.first_task:,} on, " * (baseline.first_task > 1)
     sampled = against(baseline.empirical_risk, baseline.model_empirical_risk)

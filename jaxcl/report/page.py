@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxcl.bounds.certificate import describe_clipping, format_upper
+from jaxcl.bounds.certificate import Certificate, describe_clipping, format_lower, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.plasticity import plasticity
 from jaxcl.errors import InputError
@@ -102,7 +102,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
     certificates = [certify(each.ledger) for each in results]
     # Never the best seed, which would be a choice made afterwards.
     named = next((i for i, each in enumerate(certificates) if not each.certified), 0)
-    certificate, scale = certificates[named], certificates[named].settings.loss_range
+    certificate, is_share = certificates[named], certificates[named].is_share
     status = None if folder.kind == "run" else Status.of(folder)
 
     def row(chosen: Sequence[int]) -> dict[str, str]:
@@ -110,11 +110,11 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
             return statistics.fmean(values[i] for i in chosen)
 
         tested = [each.test_risk for each in results]
-        bound = format_upper(mean([each.value for each in certificates]), scale)
+        bound = format_upper(mean([each.value for each in certificates]), is_share)
         valid = all(certificates[i].certified for i in chosen)
         return {
-            "empirical risk": format_risk(mean([c.empirical_risk for c in certificates]), scale),
-            "test risk": "unknown" if None in tested else format_risk(mean(tested), scale),
+            "empirical risk": format_risk(mean([c.empirical_risk for c in certificates]), is_share),
+            "test risk": "unknown" if None in tested else format_risk(mean(tested), is_share),
             "KL (nats)": f"{mean([each.kl for each in certificates]):,.1f}",
             "certificate": bound if valid else f"none (the formula gives {bound})",
         }
@@ -126,7 +126,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
     }
     figures |= row(range(len(results)))
     if status is not None and status.recent is not None:
-        bound = format_upper(status.recent.value, scale)
+        bound = format_upper(status.recent.value, is_share)
         figures["recent certificate"] = bound if status.recent.certified else "none"
     if certificate.pending:
         figures["batches that wait for labels"] = f"{certificate.pending:,}"
@@ -139,11 +139,9 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         "seeds": [{"seed": str(r.seed)} | row([i]) for i, r in enumerate(results)],
         "recent": recent_sentence(status) if status else "",
         "baseline": baseline_sentence(
-            Baseline.of(results[named].ledger, results[named].metrics), scale
+            Baseline.of(results[named].ledger, results[named].metrics), is_share
         ),
-        "final_model": _final_model(
-            results[named].state.get("final_model"), certificate.clipped_at
-        ),
+        "final_model": _final_model(results[named].state.get("final_model"), certificate),
         "figures": figures,
         "terms": term_rows(certificate),
         "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},
@@ -161,13 +159,22 @@ def _plasticity(results: Sequence[Results]) -> dict[str, Any] | None:
     return {"statement": str(plasticity(results)), "plot": plot, "rows": rows}
 
 
-def _final_model(stored: dict[str, Any] | None, clipped_at: float | None) -> dict[str, Any] | None:
-    """A stored sentence may leave out that its loss is clipped."""
-    if stored is None or clipped_at is None or "clipped_at" in stored:
-        return stored
-    phrase = describe_clipping(stored["loss"], clipped_at, None)
-    statement = stored["statement"].replace(f"({stored['loss']})", f"({phrase})", 1)
-    return stored | {"statement": statement}
+def _final_model(stored: dict[str, Any] | None, beside: Certificate) -> dict[str, Any] | None:
+    """A stored sentence may leave out that its loss is clipped, or give any loss in percent."""
+    if stored is None:
+        return None
+    statement = stored["statement"]
+    if beside.clipped_at is not None and "clipped_at" not in stored:
+        phrase = describe_clipping(stored["loss"], beside.clipped_at, None)
+        statement = statement.replace(f"({stored['loss']})", f"({phrase})", 1)
+
+    def claim(is_share: bool) -> str:
+        upper = format_upper(stored["certificate"], is_share)
+        if stored.get("lower") is None:
+            return f"is at most {upper},"
+        return f"is between {format_lower(stored['lower'], is_share)} and {upper},"
+
+    return stored | {"statement": statement.replace(claim(True), claim(beside.is_share), 1)}
 
 
 def _matrix(accuracies: np.ndarray) -> dict[str, Any]:

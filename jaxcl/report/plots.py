@@ -62,12 +62,12 @@ def risk_figure(
         curves.append(Curve("paper's equation 3, pointwise", tasks, paper, GREY, "--"))
     if len(shown) < len(results):
         title += f" ({len(shown)} of {len(results)} seeds)"
-    return _draw(curves, title, settings.loss_range)
+    return _draw(curves, title, first.is_share)
 
 
 def comparison_figure(folders: Mapping[str, Sequence[Results]]) -> Figure:
     """Each folder's bound, and dotted in the same colour its empirical risk."""
-    curves, ranges = [], set()
+    curves, all_shares = [], True
     for number, (name, results) in enumerate(folders.items()):
         (shown, tasks), colour = _shown(results), COLOURS[number % len(COLOURS)]
         ledgers = [each.ledger for each in shown]
@@ -76,8 +76,8 @@ def comparison_figure(folders: Mapping[str, Sequence[Results]]) -> Figure:
         curves.append(Curve(label, tasks, [_bounds(ledger, tasks) for ledger in ledgers], colour))
         risks = [_running(ledger, ledger.empirical_risk, tasks) for ledger in ledgers]
         curves.append(Curve("", tasks, risks, colour, ":"))
-        ranges.add(ledgers[0].settings.loss_range)
-    return _draw(curves, "bound (solid) and empirical risk (dotted)", max(ranges), ranges == {1})
+        all_shares &= certify(ledgers[0]).is_share
+    return _draw(curves, "bound (solid) and empirical risk (dotted)", all_shares)
 
 
 def matrix_figure(accuracies: np.ndarray) -> Figure:
@@ -118,7 +118,7 @@ def _running(ledger: Ledger, values: np.ndarray, tasks: np.ndarray) -> np.ndarra
     return (np.cumsum(weights * values) / np.cumsum(weights))[tasks - 1]
 
 
-def _draw(curves: list[Curve], title: str, largest: float, percent: bool | None = None) -> Figure:
+def _draw(curves: list[Curve], title: str, percent: bool) -> Figure:
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     axes, lines = figure.add_subplot(), []
     for label, tasks, per_seed, colour, style in curves:
@@ -132,7 +132,7 @@ def _draw(curves: list[Curve], title: str, largest: float, percent: bool | None 
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     means = np.concatenate([np.mean(curve.per_seed, axis=0) for curve in curves])
-    _risk_axis(axes, means[means > 0], largest == 1 if percent is None else percent)
+    _risk_axis(axes, means[means > 0], percent)
     axes.grid(alpha=0.3)
     legend = figure.legend(*zip(*lines, strict=True), loc="outside lower center", ncols=2)
     legend.set_frame_on(False)

@@ -62,7 +62,7 @@ def _studies_plasticity(run: Run) -> bool:
 
 def _online_sentence(runs: Sequence[Run], risk: float) -> str:
     certificate, mean = runs[0].certificate, ", as a mean over the seeds" * (len(runs) > 1)
-    figure = f"Online risk: {format_risk(risk, certificate.settings.loss_range)}{mean}."
+    figure = f"Online risk: {format_risk(risk, certificate.is_share)}{mean}."
     if certificate.loss == "0-1":
         figure = f"Online accuracy: {1 - risk:.2%}{mean}."
     if certificate.protocol != ONLINE:
@@ -95,15 +95,15 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
     """A table with a row per seed, and a sentence that says what is certified."""
     certificates = [run.certificate for run in runs]
     first, certified = certificates[0], all(c.certified for c in certificates)
-    scale = first.settings.loss_range
 
     def cell(name: str, value: float, error: float | None = None) -> str:
         if name == "kl":
             return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
         rounded = {"certificate": format_upper, "eq3": format_upper, "lower": format_lower}
-        shown = rounded.get(name, format_risk)(value, scale)
+        is_share = first.is_share
+        shown = rounded.get(name, format_risk)(value, is_share)
         return shown + (
-            "" if error is None else f" ± {format_risk(error, scale).removesuffix('%')}"
+            "" if error is None else f" ± {format_risk(error, is_share).removesuffix('%')}"
         )
 
     headings = {
@@ -137,7 +137,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         notes += " " + SAMPLINGS.get(str(first.sampling), IID_DATA)
         if first.sampling is not None:
             notes += f" {FIRST_WINDOW}"
-        if named.certificate.value >= scale and first.predictor != "fixed":
+        if named.certificate.value >= first.settings.loss_range and first.predictor != "fixed":
             notes += " This bound is vacuous; under the holdout protocol the KL is 0."
     notes = " ".join([notes, *named.experiment.outline.notes])
     sentences = [wrapped(sentence)]
@@ -145,7 +145,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         sentences.append(
             wrapped(f"From its reserve, and sharing that δ: {named.final_certificate}")
         )
-    if baseline := baseline_sentence(Baseline.of(named.ledger, named.metrics), scale):
+    if baseline := baseline_sentence(Baseline.of(named.ledger, named.metrics), first.is_share):
         sentences.append(wrapped(whose + baseline))
     latest = [
         [name.replace("_", " "), cell(name, summary["mean"][name], summary["standard_error"][name])]

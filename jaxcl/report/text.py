@@ -12,7 +12,7 @@ def describe_certificate(certificate: Certificate) -> str:
     """The sentence, the terms and the premises."""
     settings, rows = certificate.settings, list(term_rows(certificate).values())
     if certificate.lower is not None:
-        rows.append(["lower bound", format_lower(certificate.lower, settings.largest_loss)])
+        rows.append(["lower bound", format_lower(certificate.lower, certificate.is_share)])
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
     facts = (
@@ -38,7 +38,7 @@ def describe_premises(certificate: Certificate) -> str:
 
 def term_rows(certificate: Certificate) -> dict[str, list[str]]:
     """A label and a figure for each of `Terms` that applies, and for their sum."""
-    scale, terms = certificate.settings.largest_loss, certificate.terms
+    is_share, terms = certificate.is_share, certificate.terms
     divergence = "log-ratio" if certificate.predictor == "drawn" else "KL"
     labels = {
         "empirical_risk": "empirical risk",
@@ -46,18 +46,20 @@ def term_rows(certificate: Certificate) -> dict[str, list[str]]:
         "confidence": "+ confidence",
         "kl": f"+ {divergence} of {certificate.kl:,.1f} nats",
     }
-    rows = {name: [text, format_risk(getattr(terms, name), scale)] for name, text in labels.items()}
+    rows = {
+        name: [text, format_risk(getattr(terms, name), is_share)] for name, text in labels.items()
+    }
     total = "certificate" if certificate.certified else "bound (not a certificate)"
-    return rows | {"sum": [total, format_upper(certificate.value, scale)]}
+    return rows | {"sum": [total, format_upper(certificate.value, is_share)]}
 
 
 def describe_gate(
     certificate: Certificate | None, limit: float, scope: str = "", max_pending: int = MAX_PENDING
 ) -> str:
-    largest = 1.0 if certificate is None else certificate.settings.largest_loss
+    is_share = certificate is None or certificate.is_share
     valid = certificate is not None and certificate.certified
-    shown = format_upper(certificate.value, largest) if certificate and valid else "nothing"
-    wanted = f"{100 * limit:.10g}%" if largest == 1 else f"{limit:.10g}"
+    shown = format_upper(certificate.value, is_share) if certificate and valid else "nothing"
+    wanted = f"{100 * limit:.10g}%" if is_share else f"{limit:.10g}"
     verdict = "passed" if certificate and certificate.meets(limit, max_pending) else "FAILED"
     line = f"Gate {verdict}: {shown} certified{scope}, {wanted} allowed."
     if certificate is not None and certificate.clipped_at is not None:
@@ -69,8 +71,8 @@ def describe_gate(
     return printable(line)
 
 
-def format_risk(value: float, loss_range: float) -> str:
-    return f"{value:,.2%}" if loss_range == 1 else f"{value:.4g}"
+def format_risk(value: float, is_share: float) -> str:
+    return f"{value:,.2%}" if is_share == 1 else f"{value:.4g}"
 
 
 def wrapped(text: str) -> str:
