@@ -11,11 +11,13 @@ from jaxcl.tables import columns
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests, data_hash, row_digests
 from jaxcl.tables.ids import read_ids
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
 
 ROW_NUMBER = "row"
 ID_COLUMNS = ("id", ROW_NUMBER)
+NOTHING_SAID = LabelRule()
 
 
 class Answers(NamedTuple):
@@ -25,6 +27,7 @@ class Answers(NamedTuple):
     ids: Categories
     column: int
     values: np.ndarray | Categories
+    rule: LabelRule
 
     def id_of(self, row: int) -> str:
         return self.ids.values[self.ids.codes[row]]
@@ -44,13 +47,17 @@ def read_answers(
     loss: str,
     never: Iterable[str],
     distinct: bool = True,
+    *,
+    rule: LabelRule = NOTHING_SAID,
+    beside: Iterable[str | None] = (),
 ) -> Answers:
     """Without a `name`, the answers are in the column called `role`, or the only one left.
 
     That one is `never` taken if it has one of those names. Unless ids must be `distinct`, they
-    may recur or be missing.
+    may recur or be missing. The table must also have the columns named `beside`.
     """
-    table = read_table(source, [column for column in (id_column, name) if column is not None])
+    named = [column for column in (id_column, name, *beside) if column is not None]
+    table = read_table(source, named, [role, *ID_COLUMNS])
     id_column = id_column or next((n for n in ID_COLUMNS if table.find(n) is not None), None)
     if id_column is None or distinct:
         ids = _places(table) if id_column is None else read_ids(table, id_column)
@@ -73,9 +80,15 @@ def read_answers(
                 else f"Give a file that has the {role}s, or name it with --{role}."
             )
         )
+    values: np.ndarray | Categories
     if loss in POWERS:
-        return Answers(table, id_column, ids, column, columns.numbers(table, column))
-    return Answers(table, id_column, ids, column, columns.categories(table, column, "label"))
+        values = columns.numbers(table, column, rule.missing)
+    elif role == "prediction":
+        values = columns.labels(table, column, rule, "marks")
+    else:
+        # Only the drawn rows' labels are judged, once they are beside their predictions.
+        values = columns.labels(table, column, rule, "nothing")
+    return Answers(table, id_column, ids, column, values, rule)
 
 
 def _places(table: Table) -> Categories:

@@ -17,6 +17,7 @@ from jaxcl.audit.quantities import POSITIVE, Rows
 from jaxcl.audit.questions import FALSE_NEGATIVE, FALSE_POSITIVE, LARGEST_VALUE, OTHER, Questions
 from jaxcl.errors import InputError
 from jaxcl.tables import columns
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table
 
 MOST_SEGMENTS = 32
@@ -39,11 +40,11 @@ def read_rows(book: Book, answers: Answers, confidence: str | None, spelling: Sp
             raise InputError("--challenger names the predictions' own column: give the other's.")
     for role, column in models.items():
         if questions.is_regression:
-            rows[role] = columns.numbers(table, column)
+            rows[role] = columns.numbers(table, column, answers.rule.missing)
             continue
         values = answers.values if role == "prediction" else None
         if not isinstance(values, columns.Categories):
-            values = columns.categories(table, column, "label")
+            values = columns.labels(table, column, answers.rule._replace(known=classes), "marks")
         if not spelling.as_written:
             refuse_scores(answers._replace(column=column, values=values))
         rows[role], classes = coded(values, classes, spelling, role)
@@ -55,7 +56,9 @@ def read_rows(book: Book, answers: Answers, confidence: str | None, spelling: Sp
 
     levels, warnings = [], []
     for number, (name, known) in enumerate(zip(questions.segment, book.levels, strict=True)):
-        codes, met = columns.categories(table, table.require(name), "id")
+        # A mark for a missing label, such as NA, may well be a segment's name.
+        rule = LabelRule(known=known, match_spellings=True)
+        codes, met = columns.labels(table, table.require(name), rule, "nothing")
         everything = list(dict.fromkeys([*known, *met]))
         if len(everything) > MOST_SEGMENTS:
             problem = f"the segment column {name!r} has more than {MOST_SEGMENTS} values"

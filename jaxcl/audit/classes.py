@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.errors import InputError
-from jaxcl.tables.class_spellings import CHOICE, common_forms, loose_forms
+from jaxcl.tables.class_spellings import CHOICE, common_forms, is_code, loose_forms
 from jaxcl.tables.columns import Categories
 
 MOST_CLASSES = 100_000
@@ -41,10 +41,10 @@ def coded(
     near = {loose[text]: text for text in known}
     for text in new:
         if forms[text] not in by_form:
-            if loose[text] in near and not spelling.as_written:
+            other = None if spelling.as_written else near.get(loose[text])
+            if other and not (role != "label" and is_code(text, other) and other in column.values):
                 raise InputError(
-                    f"the {role} {text!r} is spelled unlike the class {near[loose[text]]!r}. "
-                    + CHOICE
+                    f"the {role} {text!r} is spelled unlike the class {other!r}. {CHOICE}"
                 )
             by_form[forms[text]] = len(classes)
             classes.append(text)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxcl.audit.mistaken_scores import score_among
-from jaxcl.tables.class_spellings import CHOICE, common_forms, is_fraction, loose_forms, number_in
+from jaxcl.tables.class_spellings import CHOICE, common_forms, is_code, loose_forms, number_in
+from jaxcl.tables.labels import LabelRule, class_or_mark, doubtful_among
 
 Pair = tuple[str | None, str | None]
 FEWEST_RENAMED = 5
@@ -26,14 +27,19 @@ def matched(
 
 
 def slips(pairs: Sequence[Pair], classes: Collection[str], may_be_scores: bool) -> Iterator[str]:
-    """Why errors among `pairs` may be no errors. `classes` are all that the batch predicted."""
+    """Why errors among `pairs` may be no errors.
+
+    `classes` are all that have been predicted, or accepted as labels.
+    """
     known = [(p, label) for p, label in pairs if p is not None and label is not None]
     labels = {label for _, label in known}
     errors = Counter(pair for pair in known if pair[0] != pair[1])
+    strays = Counter(label for _, label in errors.elements() if label not in classes)
+    for label in doubtful_among(strays, LabelRule(known=classes)):
+        yield _why_unknown(label)
     loose = loose_forms({*classes, *(text for pair in known for text in pair)})
     for prediction, label in errors:
-        # A model that predicts both 1.1 and 1.10 shows them to be codes.
-        are_codes = label in classes and is_fraction(label)
+        are_codes = label in classes and is_code(label, prediction)
         if loose[prediction] == loose[label] and not are_codes:
             yield f"the label {label!r} is spelled unlike the prediction {prediction!r}. {CHOICE}"
     if may_be_scores and (score := score_among([p for p, _ in known], labels)):
@@ -49,12 +55,31 @@ def slips(pairs: Sequence[Pair], classes: Collection[str], may_be_scores: bool) 
             yield (
                 f"the label {label!r} is spelled unlike every prediction, and may stand for "
                 f"{prediction!r}. Write it as the model does or, if it is another class, give "
-                "--as-written. Nothing was changed."
+                "--as-written. If it stands for no label, name it in --missing. Nothing was "
+                "changed."
             )
+    # If no label is a class, the whole column is in doubt, which the callers say.
+    for label, _ in strays.most_common():
+        if not labels.isdisjoint(classes) and not _is_foreseeable(label, classes, len(strays)):
+            yield _why_unknown(label)
+
+
+def _why_unknown(label: str) -> str:
+    return (
+        f"the label {label[:40]!r} is no class that was predicted, or given before. "
+        f"{class_or_mark(label)} Nothing was changed."
+    )
+
+
+def _is_foreseeable(label: str, classes: Collection[str], strays: int) -> bool:
+    """Whether the classes call for this one: as the other of two, or as a gap in their numbers."""
+    if all(text.isdecimal() and len(text) < 10 for text in (label, *classes)):
+        return int(label) <= max(map(int, classes), default=0) + 1
+    return len(classes) + strays <= 2
 
 
 def never_predicted(pairs: Sequence[Pair], classes: Collection[str]) -> list[str]:
-    """A warning, since a mistyped label cannot be told from a class that the model misses."""
+    """A warning for the new classes that `slips` lets through, or that were taken as written."""
     strays = sorted({label for _, label in pairs if label is not None}.difference(classes))
     named = ", ".join(map(repr, strays[:MOST_NAMED]))
     return [f"labels that no row was predicted to have count as errors: {named}."] * bool(strays)

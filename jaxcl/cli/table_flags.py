@@ -8,10 +8,16 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 
 
+def add_missing_flag(parser: "argparse._ActionsContainer") -> None:
+    text = "stands for no label, as an empty cell does; may be repeated"
+    parser.add_argument("--missing", action="append", metavar="MARK", help=text)
+
+
 def add_table_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("a table")
     add = group.add_argument
     add("--label", metavar="COLUMN", help="the column to predict")
+    add_missing_flag(group)
     add("--rows-per-task", type=int, metavar="N", help="cut it into windows of N rows")
     add("--time", metavar="COLUMN", help="dates or numbers that order the rows")
     add("--every", metavar="LENGTH", help="cut it by time: 6h, 1d, 1w, 1mo, or a number")

@@ -14,6 +14,7 @@ from jaxcl.errors import InputError
 NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]\d{0,40})?|[.,]\d{1,40})(e[+-]?\d{1,3})?", re.ASCII | re.I)
 # 1.000 may be a thousand, and 007 a code.
 UNCERTAIN = re.compile(r"[+-]?0\d.*|.*[.,]\d{3}|\d+[eE]\d+")
+LEADING_ZERO = re.compile(r"0\d")
 TRUTH = {"true": "1", "false": "0"}
 TRUTH_WORDS = TRUTH | {"yes": "1", "no": "0"}
 TRUTH_LETTERS = {word[0]: value for word, value in TRUTH_WORDS.items()}
@@ -67,3 +68,9 @@ def _whole_number(text: str) -> str:
 
 def is_fraction(text: str) -> bool:
     return (number := number_in(text)) is not None and number != int(number)
+
+
+def is_code(text: str, other: str) -> bool:
+    """Whether two numbers that one model or column has are surely two classes, as 1.1 and 1.10."""
+    are_numbers = number_in(text) is not None and number_in(other) is not None
+    return are_numbers and (is_fraction(text) or any(map(LEADING_ZERO.match, (text, other))))

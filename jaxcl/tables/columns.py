@@ -1,15 +1,26 @@
 """A table's column as numbers, categories or times. `column` is a position in `table.names`."""
 
-import unicodedata
 import weakref
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxcl.errors import require_choice
+from jaxcl.errors import InputError, require_choice
 from jaxcl.tables.dates import CellError, from_numbers, from_text, from_timestamps
+from jaxcl.tables.labels import (
+    RESTYLED_NUMBER,
+    Doubted,
+    LabelRule,
+    doubtful_among,
+    label_text,
+    marks_among,
+    plain_number,
+    why_alike,
+    why_doubtful,
+)
 from jaxcl.tables.numbers import (
     AMBIGUOUS,
     NUMBER,
@@ -77,19 +88,27 @@ def kind(
     )
 
 
-def numbers(table: Table, column: int) -> np.ndarray:
-    """The column in float64, with NaN where it is missing."""
+def numbers(table: Table, column: int, missing: Sequence[str] | None = None) -> np.ndarray:
+    """The column in float64, with NaN where it is missing. Only labels have `missing` marks."""
+    is_marked = np.zeros(len(table), bool)
+    if missing:
+        codes, texts = _encoded(table.text(column))
+        written = list(map(label_text, _listed(texts)))
+        marks = marks_among(written, missing)
+        is_marked = np.array([text in marks for text in written], bool)[codes]
     if _is_numeric(table.columns[column].type):
-        values = _stored_numbers(table, column)
+        values = np.where(is_marked, np.nan, _stored_numbers(table, column))
         wrong = np.isinf(values)
     else:
         cells = table.text(column)
+        cells = pc.if_else(is_marked, "", cells) if is_marked.any() else cells
         present = ~_among(cells, MISSING)
         values = _written_numbers(table, cells, present)
         wrong = present & ~np.isfinite(values)
     if wrong.any():
         row = int(wrong.argmax())
-        remedy = " Mend it, or leave it empty."
+        naming = "" if missing is None else " name it in `missing` (--missing),"
+        remedy = f" Mend it,{naming} or leave it empty."
         raise table.error(row, column, why_unreadable(table.cell(row, column), remedy))
     return values
 
@@ -99,13 +118,11 @@ def categories(
 ) -> Categories:
     """The column's distinct values, each in one spelling whichever program wrote the file.
 
-    Labels and ids keep their decimals, so that 1.1 and 1.10 stay apart. No word for a missing
-    value is a label: a model would learn to predict it, and be counted right.
+    Ids keep their decimals, so that 1.1 and 1.10 stay apart.
     """
-    codes, texts = _encoded(table.text(column))
-    if contains(texts, "'"):  # The guard against formulas that `write_csv` adds.
-        texts = pc.replace_substring_regex(texts, r"^'('*[=+\-@\t\r])", r"\1")
-    texts = pc.if_else(_among(texts, BOOLEANS), pc.ascii_lower(texts), texts)
+    if role == "label":
+        return labels(table, column, LabelRule(as_written=True))
+    codes, texts = _distinct(table.text(column))
     present = ~_among(texts, MISSING)
     is_number = matches(cleaned(texts)[0], NUMBER)
     are_numbers = present.any() and (is_number[present].all() or _are_booleans(texts, present))
@@ -113,18 +130,48 @@ def categories(
         is_stored = table.columns[column].type != pa.string()
         texts = _plainly_spelled(texts, "." if is_stored else _mark(table, texts))
     else:
-        if role == "label":
-            present |= _among(texts, ("-",)) & _among(texts, ("+",)).any()
-        elif not are_numbers:
+        if not are_numbers:
             present = ~np.asarray(pc.is_in(texts, pa.array(ALWAYS_MISSING)), bool)
         if is_number.any():
-            texts = pc.replace_substring_regex(texts, r"^'?(0|-?[1-9]\d*)([.,]00?)?$", r"\1")
+            texts = pc.replace_substring_regex(texts, f"^{RESTYLED_NUMBER.pattern}$", r"\1")
         if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-            texts = pc.replace_substring(texts, "\u00a0", " ")
             # Arrow's own normalisation does not compose characters in every version.
-            texts = pa.chunked_array([[unicodedata.normalize("NFC", x) for x in _listed(texts)]])
+            texts = pa.chunked_array([list(map(label_text, _listed(texts)))])
     merged, values = _encoded(pc.if_else(present, texts, None))
     return Categories(merged[codes], _listed(values))
+
+
+def labels(table: Table, column: int, rule: LabelRule, doubted: Doubted = "words") -> Categories:
+    """A column of classes, which a person has given or a model has predicted."""
+    codes, distinct = _distinct(label_cells(table, column))
+    texts = list(map(label_text, _listed(distinct)))
+    marks, known = marks_among(texts, rule.missing), set(rule.known)
+    written = [text for text in dict.fromkeys(texts) if text not in marks]
+
+    def error(text: str, problem: str) -> InputError:
+        return table.error(int((codes == texts.index(text)).argmax()), column, problem)
+
+    for text in doubtful_among(written, rule, doubted):
+        raise error(text, why_doubtful(text))
+    plain = {text: text if text in known else plain_number(text) for text in written}
+    are_truths = set(plain.values()) <= {"0", "1", *BOOLEANS}
+    first_of: dict[str, str] = {}
+    for text, number in plain.items():
+        # One program writes a number in one way, so two ways may be codes, as 250 and 250.0 are.
+        if (first := first_of.setdefault(number, text)) != text and not rule.match_spellings:
+            if rule.as_written:
+                plain[text], plain[first] = text, first
+            elif not (number in known or are_truths or doubted == "nothing"):
+                raise error(text, why_alike(text, first))
+    merged, values = _encoded(pa.chunked_array([list(map(plain.get, texts))], pa.string()))
+    return Categories(merged[codes], _listed(values))
+
+
+def label_cells(table: Table, column: int) -> pa.ChunkedArray:
+    """The column as text, which is empty where a stored number is NaN."""
+    cells = table.text(column)
+    is_float = pa.types.is_floating(table.columns[column].type)
+    return pc.if_else(pc.equal(cells, "nan"), "", cells) if is_float else cells
 
 
 def times(
@@ -265,6 +312,13 @@ def _plainly_spelled(texts: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArra
     whole = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
     shortest = pc.if_else(is_whole, whole, pa.array(values).cast(pa.string()))
     return pc.if_else(settled | ~np.isfinite(values), texts, shortest)
+
+
+def _distinct(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    codes, texts = _encoded(cells)
+    if contains(texts, "'"):  # The guard against formulas that `write_csv` adds.
+        texts = pc.replace_substring_regex(texts, r"^'('*[=+\-@\t\r])", r"\1")
+    return codes, pc.if_else(_among(texts, BOOLEANS), pc.ascii_lower(texts), texts)
 
 
 def _encoded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:

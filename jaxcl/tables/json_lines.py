@@ -17,7 +17,10 @@ from jaxcl.tables.table_file import Limits, Table
 
 # Numbers stay as they are written, and an object is its pairs, so that a repeated name shows.
 DECODER = json.JSONDecoder(
-    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple
+    parse_float=str,
+    parse_int=str,
+    parse_constant=lambda word: "" if word == "NaN" else word,
+    object_pairs_hook=tuple,
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxcl.bounds.named_losses import POWERS, check_loss
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.tables.labels import missing_marks
 from jaxcl.tabular.periods import parse_period
 
 MAX_CAPACITY = 4096
@@ -28,6 +29,10 @@ class TableOptions:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     """Columns whose numbers are names, such as postcodes."""
+    missing: Sequence[str] = ()
+    """Marks that stand for no label, as an empty cell does."""
+    as_written: bool = False
+    """Declares that labels such as `NA` or `pending` are classes."""
     date_order: str | None = None
     """`dmy` or `mdy`, for dates that could be either."""
     loss: str = "0-1"
@@ -44,6 +49,7 @@ class TableOptions:
         for name in ("ignore", "categorical"):
             names = getattr(self, name)
             object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        object.__setattr__(self, "missing", missing_marks(self.missing))
         for name in ("rows_per_task", "labelled"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))

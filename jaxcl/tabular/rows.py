@@ -10,6 +10,7 @@ from jaxcl.tables import columns
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests, row_digests
 from jaxcl.tables.ids import read_ids
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.layout import (
@@ -76,7 +77,7 @@ def read_rows(
     require_same_columns(table, options, schema, only=with_labels)
     features = [with_settled_kind(table, cut, feature) for feature in schema.features]
     cells = [_read_feature(table, feature) for feature in features]
-    labels = _read_labels(table, options) if with_labels else np.full(len(table), np.nan)
+    labels = _read_labels(table, options, schema) if with_labels else np.full(len(table), np.nan)
     ids = None if options.id is None else read_ids(table, options.id)
 
     others = [*cells, *(extra for extra in (cut.times, ids) if extra is not None)]
@@ -118,11 +119,12 @@ def _read_feature(table: Table, feature: Feature) -> np.ndarray | Categories:
         ) from None
 
 
-def _read_labels(table: Table, options: TableOptions) -> np.ndarray | Categories:
+def _read_labels(table: Table, options: TableOptions, schema: Schema) -> np.ndarray | Categories:
     column = table.require(options.label)
     if options.is_regression:
-        return columns.numbers(table, column)
-    return columns.categories(table, column, "label")
+        return columns.numbers(table, column, options.missing)
+    rule = LabelRule(options.missing, schema.classes, options.as_written)
+    return columns.labels(table, column, rule)
 
 
 def _inputs(

@@ -71,7 +71,8 @@ class TableStream:
     @property
     def identity(self) -> dict[str, Any]:
         """The options that are not at their defaults, as plain JSON."""
-        chosen = changed_fields(self.options)
+        # The fingerprint has the labels as they were read.
+        chosen = changed_fields(dataclasses.replace(self.options, missing=(), as_written=False))
         chosen |= {name: sorted({*chosen[name]}) for name in {"ignore", "categorical"} & {*chosen}}
         return chosen | ({"allow_repeats": True} if self.allow_repeats else {})
 
