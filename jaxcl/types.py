@@ -206,9 +206,9 @@ class Layer(NamedTuple):
     activation: str
     """Its name in `Model.activations`, with the units on the last axis."""
     incoming: tuple[str, ...]
-    """Each of the arrays under these has an entry for each unit on its last axis."""
-    outgoing: str
-    """The next layer, whose `kernel` reads the units on its last axis but one."""
+    """Each of the arrays under these has an entry for each unit."""
+    outgoing: str | tuple[str, ...]
+    """The layer, or all the layers, whose kernel reads the units."""
 
 
 class Model(NamedTuple):
@@ -232,6 +232,11 @@ class Model(NamedTuple):
     options: Options = dict
     layers: Callable[[Weights], Sequence[Layer]] | None = None
     """Optional: `layers(weights)`, for the methods that replace units."""
+    own_trees: Callable[[Tree], Sequence[Tree]] | None = None
+    """Optional: `own_trees(weights.shared)` gives the forms that the model's framework has for it.
+
+    An optimiser sees the first that its masks fit.
+    """
 
 
 class Gaussian(NamedTuple):
