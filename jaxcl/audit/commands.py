@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxcl.audit.answers import batch_hash, read_answers
 from jaxcl.audit.book import Book
 from jaxcl.audit.classes import Spelling
 from jaxcl.audit.folder import Sample, record_oldest, sample_uniformly
@@ -95,6 +96,19 @@ def sample(
     )
 
 
+def was_sampled(
+    folder: str | os.PathLike[str], predictions: TableSource, id: str | None, prediction: str | None
+) -> bool:
+    """Whether `sample` would only give the rows of an earlier call again."""
+    content = Checkpoints(folder).load()
+    if content is None or (stored := Folder.unpack(content)).kind != "sample":
+        return False
+    columns = id or stored.state["id"], prediction or stored.state["prediction"]
+    loss = stored.configuration.get(AUDIT, stored.configuration)["loss"]
+    digest = batch_hash(read_answers(predictions, *columns, "prediction", loss, never=()))
+    return any((event.event, event.data_hash) == ("sample", digest) for event in stored.history)
+
+
 def record(
     folder: str | os.PathLike[str],
     labels: TableSource,
@@ -112,6 +126,8 @@ def record(
     A stratified audit gives an `AuditStatus`, and takes any labels of any batches. A row with no
     label goes on waiting, unless `allow_full_loss` gives it up. A row that was not drawn is
     ignored, and a label that differs from an earlier one corrects it.
+
+    Labels that were recorded before change nothing. A table with none to use is refused.
 
     A label that differs from its prediction only in spelling, such as `Spam` for `spam`, is
     refused, unless `match_spellings` says that they are one class, or `as_written` that they are

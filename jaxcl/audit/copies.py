@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from jaxcl.audit.book import Book, Correction
 from jaxcl.errors import InputError
+from jaxcl.store.contents import Folder
 from jaxcl.store.files import as_text, csv_bytes
 from jaxcl.tables import columns
 from jaxcl.tables.table import read_table
@@ -16,7 +17,8 @@ from jaxcl.tables.table import read_table
 WAITING = "waiting.csv"
 
 
-def copies_of(book: Book) -> dict[str, bytes]:
+def copies_of(folder: Folder) -> dict[str, bytes]:
+    book = Book.of(folder)
     return {
         "drawn.csv": _drawn(book),
         WAITING: _form_of_waiting_rows(book),
@@ -25,7 +27,7 @@ def copies_of(book: Book) -> dict[str, bytes]:
 
 
 def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) -> None:
-    """Saving rewrites the form, which would erase labels that someone has typed into it."""
+    """Saving would set the form aside, and its labels might then never be recorded."""
     form = folder / WAITING
     if not form.is_file() or form.read_bytes() == _form_of_waiting_rows(book):
         return
@@ -37,7 +39,7 @@ def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) 
     try:
         table = read_table(form)
         labels = columns.categories(table, table.require("label"), "label")
-    except InputError:  # It is damaged, and is mended like any other copy.
+    except InputError:  # It is set aside, like any other copy that was edited.
         return
     if (labels.codes >= 0).any():
         raise InputError(

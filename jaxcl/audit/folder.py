@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,11 +132,20 @@ def record_oldest(
 ) -> Status:
     """Samples are recorded in the order in which they were drawn, so that none can be left out."""
     folder = checkpoints.folder
+    if stored is not None and not stored.state["pending"]:
+        with suppress(InputError):
+            loss, never = stored.configuration["loss"], ["prediction"]
+            answers = read_answers(labels, stored.state["id"], label, "label", loss, never)
+            if again := _recorded_before(stored, answers):
+                return again
     if stored is None or not stored.state["pending"]:
         raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
     (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
     never = "prediction", batch["prediction_column"]
     answers = read_answers(labels, batch["id_column"], label, "label", loss, never)
+    # Row numbers recur, and so may a whole file of them.
+    if batch["id_column"] != ROW_NUMBER and (again := _recorded_before(stored, answers)):
+        return again
     given = {answers.id_of(row): answers.value_of(row) for row in range(len(answers.table))}
     _require_drawn(answers, batch, later)
     pairs: list[tuple[Any, Any]] = [
@@ -176,6 +186,14 @@ def record_oldest(
     status = Status.of(updated, [lacking, *warnings] if missing else warnings)
     updated.save(checkpoints)
     return status
+
+
+def _recorded_before(stored: Folder, answers: Answers) -> Status | None:
+    digest = batch_hash(answers)
+    for event in stored.history if len(answers.table) else ():
+        if (event.event, event.data_hash) == ("record", digest):
+            return Status.of(stored, [f"these labels were recorded before, as task {event.tasks}."])
+    return None
 
 
 def _new_folder(options: Mapping[str, Any]) -> Folder:

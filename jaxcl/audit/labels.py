@@ -17,6 +17,8 @@ from jaxcl.tables.columns import Categories
 
 class Entered(NamedTuple):
     book: Book
+    used: int
+    """How many labels were of drawn rows, whether or not they were known already."""
     changed: bool
     named: np.ndarray
     """The batches, from 0, that the file has a drawn row of, with a label or without."""
@@ -72,22 +74,31 @@ def enter_labels(
         )
     if ignored:
         warnings.append(f"rows that were not drawn, and are ignored: {ignored:,}.")
-    if len(answers.table) and not len(rows):
-        warnings.append(f"{answers.table.path} has no label of a drawn row.")
-        if not len(named) and answers.ids.values and stratum_of:
-            examples = (repr(name[:40]) for name in (answers.ids.values[0], book.ids[-1]))
-            warnings[-1] += " Its ids are like {}, and drawn ones like {}.".format(*examples)
     corrections, ignored = [*book.corrections, *corrections], book.ignored + ignored
     entered = dataclasses.replace(entered, corrections=corrections, ignored=ignored)
-    return Entered(entered, changed, named, warnings)
+    return Entered(entered, len(rows), changed, named, warnings)
 
 
-def given_up(book: Book, named: np.ndarray) -> Book:
-    """Stops waiting for the `named` batches or, if there are none, for the oldest that waits."""
+def why_unused(book: Book, answers: Answers, entered: Entered) -> str:
+    path = answers.table.path
+    if not len(answers.table):
+        return f"{path} has no rows. Give the drawn rows, with their labels."
+    if len(entered.named) or not answers.ids.values:
+        column = answers.table.names[answers.column]
+        return f"{path} has no label of a drawn row. Fill in its column {column!r}."
+    own, drawn = answers.ids.values[0][:40], book.ids[-1][:40]
+    return (
+        f"{path} has no label of a drawn row. Its ids are like {own!r}, and drawn ones like "
+        f"{drawn!r}: give the rows that were drawn."
+    )
+
+
+def given_up(book: Book, named: np.ndarray) -> tuple[Book, list[int]]:
+    """Stops waiting for the `named` batches, or else the oldest. Gives those tasks, from 1."""
     waits = ~book.closed & (book.received < book.drawn)
     chosen = set((named[waits[named]] if len(named) else np.flatnonzero(waits)[:1]).tolist())
     batches = [b._replace(closed=True) if t in chosen else b for t, b in enumerate(book.batches)]
-    return dataclasses.replace(book, batches=batches)
+    return dataclasses.replace(book, batches=batches), sorted(t + 1 for t in chosen)
 
 
 def _open_strata(book: Book) -> dict[str, int]:

@@ -124,7 +124,11 @@ class Readings(NamedTuple):
         if ways is not None:
             delta = np.full(len(first), self.questions.budget.split(ENDS, 2 * ways).delta)
         least, estimate, most, size = (over_windows(each, first, last) for each in certain)
-        least, most = least - evidence.rounding[..., last], most + evidence.rounding[..., last]
+        # A tie between two models, or a count that is known to be 0, was not rounded.
+        is_count = not self.questions.is_regression and quantity.question != "cost"
+        is_zero = (least == 0) & (most == 0) & (is_count or quantity.question == "challenger")
+        rounding = np.where(is_zero, 0, evidence.rounding[..., last])
+        least, most = least - rounding, most + rounding
         lower, upper = (end.clip(least, most) for end in sum_bounds(evidence, first, last, delta))
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
         return Interval(lower, estimate.clip(lower, upper), upper, size)

@@ -14,7 +14,7 @@ from jaxcl.audit.book import Batch, Book, date_of
 from jaxcl.audit.classes import Spelling
 from jaxcl.audit.copies import copies_of, refuse_filled_form
 from jaxcl.audit.folder import SEED_WORDS, Sample
-from jaxcl.audit.labels import enter_labels, given_up
+from jaxcl.audit.labels import enter_labels, given_up, why_unused
 from jaxcl.audit.questions import QUESTION_OPTIONS, Questions
 from jaxcl.audit.standing import AuditStatus, status_of
 from jaxcl.bounds.ledger import Ledger
@@ -58,7 +58,7 @@ def save_book(
     checkpoints: Checkpoints, folder: Folder, book: Book, files: Mapping[str, bytes] | None = None
 ) -> None:
     with_book = dataclasses.replace(folder, state={**folder.state, AUDIT: book.packed()})
-    with_book.save(checkpoints, {**(files or {}), **copies_of(book)})
+    with_book.save(checkpoints, files, more_copies=copies_of)
 
 
 def sample_strata(
@@ -94,7 +94,7 @@ def sample_strata(
     digest = batch_hash(answers, ids)
     for task, earlier in enumerate(book.batches):
         if earlier.data_hash == digest:
-            stored.mend_copies(checkpoints, copies_of(book))
+            stored.mend_copies(checkpoints, copies_of)
             recorded = earlier.closed or bool(book.received[task] == book.drawn[task])
             return Sample(task + 1, id_column, book.drawn_ids(task), earlier.rows, True, recorded)
 
@@ -140,12 +140,15 @@ def record_labels(
     spelling: Spelling,
 ) -> AuditStatus:
     book, state = Book.of(stored), stored.state
-    if not book.batches:
-        return status_of(stored, book, ["no row has been drawn, so no label was taken."])
     refuse_filled_form(checkpoints.folder, book, labels)
-    never = "prediction", state["prediction_column"]
-    id_column, loss = book.batches[-1].id_column, book.questions.loss
+    never, loss = ("prediction", state["prediction_column"] or ""), book.questions.loss
+    id_column = book.batches[-1].id_column if book.batches else state["id"]
     answers = read_answers(labels, id_column, label, "label", loss, never, distinct=False)
+    if not (len(answers.table) or stored.history[-1].rows):
+        if not (allow_full_loss and book.batches):  # The form of a batch with no rows.
+            return status_of(stored, book)
+    elif not book.batches:
+        raise InputError(f"no row has been drawn, so no label of {answers.table.path} was used.")
     details = {"data_hash": batch_hash(answers), "file": answers.table.path.name}
     if id_column == ROW_NUMBER and "0" in answers.ids.values:
         raise InputError(
@@ -156,11 +159,14 @@ def record_labels(
         _require_latest_batch(stored, book, answers, details["data_hash"])
     event = Event.now("record", len(book.batches), rows=len(answers.table), **details)
     entered = enter_labels(book, answers, event.time, spelling, not state["as_written"])
-    if not (len(answers.table) or allow_full_loss):
-        entered.warnings.append(f"{answers.table.path} has no rows, so no label was taken.")
-    updated = given_up(entered.book, entered.named) if allow_full_loss else entered.book
+    updated = entered.book
+    if allow_full_loss and (len(entered.named) or not len(answers.table)):
+        updated, tasks = given_up(updated, entered.named)
+        entered.warnings.extend(f"the missing labels of task {t} are given up." for t in tasks)
+    elif not entered.used:
+        raise InputError(f"{why_unused(book, answers, entered)} Nothing was changed.")
     if not entered.changed and updated.batches == book.batches:
-        stored.mend_copies(checkpoints, copies_of(book))
+        stored.mend_copies(checkpoints, copies_of)
         return status_of(stored, book, entered.warnings)
     status = status_of(stored, updated, entered.warnings)
     save_book(checkpoints, dataclasses.replace(stored, history=[*stored.history, event]), updated)

@@ -14,12 +14,14 @@ import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxcl import __version__
 from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
 from jaxcl.cli.without_pandas import without_pandas
 from jaxcl.errors import InputError, RunError
+from jaxcl.store.files import local_path
 
 __all__ = ["main"]
 
@@ -105,6 +107,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             if names_a_file(arguments):
                 words = list(sys.argv[1:] if argv is None else argv)
                 arguments = with_experiment_file(arguments, words[1:])
+            for value in vars(arguments).values():
+                if isinstance(value, Path):
+                    local_path(value)
             is_brief = argv is None and sys.argv[1] in WITHOUT_PANDAS
             with without_pandas() if is_brief else nullcontext():
                 return arguments.execute(arguments)

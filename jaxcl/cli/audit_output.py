@@ -45,7 +45,8 @@ def print_any_status(status: "Status", arguments: argparse.Namespace, learns: bo
     outcome = "good" if limit is None or verdict is None else verdict.outcome
     warn(status.warnings)
     if arguments.json:
-        gate: dict[str, object] = {"max_risk": limit, "passed": outcome == "good"}
+        passed = None if limit is None else outcome == "good"
+        gate: dict[str, object] = {"max_risk": limit, "passed": passed}
         gate["verdict"] = None if verdict is None else verdict._asdict()
         print_json(status.as_dict() | gate)
     else:

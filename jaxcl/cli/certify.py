@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
     window = given(arguments, ("last", "start", "stop", "start_fixed", "all_scored"))
     certificate = certify(ledger, **window, **settings)
-    passed = certificate.certified if limit is None else certificate.meets(limit, **waiting)
+    passed = None if limit is None else certificate.meets(limit, **waiting)
 
     warn(warnings)
     if arguments.json:
@@ -59,4 +59,4 @@ def execute(arguments: argparse.Namespace) -> int:
         print(describe_certificate(certificate))
         if limit is not None:
             print(f"\n{describe_gate(certificate, limit, **waiting)}")
-    return 0 if passed else NOT_MET
+    return 0 if certificate.certified and passed is not False else NOT_MET

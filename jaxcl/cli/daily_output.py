@@ -46,7 +46,7 @@ def print_status(status: "Status", arguments: argparse.Namespace, learns: bool =
     from jaxcl.report.text import describe_gate
 
     limit, waiting = arguments.max_risk, pending_limit(arguments)
-    passed = limit is None or status.meets(limit, **waiting)
+    passed = None if limit is None else status.meets(limit, **waiting)
     warn(status.warnings)
     if arguments.json:
         print_json(status.as_dict() | {"max_risk": limit, "passed": passed})
@@ -54,4 +54,4 @@ def print_status(status: "Status", arguments: argparse.Namespace, learns: bool =
         print(describe_status(status, learns))
         if limit is not None:
             print(f"\n{describe_gate(status.recent, limit, RECENT, **waiting)}")
-    return 0 if passed else NOT_MET
+    return NOT_MET if passed is False else 0

@@ -1,10 +1,15 @@
 """Write one self-contained HTML page about a folder, or compare several."""
 
 import argparse
+import hashlib
+import re
 from pathlib import Path
 
 from jaxcl.cli.options import fraction
 from jaxcl.errors import InputError
+
+CHECKSUM = re.compile(rb'<meta name="sha256" content="(\w+)">')
+"""A page may lie anywhere, so it carries the digest by which it is known to be unedited."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +31,16 @@ def execute(arguments: argparse.Namespace) -> int:
         with out.open("rb") as file:
             if GENERATOR.encode() not in file.read(1024):
                 raise InputError(f"{out} exists, and is not a report: choose another --out.")
-    write_atomically(out, page.encode(errors="backslashreplace"))
+    content, generator = page.encode(errors="backslashreplace"), GENERATOR.encode()
+    checksum = f'<meta name="sha256" content="{hashlib.sha256(content).hexdigest()}">'
+    write_atomically(
+        out, content.replace(generator, generator + checksum.encode(), 1), _is_unedited
+    )
     print(out)
     return 0
+
+
+def _is_unedited(report: Path) -> bool:
+    found = CHECKSUM.search(content := report.read_bytes())
+    digest = hashlib.sha256(CHECKSUM.sub(b"", content, 1)).hexdigest()
+    return found is not None and found[1] == digest.encode()

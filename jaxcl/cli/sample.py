@@ -1,6 +1,7 @@
 """Store any model's predictions, then draw the rows to label."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from jaxcl.cli.daily_output import add_recent_flag
 from jaxcl.cli.options import add_delta_flags, given
 from jaxcl.cli.table_flags import add_regression_flags
 from jaxcl.cli.terminal import print_json, print_or_write, require_new_file, warn
+from jaxcl.errors import InputError
 
 NOT_OPTIONS = {"folder", "predictions", "out", "json", "execute"}
 
@@ -30,11 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.daily import sample
+    from jaxcl.audit.commands import sample, was_sampled
     from jaxcl.store.files import csv_bytes
 
     require_new_file(arguments.out)
     options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
+    is_taken = arguments.out is not None and os.path.lexists(arguments.out)
+    columns = arguments.id, arguments.prediction
+    if is_taken and not was_sampled(arguments.folder, arguments.predictions, *columns):
+        raise InputError(f"{arguments.out} exists already: choose another --out, or move it.")
     drawn = sample(arguments.folder, arguments.predictions, **options)
     if drawn.repeated:
         warn([f"these predictions were sampled before, for task {drawn.task}: the rows stand."])

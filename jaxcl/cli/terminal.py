@@ -1,7 +1,6 @@
 """What commands share at the terminal: the progress bar, warnings and output."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,18 +23,16 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def require_new_file(path: Path | None) -> None:
-    """An existing one may hold someone's work, such as labels."""
-    if path is not None and os.path.lexists(path):
-        raise InputError(f"{path} exists already: choose another --out, or delete it.")
+    """Before any work. Whether it holds something else shows only when it is written."""
     if path is not None and not path.parent.is_dir():
-        raise InputError(f"{path.parent} is not a folder: make it, or choose another --out.")
+        raise InputError(f"{path.parent} is not a folder: make it, or choose another name.")
 
 
 def print_or_write(content: bytes, path: Path | None) -> None:
-    from jaxcl.store.files import write_atomically
+    from jaxcl.store.files import write_new
 
     if path is not None:
-        write_atomically(path, content)
+        write_new(path, content)
     elif sys.stdout.isatty():
         # Cells come from users' files, and must not drive the terminal.
         print("".join(c if c.isprintable() or c == "\n" else "?" for c in content.decode()), end="")

@@ -12,6 +12,7 @@ from jaxcl.bounds.certificate import (
     format_lower,
     format_upper,
 )
+from jaxcl.bounds.premises import UPDATE
 from jaxcl.report.baseline import baseline_sentence
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
@@ -113,7 +114,13 @@ class Wording:
         assert status.recent is not None
         window = slice(error.first_task - 1, error.last_task)
         missing = int((status.book.drawn - status.book.received)[window].sum())
-        first = f"Missing labels ({missing:,}) count as badly as they could: record those first. "
+        # `update` learns from a batch once, and takes no label afterwards.
+        advice = (
+            "label every row of later batches"
+            if status.recent.origin == UPDATE
+            else "record those first"
+        )
+        first = f"Missing labels ({missing:,}) count as badly as they could: {advice}. "
         first *= missing > 0
         weights = self.questions.weights
         if (focus := max(weights, key=weights.__getitem__)) != "error":
@@ -150,7 +157,7 @@ class Wording:
         if answer.upper < 0 or answer.lower > 0:
             finding = f"the challenger is proved {'better' if answer.upper < 0 else 'worse'}"
         elif answer.lower == answer.upper:
-            finding = "the two models agreed on every row"
+            finding = "the two models tie exactly"
         return f"Model against challenger, over {self.span(answer)}: {finding}."
 
     def end_of_evidence(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import filelock
 
 from jaxcl.errors import InputError, RunError
 from jaxcl.store.checkpoint_file import DamagedError, decode, encode
-from jaxcl.store.files import PARTIAL, require_unused_folder, write_together
+from jaxcl.store.files import PARTIAL, local_path, require_unused_folder, write_together
 
 NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 KEPT = 2
@@ -21,7 +21,7 @@ ARCHIVE = "predictions"
 
 class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+        self.folder = local_path(folder)
         self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
         self._loaded = 0
 
@@ -66,23 +66,35 @@ class Checkpoints:
         finally:
             self._lock.release()
 
-    def save(self, content: Mapping[str, Any], copies: Mapping[str, bytes], spare: bool) -> None:
+    def save(
+        self,
+        content: Mapping[str, Any],
+        copies: Mapping[str, bytes],
+        spare: bool,
+        copies_of: Callable[[dict[str, Any]], Iterable[bytes]] = lambda _: (),
+    ) -> None:
         """Adds a checkpoint, and replaces the readable `copies`.
 
         The checkpoint before it stays, to fall back on. With `spare` that is a second copy of
-        this one, for states that cannot be computed again.
+        this one, for states that cannot be computed again. `copies_of` gives an earlier
+        checkpoint's copies, by which an unedited one is known if it has no digest.
         """
         encoded = encode(content)
+
+        def earlier_copies() -> Iterator[bytes]:
+            for number in set(self._numbers()).difference(numbers):
+                with suppress(DamagedError):
+                    yield from copies_of(self._read(number))
+
         with self.locked():
             for leftover in self.folder.rglob(f".*{PARTIAL}"):
                 leftover.unlink()
             numbers = range(self._loaded + 1, self._loaded + 2 + spare)
-            archived = {n: copy for n, copy in copies.items() if n.startswith(f"{ARCHIVE}/")}
-            files = (
-                archived | {self._path(number).name: encoded for number in numbers} | dict(copies)
-            )
+            files = {self.folder / name: copy for name, copy in copies.items()}
+            state = {path: files.pop(path) for path in [*files] if path.parent != self.folder}
+            state |= {self._path(number): encoded for number in numbers}
             try:
-                write_together({self.folder / n: f for n, f in files.items()}, make_folders=True)
+                write_together(files, state, earlier_copies)
             except (InputError, RunError) as error:
                 if not self._path(numbers[0]).exists():
                     raise

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +27,7 @@ PACKAGES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
 AUDIT = "audit"
 """The entry of `configuration`, and of `state`, that only a stratified audit has."""
+MoreCopies = Callable[["Folder"], Mapping[str, bytes]]
 
 
 def software_on(devices: Sequence[str] = ("cpu",)) -> dict[str, Any]:
@@ -95,23 +96,28 @@ class Folder:
         checkpoints: Checkpoints,
         files: Mapping[str, bytes] | None = None,
         ledgers: bool = True,
+        more_copies: MoreCopies = lambda _: {},
     ) -> None:
+        """`files` are archived. `more_copies` gives those that only its kind of folder has."""
+
+        def copies_of(earlier: dict[str, Any]) -> Iterable[bytes]:
+            folder = Folder.unpack(earlier)
+            return {**more_copies(folder), **folder._copies(ledgers=True)}.values()
+
         content = vars(self) | {
             "format": self._format,
             "history": [event._asdict() for event in self.history],
             "results": [vars(r) | {"ledger": _pack_ledger(r.ledger)} for r in self.results],
         }
-        copies = {**(files or {}), **self._copies(ledgers)}
-        checkpoints.save(content, copies, spare=self.kind != "run")
+        copies = {**(files or {}), **more_copies(self), **self._copies(ledgers)}
+        checkpoints.save(content, copies, self.kind != "run", copies_of)
 
-    def mend_copies(
-        self, checkpoints: Checkpoints, files: Mapping[str, bytes] | None = None
-    ) -> None:
+    def mend_copies(self, checkpoints: Checkpoints, more_copies: MoreCopies = lambda _: {}) -> None:
         """Saves again if a crash or an edit has left a copy, such as the ledger, out of step."""
-        for name, copy in {**(files or {}), **self._copies(ledgers=True)}.items():
+        for name, copy in {**more_copies(self), **self._copies(ledgers=True)}.items():
             path = checkpoints.folder / name
             if not path.is_file() or path.read_bytes() != copy:
-                self.save(checkpoints, files)
+                self.save(checkpoints, more_copies=more_copies)
                 return
 
     @property

@@ -107,7 +107,7 @@ def update(
         if (getattr(chosen, name) or 0) > MAX_COUNT:
             raise InputError(f"{name} is above the limit of {MAX_COUNT:.0e}.")
     if is_audit and found is not None:
-        found.mend_copies(checkpoints, copies_of(Book.of(found)))
+        found.mend_copies(checkpoints, copies_of)
     if batch is None:
         return standing_of(stored)
     schema = Schema.from_dict(stored.state["schema"]) if "schema" in stored.state else None
@@ -128,13 +128,12 @@ def update(
     known_seed = _known_seed(stored, options, chosen)
     # Fresh for each batch, so that nothing in the folder tells which rows will be drawn next.
     seed, (results,) = secrets.randbits(32) if known_seed is None else known_seed, stored.results
-    copies: Mapping[str, bytes] = {}
     if is_audit:
         # Every label has come that ever will, so no window waits.
         shared = Batch("", model_id, table.path.name, digest, 0, chosen.id or "row", closed=True)
         begun = _begin(stored, DrawnStream(stream), seed)
         run, book, kept = audited_run(begun, stored, table, shared, known_seed is not None)
-        kept[AUDIT], copies = book.packed(), copies_of(book)
+        kept[AUDIT] = book.packed()
     else:
         (run,) = advance([_begin(stored, stream, seed)], stream.tasks, 1, None)
         kept = {"baseline_labels": stream.baseline(Keys.of(run.key).plan).labels}
@@ -168,7 +167,7 @@ def update(
         state=stream.stored() | kept,
     )
     status = standing_of(updated, [*stream.warnings, *_surprises(stored, rows)])
-    updated.save(checkpoints, copies)
+    updated.save(checkpoints, more_copies=copies_of if is_audit else lambda _: {})
     return status
 
 
