@@ -7,7 +7,6 @@ from typing import Any
 
 from jaxcl.audit.answers import batch_hash, read_answers
 from jaxcl.audit.book import Book
-from jaxcl.audit.classes import Spelling
 from jaxcl.audit.folder import Sample, record_oldest, sample_uniformly
 from jaxcl.audit.standing import status_of
 from jaxcl.audit.stratified_folder import record_labels, sample_strata
@@ -16,6 +15,7 @@ from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.contents import AUDIT, Folder, read_folder
 from jaxcl.store.daily_folder import CERTIFICATE_OPTIONS, open_folder
 from jaxcl.store.standing import Status
+from jaxcl.tables.labels import LabelRule, missing_marks
 from jaxcl.tables.table_file import TableSource
 
 
@@ -27,6 +27,7 @@ def sample(
     id: str | None = None,
     prediction: str | None = None,
     model_id: str | None = None,
+    missing: str | Sequence[str] = (),
     as_written: bool = False,
     stratified: bool = False,
     confidence: str | None = None,
@@ -46,11 +47,13 @@ def sample(
     The same predictions always give the same rows. The first call makes the folder, and fixes
     `loss`, `loss_range`, `delta`, `configurations` and `recent`. `labelled`, and the columns `id`,
     `prediction` and `confidence`, are by default those of the last call. Predictions that look
-    like scores are refused, unless `as_written` says that they are classes.
+    like scores are refused, unless `as_written` says that they are classes. Only an empty
+    cell is missing, and the marks named in `missing`, which the folder remembers.
 
     `stratified`, or any argument after it, makes a stratified audit, which gives both ends and
     takes labels in any order. `confidence` is the column with the model's probability for its own
-    prediction, and `date` the batch's day or month. The first call fixes the questions:
+    prediction or for one of two classes, and `date` the batch's day or month. The first call fixes
+    the questions:
 
     - `challenger`: a column with a second model's predictions, to be compared with the first's.
     - `positive`: the class whose precision and recall are asked for.
@@ -73,6 +76,7 @@ def sample(
     needs += ["match_spellings"] * match_spellings
     checkpoints = Checkpoints(folder)
     stored = open_folder(checkpoints, "sample")
+    rule = _label_rule(stored, missing, as_written, match_spellings)
     if not is_stratified(stored, needs, folder):
         names = {"id": id, "prediction": prediction, "model_id": model_id}
         return sample_uniformly(
@@ -81,7 +85,7 @@ def sample(
             predictions,
             labelled,
             **names,
-            as_written=as_written,
+            rule=rule,
             options=options,
         )
     return sample_strata(
@@ -91,21 +95,25 @@ def sample(
         {"labelled": labelled, "id": id, "prediction": prediction, "confidence": confidence},
         model_id=model_id,
         date=date,
-        spelling=Spelling(match_spellings, as_written),
+        rule=rule,
         options=options | asked,
     )
 
 
 def was_sampled(
-    folder: str | os.PathLike[str], predictions: TableSource, id: str | None, prediction: str | None
+    folder: str | os.PathLike[str], predictions: TableSource, options: Mapping[str, Any]
 ) -> bool:
-    """Whether `sample` would only give the rows of an earlier call again."""
+    """Whether `sample`, with these `options`, would only give the rows of an earlier call again."""
     content = Checkpoints(folder).load()
     if content is None or (stored := Folder.unpack(content)).kind != "sample":
         return False
-    columns = id or stored.state["id"], prediction or stored.state["prediction"]
+    id, prediction = (options.get(name) or stored.state[name] for name in ("id", "prediction"))
     loss = stored.configuration.get(AUDIT, stored.configuration)["loss"]
-    digest = batch_hash(read_answers(predictions, *columns, "prediction", loss, never=()))
+    spelling = options.get("as_written", False), options.get("match_spellings", False)
+    rule = _label_rule(stored, options.get("missing", ()), *spelling)
+    digest = batch_hash(
+        read_answers(predictions, id, prediction, "prediction", loss, (), rule=rule)
+    )
     return any((event.event, event.data_hash) == ("sample", digest) for event in stored.history)
 
 
@@ -114,6 +122,7 @@ def record(
     labels: TableSource,
     *,
     label: str | None = None,
+    missing: str | Sequence[str] = (),
     allow_full_loss: bool = False,
     match_spellings: bool = False,
     as_written: bool = False,
@@ -127,6 +136,9 @@ def record(
     label goes on waiting, unless `allow_full_loss` gives it up. A row that was not drawn is
     ignored, and a label that differs from an earlier one corrects it.
 
+    A label that is no known class, such as `pending`, is refused until `missing` names it as a
+    mark for no label, or `as_written` says that it is a class. The folder remembers both.
+
     Labels that were recorded before change nothing. A table with none to use is refused.
 
     A label that differs from its prediction only in spelling, such as `Spam` for `spam`, is
@@ -134,11 +146,22 @@ def record(
     two.
     """
     checkpoints = Checkpoints(folder)
-    stored, spelling = open_folder(checkpoints, "sample"), Spelling(match_spellings, as_written)
-    how: dict[str, Any] = {"label": label, "allow_full_loss": allow_full_loss}
+    stored = open_folder(checkpoints, "sample")
+    rule = _label_rule(stored, missing, as_written, match_spellings)
     if stored is not None and AUDIT in stored.configuration:
-        return record_labels(checkpoints, stored, labels, **how, spelling=spelling)
-    return record_oldest(checkpoints, stored, labels, **how, **spelling._asdict())
+        return record_labels(checkpoints, stored, labels, label, allow_full_loss, rule)
+    return record_oldest(checkpoints, stored, labels, label, allow_full_loss, rule)
+
+
+def _label_rule(
+    stored: Folder | None, missing: Any, as_written: bool, match_spellings: bool
+) -> LabelRule:
+    """A folder remembers its marks and its classes. The two flags hold for one call."""
+    state = stored.state if stored else {}
+    marks = missing_marks([*state.get("missing", ()), *missing_marks(missing)])
+    waiting = (name for batch in state.get("pending", ()) for name in batch["classes"] or ())
+    known = dict.fromkeys([*state.get(AUDIT, state).get("classes", ()), *waiting])
+    return LabelRule(marks, known, bool(as_written), bool(match_spellings))
 
 
 def status(folder: str | os.PathLike[str], *, stop: int | None = None) -> Status:

@@ -12,6 +12,7 @@ from jaxcl.errors import InputError
 from jaxcl.store.contents import Folder
 from jaxcl.store.files import as_text, csv_bytes
 from jaxcl.tables import columns
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import read_table
 
 WAITING = "waiting.csv"
@@ -38,7 +39,7 @@ def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) 
         return
     try:
         table = read_table(form)
-        labels = columns.categories(table, table.require("label"), "label")
+        labels = columns.labels(table, table.require("label"), LabelRule(), "nothing")
     except InputError:  # It is set aside, like any other copy that was edited.
         return
     if (labels.codes >= 0).any():

@@ -3,13 +3,14 @@
 import dataclasses
 import gzip
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash, read_answers
+from jaxcl.audit.classes import MOST_CLASSES
 from jaxcl.audit.matching import Pair, matched, never_predicted, slips
 from jaxcl.audit.mistaken_scores import refuse_scores
 from jaxcl.audit.uniform import draw, score
@@ -30,6 +31,7 @@ from jaxcl.store.standing import Status
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests
 from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_used_ids, remember
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table_file import TableSource
 
 SEED_WORDS = 4
@@ -61,7 +63,7 @@ def sample_uniformly(
     id: str | None,
     prediction: str | None,
     model_id: str | None,
-    as_written: bool,
+    rule: LabelRule,
     options: Mapping[str, Any],
 ) -> Sample:
     stored, folder = stored or _new_folder(options), checkpoints.folder
@@ -72,7 +74,7 @@ def sample_uniformly(
     require_count("labelled", labelled)
     prediction = prediction or state["prediction"]
     answers = read_answers(
-        predictions, id or state["id"], prediction, "prediction", loss, never=["label"]
+        predictions, id or state["id"], prediction, "prediction", loss, never=["label"], rule=rule
     )
     table, ids = answers.table, cell_digests(answers.ids)
     if len(table) == 0:
@@ -83,7 +85,7 @@ def sample_uniformly(
             again = _sample_of(task, answers, draw(earlier["seed"], ids, earlier["labelled"]))
             return again._replace(repeated=True, recorded=task <= len(stored.results[0].ledger))
 
-    if not as_written:
+    if not rule.as_written:
         refuse_scores(answers)
     remembered = _remember_new_ids(stored, answers, ids)
     # From the system's entropy, so that nobody can know the rows while making the predictions.
@@ -99,7 +101,7 @@ def sample_uniformly(
         "predictions": predicted,
         "prediction_column": table.names[answers.column],
         "classes": classes,
-        "as_written": bool(as_written),
+        "as_written": rule.as_written,
         "model_id": model_id,
         "file": table.path.name,
     }
@@ -112,6 +114,7 @@ def sample_uniformly(
         "labelled": int(labelled),
         "id": id or state["id"],
         "prediction": prediction,
+        **_vocabulary(rule, classes or ()),
     }
     results = with_provenance(stored.results[0], pending=len(state["pending"]))
     history = [*stored.history, event]
@@ -124,25 +127,25 @@ def record_oldest(
     checkpoints: Checkpoints,
     stored: Folder | None,
     labels: TableSource,
-    *,
     label: str | None,
     allow_full_loss: bool,
-    match_spellings: bool,
-    as_written: bool,
+    rule: LabelRule,
 ) -> Status:
     """Samples are recorded in the order in which they were drawn, so that none can be left out."""
     folder = checkpoints.folder
     if stored is not None and not stored.state["pending"]:
         with suppress(InputError):
             loss, never = stored.configuration["loss"], ["prediction"]
-            answers = read_answers(labels, stored.state["id"], label, "label", loss, never)
+            answers = read_answers(
+                labels, stored.state["id"], label, "label", loss, never, rule=rule
+            )
             if again := _recorded_before(stored, answers):
                 return again
     if stored is None or not stored.state["pending"]:
         raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
     (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
     never = "prediction", batch["prediction_column"]
-    answers = read_answers(labels, batch["id_column"], label, "label", loss, never)
+    answers = read_answers(labels, batch["id_column"], label, "label", loss, never, rule=rule)
     # Row numbers recur, and so may a whole file of them.
     if batch["id_column"] != ROW_NUMBER and (again := _recorded_before(stored, answers)):
         return again
@@ -154,10 +157,14 @@ def record_oldest(
     ]
     warnings, classes = [], dict.fromkeys(batch["classes"] or ())
     if classes:
-        pairs = matched(pairs, classes, match_spellings, as_written)
+        pairs = matched(pairs, classes, rule.match_spellings, rule.as_written)
+        classes |= dict.fromkeys(rule.known)
         warnings = never_predicted(pairs, classes)
     if not allow_full_loss:
-        _require_usable(answers, pairs, batch, as_written)
+        _require_usable(answers, pairs, batch, classes)
+    # Nothing was asked about labels that were let through only to close their batch.
+    is_accepted = classes and (rule.as_written or not allow_full_loss)
+    accepted = [label for _, label in pairs if label is not None] if is_accepted else []
 
     largest = stored.results[0].ledger.settings.loss_range
     losses, clipped, missing = score(pairs, loss, largest)
@@ -180,12 +187,17 @@ def record_oldest(
         results=[results],
         history=[*stored.history, event],
         task_names=[*stored.task_names, batch["file"]],
-        state={**stored.state, "pending": later},
+        state={**stored.state, "pending": later, **_vocabulary(rule, accepted)},
     )
     lacking = f"{missing:,} of {len(batch['ids']):,} labels are missing, and count as full losses."
     status = Status.of(updated, [lacking, *warnings] if missing else warnings)
     updated.save(checkpoints)
     return status
+
+
+def _vocabulary(rule: LabelRule, classes: Iterable[str]) -> dict[str, list[str]]:
+    known = list(dict.fromkeys([*rule.known, *classes]))
+    return {"missing": list(rule.missing), "classes": known[:MOST_CLASSES]}
 
 
 def _recorded_before(stored: Folder, answers: Answers) -> Status | None:
@@ -249,15 +261,14 @@ def _require_drawn(answers: Answers, batch: Mapping[str, Any], later: list[dict[
 
 
 def _require_usable(
-    answers: Answers, pairs: list[Pair], batch: Mapping[str, Any], as_written: bool
+    answers: Answers, pairs: list[Pair], batch: Mapping[str, Any], classes: Collection[str]
 ) -> None:
     """A recorded task is there for good, so slips that would spoil it are refused."""
     labels = {label for _, label in pairs if label is not None}
-    classes = set(batch["classes"] or ())
     remedy = f"or give --allow-full-loss to record task {batch['task']} as all wrong."
     if not labels:
         raise InputError(f"{answers.table.path} has no label at all. Fill them in, {remedy}")
-    if as_written or not classes:
+    if answers.rule.as_written or not classes:
         return
     slip = next(slips(pairs, classes, may_be_scores=not batch.get("as_written")), None)
     if labels.isdisjoint(classes):

@@ -24,6 +24,7 @@ from jaxcl.store.contents import AUDIT, Event, Folder, Results, as_stored
 from jaxcl.store.daily_folder import require_unchanged
 from jaxcl.tables.digests import cell_digests
 from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_used_ids, remember
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table_file import TableSource
 
 CARRIED_OVER = ("labelled", "id", "prediction", "confidence")
@@ -69,7 +70,7 @@ def sample_strata(
     *,
     model_id: str | None,
     date: str | datetime.date | None,
-    spelling: Spelling,
+    rule: LabelRule,
     options: Mapping[str, Any],
 ) -> Sample:
     """`chosen` has the values of `CARRIED_OVER`, where `None` means as in the last call."""
@@ -82,9 +83,22 @@ def sample_strata(
     if state["labelled"] is None:
         raise InputError("say how many rows you will label, with --labelled M.")
     require_count("labelled", state["labelled"])
+    beside = [
+        state["confidence"],
+        questions.challenger,
+        *questions.segment,
+        *questions.cost_columns,
+    ]
     never = filter(None, ["label", state["confidence"], questions.challenger, *questions.segment])
     answers = read_answers(
-        predictions, state["id"], state["prediction"], "prediction", questions.loss, never
+        predictions,
+        state["id"],
+        state["prediction"],
+        "prediction",
+        questions.loss,
+        never,
+        rule=rule,
+        beside=beside,
     )
     table, id_column, ids = (
         answers.table,
@@ -98,6 +112,7 @@ def sample_strata(
             recorded = earlier.closed or bool(book.received[task] == book.drawn[task])
             return Sample(task + 1, id_column, book.drawn_ids(task), earlier.rows, True, recorded)
 
+    state["missing"], spelling = list(rule.missing), Spelling(rule.match_spellings, rule.as_written)
     state["labelled"], files, warnings = int(state["labelled"]), {}, list(stored.warnings)
     if len(table):
         if book.batches and day < (last := book.batches[-1].date)[: len(day)]:
@@ -134,16 +149,17 @@ def record_labels(
     checkpoints: Checkpoints,
     stored: Folder,
     labels: TableSource,
-    *,
     label: str | None,
     allow_full_loss: bool,
-    spelling: Spelling,
+    rule: LabelRule,
 ) -> AuditStatus:
     book, state = Book.of(stored), stored.state
     refuse_filled_form(checkpoints.folder, book, labels)
     never, loss = ("prediction", state["prediction_column"] or ""), book.questions.loss
     id_column = book.batches[-1].id_column if book.batches else state["id"]
-    answers = read_answers(labels, id_column, label, "label", loss, never, distinct=False)
+    answers = read_answers(
+        labels, id_column, label, "label", loss, never, distinct=False, rule=rule
+    )
     if not (len(answers.table) or stored.history[-1].rows):
         if not (allow_full_loss and book.batches):  # The form of a batch with no rows.
             return status_of(stored, book)
@@ -158,6 +174,7 @@ def record_labels(
     if id_column == ROW_NUMBER and len(book.batches) > 1:
         _require_latest_batch(stored, book, answers, details["data_hash"])
     event = Event.now("record", len(book.batches), rows=len(answers.table), **details)
+    spelling = Spelling(rule.match_spellings, rule.as_written)
     entered = enter_labels(book, answers, event.time, spelling, not state["as_written"])
     updated = entered.book
     if allow_full_loss and (len(entered.named) or not len(answers.table)):
@@ -165,11 +182,13 @@ def record_labels(
         entered.warnings.extend(f"the missing labels of task {t} are given up." for t in tasks)
     elif not entered.used:
         raise InputError(f"{why_unused(book, answers, entered)} Nothing was changed.")
-    if not entered.changed and updated.batches == book.batches:
+    marks = list(rule.missing)
+    if not entered.changed and (updated.batches, marks) == (book.batches, state["missing"]):
         stored.mend_copies(checkpoints, copies_of)
         return status_of(stored, book, entered.warnings)
     status = status_of(stored, updated, entered.warnings)
-    save_book(checkpoints, dataclasses.replace(stored, history=[*stored.history, event]), updated)
+    history, state = [*stored.history, event], {**state, "missing": marks}
+    save_book(checkpoints, dataclasses.replace(stored, history=history, state=state), updated)
     return status
 
 

@@ -24,12 +24,16 @@ def add_column_flags(parser: "argparse._ActionsContainer") -> None:
     add = parser.add_argument
     add("--id", metavar="COLUMN", help="default: id or row, or else the rows' numbers")
     add("--prediction", metavar="COLUMN", help="default: prediction, or the only other column")
-    add("--as-written", action="store_true", help="predictions such as 0.5 are classes, not scores")
+    add("--as-written", action="store_true", help="predictions such as 0.5 or NA are classes")
 
 
 def add_question_flags(group: "argparse._ArgumentGroup") -> None:
     add = group.add_argument
-    add("--confidence", metavar="COLUMN", help="the model's probability for its own prediction")
+    add(
+        "--confidence",
+        metavar="COLUMN",
+        help="the model's probability for its prediction, or for one of two classes",
+    )
     add("--challenger", metavar="COLUMN", help="a second model's predictions: is it better?")
     add("--positive", metavar="CLASS", help="ask for the precision and recall of this class")
     add("--segment", action="append", metavar="COLUMN", help="ask for the error of each value")

@@ -20,7 +20,7 @@ def add_recent_flag(group: "argparse._ArgumentGroup") -> None:
 def add_spelling_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--match-spellings", action="store_true", help="labels such as Spam and spam are one class")
-    add("--as-written", action="store_true", help="they are two, and no prediction is a score")
+    add("--as-written", action="store_true", help="they are two; NA or 0.5 is a class too")
 
 
 def check_gate(arguments: argparse.Namespace) -> None:

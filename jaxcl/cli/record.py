@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxcl.cli.audit_output import add_verdict_flag, check_verdict_flag, print_any_status
 from jaxcl.cli.daily_output import RECENT, add_spelling_flags, check_gate
 from jaxcl.cli.options import add_gate_flags, add_json_flag, given
+from jaxcl.cli.table_flags import add_missing_flag
 from jaxcl.cli.terminal import warn
 from jaxcl.errors import InputError
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--label", metavar="COLUMN", help="default: label, or the only other column")
     add("--allow-full-loss", action="store_true", help="missing labels will not come: go on")
     add("--stop", type=int, metavar="T", help="read a stratified audit up to and including task T")
+    add_missing_flag(parser)
     add_spelling_flags(parser)
     add_gate_flags(parser, RECENT)
     add_verdict_flag(parser)
@@ -35,5 +37,6 @@ def execute(arguments: argparse.Namespace) -> int:
         return print_any_status(status(arguments.folder, stop=arguments.stop), arguments)
     if arguments.stop is not None:
         raise InputError("--stop only reads a folder: record the labels first, without it.")
-    options = given(arguments, ("label", "allow_full_loss", "match_spellings", "as_written"))
+    names = "label", "missing", "allow_full_loss", "match_spellings", "as_written"
+    options = given(arguments, names)
     return print_any_status(record(arguments.folder, arguments.labels, **options), arguments)

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxcl.cli.audit_flags import add_audit_flags, add_column_flags, add_question_flags
 from jaxcl.cli.daily_output import add_recent_flag
 from jaxcl.cli.options import add_delta_flags, given
-from jaxcl.cli.table_flags import add_regression_flags
+from jaxcl.cli.table_flags import add_missing_flag, add_regression_flags
 from jaxcl.cli.terminal import print_json, print_or_write, require_new_file, warn
 from jaxcl.errors import InputError
 
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model-id", metavar="NAME", help="the model's name or version, for the history")
     add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
     add_column_flags(parser)
+    add_missing_flag(parser)
     add_question_flags(group := add_audit_flags(parser))
     add = group.add_argument
     add("--date", metavar="DAY", help="of the batch, as in 2026-03-05 or 2026-03 (default: today)")
@@ -38,8 +39,7 @@ def execute(arguments: argparse.Namespace) -> int:
     require_new_file(arguments.out)
     options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
     is_taken = arguments.out is not None and os.path.lexists(arguments.out)
-    columns = arguments.id, arguments.prediction
-    if is_taken and not was_sampled(arguments.folder, arguments.predictions, *columns):
+    if is_taken and not was_sampled(arguments.folder, arguments.predictions, options):
         raise InputError(f"{arguments.out} exists already: choose another --out, or move it.")
     drawn = sample(arguments.folder, arguments.predictions, **options)
     if drawn.repeated:

@@ -107,7 +107,7 @@ def _chart(
         return f"{100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]):.2f}%"
 
     def label(value: float) -> str:
-        return f"{100 * value:.4g}%" if words.scale(question) == 1 else f"{value:,.5g}"
+        return f"{100 * value:.4g}%" if words.is_share(question) else f"{value:,.5g}"
 
     marks = [
         {

@@ -6,7 +6,7 @@ from jaxcl.audit.planner import Need
 from jaxcl.audit.standing import AuditStatus
 from jaxcl.audit.statements import KNOWN_SEED, Answer, Verdict
 from jaxcl.bounds.certificate import MAX_PENDING
-from jaxcl.report.audit_wording import HEADLINES, Wording, batches_of, figure, scale_of
+from jaxcl.report.audit_wording import HEADLINES, Wording, batches_of, figure, is_share_of_rows
 from jaxcl.report.text import FIRST_WINDOW, aligned, printable, wrapped
 
 VERSIONS_SHOWN = 3
@@ -27,7 +27,9 @@ def describe_audit(status: AuditStatus, verdict: Verdict | None, learns: bool) -
     findings = opening + words.recent_figure(), words.alarm(), words.challenger()
     notes = [words.labels(), words.end_of_evidence(), FIRST_WINDOW * learns]
     if status.test_risk is not None:
-        notes.append(f"The exact error over all rows is {figure(status.test_risk, words.scale())}.")
+        notes.append(
+            f"The exact error over all rows is {figure(status.test_risk, words.is_share())}."
+        )
     if status.overall is not None:
         notes.append(
             f"With probability at least {words.confidence()}, every interval, verdict and alarm "
@@ -65,7 +67,7 @@ def _table(words: Wording) -> str:
 def describe_needs(needs: Sequence[Need], tasks: int, is_regression: bool) -> str:
     rows = [["labels a batch", "expected", f"over {tasks:,} batches", "over a recent window"]]
     for question, expected, *counts in needs:
-        shown = figure(expected, scale_of(question, is_regression))
+        shown = figure(expected, is_share_of_rows(question, is_regression))
         rows.append([printable(question), shown, *(f"{count:,}" for count in counts)])
     advice = (
         "One draw serves all the questions, so take the largest figure of those that matter. With "

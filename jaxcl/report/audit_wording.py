@@ -17,20 +17,18 @@ from jaxcl.report.baseline import baseline_sentence
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
 ENOUGH_FOR_ESTIMATES = 0.9
-PLAIN_UNITS = 0.0
-"""As a loss range, anything but 1 prints a figure as it is, and not as a percentage."""
 
 
-def scale_of(question: str, is_regression: bool) -> float:
-    return PLAIN_UNITS if is_regression or question == "cost" else 1
+def is_share_of_rows(question: str, is_regression: bool) -> bool:
+    return not is_regression and question != "cost"
 
 
-def figure(value: float | None, scale: float) -> str:
+def figure(value: float | None, is_share: bool) -> str:
     """An estimate, to the nearest figure."""
     if value is None:
         return "unknown"
     rounded = Context(SIGNIFICANT_DIGITS).create_decimal(Decimal(round(value, 15) + 0.0))
-    return f"{rounded.scaleb(2):,f}%" if scale == 1 else f"{rounded:,f}"
+    return f"{rounded.scaleb(2):,f}%" if is_share else f"{rounded:,f}"
 
 
 def batches_of(answer: Answer) -> str:
@@ -47,24 +45,24 @@ class Wording:
         if self.questions.is_regression:
             self.error = f"mean {self.questions.loss} error (capped at {self.questions.largest:g})"
 
-    def scale(self, question: str = "error") -> float:
-        return scale_of(question, self.questions.is_regression)
+    def is_share(self, question: str = "error") -> bool:
+        return is_share_of_rows(question, self.questions.is_regression)
 
     def limit(self, value: float) -> str:
-        return f"{100 * value:.10g}%" if self.scale() == 1 else f"{value:.10g}"
+        return f"{100 * value:.10g}%" if self.is_share() else f"{value:.10g}"
 
     def estimate(self, answer: Answer) -> str:
-        return figure(answer.estimate, self.scale(answer.question))
+        return figure(answer.estimate, self.is_share(answer.question))
 
     def ends(self, answer: Answer) -> str:
-        scale = self.scale(answer.question)
+        is_share = self.is_share(answer.question)
         window = slice(answer.first_task - 1, answer.last_task)
         if answer.lower == answer.upper or self._is_all_labelled[window].all():
             return "exact"
-        return f"{format_lower(answer.lower, scale)} to {format_upper(answer.upper, scale)}"
+        return f"{format_lower(answer.lower, is_share)} to {format_upper(answer.upper, is_share)}"
 
     def title(self, question: str) -> str:
-        positive, error = self.questions.positive, "error" if self.scale() == 1 else "loss"
+        positive, error = self.questions.positive, "error" if self.is_share() else "loss"
         titles = {
             "error": self.error,
             "cost": "cost of mistakes, per row",
@@ -187,7 +185,7 @@ class Wording:
         return "With so many labels missing, trust the ranges, and not the estimates."
 
     def baseline(self) -> str:
-        return baseline_sentence(self.status.baseline, self.scale())
+        return baseline_sentence(self.status.baseline, self.is_share())
 
     def confidence(self) -> str:
         return format_confidence(self.questions.delta)

@@ -11,22 +11,22 @@ def describe_status(status: Status, learns: bool) -> str:
     if status.overall is None or status.recent is None:
         waiting = [f"Samples that wait for their labels: {status.pending}."] * (status.pending > 0)
         return "\n\n".join(["No task has been recorded yet.", *waiting])
-    scale, certified = status.overall.settings.loss_range, status.overall.certified
+    is_share, certified = status.overall.is_share, status.overall.certified
     bound = "certificate" if certified else "bound (not a certificate)"
     rows = [["", "tasks", "labels", "empirical risk", bound]]
     for name, each in {"so far": status.overall, "recent": status.recent}.items():
-        figures = format_risk(each.empirical_risk, scale), format_upper(each.value, scale)
+        figures = format_risk(each.empirical_risk, is_share), format_upper(each.value, is_share)
         rows.append([name, f"{each.first_task} to {each.last_task}", f"{each.samples:,}", *figures])
     notes = [recent_sentence(status)]
     if learns:
         notes.append(FIRST_WINDOW)
     if status.test_risk is not None:
-        notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, scale)}.")
+        notes.append(f"The exact risk over all rows is {format_risk(status.test_risk, is_share)}.")
     if certified:
         notes.append(
             "Both certificates cover past predictions, not the latest model or future rows."
         )
-    baseline = baseline_sentence(status.baseline, scale)
+    baseline = baseline_sentence(status.baseline, is_share)
     sentences = map(wrapped, [str(status.overall), " ".join(notes).strip(), baseline])
     return "\n\n".join(filter(None, [aligned(rows), *sentences, describe_premises(status.overall)]))
 
@@ -40,5 +40,5 @@ def recent_sentence(status: Status) -> str:
     loss = f" ({recent.loss_phrase})" * (recent.clipped_at is not None)
     return (
         f"Within the same {format_confidence(recent.settings.delta)}, over the last {tasks} it is "
-        f"at most {format_upper(recent.value, recent.settings.loss_range)}{loss}."
+        f"at most {format_upper(recent.value, recent.is_share)}{loss}."
     )

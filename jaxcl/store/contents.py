@@ -21,7 +21,7 @@ from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.comparison_folder import MANIFEST
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
-from jaxcl.store.migrations import completed_provenance
+from jaxcl.store.migrations import completed_provenance, true_accuracies, with_former_marks
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
@@ -141,7 +141,14 @@ class Folder:
             if "origin" not in packed["ledger"]["provenance"]:
                 each.ledger.provenance = completed_provenance(each.ledger, each.metrics, content)
         history = [Event(**event) for event in content["history"]]
-        return dataclasses.replace(cls(**content), results=results, history=history)
+        results = [
+            dataclasses.replace(
+                r, accuracy_matrix=true_accuracies(r.accuracy_matrix, r.ledger, r.state)
+            )
+            for r in results
+        ]
+        state = with_former_marks(content["kind"], content["state"])
+        return dataclasses.replace(cls(**content), results=results, history=history, state=state)
 
     def _tables(self) -> dict[str, bytes]:
         """Each ledger, and all the metrics as one tidy table."""

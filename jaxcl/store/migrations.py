@@ -14,6 +14,31 @@ from jaxcl.bounds.settings import Settings
 
 COMMAND_SECTIONS = {"stream", "model", "learner"}
 """Where the command line stores every option, defaults included."""
+FORMER_WORDS = (
+    *("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
+    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
+)
+FORMER_MARKS = sorted(
+    {spelled(word) for word in FORMER_WORDS for spelled in (str.lower, str.upper, str.title)}
+    | {"NaN", "-NaN", "NaT"}
+)
+"""What stood for no label, in a folder that names no marks of its own."""
+
+
+def with_former_marks(kind: str, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A daily folder's labels keep the meaning that they had."""
+    if kind == "sample":
+        return {"missing": FORMER_MARKS, **state}
+    if kind == "update" and "table" in state:
+        return {**state, "table": {"missing": FORMER_MARKS, **state["table"]}}
+    return state
+
+
+def true_accuracies(
+    matrix: np.ndarray | None, ledger: Ledger, state: Mapping[str, Any]
+) -> np.ndarray | None:
+    """Without `error_rows`, the stored matrix is 1 less the certified loss, whichever it was."""
+    return matrix if "error_rows" in state or ledger.provenance.loss == "0-1" else None
 
 
 def with_inferred_origin(ledger: Ledger, kind: str | None = None) -> Provenance:

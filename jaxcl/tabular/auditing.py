@@ -125,7 +125,8 @@ def _predicted(outputs: np.ndarray, is_regression: bool) -> dict[str, np.ndarray
 def _labels(stream: DrawnStream, table: Table) -> np.ndarray:
     """A regression's are read again, since the learner's were rounded to float32."""
     if stream.options.is_regression:
-        return columns.numbers(table, table.require(stream.options.label))[stream.rows.cut.order]
+        column = table.require(stream.options.label)
+        return columns.numbers(table, column, stream.options.missing)[stream.rows.cut.order]
     return np.where(stream.rows.unlabelled, np.nan, stream.rows.y)
 
 

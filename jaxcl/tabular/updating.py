@@ -83,7 +83,8 @@ def update(
 
     Without a `seed`, each batch's `labelled` rows are drawn from the system's entropy. A label
     such as `Spam` after `spam` is a new class, with a warning, unless `match_spellings` says that
-    they are one. `as_written` also keeps `1` apart from `true`.
+    they are one. `as_written` also keeps `1` apart from `true`, and takes a word such as `NA` for a
+    class, where `missing` takes it for no label.
 
     `stratified`, `alarm_above` or `horizon` makes a stratified audit, as they do in `sample`. The
     model's own confidence then steers the `labelled` rows, and the result is an `AuditStatus`.
@@ -118,8 +119,10 @@ def update(
 
     if not chosen.is_regression:
         classes = schema.classes if schema else ()
-        table = with_known_spellings(table, chosen.label, classes, match_spellings, as_written)
-    rows = read_rows(table, chosen, schema)
+        table = with_known_spellings(
+            table, chosen.label, classes, match_spellings, as_written, chosen.missing
+        )
+    rows = read_rows(table, dataclasses.replace(chosen, as_written=as_written), schema)
     _refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
     remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
     stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
@@ -207,12 +210,12 @@ def _tasks(stored: Folder) -> int:
 
 
 def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
-    """Columns to ignore may be added, a date order named, and the number labelled changed."""
+    """Ignored columns and marks may be added, a date order named, and `labelled` changed."""
     # An option that the folder does not know has always had its default.
     made_with = TableOptions(**stored.state.get("table", stored.configuration["table"]))
     before = as_stored(dataclasses.asdict(made_with))
     today = TableOptions(**before | {name: given[name] for name in before if name in given})
-    free = {"ignore"} if before["date_order"] else {"ignore", "date_order"}
+    free = {"ignore", "missing"} | (set() if before["date_order"] else {"date_order"})
     free |= {"labelled"} if before["labelled"] and today.labelled else set()
     names = {kind: stored.configuration[kind]["name"] for kind in ("model", "learner")}
     defaults = as_stored(flat_options(describe_table_learner(names)))
@@ -226,7 +229,8 @@ def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) ->
             raise InputError(
                 f"{name!r} is a feature of the model in {folder}: it cannot be ignored."
             )
-    return dataclasses.replace(today, ignore=[*dict.fromkeys([*before["ignore"], *today.ignore])])
+    ignore = [*dict.fromkeys([*before["ignore"], *today.ignore])]
+    return dataclasses.replace(today, ignore=ignore, missing=[*before["missing"], *today.missing])
 
 
 def _refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -> None:

@@ -67,9 +67,8 @@ def test_an_export_with_other_rows_and_a_correction(desk, write, snapshot):
     assert status.labels == daily.LabelCounts(20, 20, 0, 0, 0, 30 + ("r0" not in ids))
     before = snapshot(desk.folder)
     assert desk.record(desk.labels).answers == status.answers
-    assert (
-        daily.record(desk.folder, write([[ids[0], ""], ["", "no"]], LABELS)).labels.received == 20
-    )
+    gappy = write([[ids[0], ""], ["", "no"], [ids[1], desk.labels[ids[1]]]], LABELS)
+    assert daily.record(desk.folder, gappy).labels.received == 20
     with pytest.raises(InputError, match="twice, with different labels"):
         daily.record(desk.folder, write([[ids[0], "yes"], [ids[0], "no"]], LABELS))
     assert snapshot(desk.folder) == before
@@ -297,11 +296,20 @@ def test_rows_numbered_from_0_are_refused(folder, write):
     assert (status.labels.received, status.answers["error"].lower) == (5, 0)
 
 
-def test_a_file_that_gives_no_label_says_why(desk, write):
-    desk.sample()
-    assert "has no rows" in desk.record([]).warnings[-1]
-    status = daily.record(desk.folder, write([[17, "yes"]], LABELS))
-    assert "Its ids are like '17', and drawn ones like 'r" in status.warnings[-1]
+def test_a_file_of_which_no_label_is_used_is_an_error(desk, write, snapshot):
+    first, _ = desk.sample(), desk.sample()
+    before, undrawn = snapshot(desk.folder), write([[17, "yes"]], LABELS)
+    for file, options, cause in [
+        (write([], LABELS), {}, "has no rows"),
+        (write([[first[0], ""]], LABELS), {}, "Fill in its column 'label'"),
+        (undrawn, {}, "Its ids are like '17', and drawn ones like 'r"),
+        (undrawn, {"allow_full_loss": True}, "no label of a drawn row"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            daily.record(desk.folder, file, **options)
+    assert snapshot(desk.folder) == before
+    assert desk.record(desk.sample(rows=0)).labels.waiting == 60
+    assert "of task 1 are given up" in desk.record([], allow_full_loss=True).warnings[0]
     with pytest.raises(InputError, match="Give a file that has the labels"):
         daily.record(desk.folder, write([["r1", "yes"]], ["id", "prediction"]))
 

@@ -32,7 +32,7 @@ def test_a_day_from_predictions_to_certificate(ask, write, folder):
 
     labels = right(drawn["ids"])[1:]
     labels[0][1], labels[1][1] = "", "maybe"
-    status = ask("record", folder, write(labels[::-1], LABELS))
+    status = ask("record", folder, write(labels[::-1], LABELS), "--as-written")
     assert status["empirical_risk"] == 3 / 40
     assert status["certificate"] == pytest.approx(anytime(3 / 40, 0, 40, delta=0.025))
     assert "2 of 40 labels are missing" in status["warnings"][0]
@@ -69,7 +69,7 @@ def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot
         (right([*first[1:], other]), f"{other!r} was not drawn for task 1"),
         (right(second), "Record that task first"),
         (right([*first, first[0]]), "is there twice"),
-        ([[name, "#N/A"] for name in first], "has no label at all"),
+        ([[name, "#N/A"] for name in first], "--missing"),
         ([[name, 0] for name in first], "spelled unlike every prediction"),
         ([[name, ""] for name in first], "--allow-full-loss"),
         ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike every prediction"),
@@ -80,7 +80,12 @@ def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot
     assert ask("record", folder, write([], LABELS), "--allow-full-loss")["pending"] == 1
     status = ask("record", folder, write(right(second), LABELS), "--max-risk", 0.2, status=1)
     assert status["empirical_risk"] == pytest.approx(1 / 3)
-    assert "no sample that waits" in ask("record", folder, write(right(second), LABELS), status=2)
+    again = ask("record", folder, write(right(second), LABELS))
+    assert (again["tasks"], again["warnings"]) == (
+        2,
+        ["these labels were recorded before, as task 2."],
+    )
+    assert "no sample that waits" in ask("record", folder, write(right(first), LABELS), status=2)
 
 
 def test_the_printed_form_can_be_filled_in_and_keeps_ids_as_text(write, folder, capsys, tmp_path):
@@ -113,7 +118,8 @@ def test_every_row_is_as_likely_to_be_drawn(write, tmp_path):
 
 def test_unlike_codes_and_words_for_missing_never_match(ask, write, folder):
     pairs = [("1.1", "1.10"), ("1.10", "1.1"), ("NA", "NA"), ("None", "None"), ("2", "2.0")]
-    ask("sample", folder, write(enumerate(p for p, _ in pairs), PREDICTIONS), "--labelled", 5)
+    source = write(enumerate(p for p, _ in pairs), PREDICTIONS)
+    ask("sample", folder, source, "--labelled", 5, "--missing", "NA", "--missing", "None")
     labels = write(enumerate(label for _, label in pairs), LABELS)
     assert ask("record", folder, labels)["empirical_risk"] == 4 / 5
 
@@ -149,7 +155,7 @@ def test_an_interrupted_save_loses_no_predictions_and_leaves_no_stale_ledger(
     source = write(predictions(1, 4), PREDICTIONS)
     assert interrupted("sample", folder, source, "--labelled", 4) == 0
     assert (folder / "predictions/task-000001.csv.gz").exists()
-    assert interrupted("record", folder, write(predictions(1, 4), LABELS)) == (2 if renames else 0)
+    assert interrupted("record", folder, write(predictions(1, 4), LABELS)) == 0
     assert len(jaxcl.read_ledger(folder / "ledger.csv")) == 1
 
 

@@ -111,7 +111,7 @@ def test_rows_that_are_equal_by_chance_pass():
 def test_odd_batches_get_warnings(ask, live, write, shop):
     rows = [[*row[:4], row[4].upper() if int(row[1]) % 2 else "NA"] for row in shop(50, 0, 900)]
     rows[0][3] = "Red."
-    warnings = " ".join(ask("update", live, write(rows))["warnings"])
+    warnings = " ".join(ask("update", live, write(rows), "--missing", "NA")["warnings"])
     for cause in (
         "25 of 50 rows have no label",
         "in 'label', '",
