@@ -11,8 +11,10 @@ from jaxcl.data.cache import Contents
 from jaxcl.data.containers import Member, is_archive, members
 from jaxcl.data.images import SUFFIXES, Encoded, Survey, decode_all
 from jaxcl.data.layout import SPLIT_NAME, Folder, class_names, folder_classes, split_path
+from jaxcl.data.numbering import left_out, number_classes
 from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
+from jaxcl.tables.labels import LabelRule
 
 
 def is_image(member: Member) -> bool:
@@ -25,7 +27,11 @@ def has_class_folders(directory: Path) -> bool:
 
 
 def read_images(
-    containers: Sequence[Path], name: str, image_size: int | None, beside: Path | None = None
+    containers: Sequence[Path],
+    name: str,
+    image_size: int | None,
+    rule: LabelRule,
+    beside: Path | None = None,
 ) -> Contents:
     """Pools the containers' images. Ids follow their paths, however an archive was packed.
 
@@ -49,10 +55,11 @@ def read_images(
         strays += [member.name for member in members(beside) if is_image(member)]
 
     examples.sort()
-    names = sorted({label for *_, label in examples})
+    names, every_label, _ = number_classes([label for *_, label in examples], rule, name)
     _require_classes(names, name)
-    index = {label: number for number, label in enumerate(names)}
-    labels = np.array([index[label] for *_, label in examples])
+    examples = list(itertools.compress(examples, every_label >= 0))
+    labels = every_label[every_label >= 0]
+    notes = [*_describe_strays(strays), *left_out(len(every_label) - len(labels))]
     positions = [np.full(len(listing), -1) for listing in listings]
     for position, (_, number, place, *_) in enumerate(examples):
         positions[number][place] = position
@@ -73,7 +80,7 @@ def read_images(
     shape = survey.shape(image_size)
     rows = decode_all(encoded(), shape, len(labels))
     test_ids = held_out_ids([split for *_, split, _ in examples])
-    return Contents(shape, labels, names, rows, _describe_strays(strays), test_ids=test_ids)
+    return Contents(shape, labels, names, rows, notes, test_ids=test_ids)
 
 
 def _folder(file: str) -> Folder:
@@ -85,7 +92,7 @@ def _packs(container: Path, file: str) -> bool:
     return "/" not in file and is_archive(container / file)
 
 
-def _require_classes(names: list[str], source: str) -> None:
+def _require_classes(names: Sequence[str], source: str) -> None:
     if len(names) < 2 or all(map(SPLIT_NAME.fullmatch, names)):
         found = f"has images only in {' and '.join(names)}" if names else "has no folder of images"
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxcl.data.dataset import MAX_CLASSES, MAX_DECLARED_CLASSES
+from jaxcl.data.dataset import MAX_DECLARED_CLASSES
 from jaxcl.errors import InputError, require_choice
 
 USUAL_IMAGES = ("image", "img")
@@ -85,10 +85,11 @@ def as_label(cell: object, names: Sequence[str], column: str, place: str) -> Lab
         )
     if isinstance(cell, str):
         return cell
-    limit = len(names) or MAX_CLASSES
-    if not -1 <= cell < limit:
+    if names and cell == -1:  # A `ClassLabel`'s own null.
+        return None
+    if names and not 0 <= cell < len(names):
         raise InputError(
-            f"{place} has the label {cell}, but labels go from 0 to {limit - 1}. Correct it, or "
-            "use -1 for an example that has none."
+            f"{place} has the label {cell}, but labels go from 0 to {len(names) - 1}. Correct it, "
+            "or use -1 for an example that has none."
         )
     return int(cell)

@@ -1,8 +1,8 @@
 """Labelled images in Parquet files, as Hugging Face's `datasets` writes them."""
 
 import contextlib
+import functools
 import io
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from jaxcl.data.cache import Contents
 from jaxcl.data.containers import require_small
 from jaxcl.data.idx import MAX_BYTES
 from jaxcl.data.images import Encoded, Survey, decode_all
+from jaxcl.data.numbering import Classes, left_out, number_classes
 from jaxcl.data.parquet_columns import (
     Label,
     as_label,
@@ -24,11 +25,11 @@ from jaxcl.data.parquet_columns import (
 from jaxcl.data.parquet_shards import Shard, describe_missing, require_one_configuration
 from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
+from jaxcl.tables.labels import LabelRule, label_text, marks_among
 
 ROWS_AT_ONCE = 32
 BUFFER_BYTES = 2**20
 MAX_ROWS = 50_000_000
-UNLABELLED = -1
 
 
 class _Part(NamedTuple):
@@ -47,7 +48,11 @@ class _Row(NamedTuple):
 
 
 def read_parquet_images(
-    shards: list[Shard], name: str, image_size: int | None, label_column: str | None
+    shards: list[Shard],
+    name: str,
+    image_size: int | None,
+    label_column: str | None,
+    rule: LabelRule,
 ) -> Contents:
     """Pools the shards' rows. One pass finds the labels and the shape, and a second decodes."""
     parts, notes = _find_images(shards, name)
@@ -58,28 +63,22 @@ def read_parquet_images(
     def rows() -> Iterator[_Row]:
         return (row for part in parts for row in _rows(part, column, declared))
 
-    # −1 marks an example that has no label, unless the labels are −1 and +1.
-    no_label = {None} if not declared and _are_signs(parts, column) else {None, UNLABELLED}
-
-    def lacks(row: _Row) -> str | None:
-        return "label" if row.label in no_label else None if row.content else "image"
-
-    survey, labels, splits, lacking = Survey(), [], [], Counter[str]()
+    survey, given, splits, without_image = Survey(), [], [], 0
+    is_mark = functools.cache(lambda label: _is_mark(label, declared, rule))
     for row in rows():
-        if what := lacks(row):
-            lacking[what] += 1
-        else:
-            assert row.content is not None and row.label is not None
+        is_labelled = not is_mark(row.label)
+        given.append(row.label if is_labelled and row.content else None)
+        without_image += is_labelled and not row.content
+        if is_labelled and row.content:
             survey.add(io.BytesIO(row.content), row.place)
-            labels.append(row.label)
             splits.append(row.split)
-    for what, count in lacking.items():
-        examples = "1 example that has" if count == 1 else f"{count:,} examples that have"
-        notes.append(f"left out {examples} no {what}.")
-    names, numbers, indices = _classes(labels, declared, f"the column {column} of {name}")
+    labels = [label for label in given if label is not None]
+    notes += left_out(len(given) - len(labels) - without_image, "label")
+    notes += left_out(without_image, "image")
+    names, indices, numbers = _classes(labels, declared, rule, f"the column {column} of {name}")
 
     def encoded() -> Iterator[Encoded]:
-        kept = (row for row in rows() if not lacks(row))
+        kept = (row for row in rows() if row.content and not is_mark(row.label))
         for position, label in enumerate(labels):
             if (row := next(kept, None)) is None or row.content is None or row.label != label:
                 raise InputError(f"{name} changed while it was being read. Run again.")
@@ -155,17 +154,9 @@ def _declared_classes(parts: list[_Part], column: str) -> tuple[str, ...]:
     return next(iter(lists), ())
 
 
-def _are_signs(parts: list[_Part], column: str) -> bool:
-    seen = set()
-    for shard, schema, _ in parts:
-        if column in schema.names:
-            with _opened(shard) as file:
-                for batch in file.iter_batches(ROWS_AT_ONCE, columns=[column], use_threads=False):
-                    cells = batch.column(column).drop_null().to_pylist()
-                    if any(cell not in (-1, 1) for cell in cells):
-                        return False
-                    seen.update(cells)
-    return len(seen) == 2
+def _is_mark(label: Label | None, declared: Sequence[str], rule: LabelRule) -> bool:
+    name = declared[label] if declared and isinstance(label, int) else label
+    return bool(marks_among([label_text(name)], rule.missing))
 
 
 def _rows(part: _Part, column: str, declared: Sequence[str]) -> Iterator[_Row]:
@@ -186,19 +177,17 @@ def _rows(part: _Part, column: str, declared: Sequence[str]) -> Iterator[_Row]:
 
 
 def _classes(
-    labels: list[Label], declared: tuple[str, ...], place: str
-) -> tuple[tuple[str, ...], tuple[int, ...], np.ndarray]:
-    """The names of the classes, their `Dataset.label_numbers`, and each example's class."""
-    found = set(labels)
-    if len(found) < 2:
-        what = "only one class" if found else "no labelled images"
-        raise InputError(f"{place} has {what}. Give the folder with all of the data set's files.")
-    numbers = tuple(sorted(label for label in found if isinstance(label, int)))
-    if 0 < len(numbers) < len(found):
+    labels: list[Label], declared: tuple[str, ...], rule: LabelRule, place: str
+) -> Classes:
+    are_numbers = {isinstance(label, int) for label in labels}
+    if len(are_numbers) > 1:
         raise InputError(f"{place} has both numbers and texts. Give files of one data set.")
-    if numbers and declared:
-        return declared, (), np.array(labels)
-    classes: Sequence[Label] = numbers or sorted(map(str, found))
-    index = {label: position for position, label in enumerate(classes)}
-    renumbered = () if numbers == tuple(range(len(numbers))) else numbers
-    return tuple(map(str, classes)), renumbered, np.array([index[label] for label in labels])
+    if declared and True in are_numbers:
+        classes = Classes(declared, np.array(labels))
+    else:
+        texts, rule = list(map(str, labels)), rule._replace(missing=(), known=declared)
+        classes = number_classes(texts, rule, place, by_value=True in are_numbers)
+    if len(np.unique(classes.y)) < 2:
+        what = "only one class" if labels else "no labelled images"
+        raise InputError(f"{place} has {what}. Give the folder with all of the data set's files.")
+    return classes

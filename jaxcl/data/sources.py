@@ -22,6 +22,7 @@ from jaxcl.data.origins import origin
 from jaxcl.data.parquet_shards import Shard, find_shards, repository_title
 from jaxcl.data.tfds import read_tfds
 from jaxcl.errors import InputError, require_count
+from jaxcl.tables.labels import LabelRule, missing_marks, refuse_doubtful
 
 TFDS_PREFIX = "tfds:"
 MAX_BYTES_IN_MEMORY = 2**30
@@ -41,6 +42,8 @@ def load(
     allow_repeats: bool = False,
     label: str | None = None,
     text: str | None = None,
+    missing: str | float | Sequence[str | float] = (),
+    as_written: bool = False,
 ) -> Dataset:
     """Reads a data set. Its splits are pooled, and `test_ids` records its own test split.
 
@@ -55,27 +58,33 @@ def load(
         allow_repeats: declares that equal examples are new observations, and not copies.
         label: the column of a Parquet source, or of a table, that holds the classes.
         text: reads `source` as a table, with the texts in this column.
+        missing: marks that stand for no label, as an empty cell does. Their examples are left out.
+        as_written: declares that labels such as `NA`, `pending` or −1 are classes.
     """
+    rule = LabelRule(missing_marks(missing), as_written=bool(as_written))
     if image_size is not None:
         require_count("image_size", image_size)
         if (image_size := int(image_size)) > MAX_IMAGE_SIZE:
             raise InputError(f"image_size can be at most {MAX_IMAGE_SIZE}, not {image_size}.")
+    notes: Sequence[str]
     if text is not None:
         title = ""
-        dataset, notes = _read_texts(source, image_size, text, label)
+        dataset, notes = _read_texts(source, image_size, text, label, rule)
     elif label is not None:
         title = ""
-        dataset, notes = _read_labelled_by(source, image_size, label)
+        dataset, notes = _read_labelled_by(source, image_size, label, rule)
     elif source is None:
         title = "mnist"
-        dataset, notes = _adjust(mnist_sample(), "MNIST sample", image_size, in_memory)
+        _refuse_marks(rule, "the MNIST sample")
+        dataset, notes = _adjust(mnist_sample(), "MNIST sample", image_size, in_memory), ()
     elif isinstance(source, str) and source.startswith(TFDS_PREFIX):
         title = source.removeprefix(TFDS_PREFIX)
+        _refuse_marks(rule, source)
         dataset, notes = read_tfds(title, image_size)
     else:
         path = _existing(source)
         title = path.name
-        dataset, notes = _read_path(path, str(source), image_size, in_memory)
+        dataset, notes = _read_path(path, str(source), image_size, in_memory, rule)
     for note in notes:
         _log.warning("%s: %s", dataset.name, note)
 
@@ -110,21 +119,31 @@ def _existing(source: str | os.PathLike[str]) -> Path:
         raise InputError(f"cannot read {source}: {error}. Check the path to the data.") from None
 
 
-def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | None) -> Loaded:
-    def arrays(dataset: Dataset) -> Loaded:
-        return _adjust(dataset, str(path), image_size, in_memory)
+def _refuse_marks(rule: LabelRule, name: str) -> None:
+    if rule.missing:
+        raise InputError(f"{name} has a format with no such marks. Drop `missing` (--missing).")
+
+
+def _read_path(
+    path: Path, name: str, image_size: int | None, in_memory: bool | None, rule: LabelRule
+) -> Loaded:
+    def arrays(dataset: Dataset, notes: Sequence[str] = ()) -> Loaded:
+        return _adjust(dataset, str(path), image_size, in_memory), notes
 
     def images(containers: Sequence[Path], beside: Path | None = None) -> Loaded:
         files = (member.place for member in members(path)) if path.is_dir() else [path]
-        return cached(
+        dataset, notes = cached(
             name,
             f"{path} {image_size}",
-            fingerprint_files(files),
-            lambda: read_images(containers, name, image_size, beside),
+            fingerprint_files(files) + "\0".join(rule.missing),
+            lambda: read_images(containers, name, image_size, rule, beside),
         )
+        refuse_doubtful(dataset.class_names, rule, name)  # The cache took them as written.
+        return dataset, notes
 
     if path.is_dir():
         if files := find_idx_files(path):
+            _refuse_marks(rule, name)
             return arrays(read_idx_files(files, name))
         if has_class_folders(path):
             return images([path])
@@ -137,6 +156,7 @@ def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | 
     if binary := [container for container in candidates if versions[container] == "binary"]:
         if len(binary) > 1 and binary[0] != path:
             raise InputError(f"{name} holds several CIFAR archives. Give the path of one.")
+        _refuse_marks(rule, name)
         return arrays(read_cifar(binary[0], name))
     if "python" in versions.values():
         raise InputError(
@@ -146,9 +166,9 @@ def _read_path(path: Path, name: str, image_size: int | None, in_memory: bool | 
     if archives:
         return images(archives, path if path.is_dir() else None)
     if npz_files := [file for file in files if file.suffix.lower() == ".npz"]:
-        return arrays(read_npz(npz_files, name))
+        return arrays(*read_npz(npz_files, name, rule))
     if shards := find_shards(path):
-        return _read_parquet(path, shards, name, image_size, None)
+        return _read_parquet(path, shards, name, image_size, None, rule)
     if FILE_NAME.fullmatch(path.name):
         raise InputError(f"{name} is only one of a data set's IDX files. Give its folder.")
     raise InputError(
@@ -164,6 +184,7 @@ def _read_texts(
     image_size: int | None,
     text_column: str,
     label_column: str | None,
+    rule: LabelRule,
 ) -> Loaded:
     from jaxcl.data.text_tables import read_text_table  # Slow to import.
 
@@ -171,11 +192,14 @@ def _read_texts(
         raise InputError("texts come from a table: give its path as the source (--data).")
     if image_size is not None:
         raise InputError("texts have no image size. Drop it.")
-    return read_text_table(_existing(source), str(source), text_column, label_column)
+    return read_text_table(_existing(source), str(source), text_column, label_column, rule)
 
 
 def _read_labelled_by(
-    source: str | os.PathLike[str] | None, image_size: int | None, label_column: str
+    source: str | os.PathLike[str] | None,
+    image_size: int | None,
+    label_column: str,
+    rule: LabelRule,
 ) -> Loaded:
     path = None if source is None or str(source).startswith(TFDS_PREFIX) else _existing(source)
     if path is None or not (shards := find_shards(path)):
@@ -184,19 +208,25 @@ def _read_labelled_by(
             f"{source or 'the MNIST sample'} has none. Drop `label` (--label). For "
             "a table of texts, give `text` (--text) too."
         )
-    return _read_parquet(path, shards, str(source), image_size, label_column)
+    return _read_parquet(path, shards, str(source), image_size, label_column, rule)
 
 
 def _read_parquet(
-    path: Path, shards: list[Shard], name: str, image_size: int | None, label_column: str | None
+    path: Path,
+    shards: list[Shard],
+    name: str,
+    image_size: int | None,
+    label_column: str | None,
+    rule: LabelRule,
 ) -> Loaded:
     def read() -> Contents:
         from jaxcl.data.parquet_images import read_parquet_images  # Slow to import.
 
-        return read_parquet_images(shards, name, image_size, label_column)
+        return read_parquet_images(shards, name, image_size, label_column, rule)
 
     identity = f"{path} {image_size} parquet {label_column!r}"
-    dataset, notes = cached(name, identity, fingerprint_files(s.path for s in shards), read)
+    fingerprint = fingerprint_files(shard.path for shard in shards)
+    dataset, notes = cached(name, identity, f"{fingerprint} {rule.missing} {rule.as_written}", read)
     if source := origin((), repository_title(path)):
         dataset = dataclasses.replace(dataset, derived_from=source)
     return dataset, notes
@@ -204,7 +234,7 @@ def _read_parquet(
 
 def _adjust(
     dataset: Dataset, identity: str, image_size: int | None, in_memory: bool | None
-) -> Loaded:
+) -> Dataset:
     """Resizes a data set that came as arrays, or moves it to disk."""
     x = np.asarray(dataset.x)
     if image_size is not None:
@@ -216,7 +246,7 @@ def _adjust(
         if x.shape[1:3] == (image_size, image_size):
             image_size = None
     if image_size is None and in_memory is not False:
-        return dataset, ()
+        return dataset
 
     def contents() -> Contents:
         shape = x.shape[1:] if image_size is None else (image_size, image_size, *x.shape[3:])
@@ -226,4 +256,4 @@ def _adjust(
     digest = hashlib.sha256(np.ascontiguousarray(x).data)
     digest.update(dataset.y.tobytes() + ascii((x.shape, dataset.class_names)).encode())
     stored = cached_rows(dataset.name, f"{identity} {image_size}", digest.hexdigest(), contents)
-    return dataclasses.replace(dataset, x=stored), ()
+    return dataclasses.replace(dataset, x=stored)

@@ -63,7 +63,7 @@ def test_classes_come_from_text_labels_or_a_list(tmp_path):
         ({"x_train": X, "y_train": Y, "x_test": X / 255, "y_test": Y}, "differ"),
         ({"x": X, "y": Y, "class_names": ["a", "b"]}, "data.npz: example 2 has the label 2"),
         ({"x": X, "y": np.where(np.arange(9) == 4, 255, Y)}, "example 4 has the label 255"),
-        ({"x": X, "y": Y - 1}, "example 0 has the label -1"),
+        ({"x": X, "y": Y - 1}, "'-1' may be a class, or a mark"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, arrays, message):

@@ -117,9 +117,19 @@ def test_labels_without_names_are_the_classes(tmp_path, labels, names, numbers):
     assert (dataset.class_names, dataset.label_numbers) == (names, numbers)
 
 
-def test_minus_one_is_a_class_only_among_signs(tmp_path):
+def test_minus_one_is_what_the_user_says(tmp_path):
     assert load(table(tmp_path, label=[1, -1] * 6)).y.tolist() == [1, 0] * 6
-    assert load(table(tmp_path, label=[1, -1, 0] * 4)).y.tolist() == [1, 0] * 4
+    path = table(tmp_path, label=[1, -1, 0] * 4)
+    assert load(path, missing=-1).y.tolist() == [1, 0] * 4
+    assert load(path, as_written=True).y.tolist() == [2, 0, 1] * 4
+    with pytest.raises(InputError, match="'-1'"):  # The cache keeps no earlier answer.
+        load(path)
+
+
+def test_a_declared_class_is_not_doubted_but_can_be_named_missing(tmp_path):
+    path = table(tmp_path, {"label": class_label(["a", "unknown", "b"])}, label=[0, 1, 2, -1] * 3)
+    assert load(path).y.tolist() == [0, 1, 2] * 3
+    assert load(path, missing="unknown").y.tolist() == [0, 2] * 3
 
 
 def test_the_fine_label_is_taken_unless_another_is_named(tmp_path):
@@ -173,9 +183,9 @@ TWO = {"artist": class_label(NAMES), "genre": class_label(NAMES)}
         (None, {"img": records(ENCODED), "label": LABELS}, "columns image, img"),
         (None, {"labels": [[0, 1]] * 12}, r"example 0 of .* has \[0, 1\] as its labels"),
         (None, {"label": [0.5] * 12}, "not a whole number"),
-        (None, {"label": [0, -2] * 6}, "example 1 of .* has the label -2"),
+        (None, {"label": [0, -1] * 6}, "'-1' may be a class, or a mark"),
         ({"label": class_label(["a", "b"])}, {"label": LABELS}, "label 2, but .* 0 to 1"),
-        (None, {"label": [-1] * 12}, "no labelled images"),
+        (None, {"label": [None] * 12}, "no labelled images"),
         (None, {"label": [3] * 12}, "only one class"),
         (None, {"image": PATHS, "label": LABELS}, "only the path 'cat/1.png'"),
         (None, {"image": records([b"junk"] * 12), "label": LABELS}, "example 0 .* not an image"),

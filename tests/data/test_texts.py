@@ -37,14 +37,14 @@ def test_a_table_gives_its_texts_classes_and_test_split(tmp_path):
 def test_numbers_are_sorted_as_numbers_and_rows_without_a_label_are_counted(tmp_path, caplog):
     columns = {"review": ["a", "b", "c", "d", None], "stars": [10.0, 2.0, -1.0, None, 2.0]}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
-    found = load(tmp_path / "t.parquet", text="review")
+    found = load(tmp_path / "t.parquet", text="review", missing=[-1])
     assert (found.x.tolist(), found.class_names, found.y.tolist()) == (
         ["a", "b"],
         ("2", "10"),
         [1, 0],
     )
     assert "left out 3 rows with no text or no label, the first being row 3" in caplog.text
-    assert table(tmp_path, "text,y\ngood,+1\nbad,-1\n").class_names == ("-1", "1")
+    assert table(tmp_path, "text,y\ngood,+1\nbad,-1\n").class_names == ("-1", "+1")
 
 
 @pytest.mark.parametrize(

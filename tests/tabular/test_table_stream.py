@@ -96,7 +96,7 @@ def test_a_missing_label_is_a_full_loss(write, shop):
     rows = shop(200)
     for row in rows[100:150]:
         row[-1] = "NA" if int(row[1]) % 2 else ""
-    stream = streams.table(write(rows), **DAILY)
+    stream = streams.table(write(rows), **DAILY, missing="NA")
     assert jaxcl.run(stream, LEARNER, chunk=1).ledger.empirical_risk[2] == 1
     assert "50 of 200 rows have no label" in stream.warnings[0]
 
