@@ -10,6 +10,7 @@ import pyarrow as pa
 from jaxcl.audit.answers import Answers
 from jaxcl.audit.book import Book
 from jaxcl.audit.classes import Spelling, coded
+from jaxcl.audit.confidences import own_confidences
 from jaxcl.audit.evidence import Drawn
 from jaxcl.audit.guesses import DEFAULT_DOUBT, EVEN
 from jaxcl.audit.mistaken_scores import refuse_scores
@@ -32,7 +33,7 @@ class Read(NamedTuple):
 
 def read_rows(book: Book, answers: Answers, confidence: str | None, spelling: Spelling) -> Read:
     questions, table = book.questions, answers.table
-    rows, classes = {"doubt": _doubts(table, confidence)}, list(book.classes)
+    rows, classes = {"doubt": _doubts(answers, confidence)}, list(book.classes)
     models = {"prediction": answers.column}
     if questions.challenger is not None:
         models["challenger"] = table.require(questions.challenger)
@@ -93,7 +94,8 @@ def _require_known_positive(
         )
 
 
-def _doubts(table: Table, confidence: str | None) -> np.ndarray:
+def _doubts(answers: Answers, confidence: str | None) -> np.ndarray:
+    table = answers.table
     if confidence is None:
         return np.full(len(table), DEFAULT_DOUBT)
     values = columns.numbers(table, column := table.require(confidence))
@@ -105,6 +107,8 @@ def _doubts(table: Table, confidence: str | None) -> np.ndarray:
             f"{table.cell(row, column)[:40]!r} is not a confidence. Give the model's probability "
             "for its own prediction, from 0 to 1.",
         )
+    if isinstance(answers.values, columns.Categories):
+        values = own_confidences(values, answers.values.codes)
     return np.nan_to_num(1 - values.clip(0, 1), nan=EVEN)
 
 

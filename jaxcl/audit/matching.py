@@ -59,9 +59,13 @@ def slips(pairs: Sequence[Pair], classes: Collection[str], may_be_scores: bool) 
                 "changed."
             )
     # If no label is a class, the whole column is in doubt, which the callers say.
-    for label, _ in strays.most_common():
-        if not labels.isdisjoint(classes) and not _is_foreseeable(label, classes, len(strays)):
-            yield _why_unknown(label)
+    if not labels.isdisjoint(classes):
+        yield from unknown_labels([label for label, _ in strays.most_common()], classes)
+
+
+def unknown_labels(new: Sequence[str], classes: Collection[str]) -> Iterator[str]:
+    """Any `new` word may be a placeholder, which as an error would raise the lower end too."""
+    return (_why_unknown(label) for label in new if not _is_foreseeable(label, classes, len(new)))
 
 
 def _why_unknown(label: str) -> str:

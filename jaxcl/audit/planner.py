@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxcl.audit.batches import read_rows
 from jaxcl.audit.book import Book
 from jaxcl.audit.classes import Spelling, coded
 from jaxcl.audit.evidence import Evidence, plan_batch
+from jaxcl.audit.matching import unknown_labels
 from jaxcl.audit.quantities import POSITIVE, Quantity, Rows
 from jaxcl.audit.questions import QUESTION_OPTIONS, Questions
 from jaxcl.audit.readings import Interval, Readings, Totals
@@ -19,6 +21,7 @@ from jaxcl.audit.standing import name_of
 from jaxcl.bounds.starts import window_share
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.tables import columns
+from jaxcl.tables.labels import LabelRule, missing_marks
 from jaxcl.tables.table_file import TableSource
 
 LABELS_SIMULATED, MOST_DRAWS = 20_000, 2000
@@ -46,15 +49,17 @@ def labels_needed(
     prediction: str | None = None,
     confidence: str | None = None,
     label: str | None = None,
+    missing: str | float | Sequence[str | float] = (),
     match_spellings: bool = False,
     as_written: bool = False,
     **questions: Any,
 ) -> list[Need]:
     """Plans a stratified audit of `tasks` batches like `predictions`, by simulating its draws.
 
-    The true labels are in the column `label`, as in a test set. Without one, each prediction is
-    taken to be right as often as its `confidence` says. Other keywords are those of `sample`. A
-    cost's slack is a share of the cost if every prediction were wrong.
+    The true labels are in the column `label`, as in a test set, and rows with none are left out.
+    Without that column, each prediction is taken to be right as often as its `confidence` says.
+    Other keywords are those of `sample`. A cost's slack is a share of the cost if every prediction
+    were wrong.
     """
     for name in questions:
         require_choice("option", name, QUESTION_OPTIONS)
@@ -64,7 +69,11 @@ def labels_needed(
     if slack >= asked.largest:
         raise InputError(f"a slack of {slack:g} is all of the loss's range. Write 2% as 0.02.")
     never = filter(None, ["label", label, confidence, asked.challenger])
-    answers = read_answers(predictions, id, prediction, "prediction", asked.loss, never)
+    rule = LabelRule(missing_marks(missing), (), as_written, match_spellings)
+    beside = [label, confidence, asked.challenger, *asked.segment, *asked.cost_columns]
+    answers = read_answers(
+        predictions, id, prediction, "prediction", asked.loss, never, rule=rule, beside=beside
+    )
     table, random = answers.table, np.random.default_rng(0)
     if len(table) == 0:
         raise InputError(f"{table.path} has no rows: give a typical batch.")
@@ -77,13 +86,17 @@ def labels_needed(
     if column is None:
         labels = _imagined_labels(rows, random)
     elif asked.is_regression:
-        labels = columns.numbers(table, column)[kept]
+        labels = columns.numbers(table, column, rule.missing)[kept]
     else:
-        texts = columns.categories(table, column, "label")
-        labels = coded(texts, book.classes, spelling, "label")[0][kept]
-    if np.isnan(labels).any():
-        raise InputError(f"{table.path} has rows with no label. To plan, leave those out.")
-    simulation, everything = _Simulation(asked, rows, labels), len(table)
+        texts = columns.labels(table, column, rule._replace(known=book.classes))
+        labels, classes = coded(texts, book.classes, spelling, "label")
+        new, labels = [] if as_written else classes[len(book.classes) :], labels[kept]
+        for problem in unknown_labels(new, book.classes):
+            raise InputError(f"{table.path}: {problem}")
+    if not (everything := int((has_label := ~np.isnan(labels)).sum())):
+        raise InputError(f"{table.path} has no label. Fill them in, or remove their column.")
+    rows = {name: values[has_label] for name, values in rows.items()}
+    simulation = _Simulation(asked, rows, labels[has_label])
     sizes = sorted({math.ceil(STEP**k) for k in range(int(math.log(everything, STEP)))})
 
     def fewest(quantity: Quantity, batches: int, share: float) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from jaxcl.cli.audit_flags import add_column_flags, add_horizon_flag, add_question_flags
 from jaxcl.cli.daily_output import add_recent_flag
 from jaxcl.cli.options import add_bound_flags, add_loss_flags, fraction, given
+from jaxcl.cli.table_flags import add_missing_flag
 from jaxcl.cli.terminal import print_json
 from jaxcl.errors import InputError
 
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("a stratified audit")
     group.add_argument("--label", metavar="COLUMN", help="true labels (default: label, if any)")
     group.add_argument("--loss", metavar="NAME", help="0-1 (default), absolute or squared")
+    add_missing_flag(group)
     add_column_flags(group)
     add_question_flags(group)
     add_horizon_flag(group)
