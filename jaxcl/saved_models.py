@@ -69,15 +69,20 @@ class SavedModel:
         are_named = stream["name"] == "classes" and stream["incremental"] != "domain"
         return Predictions([data["classes"][each] for each in chosen] if are_named else chosen)
 
-    def predict_table(self, path: TableSource, *, whole_windows: bool = False) -> Predictions:
+    def predict_table(
+        self, path: TableSource, *, whole_windows: bool = False, date_order: str | None = None
+    ) -> Predictions:
         """Predicts every row of a file or data frame with the model's features. It needs no labels.
 
         A row's prediction depends on that row alone. With `whole_windows`, a model made with
         `labelled` scales each window of the file by its own rows, as it does when it is scored.
+        `date_order` is `dmy` or `mdy`, for dates that could be either.
         """
         if not self.reads_tables:
             raise InputError("this model was not trained on a table: give it an array.")
-        return predict_table(path, self._folder.state, self.outputs, self.which, whole_windows)
+        return predict_table(
+            path, self._folder.state, self.outputs, self.which, whole_windows, date_order
+        )
 
 
 def load_model(

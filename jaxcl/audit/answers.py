@@ -1,6 +1,7 @@
 """A file of predictions or of labels: one answer for each id."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def read_answers(
     may recur or be missing. The table must also have the columns named `beside`.
     """
     named = [column for column in (id_column, name, *beside) if column is not None]
-    table = read_table(source, named, [role, *ID_COLUMNS])
+    table = read_table(source, named, [role, "id"])
     id_column = id_column or next((n for n in ID_COLUMNS if table.find(n) is not None), None)
     if id_column is None or distinct:
         ids = _places(table) if id_column is None else read_ids(table, id_column)
@@ -112,5 +113,7 @@ def batch_hash(answers: Answers, ids: np.ndarray | None = None) -> str:
     table, parts = answers.table, [answers.values]
     if answers.id_column in (None, ROW_NUMBER):
         others = set(table.names) - {table.names[answers.column]}
-        parts += [columns.categories(table, table.require(name), "id") for name in sorted(others)]
+        for name in sorted(others):
+            with suppress(InputError):  # Lists and bytes have no text, and no part in an audit.
+                parts.append(columns.categories(table, table.require(name), "id"))
     return data_hash(row_digests(parts, cell_digests(answers.ids) if ids is None else ids))

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, help="a table with the model's features or texts, or .npy images")
     add("--certified", action="store_true", help="the last certified predictor, not the latest")
     add("--whole-windows", action="store_true", help="with --labelled: scale each by its own rows")
+    add("--date-order", metavar="ORDER", help="dmy or mdy, for dates that could be either")
     add("--seed", type=int, metavar="S", help="whose model (default: the first seed's)")
     add("--out", type=Path, metavar="FILE", help="a new file for them (default: print them)")
     add_json_flag(parser)
@@ -32,7 +33,9 @@ def execute(arguments: argparse.Namespace) -> int:
     which = "certified" if arguments.certified else "latest"
     model = load_model(arguments.folder, which, seed=arguments.seed)
     if model.reads_tables:
-        predicted = model.predict_table(arguments.data, whole_windows=arguments.whole_windows)
+        predicted = model.predict_table(
+            arguments.data, whole_windows=arguments.whole_windows, date_order=arguments.date_order
+        )
     else:
         predicted = _classes(model, arguments.data)
     values, ids, id_column = predicted

@@ -61,7 +61,7 @@ class Times(NamedTuple):
 
 
 def kind(
-    table: Table, column: int, rows: np.ndarray | None = None
+    table: Table, column: int, rows: np.ndarray | None = None, remedy: str = "Mend it."
 ) -> Literal["number", "text", "empty"]:
     """What the column holds in `rows`. A column of true and false counts as numbers."""
     is_whole = rows is None
@@ -84,7 +84,7 @@ def kind(
         row,
         column,
         f"{table.cell(row, column)[:40]!r} is not a number, though most of the column is. "
-        "Mend it, or name the column in --categorical or --ignore.",
+        + remedy,
     )
 
 
@@ -113,15 +113,11 @@ def numbers(table: Table, column: int, missing: Sequence[str] | None = None) -> 
     return values
 
 
-def categories(
-    table: Table, column: int, role: Literal["feature", "label", "id"] = "feature"
-) -> Categories:
+def categories(table: Table, column: int, role: Literal["feature", "id"] = "feature") -> Categories:
     """The column's distinct values, each in one spelling whichever program wrote the file.
 
     Ids keep their decimals, so that 1.1 and 1.10 stay apart.
     """
-    if role == "label":
-        return labels(table, column, LabelRule(as_written=True))
     codes, texts = _distinct(table.text(column))
     present = ~_among(texts, MISSING)
     is_number = matches(cleaned(texts)[0], NUMBER)

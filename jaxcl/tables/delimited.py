@@ -28,6 +28,7 @@ from jaxcl.tables.header_search import (
     find_layout,
     split,
 )
+from jaxcl.tables.row_shapes import row_test
 from jaxcl.tables.spellings import has_digit_first, is_word, numeric_places
 from jaxcl.tables.table_file import Limits, Table
 
@@ -44,12 +45,15 @@ def read_delimited(
     name_of: Callable[[str], str],
     limits: Limits,
     verbatim: bool,
-    separators: str = SEPARATORS,
+    is_sheet: bool = False,
 ) -> Table:
-    """The cells, stripped. `filled` names the columns in which the caller refuses empty cells."""
+    """The cells, stripped. `filled` names the columns in which the caller refuses empty cells.
+
+    The text of a workbook's sheet is our own, so its commas and quotes are beyond doubt.
+    """
     source = _Source(path, text)
     lines = source.peek(HEADER_WITHIN_ROWS + ROWS_COMPARED)
-    layout = find_layout(path, lines, required, name_of, separators)
+    layout = find_layout(path, lines, required, name_of, "," if is_sheet else SEPARATORS)
     header, separator = layout.header, layout.separator
     names = [""] * (layout.has_row_names and not verbatim) + header.cells[: header.width]
     limits.check(path, 0, len(names))
@@ -59,7 +63,8 @@ def read_delimited(
     if separator == "," and name_of(names[-1]) not in map(name_of, filled):
         widest = max(len(header.cells), 0 if verbatim else layout.usual_cells)
     usual = layout.usual_cells if len(names) <= layout.usual_cells <= widest else len(names)
-    parser = _Parser(path, separator, len(names), usual, widest, verbatim)
+    fits = row_test([record.cells for record in layout.body if record.stop == record.start + 1])
+    parser = _Parser(path, separator, len(names), usual, widest, verbatim, is_sheet, fits)
     parser.check_line_breaks(header.start + 1, lines[header.start : header.stop], header.cells)
     source.skip(header.stop)
 
@@ -133,6 +138,8 @@ class _Parser:
     usual_cells: int
     widest: float
     verbatim: bool
+    is_sheet: bool
+    could_be_row: Callable[[list[str]], bool]
 
     def regular(self, block: str, first_row: int) -> Block | None:
         """The block's columns and row numbers, if its rows are alike and its quotes in order."""
@@ -237,6 +244,8 @@ class _Parser:
         self, row: int, lines: list[str], record: list[str] | None = None
     ) -> None:
         """Two stray quotation marks would hide the rows between them inside one cell."""
+        if self.is_sheet:
+            return
         if self.verbatim:
             record = record or next(split(lines, self.separator, strict=False))
             inside = (line for cell in record if "\n" in cell for line in cell.splitlines())
@@ -246,7 +255,7 @@ class _Parser:
         if hides_rows:
             raise InputError(
                 f"{self.path}, row {row}: a quoted cell runs on into the next rows. Close the "
-                "quotes."
+                "quotes or, if it is one cell, save the table as Parquet, JSON Lines or .xlsx."
             )
 
     def _are_rows(self, lines: list[str]) -> bool:
@@ -258,6 +267,7 @@ class _Parser:
         tight = re.compile(re.escape(self.separator) + r"(?! +[^\W\d])")
         rows = [tight.split(line.replace('"', "").rstrip("\n")) for line in full]
         rows = [cells for cells in rows if self.width <= len(cells) <= self.usual_cells]
+        rows = list(filter(self.could_be_row, rows))
         if self.width > 3:
             return len(rows) > 1
         patterns = {tuple(numeric_places(cells)) for cells in rows}

@@ -8,7 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
-from jaxcl.tables.parquet import is_nested, plain_cells, unusable_column, written_size
+from jaxcl.tables.parquet import (
+    is_nested,
+    plain_cells,
+    unusable_column,
+    with_range_index,
+    written_size,
+)
 from jaxcl.tables.table_file import FRAME, Frame, Limits, Table, check_size
 
 WHOLE_BELOW = 1e16
@@ -52,7 +58,8 @@ def _read(batches: pa.RecordBatchReader, limits: Limits) -> Table:
     ]
     names = [field.name.strip() for field in fields]
     coded = frozenset(f.name.strip() for f in fields if pa.types.is_dictionary(f.type))
-    return Table(FRAME, names, columns, np.arange(rows) + 1, "", coded, is_typed=True)
+    table = Table(FRAME, names, columns, np.arange(rows) + 1, "", coded, is_typed=True)
+    return with_range_index(table, batches.schema)
 
 
 def _from_pandas(frame: Any) -> pa.Table:

@@ -1,6 +1,7 @@
 """A Parquet file's columns, in their own types. Sizes are checked before anything is inflated."""
 
 import base64
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxcl.errors import InputError
 from jaxcl.tables.table_file import MAX_BYTES, Limits, Table, check_size
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+RANGE = ("start", "stop", "step")
 ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**7
 
 
@@ -56,7 +58,22 @@ def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Table:
     if any(len(column) != metadata.num_rows for column in columns):
         raise ValueError("the number of rows is not the one stated")
     names = [name.strip() for name in plain.schema_arrow.names]
-    return Table(path, names, columns, np.arange(metadata.num_rows) + 1, "", _categorical(metadata))
+    table = Table(
+        path, names, columns, np.arange(metadata.num_rows) + 1, "", _categorical(metadata)
+    )
+    return with_range_index(table, plain.schema_arrow.with_metadata(metadata.metadata or {}))
+
+
+def with_range_index(table: Table, schema: pa.Schema) -> Table:
+    """pandas stores an evenly spaced index in the metadata alone, even if it has a name."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] is not None:
+            name, values = str(index["name"]).strip(), range(*(index[key] for key in RANGE))
+            # Arrow keeps the metadata of a table from which rows were taken.
+            if len(values) == len(table) and name not in table.names:
+                cells = pa.chunked_array([np.arange(values.start, values.stop, values.step)])
+                return replace(table, names=[*table.names, name], columns=[*table.columns, cells])
+    return table
 
 
 def _categorical(metadata: pq.FileMetaData) -> frozenset[str]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,13 +47,14 @@ def read_table(
 ) -> Table:
     """Reads the table whose header has the `required` columns, as `name_of` spells them.
 
+    Of a workbook's sheets that have them, it takes the one with the `optional` columns too.
+
     `verbatim` is for a caller that judges every row and column itself, and that refuses empty
     cells in the `required` and `optional` ones. It then gets row indices, repeated headers and
     totals too, and a quoted cell may hold nothing like a row of numbers.
     """
-    filled = [*required, *optional] if verbatim else []
     table, is_laid_out = _read(
-        source, required, filled, name_of, Limits(max_rows, max_cells), verbatim
+        source, required, optional, name_of, Limits(max_rows, max_cells), verbatim
     )
     table = table if verbatim else _named_columns(table)
     if is_laid_out and not verbatim and table.names:
@@ -69,7 +71,7 @@ def read_table(
 def _read(
     source: TableSource,
     required: Collection[str],
-    filled: Collection[str],
+    optional: Collection[str],
     name_of: Callable[[str], str],
     limits: Limits,
     verbatim: bool,
@@ -84,13 +86,15 @@ def _read(
         from jaxcl.tables.parquet import read_parquet
 
         return read_parquet(path, content, limits), False
+    filled, hints = ([*required, *optional], ()) if verbatim else ([], optional)
     how = required, filled, name_of, limits, verbatim
     if content.startswith(b"PK\x03\x04"):
         from jaxcl.tables.workbook import read_workbook
 
-        return read_workbook(
-            path, content, required, name_of, limits, lambda t: read_delimited(path, t, *how, ",")
-        ), True
+        def read_sheet(text: TextIO) -> Table:
+            return read_delimited(path, text, *how, is_sheet=True)
+
+        return read_workbook(path, content, required, hints, name_of, limits, read_sheet), True
     text = as_text(path, content)
     is_json = JSON.match(text.read(JSON_WITHIN))
     text.seek(0)

@@ -94,7 +94,7 @@ class Table:
             held = "nested values" if pa.types.is_nested(cells.type) else cells.type
             raise InputError(
                 f"{self.path}, column {self.names[column]!r} holds {held}, not numbers, text or "
-                "times. Convert it, or name it in --ignore."
+                "times. Convert it, or leave it out."
             ) from None
 
     def cell(self, row: int, column: int) -> str:

@@ -17,6 +17,7 @@ import openpyxl
 
 from jaxcl.errors import InputError
 from jaxcl.tables.header_search import HEADER_WITHIN_ROWS
+from jaxcl.tables.row_shapes import row_test
 from jaxcl.tables.table_file import Limits, Table
 
 MAX_UNPACKED = 128 * 2**20
@@ -33,11 +34,12 @@ def read_workbook(
     path: Path,
     content: bytes,
     required: Collection[str],
+    hints: Collection[str],
     name_of: Callable[[str], str],
     limits: Limits,
     read_text: Callable[[io.StringIO], Table],
 ) -> Table:
-    sheet = _the_table(path, _sheets(path, content, limits), required, name_of)
+    sheet = _the_table(path, _sheets(path, content, limits), required, hints, name_of)
     width, text = _width(sheet), io.StringIO()
     _refuse_swapped_dates(path, sheet)
     writer, first_lines = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL), [1]
@@ -115,25 +117,45 @@ def _width(sheet: Sheet) -> int:
 
 
 def _the_table(
-    path: Path, sheets: dict[str, Sheet], required: Collection[str], name_of: Callable[[str], str]
+    path: Path,
+    sheets: dict[str, Sheet],
+    required: Collection[str],
+    hints: Collection[str],
+    name_of: Callable[[str], str],
 ) -> Sheet:
+    """The sheet whose header has the `required` names, and each of the `hints` that any has."""
     if not sheets:
         raise InputError(f"{path} is empty.")
-    wanted = set(map(name_of, required))
-    headed = [
-        sheet
-        for sheet in sheets.values()
-        if any(wanted <= {name_of(str(v)) for v in row} for row in sheet[:HEADER_WITHIN_ROWS])
+    headers = [
+        (name, {name_of(str(value)) for value in row})
+        for name, sheet in sheets.items()
+        for row in sheet[:HEADER_WITHIN_ROWS]
     ]
-    # A sheet of the same width may carry the table on without a header.
-    widths = set(map(_width, headed or sheets.values()))
-    names = [name for name, sheet in sheets.items() if _width(sheet) in widths]
+    for wanted in [required, *([hint] for hint in hints)]:
+        headers = [each for each in headers if each[1] >= set(map(name_of, wanted))] or headers
+    headed = {name for name, _ in headers}
+    names = [
+        name
+        for name, sheet in sheets.items()
+        if name in headed or any(_may_continue(sheet, sheets[other]) for other in headed)
+    ]
     if len(names) > 1:
         raise InputError(
             f"{path} has several sheets that could hold the table: "
             f"{', '.join(map(repr, names[:10]))}. Join them, or hide or remove all but one."
         )
     return sheets[names[0]]
+
+
+def _may_continue(sheet: Sheet, table: Sheet) -> bool:
+    """Whether it could carry the table on, without a header."""
+
+    def texts(rows: Sheet) -> list[list[str]]:
+        return [[_text(value).strip() for value in row] for row in rows if row]
+
+    if _width(sheet) != _width(table):
+        return False
+    return any(map(row_test(texts(table)[1:]), texts(sheet)))
 
 
 def _refuse_swapped_dates(path: Path, sheet: Sheet) -> None:

@@ -91,7 +91,13 @@ def first_schema(table: Table, options: TableOptions, cut: Cut) -> Schema:
     features, first = [], cut.order[: cut.edges[1]]
     for column, name in enumerate(table.names):
         if column not in taken and column not in ignored:
-            kind = "text" if column in as_text else columns.kind(table, column, first)
+            if pa.types.is_nested(table.columns[column].type):
+                raise InputError(
+                    f"{table.path}, column {name!r} holds nested values, not numbers, text or "
+                    "times. Convert it, or name it in --ignore."
+                )
+            remedy = "Mend it, or name the column in --categorical or --ignore."
+            kind = "text" if column in as_text else columns.kind(table, column, first, remedy)
             features.append(Feature(name, kind, kind))
     if not features:
         raise InputError(f"{table.path} has no column left to predict {options.label!r} from.")
@@ -110,7 +116,9 @@ def require_same_columns(table: Table, options: TableOptions, schema: Schema, on
         told = [f"{verb} {', '.join(map(repr, n[:10]))}" for verb, n in changes.items() if n]
         raise InputError(
             f"the columns have changed: {table.path} {' and '.join(told)}. Give it the columns "
-            "that the model was made with, in any order. A new column can go in --ignore."
+            "that the model was made with, in any order."
+            + " A new column can go in --ignore."
+            * bool(new and only)
         )
 
 

@@ -1,5 +1,6 @@
 """A stored model's predictions for the rows of a file."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -31,12 +32,15 @@ def predict_table(
     outputs_of: Callable[[np.ndarray], np.ndarray],
     which: str,
     whole_windows: bool,
+    date_order: str | None = None,
 ) -> Predictions:
     """`stored` is what `TableStream.stored` gave."""
     options, schema = TableOptions(**stored["table"]), Schema.from_dict(stored["schema"])
+    options = dataclasses.replace(options, date_order=date_order or options.date_order)
     needed = options.time if options.time_features else schema.features[0].name
-    table = with_time_features(read_table(source, [str(needed)]), options)
-    chosen = for_prediction(table, options)
+    features = [feature.name for feature in schema.features]
+    table = with_time_features(read_table(source, [str(needed)], features), options)
+    chosen = for_prediction(table, options, whole_windows)
     rows = read_rows(table, chosen, schema, with_labels=False, rescale=whole_windows)
     outputs = outputs_of(rows.x)[np.argsort(rows.cut.order)]
     if np.isnan(outputs).any():

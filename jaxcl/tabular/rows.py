@@ -151,7 +151,8 @@ def _inputs(
             if surplus > 0:
                 warnings.append(
                     f"{feature.name!r} has more than {options.max_categories} categories, and the "
-                    "later ones are treated as one. Raise --max-categories, or --ignore it."
+                    "later ones are treated as one. Start with a larger --max-categories, or "
+                    "without that column."
                 )
         else:
             x[:, next_number] = values = column[order].clip(-LARGEST_INPUT, LARGEST_INPUT)
@@ -168,7 +169,7 @@ def _check_size(values: int, category_inputs: int) -> None:
     if values > MAX_INPUT_VALUES:
         raise InputError(
             f"the table gives {values:,} input values, and the limit is {MAX_INPUT_VALUES:,}. "
-            "Use --ignore, or give it to jaxcl update in parts."
+            "Leave columns out, or split it: jaxcl update and jaxcl predict take it in parts."
         )
     if category_inputs > MAX_CATEGORY_INPUTS:
         raise InputError(
@@ -199,8 +200,9 @@ def _labels(
     return y, classes
 
 
-def for_prediction(table: Table, options: TableOptions) -> TableOptions:
-    """The options for a file that need not have the time or the id."""
-    if options.time is not None and table.find(options.time) is None:
+def for_prediction(table: Table, options: TableOptions, whole_windows: bool) -> TableOptions:
+    """The options for a file that need not have the id, nor the time unless that cuts windows."""
+    is_unused = not (whole_windows or options.time_features)
+    if options.time is not None and (is_unused or table.find(options.time) is None):
         options = dataclasses.replace(options, time=None, every=None)
     return dataclasses.replace(options, id=None)

@@ -72,7 +72,7 @@ def test_the_table_settles_an_ambiguous_number(column, separator, beside, expect
         (["1", "1e999"], "row 3, column 'x': '1e999' is not a finite"),
         (["1", "1,2,3"], "row 3, column 'x': '1,2,3' is not"),
         (pa.array([1, np.inf]), "row 2, column 'x': 'inf' is not a finite"),
-        (pa.array([[1], [2]]), "column 'x' holds nested values.*--ignore"),
+        (pa.array([[1], [2]]), "column 'x' holds nested values.*leave it out"),
     ],
 )
 def test_what_is_no_number_is_named(column, cells, problem):
@@ -90,7 +90,7 @@ def test_the_kind_is_judged_on_the_given_rows_only(column):
 
 @pytest.mark.parametrize("cells", [["1"] * 9 + ["2x"], ["1.5", "2.5", "ca. 3"], ["1", "#DIV/0!"]])
 def test_a_stray_cell_does_not_turn_numbers_into_text(column, cells):
-    with pytest.raises(InputError, match=rf"row {len(cells) + 1},.*--categorical or --ignore\.$"):
+    with pytest.raises(InputError, match=rf"row {len(cells) + 1},.*Mend it\.$"):
         kind(*column(cells), np.arange(len(cells))[::-1])
 
 

@@ -20,6 +20,7 @@ from jaxcl.bounds.ledger import Ledger
 from jaxcl.store.files import csv_bytes, original_text
 from jaxcl.store.ledger_file import ledger_bytes, read_ledger
 from jaxcl.tables import columns, dates
+from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import read_table
 
 EXAMPLES = int(os.environ.get("JAXCL_TEST_EXAMPLES", 60))
@@ -87,7 +88,7 @@ READINGS = (
     local_times,
     lambda table, column: columns.times(table, column).values,
     lambda table, column: columns.categories(table, column).codes,
-    lambda table, column: columns.categories(table, column, "label").codes,
+    lambda table, column: columns.labels(table, column, LabelRule()).codes,
 )
 
 
