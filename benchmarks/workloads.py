@@ -60,7 +60,7 @@ def make_stream(work, dataset):
     from jaxcl import streams
 
     sizes = {"train": work.train, "samples": max(work.train // 600, 1), "test": work.test}
-    sizes["protocol"] = "online" if work.online else "holdout"
+    sizes |= {"protocol": "online" if work.online else "holdout", "official_test": False}
     if work.stream == "plain":
         return streams.classes(dataset, work.tasks, classes_per_task=10, **sizes)
     if work.stream == "digit pairs":

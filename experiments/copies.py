@@ -1,18 +1,21 @@
-"""How often the check for copied rows is wrong, on simulated data.
+"""How often the checks for exact and for near copies are wrong, on simulated data.
 
 python experiments/copies.py [RUNS]
 """
 
+import itertools
 import sys
 from collections.abc import Callable
 
 import numpy as np
 
 from jaxcl.data.copies import premise_on_copies
+from jaxcl.data.near_copies import find_near_copies
 
 Random = np.random.Generator
 Source = Callable[[Random, int], np.ndarray]
 SIZES = 50, 200, 1000, 5000
+NOISES = 0.02, 0.1, 0.3
 
 
 def _noisy(random: Random, values: np.ndarray, levels: int, share: float) -> np.ndarray:
@@ -66,12 +69,37 @@ FINE: dict[str, Source] = {
     "10 columns of 5 categories": lambda r, n: r.integers(5, size=(n, 10)),
     "40 binary columns": lambda r, n: r.integers(2, size=(n, 40)),
 }
+SMOOTH: dict[str, Source] = {
+    "a curve in 32 columns": lambda r, n: np.tanh(r.normal(size=(n, 1)) @ r.normal(size=(1, 32))),
+    "a surface in 32 columns": lambda r, n: np.tanh(r.normal(size=(n, 2)) @ r.normal(size=(2, 32))),
+    "6 tight modes": lambda r, n: (
+        r.normal(size=(6, 16))[r.integers(6, size=n)] + 0.01 * r.normal(size=(n, 16))
+    ),
+    "8 flags and an amount": lambda r, n: np.c_[r.integers(2, size=(n, 8)), r.lognormal(size=n)],
+}
+HONEST = COARSE | FINE | SMOOTH
 COPYING: dict[str, Callable[[Random, np.ndarray], np.ndarray]] = {
     "pasted twice": lambda r, y: np.tile(np.arange(len(y)), 2),
     "resampled to 5 times": lambda r, y: r.integers(len(y), size=5 * len(y)),
     "a tenth pasted again": lambda r, y: np.r_[: len(y), : len(y) // 10],
     "rare class resampled": lambda r, y: np.r_[: len(y), r.choice(np.flatnonzero(y), len(y))],
 }
+
+
+def has_near_copies(x: np.ndarray, y: np.ndarray, random: Random) -> bool:
+    """With the pools of `holdout`."""
+    ids = random.permutation(len(y))[len(y) // 7 :]
+    return find_near_copies(x, y, ids[: len(y) // 7], ids).are_many
+
+
+def near_misses(columns: int, noise: float, copies: int, runs: int) -> int:
+    """Of 3,000 normal rows, so many each are one row with noise added."""
+    missed = 0
+    for seed in range(runs):
+        random = np.random.default_rng([columns, seed])
+        x = np.tile(random.normal(size=(3000 // copies, columns)), (copies, 1))
+        missed += not has_near_copies(x + noise * random.normal(size=x.shape), x[:, 0] > 0, random)
+    return missed
 
 
 def false_alarms(source: Source, rows: int, runs: int) -> int:
@@ -82,7 +110,7 @@ def false_alarms(source: Source, rows: int, runs: int) -> int:
         x = source(random, rows)
         score = x.reshape(rows, -1) @ random.normal(size=x[0].size)
         y = random.integers(2, size=rows) if seed % 2 else score > np.median(score)
-        alarms += bool(premise_on_copies(x, y))
+        alarms += bool(premise_on_copies(x, y)) or has_near_copies(x, y, random)
     return alarms
 
 
@@ -98,13 +126,17 @@ def misses(source: Source, copying: str, rows: int, runs: int) -> int:
 
 def main(runs: int) -> None:
     print(f"False alarms in {runs} runs, at {SIZES} rows")
-    for name, source in (COARSE | FINE).items():
+    for name, source in HONEST.items():
         print(f"  {name}: {[false_alarms(source, rows, runs) for rows in SIZES]}")
     print(f"Misses in {runs} runs, at {SIZES[1:3]} rows before copying")
     for name, source in FINE.items():
         for copying in COPYING:
             counts = [misses(source, copying, rows, runs) for rows in SIZES[1:3]]
             print(f"  {name}, {copying}: {counts}")
+    print(f"Misses of near copies in {runs} runs, with noise of {NOISES} deviations")
+    for columns, copies in itertools.product((4, 8, 32, 784), (2, 10)):
+        counts = [near_misses(columns, noise, copies, runs) for noise in NOISES]
+        print(f"  {columns} columns, {copies} of each row: {counts}")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def main():
     arguments = parser.parse_args()
     dataset, results = jaxcl.data.load(arguments.data), {}
     sizes = {"classes_per_task": len(dataset.class_names), "test": len(dataset) // 7}
-    stream = jaxcl.streams.classes(dataset, train=arguments.train, **sizes)
+    stream = jaxcl.streams.classes(dataset, train=arguments.train, official_test=False, **sizes)
 
     for name, on in {"plain": False, "batch norm, dropout, crops and flips": True}.items():
         model = jaxcl.models.from_linen(Network(on), heads="shared", training_mode=on)

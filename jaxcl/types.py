@@ -100,13 +100,13 @@ class TaskInfo(NamedTuple):
     def as_of(self, now: "TaskInfo") -> "TaskInfo":
         """This task, met again during the task `now`. Leading axes may hold several tasks.
 
-        Where the classes have only grown since, it competes with the new ones too.
+        Where its head has only gained classes since, it competes with the new ones too.
         """
         import jax.numpy as jnp
 
         current = jnp.broadcast_to(now.classes, self.classes.shape)
-        grown = (current | ~self.classes).all(-1, keepdims=True)
-        return self._replace(classes=jnp.where(grown, current, self.classes))
+        grown = (current | ~self.classes).all(-1) & (self.head == now.head)
+        return self._replace(classes=jnp.where(grown[..., None], current, self.classes))
 
 
 class Task(NamedTuple):

@@ -27,6 +27,7 @@ INTERNAL = {
     "Settings": "function mixture parameters asserting",
     "Certificate": "loss_phrase end_of_evidence",
     "Comparison": "points",
+    "Dataset": "copies_among",
     "Training": "first_weights declaring start augmented descend at_new_task count_epochs optimise",
     "Trace": "evidence",
     "OracleTrace": "record",
@@ -36,7 +37,7 @@ INTERNAL = {
     "Results": "state",
     "Predictor": "outputs",
     "Roles": "sizes assign holds_out with_room_for with_official_test given_pools "
-    "pools_by_group tests_on_all",
+    "pools_by_part tests_on_all",
     "TableOptions": "is_regression",
     "TableStream": "fingerprint stored plan load task derived_from outline identity baseline",
     "DatasetStream": "choose_sizes pools_for outline",

@@ -59,7 +59,8 @@ class Cell:
         )
 
     def make_stream(self, dataset: Dataset) -> streams.DatasetStream:
-        return STREAMS[self.stream](dataset, protocol="paper", **self.stream_options)
+        roles = {"protocol": "paper", "official_test": False}
+        return STREAMS[self.stream](dataset, **roles, **self.stream_options)
 
     def make_learner(self) -> PlainLearner:
         options = self.learner_options | {"optimizer": OPTIMIZERS[self.optimizer]}

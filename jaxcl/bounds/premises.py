@@ -85,8 +85,8 @@ class Premise(NamedTuple):
 Findings = dict[int, tuple[Status, str]]
 OF_A_RUN: Findings = {
     1: (
-        "checked",
-        "No bound example was used before. The data set is assumed to be an i.i.d. sample.",
+        "declared",
+        "The data set is assumed to be an i.i.d. sample. No bound example was used before.",
     ),
     2: (
         "checked",

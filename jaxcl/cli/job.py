@@ -97,7 +97,7 @@ def _images(arguments: argparse.Namespace) -> Source:
         by_default = len(options.get("angles") or ()) or DEFAULT_TASKS
         options["tasks"] = by_default if arguments.tasks is None else arguments.tasks
     dataset = load_images(arguments)
-    roles = preset_roles(arguments, len(dataset), dataset.test_ids, **roles)
+    roles = preset_roles(arguments, dataset, **roles)
     stream = STREAMS[options.pop("name")](dataset, **options, **roles)
     sizes = stream.sizes
     configuration = {

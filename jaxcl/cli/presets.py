@@ -3,10 +3,13 @@
 import argparse
 import textwrap
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxcl.cli.options import fill_unset
 from jaxcl.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from jaxcl.data import Dataset
 
 TASKS = 120
 SELF_SAMPLES = 500
@@ -140,15 +143,15 @@ def apply_preset(arguments: argparse.Namespace) -> None:
     fill_unset(arguments, values)
 
 
-def preset_roles(
-    arguments: argparse.Namespace, examples: int, test_ids: Any = None, **given: Any
-) -> dict[str, Any]:
+def preset_roles(arguments: argparse.Namespace, dataset: "Dataset", **given: Any) -> dict[str, Any]:
     """The `given` options of `Roles`, and the preset's sizes, cut down to what the data has."""
     from jaxcl.streams import Roles
 
     if arguments.preset is None:
         return given
-    preset = PRESETS[arguments.preset]
+    preset, examples, test_ids = PRESETS[arguments.preset], len(dataset), dataset.test_ids
+    # A preset was tuned on the training pool that pooling gives, in whatever form the data comes.
+    given = {"official_test": False} | given
     if preset.pool_shares and arguments.protocol == "holdout":
         bound, test = (max(examples // share, 1) for share in preset.pool_shares)
         test_pool = None if given.get("official_test") else test
@@ -159,7 +162,7 @@ def preset_roles(
         given = {"bound_pool": pool, "test_pool": test_pool} | given
     if preset.train is None:
         return given
-    roles = Roles(**given).with_official_test(test_ids, "the data")
+    roles = Roles(**given).with_official_test(dataset)
     pools = roles.pools(examples)
     if roles.protocol == "holdout":
         return {"train": min(preset.train, len(pools.train))} | given

@@ -48,8 +48,8 @@ def add_stream_flags(parser: argparse.ArgumentParser) -> None:
     add("--test-pool", type=_pool, metavar="N|FILE", help="kept for testing (default: a seventh)")
     add("--reserve-pool", type=_pool, metavar="N|FILE", help="kept to certify the final model")
     add("--train-pool", type=_pool, metavar="FILE", help="trained on (default: the rest)")
-    text = "test on the source's own test split"
-    add("--official-test", action="store_true", default=None, help=text)
+    text = "keep the data's own test split for testing (default: unless it is IDX, CIFAR or TFDS)"
+    add("--official-test", action=argparse.BooleanOptionalAction, help=text)
 
     add = parser.add_argument_group("the classes and rotated streams").add_argument
     text = "default 2; 50,10 means 50 in the first task, and then 10 in each"

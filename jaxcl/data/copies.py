@@ -32,8 +32,8 @@ from jaxcl.data.row_parts import (
     blocks,
     counters,
     digests,
+    row_keys,
     sample_rows,
-    text_digests,
 )
 
 # Public data sets hold a few accidental copies. In one class they must not add up to much.
@@ -72,11 +72,9 @@ def premise_on_copies(x: Examples, y: np.ndarray, regression: bool = False) -> d
     labels = np.unique(y, return_inverse=True)[1].ravel()
     classes = np.zeros_like(labels) if regression else labels
     ids, width = np.arange(len(y)), math.prod(x.shape[1:])
-    # The cache has hashed its rows already.
-    known = text_digests(x) if are_texts(x) else getattr(x, "checksums", None)
-    keys = digests(x, [slice(None)])[0] if known is None else known
+    keys = row_keys(x, ids)
 
-    if are_texts(x) or _are_images(x):
+    if are_texts(x) or are_images(x):
         rows, kind = _distinct(keys, labels), "texts" if are_texts(x) else "images"
         if copies := _beyond_tolerance(rows, rows.counts > 1, classes):
             return {1: f"{copies:,} of the data set's {len(y):,} {kind} are {COPIES}"}
@@ -91,7 +89,7 @@ def premise_on_copies(x: Examples, y: np.ndarray, regression: bool = False) -> d
     return {}
 
 
-def _are_images(x: Examples) -> bool:
+def are_images(x: Examples) -> bool:
     """Images do not repeat by chance. Grids of a few levels, such as one-hot sequences, may."""
     if len(x.shape) < 3:
         return False

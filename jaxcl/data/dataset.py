@@ -1,21 +1,23 @@
 """A pool of labelled examples, checked once when it is made."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from jaxcl.data.copies import COPIES, premise_on_copies
+from jaxcl.data.copies import COPIES, are_images, premise_on_copies
+from jaxcl.data.given_labels import MAX_CLASSES as MAX_CLASSES
+from jaxcl.data.given_labels import MAX_DECLARED_CLASSES as MAX_DECLARED_CLASSES
+from jaxcl.data.given_labels import as_column, numbered
+from jaxcl.data.groups import one_of_each
 from jaxcl.data.origins import origin
 from jaxcl.data.row_parts import Examples as Examples
-from jaxcl.data.row_parts import are_texts, blocks
+from jaxcl.data.row_parts import Rows, are_texts, blocks, row_keys
 from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric
 
-MAX_CLASSES = 100_000
-MAX_DECLARED_CLASSES = 1_000_000
 EXACT_IN_FLOAT32 = 2**24
 SUBSET_SEED = 1
 
@@ -43,6 +45,12 @@ class Dataset:
     """For features: the data that each of their makers has seen, as in `Model.pretrained_on`."""
     tokeniser: str | None = None
     """For token ids: the tokeniser that made them, which a transformer checks against its own."""
+    groups: np.ndarray | None = None
+    """A name or number for each example, which related examples share."""
+    pooled: bool = False
+    """Whether streams by default pool the test split with the rest, as for MNIST's files."""
+    texts: np.ndarray | None = None
+    """The texts that the inputs are, or that they were made from."""
 
     def __post_init__(self) -> None:
         if self.test_ids is not None:
@@ -50,12 +58,26 @@ class Dataset:
             # `dataclasses.replace` with fewer examples carries over ids that no longer apply.
             applies = ids[-1] < len(self) and len(ids) < len(self)
             object.__setattr__(self, "test_ids", ids.astype(np.int32) if applies else None)
+        if self.groups is not None:
+            object.__setattr__(self, "groups", _checked_groups(self.groups, len(self), self.name))
+        if self.has_texts or (self.texts is not None and len(self.texts) != len(self)):
+            object.__setattr__(self, "texts", self.x if self.has_texts else None)
         failed = dict(self.failed_premises)
         if self.allow_repeats and failed.get(1, "").endswith(COPIES):
             del failed[1]
         elif not self.allow_repeats and 1 not in failed:
-            failed |= premise_on_copies(self.x, self.y)
+            failed |= self.copies_among(self.x, np.arange(len(self)))
         object.__setattr__(self, "failed_premises", failed)
+
+    def copies_among(self, x: Examples, ids: np.ndarray) -> dict[int, str]:
+        """Premise 1's failure, if too many of these rows of `x` are copies, across groups."""
+        if self.groups is not None and (are_texts(x) or are_images(x)):
+            kinds = np.rec.fromarrays([self.groups[ids], row_keys(x, ids)])
+            ids = ids[np.sort(np.unique(kinds, return_index=True)[1])]
+        elif self.groups is not None:
+            # A group's rows may also be equal but for an id or a time.
+            ids = one_of_each(self.groups, ids)
+        return premise_on_copies(x if len(ids) == len(self) else Rows(x, ids), self.y[ids])
 
     def __len__(self) -> int:
         return len(self.y)
@@ -71,10 +93,15 @@ class Dataset:
     def subset(self, examples: int) -> "Dataset":
         """At most so many examples, in memory, and in a random order that is always the same.
 
-        A larger subset starts with every smaller one.
+        A larger subset starts with every smaller one. Groups come one after another.
         """
         require_count("subset", examples, minimum=2)
-        ids = np.random.RandomState(SUBSET_SEED).permutation(len(self))[:examples]
+        random = np.random.RandomState(SUBSET_SEED)
+        ids = random.permutation(len(self))
+        if self.groups is not None:
+            names, which = np.unique(self.groups, return_inverse=True)
+            ids = ids[np.argsort(random.permutation(len(names))[which[ids]], kind="stable")]
+        ids = ids[:examples]
         tested = np.flatnonzero(np.isin(ids, () if self.test_ids is None else self.test_ids))
         return replace(
             self,
@@ -82,6 +109,8 @@ class Dataset:
             y=self.y[ids],
             name=f"a random subset of {self.name}",
             test_ids=tested if len(tested) else None,
+            groups=None if self.groups is None else self.groups[ids],
+            texts=None if self.texts is None else self.texts[ids],
         )
 
     @functools.cached_property
@@ -94,29 +123,37 @@ class Dataset:
 
 def from_arrays(
     x: Numeric,
-    y: Numeric,
+    y: Any,
     classes: int | Sequence[str] | None = None,
     *,
     name: str = "arrays",
     allow_repeats: bool = False,
     test_ids: Numeric | None = None,
+    groups: Any = None,
 ) -> Dataset:
-    """A data set from inputs and whole-number labels.
+    """A data set from inputs and their labels.
 
-    Inputs of type uint8 are pixels, and stay as they are. Others become float32. A `np.memmap`
-    stays on disk, and is read a few tasks at a time. `classes` is their number or their names,
-    and labels then count from 0. Without it, the classes are the labels that occur, in order.
-    `allow_repeats` declares that equal examples are new observations, and not copies. `test_ids`
-    are the positions of the examples in the data's own test split.
+    Args:
+        x: a row for each example. Inputs of type uint8 are pixels, and stay as they are. Others
+            become float32. A `np.memmap` stays on disk, and is read a few tasks at a time.
+        y: whole numbers or names.
+        classes: their number or their names. Labels that are numbers then count from 0. By
+            default, the classes are the labels that occur, in order.
+        name: what messages and results call the data set.
+        allow_repeats: declares that equal or nearly equal examples are independent observations.
+        test_ids: the positions of the examples in the data's own test set, which never train.
+        groups: a name or number for each example, which related examples share: one patient's
+            visits, say, or an image and its augmented copies. A group takes one role and gives at
+            most one bound example, so the certified risk is a mean over groups.
     """
     try:
-        x, y = x if isinstance(x, np.memmap) else np.asarray(x), np.asarray(y)
+        x = x if isinstance(x, np.memmap) else np.asarray(x)
     except ValueError:
         raise InputError(f"{name}: every example must have the same shape.") from None
-    if x.dtype.kind not in "biuf" or y.dtype.kind not in "biuf":
+    if x.dtype.kind not in "biuf":
         hint = " For texts, use from_texts." * (x.ndim == 1 and x.dtype.kind in "OTU")
-        raise InputError(f"{name}: x and y must hold numbers, not {x.dtype} and {y.dtype}.{hint}")
-    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+        raise InputError(f"{name}: x must hold numbers, not {x.dtype}.{hint}")
+    y = as_column(y, name, "label")
     if x.ndim < 2 or y.ndim != 1 or len(x) != len(y) or x.size == 0:
         raise InputError(
             f"{name}: x has shape {x.shape} and y has shape {y.shape}. Give one row of x and "
@@ -128,19 +165,17 @@ def from_arrays(
     if x.dtype.kind == "f":
         _require_finite(x, name)
 
-    names = None if classes is None else _class_names(classes)
-    numbers, y = _number_labels(y, None if names is None else len(names), name)
-    names = names or tuple(map(str, numbers))
+    y, names, renumbered = numbered(y, classes, name)
     if len(names) < 2:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")
-    renumbered = () if numbers == tuple(range(len(numbers))) else numbers
     ids = None if test_ids is None else _sorted_test_ids(test_ids, name)
     if ids is not None and (ids[-1] >= len(y) or len(ids) == len(y)):
         raise InputError(
             f"{name}: test_ids has {len(ids):,} ids, up to {ids[-1]}. Give some of the ids from 0 "
             f"to {len(y) - 1}, and leave the others for training."
         )
-    return Dataset(x, y, names, name, {}, origin(names), allow_repeats, renumbered, ids)
+    source = origin(names)
+    return Dataset(x, y, names, name, {}, source, allow_repeats, renumbered, ids, groups=groups)
 
 
 def require_numbers(dataset: Dataset) -> None:
@@ -169,37 +204,16 @@ def _sorted_test_ids(test_ids: Numeric, name: str) -> np.ndarray:
     return ids
 
 
-def _number_labels(
-    y: np.ndarray, classes: int | None, name: str
-) -> tuple[tuple[int, ...], np.ndarray]:
-    """The labels that occur, unless the classes are declared, and each example's class."""
-    limit = MAX_CLASSES if classes is None else classes
-    # Beside other labels, −1 usually marks an example that has none.
-    are_signs = classes is None and np.isin(y, (-1, 1)).all()
-    if not are_signs and (outside := ~((y >= 0) & (y < limit) & (y == np.floor(y)))).any():
+def _checked_groups(groups: Any, examples: int, name: str) -> np.ndarray:
+    if (column := as_column(groups, name, "group")).shape != (examples,):
         raise InputError(
-            f"{name}: example {outside.argmax()} has the label {y[outside][0]}, but labels must "
-            f"be whole numbers from 0 to {limit - 1}."
+            f"{name} has {examples:,} examples, but its groups have the shape {column.shape}. Give "
+            "one name or number for each example."
         )
-    if classes is not None:
-        return (), y.astype(np.int32)
-    numbers, positions = np.unique(y.astype(np.int32), return_inverse=True)
-    return tuple(numbers.tolist()), positions.astype(np.int32)
+    return column
 
 
 def _require_finite(x: np.ndarray, name: str) -> None:
     finite = np.concatenate([np.isfinite(block).all(1) for block in blocks(x)])
     if not finite.all():
         raise InputError(f"{name}: example {finite.argmin()} has a value that is not finite.")
-
-
-def _class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
-    if not isinstance(classes, Iterable):
-        require_count("classes", classes, minimum=2)
-    names = classes if isinstance(classes, Iterable) else range(classes)
-    if (
-        len(listed := list(itertools.islice(names, MAX_DECLARED_CLASSES + 1)))
-        > MAX_DECLARED_CLASSES
-    ):
-        raise InputError(f"classes is above the limit of {MAX_DECLARED_CLASSES:,}. Give fewer.")
-    return tuple(map(str, listed))

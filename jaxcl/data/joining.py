@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcl.data.copies import TOLERATED_SHARE
 from jaxcl.data.dataset import Dataset, from_arrays, require_numbers
+from jaxcl.data.given_labels import MAX_CLASSES, as_column, numbered
 from jaxcl.data.row_parts import digests
 from jaxcl.errors import InputError
 from jaxcl.limits import require_fits
@@ -53,10 +54,12 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
         names,
         name=f"{len(parts):,} tasks",
         allow_repeats=allow_repeats or (len(sources) == len(parts) and _all_allow(sources)),
-        test_ids=np.concatenate(tested) if len(tested) == len(parts) else None,
+        test_ids=np.concatenate(tested) if tested else None,
+        groups=_joined_groups(listed),
     )
     failed = {n: why for source in sources for n, why in source.failed_premises.items()}
     origins = (each.derived_from for each in (dataset, *sources))
+    texts = [source.texts for source in sources if source.texts is not None]
     if len(tokenisers := {source.tokeniser for source in sources} or {None}) > 1:
         raise InputError(
             "the tasks hold token ids of different tokenisers. Give with_tokens the same weights "
@@ -66,6 +69,8 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
         dataset,
         x=dataset.x if tokenisers == {None} else np.asarray(dataset.x, np.int32),
         tokeniser=tokenisers.pop(),
+        texts=np.concatenate(texts) if len(texts) == len(parts) else None,
+        pooled=all(s.pooled for s in sources) and len(sources) == len(parts),
         failed_premises=failed | dict(dataset.failed_premises),
         derived_from=next(filter(None, origins), None),
         pretrained_on=tuple(dict.fromkeys(seen for s in sources for seen in s.pretrained_on)),
@@ -92,6 +97,18 @@ def share_examples(dataset: Dataset, ids: np.ndarray, task_of: np.ndarray) -> bo
     return pairs(kinds) - equal_within > max(BEYOND_CHANCE * by_chance, TOLERATED_SHARE * len(ids))
 
 
+def _joined_groups(tasks: list[Any]) -> np.ndarray | None:
+    groups: list[Any] = [task.groups if isinstance(task, Dataset) else None for task in tasks]
+    if len(lacking := [n for n, each in enumerate(groups, 1) if each is None]) == len(tasks):
+        return None
+    if lacking:
+        raise InputError(
+            f"task {lacking[0]} has no groups, though another has. Give each task as "
+            "from_arrays(x, y, groups=...)."
+        )
+    return np.concatenate([as_column(each.astype(str), "tasks", "group") for each in groups])
+
+
 def _all_allow(sources: list[Dataset]) -> bool:
     return all(source.allow_repeats for source in sources)
 
@@ -103,10 +120,11 @@ def _part(task: Any, number: int) -> _Part:
     if not (isinstance(task, tuple | list) and len(task) in (2, 4)):
         raise InputError(f"task {number} must be {FORMS}, not {type(task).__name__}.")
     try:
-        xs, ys = ([np.asarray(array) for array in task[side::2]] for side in (0, 1))
+        xs = [np.asarray(array) for array in task[::2]]
     except ValueError:
         raise InputError(f"task {number}: every example must have the same shape.") from None
-    ys = [y[:, 0] if y.shape[1:] == (1,) else y for y in ys]
+    titles = f"task {number}", f"task {number}'s test set"
+    ys = [as_column(y, title, "label") for y, title in zip(task[1::2], titles, strict=False)]
     for x, y in zip(xs, ys, strict=True):
         if x.ndim < 2 or y.shape != x.shape[:1] or x.size == 0:
             raise InputError(
@@ -114,17 +132,12 @@ def _part(task: Any, number: int) -> _Part:
                 "x and one label for each example."
             )
     _require_alike({f"task {number}": xs[0], "its test split": xs[-1]})
-    labels = np.concatenate(ys)
-    if labels.dtype.kind in "bf":
-        if not (np.isfinite(labels) & (labels == np.floor(labels))).all():
-            raise InputError(f"task {number}: labels must be whole numbers or names.")
-        labels = labels.astype(int)
-    # Beside other labels, −1 usually marks an example that has none.
-    if labels.dtype.kind == "i" and labels.min() < 0 and not np.isin(labels, (-1, 1)).all():
-        raise InputError(f"task {number} has the label {labels.min()}. Labels count from 0.")
-    names, y = np.unique(labels.astype(str), return_inverse=True)
+    labels = as_column(np.concatenate([y.astype(object) for y in ys]), titles[0], "label")
+    if labels.dtype.kind != "U" and (labels >= MAX_CLASSES).any() and (labels % 1 == 0).all():
+        labels = labels.astype(int).astype(str)  # Such numbers are codes, and so names.
+    y, names, _ = numbered(labels, None, titles[0])
     test_ids = np.arange(len(ys[0]), len(labels)) if len(ys) > 1 else None
-    return _Part(np.concatenate(xs), y, tuple(names.tolist()), test_ids)
+    return _Part(np.concatenate(xs), y, names, test_ids)
 
 
 def _require_alike(inputs: Mapping[str, np.ndarray]) -> None:

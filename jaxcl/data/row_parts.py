@@ -26,15 +26,34 @@ class Examples(Protocol):
     def __getitem__(self, ids: np.ndarray, /) -> np.ndarray: ...
 
 
+class Rows:
+    """Some of the examples, which are read only when asked for."""
+
+    def __init__(self, x: Examples, ids: np.ndarray) -> None:
+        self._x, self._ids = x, ids
+        self.shape, self.dtype = (len(ids), *x.shape[1:]), x.dtype
+
+    def __getitem__(self, ids: np.ndarray, /) -> np.ndarray:
+        return self._x[self._ids[ids]]
+
+
 def are_texts(x: Examples) -> bool:
     return len(x.shape) == 1 and x.dtype.kind in "OTU"
 
 
-def text_digests(texts: Examples) -> np.ndarray:
-    """64 bits for each text, which ignore its case and spacing."""
-    every = texts[np.arange(texts.shape[0])].tolist()
-    bare = ("".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in every)
-    return np.frombuffer(b"".join(hashlib.sha256(t.encode()).digest()[:8] for t in bare), np.uint64)
+def bare(text: str) -> str:
+    """A text without its case and spacing."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def row_keys(x: Examples, ids: np.ndarray) -> np.ndarray:
+    """64 bits for each of these examples, which are equal for copies."""
+    if are_texts(x):
+        hashes = (hashlib.sha256(bare(text).encode()).digest()[:8] for text in x[ids].tolist())
+        return np.frombuffer(b"".join(hashes), np.uint64)
+    # The cache has hashed its rows already.
+    known = getattr(x, "checksums", None)
+    return digests(x, [slice(None)], ids)[0] if known is None else known[ids]
 
 
 def blocks(x: Examples, ids: np.ndarray | None = None) -> Iterator[np.ndarray]:

@@ -20,6 +20,7 @@ def from_texts(
     name: str = "texts",
     allow_repeats: bool = False,
     test_ids: Numeric | None = None,
+    groups: Any = None,
 ) -> Dataset:
     """A data set from texts and their labels, which are names or whole numbers.
 
@@ -33,12 +34,10 @@ def from_texts(
         raise InputError(
             f"{name} has {len(x):,} texts and {len(given):,} labels. Give one for each text."
         )
-    if any(isinstance(label, str) for label in given):
-        given, classes = _numbered(given, classes, name)
-    # Labels and test ids are checked as for any inputs.
+    # Labels, test ids and groups are checked as for any inputs.
     stand_in = np.zeros((len(x), 1), np.uint8)
     dataset = from_arrays(
-        stand_in, given, classes, name=name, allow_repeats=True, test_ids=test_ids
+        stand_in, given, classes, name=name, allow_repeats=True, test_ids=test_ids, groups=groups
     )
     source = origin(dataset.class_names, name)
     return dataclasses.replace(dataset, x=x, allow_repeats=allow_repeats, derived_from=source)
@@ -59,24 +58,8 @@ def as_texts(texts: Iterable[str], name: str) -> np.ndarray:
 
 def _listed(values: Any, what: str) -> list[Any]:
     is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping | set)
+    values = values.tolist() if np.ma.isMaskedArray(values) else values
     # A data frame would give its columns' names.
     if not is_list or getattr(values, "ndim", 1) != 1 or not (listed := list(values)):
         raise InputError(f"{what} must be a list, with an entry for each example.")
     return listed
-
-
-def _numbered(
-    labels: list[Any], classes: int | Sequence[str] | None, name: str
-) -> tuple[list[int], list[str]]:
-    found = sorted({label for label in labels if isinstance(label, str)})
-    names = list(classes) if isinstance(classes, Iterable) else found
-    places = {each: place for place, each in enumerate(names)}
-    for number, label in enumerate(labels):
-        if not isinstance(label, str) or label not in places:
-            raise InputError(
-                f"{name}: example {number} has the label {label!r:.40}, which names no class. "
-                "Mend it, or leave the example out."
-            )
-    if not isinstance(classes, Iterable) and classes not in (None, len(names)):
-        raise InputError(f"{name}: the labels name {len(names):,} classes, not {classes}.")
-    return [places[label] for label in labels], names

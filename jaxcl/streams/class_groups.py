@@ -90,7 +90,7 @@ class ClassGroups(GroupedStream):
             if as_drawn[1].sample > 1 or self.roles.samples:
                 return as_drawn
         # Chance left a group short. Sharing out by class, not by group, would not be i.i.d.
-        self.pools, rarity = self.roles.pools_by_group(self._group_of), self._rarity()
+        self.pools, rarity = self._units.pools(self.roles, self._group_of), self._rarity()
         try:
             sizes = self.choose_sizes()
         except InputError as error:

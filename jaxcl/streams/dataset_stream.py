@@ -16,12 +16,14 @@ from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
 from jaxcl.data.dataset import Dataset, require_numbers
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import quotas, seen
+from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.outline import Outline
 from jaxcl.streams.planning import seed_words, takes_traced_keys
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.streams.tuning import TunedOn
+from jaxcl.streams.units import OVER_GROUPS, Units
 from jaxcl.types import PADDING, Batch, Key, MixedTask, Plan, Registry, Spec, Task, TaskInfo, Tree
 
 STREAMS = Registry()
@@ -32,6 +34,8 @@ QUOTAS = 100
 """The last word of the seed from which labels are drawn."""
 TUNING_SHARE = 3
 """Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
+TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
+POOLED = "The data's own test split is pooled with the rest. --official-test keeps it apart."
 
 
 def require_dataset(dataset: object) -> None:
@@ -64,14 +68,19 @@ class _DatasetOutline(Outline):
 
     @property
     def notes(self) -> Sequence[str]:
-        differs = "The test risk is on the source's own test split, whose population may differ."
-        return [*filter(None, [self.stream._scenario, differs * self.stream.roles.official_test])]
+        stream, split = self.stream, self.stream.dataset.test_ids
+        notes = [stream._scenario] * bool(stream._scenario)
+        if stream._tests_on_split:
+            return [*notes, TESTED_ON_SPLIT]
+        is_used = split is not None and np.isin(split, np.concatenate(stream.pools[:2])).any()
+        return notes + [POOLED] * bool(is_used and not stream.roles.official_test)
 
     def originals(self, ids: np.ndarray) -> np.ndarray:
-        return self.stream._originals(ids)
+        return self.stream._units.originals(ids)
 
     def certifies_any(self, tuned_on: TunedOn) -> bool:
-        return tuned_on.overlap(self.stream.dataset, np.concatenate(self.stream.pools[1:])) > 0
+        ids = self.stream._units.with_relatives(np.concatenate(self.stream.pools[1:]))
+        return tuned_on.overlap(self.stream.dataset, ids) > 0
 
 
 class DatasetStream(ABC):
@@ -96,12 +105,14 @@ class DatasetStream(ABC):
         self.dataset, self.tasks, self.examples = dataset, tasks, len(dataset)
         for name in roles:
             require_choice("option", name, Roles.__dataclass_fields__)
-        self.roles = Roles(**roles).with_official_test(dataset.test_ids, dataset.name)
+        self.roles = Roles(**roles).with_official_test(dataset)
         self.protocol = self.roles.protocol
+        self._units = Units(dataset, self.roles, self._views(np.arange(self.examples)))
         try:
             self.pools, self.sizes = self._scoped(*self._share_out())
         except InputError:
-            if (roomier := self.roles.with_room_for(tasks, self.examples)) is self.roles:
+            units = int(self._units.is_drawn.sum())
+            if (roomier := self.roles.with_room_for(tasks, units)) is self.roles:
                 raise
             self.roles = roomier
             self.pools, self.sizes = self._scoped(*self._share_out())
@@ -126,11 +137,12 @@ class DatasetStream(ABC):
     def info(self, number: jax.Array, description: Tree) -> TaskInfo:
         return TaskInfo(number, number, jnp.ones(self.classes, bool))
 
-    def _originals(self, ids: np.ndarray) -> np.ndarray:
+    def _views(self, ids: np.ndarray) -> np.ndarray:
+        """For each id, the first of those that show the same example."""
         return ids
 
     def _share_out(self) -> tuple[Pools, Sizes]:
-        self.pools = self.roles.pools(self.examples)
+        self.pools = self._units.pools(self.roles)
         return self.pools, self.choose_sizes()
 
     def _scoped(self, pools: Pools, sizes: Sizes) -> tuple[Pools, Sizes]:
@@ -185,14 +197,26 @@ class DatasetStream(ABC):
         return ""
 
     @property
+    def _tests_on_split(self) -> bool:
+        listed, split = self.roles.given_pools.get("test"), self.dataset.test_ids
+        if not self.roles.official_test or listed is None or split is None:
+            return False
+        return bool(np.isin(listed, split).all())
+
+    @property
     def caveats(self) -> list[str]:
         """What its certificates must assume, beyond i.i.d. data."""
-        by_hand = self.roles.given_pools.keys() - ({"test"} if self.roles.official_test else set())
+        by_hand = self.roles.given_pools.keys() - ({"test"} if self._tests_on_split else set())
         assumed = (
             "Pools were given by ids, so this is for the population of which the bound pool, or "
             "for the final model the reserve, is an i.i.d. sample."
         )
-        return [assumed] * bool(by_hand) + [quotas.CAVEAT] * bool(self._with_quotas)
+        stated = {
+            assumed: by_hand,
+            OVER_GROUPS: self.dataset.groups is not None,
+            quotas.CAVEAT: self._with_quotas,
+        }
+        return [sentence for sentence, applies in stated.items() if applies]
 
     @functools.cached_property
     def _with_quotas(self) -> set[int]:
@@ -210,7 +234,7 @@ class DatasetStream(ABC):
 
     def _is_default(self, role: str) -> bool:
         """Whether a size was given that would have been chosen anyway."""
-        if getattr(Roles, role) is not None or isinstance(getattr(self.roles, role), tuple):
+        if getattr(Roles, role) is not None or isinstance(getattr(self.roles, role), tuple | bool):
             return False
         other = copy.copy(self)
         other.roles = dataclasses.replace(self.roles, **{role: None})  # type: ignore[arg-type]
@@ -224,9 +248,9 @@ class DatasetStream(ABC):
     def derived_from(self) -> str | None:
         return self.dataset.derived_from
 
-    @property
+    @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:
-        return self.dataset.failed_premises
+        return failed_across_roles(self.dataset, self.pools, self.roles.given_pools)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -247,17 +271,17 @@ class DatasetStream(ABC):
                 "tune on. Make the stream with tuning_pool=, the number of examples to set aside."
             )
         # Evenly spaced, since a pool may be sorted by class.
-        is_bound = np.arange(len(ids)) % (TUNING_SHARE if self.roles.holds_out else 1) == 0
-        kept = int(is_bound.sum())
+        scored = self._units.drawn(ids)[:: TUNING_SHARE if self.roles.holds_out else 1]
+        trained, kept = ids[~np.isin(ids, self._units.with_relatives(scored))], len(scored)
         other, nothing = copy.copy(self), ids[:0]
-        for cached in ("fingerprint", "_families", "_unmixed", "_with_quotas"):
+        for cached in ("fingerprint", "_families", "_unmixed", "_with_quotas", "failed_premises"):
             vars(other).pop(cached, None)
-        other.pools = Pools(ids[~is_bound], ids[is_bound], nothing, nothing)
+        other.pools = Pools(trained, scored, nothing, nothing)
         bound, train = (
             [len(self.pools_for(number, other.pools)[0][role]) for number in range(self._period)]
             for role in (1, 0)
         )
-        for_prior = min(self.sizes.train, max(train)) if len(ids) > kept else self.sizes.train
+        for_prior = min(self.sizes.train, max(train)) if len(trained) else self.sizes.train
         each = self.sizes.sample + for_prior * (not self.roles.holds_out)
         fit = self.tasks if self.protocol == "paper" else self._tasks_within(min(bound) // each)
         if tasks is not None:

@@ -13,6 +13,7 @@ from jaxcl.data.joining import join, share_examples
 from jaxcl.errors import InputError, require_choice
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.roles import Pools, Roles, Sizes, pool_order
 from jaxcl.types import PADDING, TaskInfo
@@ -31,7 +32,8 @@ class GivenTasks(GroupedStream):
         self._starts = np.append(0, np.cumsum(lengths))
         self._group_of = np.repeat(np.arange(len(lengths)), lengths)
         firsts: dict[bytes, int] = {}
-        labels = enumerate(np.split(dataset.y, self._starts[1:-1]))
+        marks = [column for column in (dataset.y, dataset.groups) if column is not None]
+        labels = enumerate(np.split(np.rec.fromarrays(marks), self._starts[1:-1]))
         self._firsts = np.array([firsts.setdefault(y.tobytes(), task) for task, y in labels])
         so_far = np.logical_or.accumulate(own)
         self._own = own
@@ -60,11 +62,13 @@ class GivenTasks(GroupedStream):
         orders = (
             start + pool_order(n) for start, n in zip(self._starts, self.lengths, strict=False)
         )
-        drawn = self.roles.pools_by_group(self._group_of, np.concatenate([*orders], dtype=np.int32))
+        order = np.concatenate([*orders], dtype=np.int32)
+        drawn = self._units.pools(self.roles, self._group_of, order)
         each = [self.pools_for(task, drawn)[0] for task in range(self.tasks)]
         self.pools = Pools(*map(np.concatenate, zip(*each, strict=True)))
+        everyone = np.arange(self.examples)
         for role, ids in self.roles.given_pools.items():
-            if not np.array_equal(ids, np.sort(getattr(self.pools, role))):
+            if not np.array_equal(np.isin(self._views(everyone), ids), np.isin(everyone, ids)):
                 raise InputError(
                     "tasks with the same labels in the same order are taken to hold the same "
                     f"examples, so the {role} pool must have the same positions in each of them."
@@ -77,7 +81,7 @@ class GivenTasks(GroupedStream):
         of_first = super().pools_for(first, pools)[0]
         return Pools(*(ids + shift for ids in of_first)), int(sum(self._firsts[:number] == first))
 
-    def _originals(self, ids: np.ndarray) -> np.ndarray:
+    def _views(self, ids: np.ndarray) -> np.ndarray:
         tasks = self._group_of[ids]
         shifts = self._starts[tasks] - self._starts[self._firsts[tasks]]
         return np.where(ids == PADDING, PADDING, ids - shifts)
@@ -86,10 +90,11 @@ class GivenTasks(GroupedStream):
         """A mask that only the bound examples could have given would tell of their labels."""
         if self._active.all():
             return
+        ids = self._units.with_relatives(np.concatenate([self.pools.train, self.pools.test]))
         known, certified = np.zeros((2, *self._own.shape), bool)
-        for found, pools in (known, self.pools[::2]), (certified, self.pools[1::2]):
-            ids = np.concatenate(pools)
-            found[self._group_of[ids], self.dataset.y[ids]] = True
+        known[self._group_of[ids], self.dataset.y[ids]] = True
+        ids = self._units.with_relatives(np.concatenate([self.pools.bound, self.pools.reserve]))
+        certified[self._group_of[ids], self.dataset.y[ids]] = True
         if (lone := certified & ~known).any():
             task, label = np.argwhere(lone)[0]
             raise InputError(
@@ -100,15 +105,17 @@ class GivenTasks(GroupedStream):
 
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        firsts = np.flatnonzero(np.isin(self._group_of, self._firsts))
-        if self.dataset.allow_repeats or not share_examples(self.dataset, firsts, self._group_of):
-            return self.dataset.failed_premises
+        pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
+        failed = failed_across_roles(self.dataset, pools, self.roles.given_pools, self._group_of)
+        ids = self._units.drawn(np.sort(np.concatenate([pools.train, pools.bound, pools.reserve])))
+        if self.dataset.allow_repeats or not share_examples(self.dataset, ids, self._group_of):
+            return failed
         reuse = (
             "several tasks hold the same examples, perhaps with their inputs permuted, so the "
             "samples are not fresh. Give each such task all of them, in the same order and with "
             "the same labels, or write a DatasetStream"
         )
-        return {1: reuse, **self.dataset.failed_premises}
+        return {1: reuse, **failed}
 
     @property
     def caveats(self) -> list[str]:
@@ -134,8 +141,9 @@ def from_tasks(
 
     A label means the same class in every task. `incremental` says what a prediction chooses from:
     the task's own classes (`task`), all so far (`class`), or all there are (`domain`). Only under
-    `task` can a model have a head for each. Other keyword arguments are those of `Roles`, with
-    `official_test` for the tasks' own test examples.
+    `task` can a model have a head for each. A task's own test set is what it is tested on, and
+    never trains. A group's name, too, means the same in every task. Other keyword arguments are
+    those of `Roles`.
 
     >>> random = np.random.default_rng(0)
     >>> tasks = [(random.normal(size=(n, 4)), random.integers(2, size=n)) for n in (70, 140)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
+from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.given_pools import POOL_OPTIONS, as_ids, require_apart
 from jaxcl.types import PADDING, Plan
@@ -78,8 +79,11 @@ class Roles:
     """How many examples `self` sets aside for `tune`. `holdout` tunes on its training pool."""
     train_pool: Sequence[int] | None = None
     """The ids that `holdout` trains on. The bound pool is then by default all that is left."""
-    official_test: bool = False
-    """Makes the source's own test split the test pool."""
+    official_test: bool | None = None
+    """Whether the data's own test split is kept for testing, or else pooled with the rest.
+
+    By default it is kept, unless it is a benchmark's, from IDX, CIFAR or TFDS files.
+    """
     scope: str = CURRENT
     """What a task's predictor is scored on: that task, or with `seen`, all tasks so far."""
     boundaries: bool = True
@@ -128,18 +132,24 @@ class Roles:
             return self
         return dataclasses.replace(self, bound_pool=pool)
 
-    def with_official_test(self, ids: np.ndarray | None, name: str) -> "Roles":
-        """These roles, with `official_test` turned into the `ids` of the test pool."""
-        if not self.official_test:
-            return self
-        if self.test_pool is not None:
+    def with_official_test(self, dataset: Dataset) -> "Roles":
+        """These roles, with `official_test` settled, and turned into the ids of the test pool."""
+        if self.official_test and self.test_pool is not None:
             raise InputError("official_test and test_pool both choose the test pool: drop one.")
-        if ids is None:
+        if self.official_test and dataset.test_ids is None:
             raise InputError(
-                f"{name} has no test split of its own. Drop official_test, or give test_pool the "
-                "ids of the examples to test on."
+                f"{dataset.name} has no test split of its own. Drop official_test, or give "
+                "test_pool the ids of the examples to test on."
             )
-        return dataclasses.replace(self, test_pool=ids.tolist())
+        ids = np.zeros(0, np.int32) if dataset.test_ids is None else dataset.test_ids
+        if self.official_test is None:
+            # Examples that the user has listed for a pool go there.
+            listed = np.concatenate([ids[:0], *self.given_pools.values()])
+            ids = ids[:0] if dataset.pooled else ids[~np.isin(ids, listed)]
+        if self.official_test is False or not len(ids):
+            return dataclasses.replace(self, official_test=None)
+        pool = ids.tolist() if self.test_pool is None else self.test_pool
+        return dataclasses.replace(self, official_test=True, test_pool=pool)
 
     @property
     def given_pools(self) -> dict[str, np.ndarray]:
@@ -161,13 +171,13 @@ class Roles:
     def _bound_takes_the_rest(self) -> bool:
         return self.bound_pool is None and (not self.holds_out or bool(self.train_pool))
 
-    def pools(self, examples: int) -> Pools:
-        ids, given = self._free(examples), self.given_pools
+    def pools(self, examples: int, order: np.ndarray | None = None) -> Pools:
+        """`order` has the ids that may be drawn, by default all, in the order of their taking."""
+        ids, given = self._free(examples, order), self.given_pools
+        count = examples if order is None else len(order)
 
         def size(pool: Any) -> int:
-            return (
-                0 if isinstance(pool, tuple) else examples // POOL_SHARE if pool is None else pool
-            )
+            return 0 if isinstance(pool, tuple) else count // POOL_SHARE if pool is None else pool
 
         test, reserve, tuning = map(size, (self.test_pool, self.reserve_pool, self.tuning_pool))
         rest = len(ids) - test - reserve
@@ -178,7 +188,8 @@ class Roles:
             kept = {"test": test, "bound": bound} | {role: len(given[role]) for role in given}
             left = f", and {len(ids):,} outside the pools given by ids" * bool(given)
             raise InputError(
-                f"the data has {examples:,} examples{left}, too few to keep "
+                f"the data has {count:,} examples{' that count' * (count < examples)}{left}, too "
+                "few to keep "
                 f"{max(kept['test'], 1):,} for testing, {max(kept['bound'], 1):,} for bound "
                 f"samples and {reserve + tuning:,} in reserve. Use more data or smaller pools."
             )
@@ -191,15 +202,16 @@ class Roles:
         given = {role: ids[pool_order(len(ids))] for role, ids in self.given_pools.items()}
         return drawn._replace(**given)
 
-    def pools_by_group(self, groups: np.ndarray, order: np.ndarray | None = None) -> Pools:
-        """Pools that each take the same share of every group. `groups` has each example's.
+    def pools_by_part(self, parts: np.ndarray, order: np.ndarray | None = None) -> Pools:
+        """Pools that each take the same share of every part. `parts` has each example's.
 
-        Which examples of a group they take is as random as in `pools`, or follows `order`.
+        A part with no example in the data's own test split gets test examples as if there were
+        none.
         """
-        self.pools(len(groups))
-        ids = self._free(len(groups), order)
-        ids = ids[np.argsort(groups[ids], kind="stable")]
-        _, starts, counts = np.unique(groups[ids], return_index=True, return_counts=True)
+        self.pools(len(parts), order)
+        ids = self._free(len(parts), order)
+        ids = ids[np.argsort(parts[ids], kind="stable")]
+        _, starts, counts = np.unique(parts[ids], return_index=True, return_counts=True)
         place, size = np.arange(len(ids)) - starts.repeat(counts), counts.repeat(counts)
 
         def share(pool: Any) -> np.ndarray:
@@ -208,10 +220,15 @@ class Roles:
             return size * (0 if isinstance(pool, tuple) else pool) // max(len(ids), 1)
 
         test, end = share(self.test_pool), size - share(self.reserve_pool)
+        if self.official_test and isinstance(self.test_pool, tuple):
+            test = np.where(np.isin(parts[ids], parts[list(self.test_pool)]), 0, share(None))
         bound = end if self._bound_takes_the_rest else test + share(self.bound_pool)
         bound = bound - share(self.tuning_pool)
         role = np.select([place < test, place >= end, place < bound], [2, 3, 1], 0)
-        return self._with_given(Pools(*(ids[role == place] for place in range(len(Pools._fields)))))
+        drawn = Pools(*(ids[role == place] for place in range(len(Pools._fields))))
+        pools = self._with_given(drawn)
+        added = drawn.test[~np.isin(drawn.test, pools.test)]
+        return pools._replace(test=np.append(pools.test, added))
 
     @property
     def tests_on_all(self) -> bool:

@@ -1,10 +1,12 @@
 import argparse
 import json
 
+import numpy as np
 import pytest
 
 from jaxcl.cli.presets import PRESETS, apply_preset, preset_roles
 from jaxcl.cli.run import add_arguments
+from jaxcl.data import from_arrays
 
 
 def flags(*words):
@@ -47,7 +49,9 @@ def test_presets_fit_small_data_and_every_flag_is_taken(name, digits_folder):
 def test_sizes_follow_the_flags_and_the_data(words, examples, roles):
     arguments = flags(*words)
     given = {n: v for n in ("protocol", "train", "samples") if (v := getattr(arguments, n))}
-    assert preset_roles(arguments, examples, **given) == roles | {"protocol": arguments.protocol}
+    dataset = from_arrays(np.zeros((examples, 1)), np.arange(examples) % 2, allow_repeats=True)
+    fixed = {"protocol": arguments.protocol, "official_test": False}
+    assert preset_roles(arguments, dataset, **given) == roles | fixed
 
 
 def test_another_learner_model_or_protocol_leaves_the_presets_options_behind():

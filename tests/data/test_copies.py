@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from experiments.copies import COARSE, COPYING, FINE, false_alarms, misses
+from experiments.copies import COPYING, FINE, HONEST, false_alarms, misses
 from jaxcl.data import Dataset, from_arrays, load
 from tests.data.samples import pixels
 
@@ -13,9 +13,9 @@ TWICE = np.tile(np.arange(300), 2)
 FAILED = {1: "300 of 600 rows are exact copies of others"}
 
 
-@pytest.mark.parametrize("name", COARSE)
-def test_repeats_that_chance_explains_pass(name):
-    assert [false_alarms(COARSE[name], rows, 2) for rows in (200, 1000)] == [0, 0]
+@pytest.mark.parametrize("name", HONEST)
+def test_repeats_and_neighbours_that_chance_explains_pass(name):
+    assert [false_alarms(HONEST[name], rows, 2) for rows in (200, 1000)] == [0, 0]
 
 
 @pytest.mark.parametrize("name", FINE)

@@ -84,7 +84,7 @@ def test_labels_are_names_or_numbers():
         ((["a", None], [0, 1]), "text 1 is None"),
         ((["a", "\ud800"], [0, 1]), "not valid Unicode"),
         ((["a", "b"], [0]), "2 texts and 1 labels"),
-        ((["a", "b"], ["x", float("nan")]), "example 1 has the label nan"),
+        ((["a", "b"], ["x", float("nan")]), "example 1 has no label"),
         ((["a", "b"], ["x", "y"], ["x", "z"]), "example 1 has the label 'y'"),
         ((["a", "b"], ["x", "y"], 3), "name 2 classes, not 3"),
     ],
