@@ -6,7 +6,6 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxcl.bounds.named_losses import AT_TEMPERATURE, SOFT_ERROR
 from jaxcl.errors import InputError, require_positive
 from jaxcl.types import Loss
 
@@ -43,7 +42,7 @@ def soft_error(temperature: float = 1.0) -> Loss:
     [0.75]
     """
     require_positive("temperature", temperature)
-    name = SOFT_ERROR + f"{AT_TEMPERATURE}{temperature!r}" * (temperature != 1)
+    name = "soft error" + f" at temperature {temperature!r}" * (temperature != 1)
     # A masked logit over a low temperature would overflow.
     floor = -1e30 * min(temperature, 1)
     return Loss(
