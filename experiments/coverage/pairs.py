@@ -19,8 +19,10 @@ from jaxcl.types import Task
 EXAMPLES = 600
 
 
-def _outcome(first: np.ndarray, second: np.ndarray, truth: float = 0.0) -> Outcome:
-    lower, _, upper = paired_difference(first, second, delta=DELTA)
+def _outcome(
+    first: np.ndarray, second: np.ndarray, truth: float = 0.0, weights: np.ndarray | None = None
+) -> Outcome:
+    lower, _, upper = paired_difference(first, second, weights=weights, delta=DELTA)
     return Outcome(not lower <= truth <= upper, upper - truth)
 
 
@@ -37,6 +39,23 @@ def drifting(random: np.random.Generator) -> Outcome:
         truths.append(risks[0] - risks[1])
         luck += truths[-1] - losses[-1][0].mean() + losses[-1][1].mean()
     return _outcome(*np.hstack(losses), truth=float(np.mean(truths)))
+
+
+def uneven_windows(random: np.random.Generator, weighted: bool) -> Outcome:
+    """Subsets of 18 small windows and of 2 large ones, on which the other learner is better."""
+    sizes = np.where(np.arange(20) % 10 == 9, 1500, 60)
+    windows = [random.random((2, n)) < [[0.1 + 0.6 * (n > 60)], [0.4]] for n in sizes]
+    drawn = [rows[:, random.choice(rows.shape[1], 50, replace=False)] for rows in windows]
+    first, second = np.hstack(windows).mean(1)
+    return _outcome(*np.hstack(drawn), first - second, sizes.repeat(50) if weighted else None)
+
+
+def tiny_tasks(random: np.random.Generator) -> Outcome:
+    """Tasks count equally, though some have one example. There a rare loss is mostly missed."""
+    sizes = np.array([1, 200, 1, 200, 2, 200])
+    risks = np.where(sizes < 200, 0.3, 0.02)
+    first = random.random(sizes.sum()) < risks.repeat(sizes)
+    return _outcome(first, np.zeros_like(first), risks.mean(), (1 / sizes).repeat(sizes))
 
 
 def seeds_on_one_pool(random: np.random.Generator, pooled: bool) -> Outcome:
@@ -83,9 +102,14 @@ SCENARIOS = {
     "paired: equally good, at 1%": _judged(repeated(equally_good, risk=0.01)),
     "paired: a difference that follows luck": _judged(repeated(drifting)),
     "paired: ten seeds on one pool": _judged(repeated(seeds_on_one_pool, pooled=False)),
+    "paired: windows weighted by their rows": _judged(repeated(uneven_windows, weighted=True)),
+    "paired: tiny tasks that count in full": _judged(repeated(tiny_tasks)),
     "engine: paired, three equally good learners": _judged(through_engine),
     "fault: ten seeds on one pool, as independent": _judged(
         repeated(seeds_on_one_pool, pooled=True), sound=False
+    ),
+    "fault: windows weighted by their labels": _judged(
+        repeated(uneven_windows, weighted=False), sound=False
     ),
     "fault: the best and worst of 200, undeclared": _judged(repeated(best_and_worst), sound=False),
 }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.bounds.budget import CERTIFICATES, Budget
+from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.paired import paired_difference
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import UNSCORED
@@ -18,7 +19,10 @@ PAIRS = "pairs"
 
 
 class Difference(NamedTuple):
-    """The true risk of `first` less that of `second`, as a mean over the tasks and the seeds."""
+    """The true risk of `first` less that of `second`, as a mean over the tasks and the seeds.
+
+    Tasks are weighted as in the learners' certificates.
+    """
 
     first: str
     second: str
@@ -56,34 +60,47 @@ def all_differences(
         if obstacle := obstacles[first] or obstacles[second]:
             return Difference(first, second, obstacle=obstacle)
         experiment = runs[first][0].experiment
-        start, largest = first_task(experiment, last), experiment.scoring.loss.range
-        if start == experiment.tasks:
+        start = first_task(experiment, last)
+        # No learner predicts a table's first window, so there they differ by exactly 0.
+        scored = max(start, int(experiment.outline.sampling is not None))
+        if scored == experiment.tasks:
             return Difference(first, second, obstacle="a table has only its first window")
-        seeds = zip(runs[first], runs[second], strict=True)
-        both = np.stack([_paired_losses(pair, start) for pair in seeds], axis=1)
-        lower, estimate, upper = paired_difference(*both, delta=budget.delta, loss_range=largest)
+        seeds = [_paired(pair, scored) for pair in zip(runs[first], runs[second], strict=True)]
+        longest = max(each.shape[1] for each in seeds)
+        padded = [np.pad(each, [(0, 0), (0, longest - each.shape[1])]) for each in seeds]
+        *both, weights = np.stack(padded, axis=1)
+        interval = paired_difference(
+            *both, weights=weights, delta=budget.delta, loss_range=experiment.scoring.loss.range
+        )
+        # A table's windows are the same for every seed.
+        of_tasks = task_weights(runs[first][0].ledger)
+        share = float(of_tasks[scored:].sum() / of_tasks[start:].sum())
+        lower, estimate, upper = (share * end for end in interval)
         return Difference(first, second, estimate, lower, upper)
 
     return list(itertools.starmap(difference, itertools.combinations(runs, 2)))
 
 
 def first_task(experiment: Experiment, last: int | None) -> int:
-    """Where the differences start, from 0. No learner can predict a table's first window."""
-    start = experiment.tasks - (last or experiment.tasks)
-    return max(start, int(experiment.outline.sampling is not None))
+    """Where the differences start, from 0."""
+    return experiment.tasks - (last or experiment.tasks)
 
 
-def _paired_losses(pair: Sequence[Run], start: int) -> np.ndarray:
-    """Two rows of losses, with NaN for as many examples as may have had no label."""
-    losses = np.array([np.concatenate(run.sample_losses[start:]) for run in pair], float)
-    # In float32, a full loss may round to either side of the range.
-    largest = pair[0].experiment.scoring.loss.range
-    losses = np.minimum(losses, largest)
-    unlabelled = int(np.minimum(*(run.metrics[UNSCORED][start:] for run in pair)).sum())
-    # They are full losses for both, and which of those they are changes no bound.
-    is_full = np.isclose(losses, largest, atol=0).all(0)
-    losses[:, np.argsort(~is_full, kind="stable")[:unlabelled]] = np.nan
-    return losses
+def _paired(pair: Sequence[Run], start: int) -> np.ndarray:
+    """For each bound example from task `start` on: the two losses, and its weight."""
+    ledger, largest = pair[0].ledger, pair[0].experiment.scoring.loss.range
+    weights = task_weights(ledger) / ledger.samples
+    unlabelled = np.minimum(*(run.metrics[UNSCORED] for run in pair))
+
+    def of_task(task: int) -> np.ndarray:
+        # In float32, a full loss may round to either side of the range.
+        losses = np.minimum(np.array([run.sample_losses[task] for run in pair], float), largest)
+        # Those with no label are full losses for both, and which of those changes no bound.
+        is_full = np.isclose(losses, largest, atol=0).all(0)
+        losses[:, np.argsort(~is_full, kind="stable")[: int(unlabelled[task])]] = np.nan
+        return np.vstack([losses, np.full(losses.shape[1], weights[task])])
+
+    return np.hstack([of_task(task) for task in range(start, len(ledger))])
 
 
 def _obstacle(name: str, runs: Sequence[Run]) -> str | None:

@@ -59,3 +59,37 @@ def test_an_example_with_no_label_counts_against_each_end():
 def test_losses_must_be_paired_and_bounded(second):
     with pytest.raises(InputError, match=r"same examples|must lie in"):
         paired_difference([0, 1, 1], second)
+
+
+def test_weighted_bounds_cover_the_weighted_difference():
+    random, sizes = np.random.default_rng(0), np.array([300, 40, 2])
+    of_tasks, risks = np.array([1.0, 6.0, 1.0]), np.array([[0.1, 0.6, 0.5], [0.5, 0.1, 0.2]])
+    truth = np.average(risks[0] - risks[1], weights=of_tasks)
+    found = np.array(
+        [
+            paired_difference(
+                *(random.random((2, sizes.sum())) < risks.repeat(sizes, 1)),
+                weights=(of_tasks / sizes).repeat(sizes),
+                delta=0.2,
+            )
+            for _ in range(200)
+        ]
+    )
+    assert ((found[:, 0] > truth) | (found[:, 2] < truth)).mean() <= 0.2
+    assert found[:, 1].mean() == pytest.approx(truth, abs=0.02)
+    assert np.median(found[:, 0]) > -0.15
+
+
+def test_the_scale_of_the_weights_and_examples_without_weight_change_nothing():
+    first, second = np.random.default_rng(0).random((2, 200)) < 0.3
+    plain = paired_difference(first, second)
+    assert paired_difference(first, second, weights=np.full(200, 7.0)) == pytest.approx(plain)
+    padded = np.append(first, [1.0, np.nan]), np.append(second, [0.0, 0.0])
+    weights = np.append(np.ones(200), [0, 0])
+    assert paired_difference(*padded, weights=weights) == pytest.approx(plain, abs=1e-3)
+
+
+@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, np.nan]])
+def test_impossible_weights_are_refused(weights):
+    with pytest.raises(InputError, match="weights"):
+        paired_difference([0, 1], [1, 0], weights=weights)
