@@ -64,7 +64,7 @@ def ledger_bytes(ledger: Ledger) -> bytes:
     if columns["task"] != list(map(str, positions)):
         # Other labels do not tell the order, and a window depends on it.
         columns[POSITION] = list(positions)
-    columns |= {name: [value] for name, value in stored_cells(ledger).items()}
+    columns |= {name: [value] for name, value in stored_cells(ledger, columns).items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
     return csv_bytes(itertools.chain([columns], rows))
 
@@ -125,6 +125,12 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
         raise InputError(
             f"{path} was written for the {stored.predictor} predictor, but its kl, log_ratio or "
             "draws have been changed or removed. Use the ledger as it was written."
+        )
+    present = set(map(name_of, table.names))
+    if lost := stored and [name for name in stored.columns if name_of(name) not in present]:
+        raise InputError(
+            f"{path} was written by jaxcl with the column {lost[0]:.40}, which has been removed or "
+            "renamed. Restore it, or use the ledger as it was written."
         )
     if stored is not None and not stored.has_origin:
         ledger.provenance = with_inferred_origin(ledger)

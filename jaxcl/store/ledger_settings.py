@@ -5,12 +5,16 @@ Each has its value in one row.
 """
 
 import dataclasses
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow.compute as pc
 
+from jaxcl.bounds.certificate import PREDICTORS
+from jaxcl.bounds.definition import BOUNDS
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.premises import STATEMENTS
+from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS, SUBSET
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
@@ -19,19 +23,23 @@ from jaxcl.tables.headings import normal_name
 from jaxcl.tables.numbers import read_numbers
 from jaxcl.tables.table import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LISTING = "jaxcl_columns"
+"""Names the columns that were written. Format 1 lacks it."""
 CHECKED, DECLARED, FAILED = "premises checked", "premises declared", "not a certificate"
 RUN = "run"
 TEXT_SETTINGS = ("bound", "weighting")
 WHOLE_NUMBERS = ("configurations", "planned_tasks", "planned_samples", "jaxcl_pending")
 ALWAYS_STORED = (
     *("jaxcl_format", "jaxcl_status", "jaxcl_rows", "predictor"),
-    *("bound", "delta", "loss_range", "configurations"),
+    *("bound", "delta", "loss_range", "configurations", LISTING),
 )
+SIGNS = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
+"""Settings that show who wrote a ledger, if one row alone holds one of these values."""
 
 
-def stored_cells(ledger: Ledger) -> dict[str, object]:
-    """The value of each settings column."""
+def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
+    """The value of each settings column, where `of_tasks` names the columns before them."""
     provenance = ledger.provenance
     status = CHECKED if provenance.checked else DECLARED
     cells = {
@@ -52,7 +60,10 @@ def stored_cells(ledger: Ledger) -> dict[str, object]:
         "jaxcl_pending": provenance.pending or None,
         "jaxcl_order_doubt": provenance.order_doubt,
     }
-    return {name: value for name, value in cells.items() if value is not None}
+    cells = {name: value for name, value in cells.items() if value is not None}
+    # The status tells of a failed premise even without its reason.
+    listed = [name for name in (*of_tasks, *cells) if not name.startswith("premise")]
+    return cells | {LISTING: " ".join(listed)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,16 +72,31 @@ class Stored:
     provenance: Provenance
     predictor: str
     has_origin: bool
+    columns: list[str]
+    """Those that it is known to have been written with."""
+
+
+def _is_ours(table: Table) -> bool:
+    """Whether any trace is left of the columns that jaxcl adds, under whatever headings."""
+    names = [normal_name(heading) for heading in table.names]
+    if any(re.fullmatch("jaxcl.*|premise.*fails", name) for name in names):
+        return True
+    for column, name in enumerate(names):
+        cells = table.text(column)
+        if pc.sum(pc.not_equal(cells, "")).as_py() == 1:
+            cell = pc.max(cells).as_py().lower()
+            # In a table of one row, a person's own column looks the same as a setting.
+            is_setting = len(table) > 1 and (name == "plannedkl" or cell in SIGNS.get(name, ()))
+            if is_setting or cell.endswith((CHECKED, DECLARED)) or "jaxcl_format" in cell:
+                return True
+    return {"predictor", "bound", "plannedkl"} <= set(names)
 
 
 def read_stored(table: Table, mark: str | None) -> Stored | None:
     """What a ledger that jaxcl wrote says of itself, or `None` for a bare one."""
-    names = [normal_name(heading) for heading in table.names]
-    if not any(
-        name.startswith("jaxcl") or (name.endswith("fails") and name.startswith("premise"))
-        for name in names
-    ):
+    if not _is_ours(table):
         return None
+    names = [normal_name(heading) for heading in table.names]
 
     def find(name: str) -> tuple[int, int] | None:
         """The one cell that holds a column's value."""
@@ -102,10 +128,10 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         value = read_numbers(table, place[1], mark, "if marked", row=place[0]).item()
         return int(value) if name in WHOLE_NUMBERS and value.is_integer() else value
 
-    if (version := number("jaxcl_format")) != FORMAT_VERSION:
+    if (version := number("jaxcl_format")) not in (1, FORMAT_VERSION):
         raise InputError(
-            f"{table.path} has ledger format {version:g}, and this jaxcl reads format "
-            f"{FORMAT_VERSION}. Upgrade jaxcl."
+            f"{table.path} has ledger format {version:g}, and this jaxcl reads formats "
+            f"up to {FORMAT_VERSION}. Upgrade jaxcl."
         )
     failed = {n: why for n in STATEMENTS if (why := text(f"premise_{n}_fails"))}
     status = str(text("jaxcl_status")).lower()
@@ -129,4 +155,9 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         provenance = Provenance(checked=status.endswith(CHECKED), failed_premises=failed, **known)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    return Stored(settings, provenance, str(text("predictor")).lower(), origin is not None)
+    if version == 1:
+        # jaxcl has always weighted a random subset by its window's rows.
+        columns = ["weight"] * (provenance.checked and provenance.sampling == SUBSET)
+    else:
+        columns = str(text(LISTING)).split()
+    return Stored(settings, provenance, str(text("predictor")).lower(), origin is not None, columns)

@@ -187,12 +187,57 @@ def test_a_written_ledger_survives_a_spreadsheet(name, tmp_path, read):
         (lambda rows: rows[:-1], "written with 3 tasks"),
         (lambda rows: rows[:1] + rows[2:], "has lost its jaxcl_format"),
         (lambda rows: [row[:4] + row[5:] for row in rows], "written for the drawn predictor"),
-        (lambda rows: [rows[0], [*rows[1][:5], "2", *rows[1][6:]], *rows[2:]], "Upgrade jaxcl"),
+        (lambda rows: [rows[0], [*rows[1][:5], "3", *rows[1][6:]], *rows[2:]], "Upgrade jaxcl"),
     ],
 )
 def test_a_written_ledger_that_lost_something_is_refused(edit, cause, tmp_path, read):
     with pytest.raises(InputError, match=cause):
         read(as_text(edit(written_rows("drawn", tmp_path))))
+
+
+def everything_stated():
+    known = {"scope": "current", "caveat": "Pools were given.", "pretrained_on": "ImageNet"}
+    provenance = Provenance("holdout", True, "hinge", sampling="subset", pending=9, **known)
+    columns = {"weight": [1, 1, 50], "draws": [9] * 3, "clipped": [0] * 3, "unscored": 0}
+    return Ledger(99, [0, 0, 0.5], [1] * 3, task="abc", provenance=provenance, **columns)
+
+
+def test_a_written_ledger_knows_every_column(tmp_path, read):
+    write_ledger(everything_stated(), path := tmp_path / "whole.csv")
+    header, *rows = csv.reader(path.read_text().splitlines())
+    assert certify(read(as_text(row[::-1] for row in [header, *rows]))).pending == 9
+
+    def without(lost):
+        kept = [place for place, name in enumerate(header) if name not in lost]
+        return [[row[place] for place in kept] for row in [header, *rows]]
+
+    def renamed(lost):
+        return [[f"c{i}" if name in lost else name for i, name in enumerate(header)], *rows]
+
+    markers = {name for name in header if name.startswith("jaxcl")}
+    losses = [{name} for name in header] + [{name, "jaxcl_columns"} for name in header]
+    losses += [markers | {"weight", "loss_range", "configurations"}]
+    edits = [edit(lost) for lost in losses for edit in (without, renamed)]
+    for edited in [*edits, renamed(set(header) - {"samples", "empirical_risk"})]:
+        with pytest.raises(InputError):
+            read(as_text(edited))
+
+
+def test_a_format_1_ledger_of_subsets_needs_its_weights(read):
+    text = (
+        "samples,empirical_risk,{},jaxcl_format,jaxcl_status,jaxcl_rows,predictor,sampling,kl,"
+        "bound,delta,loss_range,configurations\n9,0,70,1,premises checked,1,fixed,subset,0,"
+        "anytime,0.05,1,1\n"
+    )
+    assert certify(read(text.format("weight"))).weighting == "weight"
+    with pytest.raises(InputError, match="with the column weight"):
+        read(text.format("rows"))
+
+
+def test_a_persons_own_columns_may_be_named_like_settings(read):
+    text = "samples,empirical_risk,loss,predictor,bound\n9,0,0-1,fixed,anytime\n"
+    assert len(read(text)) == 1
+    assert len(read(text + "9,0,0-1,fixed,anytime\n")) == 2
 
 
 def test_deleting_the_reason_does_not_make_a_certificate(tmp_path, read):
