@@ -57,9 +57,10 @@ def add_experiment_flags(parser: argparse.ArgumentParser) -> None:
     text = "the seeds count up from this (default 0)"
     add("--first-seed", type=int, default=0, metavar="S", help=text)
     add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
-    text = "measure each layer after each task, and test for loss of plasticity"
+    text = "measure each layer after each task, and test whether the error rose"
     add("--diagnostics", action="store_true", help=text)
-    add("--fresh-gap", action="store_true", help="learn each task from scratch too, to compare")
+    text = "learn each task from scratch too, to test for loss of plasticity"
+    add("--fresh-gap", action="store_true", help=text)
     add("--out", type=Path, metavar="DIR", help="a folder to save to; repeat the command to resume")
     add("--tensorboard", type=Path, metavar="DIR", help="a folder to log each task's metrics to")
 
@@ -107,7 +108,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _learn(job: "Job", arguments: argparse.Namespace, quiet: bool) -> list["Run"]:
     from jaxcl.engine.driver import advance, begin_all
-    from jaxcl.engine.resumable import saved_in
+    from jaxcl.engine.resumable import announce_loaded, saved_in
     from jaxcl.engine.running import plan_sweep
     from jaxcl.engine.tensorboard import logging_to
     from jaxcl.engine.waves import sweep_in_waves
@@ -121,10 +122,17 @@ def _learn(job: "Job", arguments: argparse.Namespace, quiet: bool) -> list["Run"
         ):
             return sweep_in_waves(experiment, starts, runs_at_once, callback)
     with (
-        saved_in(out, begin_all(experiment, starts), job.configuration) as (runs, after_chunk),
+        saved_in(out, begin_all(experiment, starts), job.configuration) as (
+            runs,
+            after_chunk,
+            same,
+        ),
         _progress(job, experiment.tasks, runs, quiet) as shown,
         logging_to(arguments.tensorboard, starts, shown) as callback,
     ):
+        # The progress line has told of stored tasks already.
+        if not (same or quiet):
+            announce_loaded(out, "the finished tasks", same)
         return advance(runs, experiment.tasks, runs_at_once, callback, after_chunk)
 
 

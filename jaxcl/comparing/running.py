@@ -12,7 +12,7 @@ from jaxcl.comparing.differences import KINDS_OF_STATEMENT, all_differences
 from jaxcl.comparing.results import Comparison
 from jaxcl.engine.driver import Callback, DivergenceError, advance, begin_all
 from jaxcl.engine.results import Run
-from jaxcl.engine.resumable import saved_in
+from jaxcl.engine.resumable import announce_loaded, saved_in
 from jaxcl.engine.running import combinations, list_seeds, plan_sweep, sweep
 from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
@@ -63,7 +63,7 @@ def compare(
             learner's name, it may hold a grid for that one alone.
         folder: where to keep the runs, tables, plot and report. Calling it again resumes.
         last: bounds the differences on so many of the last tasks only. Fix it in advance.
-        configuration: any JSON for what jaxcl cannot see of your code. A folder refuses another.
+        configuration: any JSON for what JAX cannot trace of your code. A folder refuses another.
         options: those of `sweep`, such as `delta`, `matrix` and `tensorboard`.
     """
     if "hyper" in options:
@@ -132,6 +132,7 @@ def compare_entries(
         claim_for_comparison(Path(folder), {"learners": names, "last": last})
 
     runs: dict[str, list[Run]] = {}
+    loaded: list[bool] = []
     for number, (entry, (experiment, starts)) in enumerate(zip(entries, planned, strict=True), 1):
         place, after_chunk = _folder_name(number, entry.name), None
         logs = None if tensorboard is None else Path(tensorboard, place)
@@ -140,7 +141,9 @@ def compare_entries(
                 own = begin_all(experiment, starts)
                 if folder is not None:
                     saved = saved_in(Path(folder, place), own, entry.configuration or {})
-                    own, after_chunk = stack.enter_context(saved)
+                    own, after_chunk, same_program = stack.enter_context(saved)
+                    if any(run.tasks or run.diverged for run in own):
+                        loaded.append(same_program)
                 report = stack.enter_context(logging_to(logs, starts, callback))
                 runs[entry.name] = advance(own, experiment.tasks, runs_at_once, report, after_chunk)
         except DivergenceError as error:
@@ -151,6 +154,9 @@ def compare_entries(
     comparison = Comparison(runs, all_differences(runs, delta, tried, last), points, delta, last)
     if folder is not None:
         comparison.save(folder)
+        if loaded:
+            what = f"the finished tasks of {len(loaded):,} of {len(entries):,} rows"
+            announce_loaded(folder, what, all(loaded))
     return comparison
 
 

@@ -1,7 +1,6 @@
 """What tells one experiment from another, as JSON."""
 
 import dataclasses
-import functools
 import hashlib
 import inspect
 import math
@@ -56,7 +55,7 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def described(value: Any) -> Any:
-    """An option as JSON. Code, such as an optimiser or a module, becomes a name and a digest."""
+    """An option as JSON. Code, such as an optimiser or a module, is only named."""
     if isinstance(value, np.generic | np.ndarray | jax.Array) and _is_number(value):
         return described(value.item())
     if isinstance(value, PLAIN):
@@ -70,10 +69,10 @@ def described(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(name): described(entry) for name, entry in value.items()}
     if isinstance(value, np.ndarray | jax.Array | Weights):
-        return _digest(value)
+        return data_digest(value)
     if name := _public_name(value):
         return name
-    return {CODE: f"{getattr(value, '__name__', type(value).__name__)} {_digest(value)}"}
+    return {CODE: getattr(value, "__name__", type(value).__name__)}
 
 
 def _is_number(array: Any) -> bool:
@@ -91,7 +90,8 @@ def _public_name(value: Any) -> str | None:
     return f"optax.{value.__name__}" if is_factory else None
 
 
-def _digest(value: Any) -> str:
+def data_digest(value: Any) -> str:
+    """Of the names, numbers and arrays in a value. Functions are passed over."""
     digest = hashlib.sha256()
     for token in _tokens(value, DEEPEST, {}):
         digest.update(token if isinstance(token, bytes) else ascii(token).encode())
@@ -99,7 +99,6 @@ def _digest(value: Any) -> str:
 
 
 def _tokens(value: Any, depth: int, entered: dict[int, Any]) -> Iterator[Any]:
-    """The names, numbers and arrays that a value is made of. No address is among them."""
     if isinstance(value, (*PLAIN, bytes, np.generic, np.dtype)):
         yield value
     elif isinstance(value, np.ndarray | jax.Array):
@@ -108,45 +107,22 @@ def _tokens(value: Any, depth: int, entered: dict[int, Any]) -> Iterator[Any]:
             value.shape,
             np.asarray(jax.random.key_data(value) if is_key else value).tobytes(),
         )
-    elif depth and id(value) not in entered:
+    elif isinstance(value, Model | Part):
+        yield from _tokens(value.options(), depth, entered)
+    elif depth and id(value) not in entered and not inspect.isroutine(value):
         yield getattr(value, "__qualname__", type(value).__qualname__)
         for member in _members(value):
             yield from _tokens(member, depth - 1, {**entered, id(value): value})
 
 
-def _is_users_function(value: Any) -> bool:
-    """An installed library's own helpers would lead through most of that library."""
-    code = getattr(inspect.unwrap(value), "__code__", None) if callable(value) else None
-    return isinstance(code, types.CodeType) and not (
-        (value.__module__ or "").startswith("jaxcl.") or "-packages" in code.co_filename
-    )
-
-
 def _members(value: Any) -> Sequence[Any]:
-    if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, value.co_consts
-    if isinstance(value, types.FunctionType):
-        if (value.__module__ or "").partition(".")[0] in ("jax", "flax", "equinox", "jaxcl"):
-            return [inner] if (inner := inspect.unwrap(value)) is not value else []
-        captured = inspect.getclosurevars(value)
-        numbers = [entry for entry in captured.globals.values() if isinstance(entry, PLAIN)]
-        # A list that a function captures is more often its log than its setting.
-        cells = [cell for cell in captured.nonlocals.values() if not isinstance(cell, list)]
-        own = value.__code__, value.__defaults__, value.__kwdefaults__, cells, numbers
-        return *own, *filter(_is_users_function, captured.globals.values())
-    if isinstance(value, functools.partial):
-        return value.func, value.args, value.keywords
-    if isinstance(value, types.MethodType):
-        return value.__self__, value.__func__
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, list | tuple):
         return value
-    if isinstance(value, type):
-        return ()
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     leaves, structure = jax.tree.flatten(value)
     if jax.tree_util.treedef_is_leaf(structure):
-        return [value.__wrapped__] if hasattr(value, "__wrapped__") else []
+        return []
     return [re.sub(r"0x[0-9a-f]+", "", str(structure)), *leaves]

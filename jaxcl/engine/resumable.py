@@ -1,11 +1,12 @@
 """A sweep that checkpoints as it goes, and resumes."""
 
 import dataclasses
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,6 +21,7 @@ from jaxcl.engine.room import bytes_a_run
 from jaxcl.engine.run_state import results_of, resume, software_and_devices
 from jaxcl.engine.running import begin_sweep, sweep
 from jaxcl.engine.tensorboard import logging_to
+from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
@@ -32,6 +34,18 @@ from jaxcl.types import Learner, PlainLearner, Stream
 
 WORK_PER_SAVE = 50
 """A checkpoint is due once the work since the last has taken this many times its writing."""
+PROGRAM = "program"
+"""The entry of a folder's `software` that has its `traced_identity`."""
+
+_log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    runs: list[Run]
+    after_chunk: Callable[[list[Run]], None]
+    """Saves the runs."""
+    same_program: bool
+    """False if it could not be told whether any stored results come from today's code."""
 
 
 @checked(sweep)
@@ -48,9 +62,9 @@ def resumable_sweep(
 ) -> list[Run]:
     """`sweep`, with checkpoints, ledgers and metrics in `folder`. Calling it again resumes.
 
-    A folder that holds another run is refused. Runs are told apart by their data, seeds, settings
-    and every option of jaxcl's streams, models and learners. `configuration` is any JSON that
-    describes the rest, such as the options of a learner of your own.
+    A folder that holds another run is refused. Runs are told apart by their data, seeds, settings,
+    every option of jaxcl's streams, models and learners, and the program that JAX traces from your
+    own code. `configuration` is any JSON that describes the rest, such as a host callback.
 
     On a GPU, resuming gives the very same ledger only after `use_deterministic_gpu`.
     """
@@ -59,34 +73,43 @@ def resumable_sweep(
     logs = options.pop("tensorboard", None)
     runs = begin_sweep(stream, learner, seeds, **options)
     with (
-        saved_in(folder, runs, configuration or {}) as (runs, after_chunk),
+        saved_in(folder, runs, configuration or {}) as (runs, after_chunk, same_program),
         logging_to(logs, [(run.seed, run.hyper) for run in runs], callback) as callback,
     ):
+        if loaded := max(run.tasks for run in runs):
+            what = f"{loaded:,} of {runs[0].experiment.tasks:,} tasks"
+            announce_loaded(folder, what, same_program)
         return advance(runs, runs[0].experiment.tasks, runs_at_once, callback, after_chunk)
+
+
+def announce_loaded(folder: str | os.PathLike[str], what: str, same_program: bool) -> None:
+    unchecked = (
+        " Another version of jaxcl or of a library stored them, or another kind of device, so an "
+        "edit to the code since then would not be noticed. After one, choose a new folder."
+    )
+    _log.warning(
+        "%s: %s were loaded, and not run again.%s", folder, what, unchecked * (not same_program)
+    )
 
 
 @contextmanager
 def saved_in(
     folder: str | os.PathLike[str], runs: list[Run], configuration: Mapping[str, Any]
-) -> Iterator[tuple[list[Run], Callable[[list[Run]], None]]]:
-    """Yields fresh `runs` as the folder has them, and the `after_chunk` that saves them there."""
+) -> Iterator[Opened]:
+    """Yields fresh `runs` as the folder has them, and saves them there as they go on."""
     described = as_stored({**configuration, "experiment": identity(runs)})
     # A checkpoint is built in memory, beside the runs, and the file is copied to be checksummed.
     needed = 3 * len(runs) * bytes_a_run(runs[0].carry)
     require_fits(needed, f"a checkpoint of {len(runs):,} runs", "Give each folder fewer seeds.")
-    checkpoints = Checkpoints(folder)
+    checkpoints, program = Checkpoints(folder), traced_identity(runs[0])
     if (content := checkpoints.load_or_claim()) is None:
         outline = runs[0].experiment.outline
-        stored = Folder(
-            "run",
-            described,
-            warnings=outline.warnings,
-            software=software_and_devices(),
-            **outline.for_folder,
-        )
+        stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
     else:
         stored = Folder.unpack(content)
-        if cause := _why_another_run(stored, described, runs[0]):
+        if cause := _why_another_run(stored, described, runs[0]) or _why_other_code(
+            stored, program
+        ):
             raise InputError(
                 f"{folder} holds another run ({cause}). Repeat that one's command to resume it, or "
                 "choose a new folder."
@@ -96,6 +119,10 @@ def saved_in(
         runs = [
             resume(run, results, loaded) for run, results in zip(runs, stored.results, strict=True)
         ]
+    else:
+        software = software_and_devices() | {PROGRAM: program}
+        stored = dataclasses.replace(stored, software=software)
+    same_program = stored.software.get(PROGRAM, {}).get("digest") == program["digest"]
 
     with ExitStack() as stack:
         if jax.process_index() == 0:
@@ -105,7 +132,7 @@ def saved_in(
         try:
             if saver.unfinished:
                 saver.save("started" if content is None else "resumed")
-            yield runs, saver.offer
+            yield Opened(runs, saver.offer, same_program)
         except (KeyboardInterrupt, DivergenceError) as stop:
             saver.save("diverged" if isinstance(stop, DivergenceError) else "interrupted", True)
             raise
@@ -118,10 +145,7 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     before, now = map(_without_data_name, (stored.configuration, described))
     has_options = "options" in before["experiment"]
     before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
-    libraries = [
-        {**each.software["versions"], "jaxcl": None} for each in (stored, Folder("run", {}))
-    ]
-    cause = first_difference(before, now, libraries[0] == libraries[1])
+    cause = first_difference(before, now)
     if cause or has_options or not stored.results or not stored.results[0].state["last_task"]:
         return cause
     # A folder without options still shows which classes its last task could predict.
@@ -129,6 +153,16 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     task = load_for_testing(fresh.experiment.stream, fresh.key, int(last["number"]))[1]
     if not np.array_equal(task.info.classes, last["classes"]):
         return "its tasks predict other classes, as with another incremental form or class_order"
+    return None
+
+
+def _why_other_code(stored: Folder, now: Mapping[str, str]) -> str | None:
+    before = stored.software.get(PROGRAM, {})
+    if stored.results and before.get("traced_with") == now["traced_with"] and before != now:
+        return (
+            "its code computed something else: a model, part, optimizer, loss or stream differs, "
+            "or a function or value that one of them uses"
+        )
     return None
 
 

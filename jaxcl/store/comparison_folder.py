@@ -29,7 +29,7 @@ def claim_for_comparison(folder: Path, question: Mapping[str, Any]) -> None:
         raise InputError(
             f"{path} has format {version!r:.20}, and this jaxcl reads {FORMAT_VERSION}. Upgrade it."
         )
-    if cause := first_difference(stored, dict(question), same_software=True):
+    if cause := first_difference(stored, dict(question)):
         raise InputError(
             f"{folder} holds another comparison ({cause}), and its δ is spent on that one. Repeat "
             "it to resume, or choose a new folder."

@@ -3,24 +3,22 @@
 from typing import Any
 
 CODE = "code"
-"""The key of a digest of code, which an upgrade of Python or of a library may change."""
+"""The key of an option that is code. Its traced program is compared, and not this entry."""
 ABSENT = object()
 
 
-def first_difference(stored: Any, given: Any, same_software: bool, name: str = "") -> str | None:
+def first_difference(stored: Any, given: Any, name: str = "") -> str | None:
     """Where two configurations differ, in words."""
     if _has_entries(stored) and _has_entries(given) and len(stored) == len(given):
         stored, given = (dict(enumerate(entries, 1)) for entries in (stored, given))
     if not (isinstance(stored, dict) and isinstance(given, dict)):
         return None if stored == given else f"its {name} is {_shown(stored)}, not {_shown(given)}"
-    if stored.keys() == given.keys() == {CODE} and not same_software:
+    if stored.keys() == given.keys() == {CODE}:
         return None
     # Among the options, `None` is a choice like any other. Elsewhere it means that none was made.
     absent = ABSENT if name.startswith("experiment options") else None
     differences = (
-        first_difference(
-            stored.get(key, absent), given.get(key, absent), same_software, f"{name} {key}".strip()
-        )
+        first_difference(stored.get(key, absent), given.get(key, absent), f"{name} {key}".strip())
         for key in dict.fromkeys([*given, *stored])
     )
     return next(filter(None, differences), None)

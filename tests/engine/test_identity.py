@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,8 +16,11 @@ from flax import nnx
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
+from jaxcl.engine import traced_identity as tracing
 from jaxcl.engine.identity import described
+from jaxcl.engine.running import begin_sweep
 from jaxcl.engine.stored_arrays import flatten, unflatten
+from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.learners import parts
 from jaxcl.store.configurations import first_difference
 from jaxcl.types import Weights
@@ -61,9 +65,7 @@ def test_every_option_of_every_learner_is_named_when_it_differs(factory):
         make = functools.partial(factory, MODEL, **NEEDS.get(name, {}))
         usual = identity(make())
         assert identity(make(**{name: default})) == usual
-        assert name in first_difference(
-            usual, identity(make(**{name: another(name, default)})), True
-        )
+        assert name in first_difference(usual, identity(make(**{name: another(name, default)})))
 
 
 def weights(value):
@@ -73,19 +75,11 @@ def weights(value):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda n: learners.sgd(MODEL, optimizer=optax.adam(n)),
-        lambda n: learners.sgd(MODEL, optimizer=optax.adam(optax.linear_schedule(1, 0, n))),
-        lambda n: learners.sgd(MODEL, optimizer=lambda rate: optax.sgd(rate, momentum=1 / n)),
-        lambda n: learners.sgd(MODEL, optimizer=functools.partial(optax.adam, b1=1 / n)),
         lambda n: learners.sgd(models.mlp([n])),
         lambda n: learners.sgd(models.linear(heads=["task", "shared"][n - 2])),
         lambda n: learners.sgd(models.train_only(models.mlp([2]), ["bias", "kernel"][n - 2])),
-        lambda n: learners.sgd(models.from_linen(nn.Sequential([nn.Dense(n), nn.relu]))),
         lambda n: learners.sgd(models.from_linen(nn.Dense(2), weights(n))),
-        lambda n: learners.sgd(models.from_nnx(nnx.Linear(2, 2, rngs=nnx.Rngs(n)))),
-        lambda n: learners.sgd(models.from_equinox(lambda key: eqx.nn.Linear(2, n, key=key))),
         lambda n: learners.compose(MODEL, parts.elastic_penalty(), parts.rehearse(n)),
-        lambda n: learners.compose(MODEL, parts.Part(loss=lambda now, loss: n * loss)),
         lambda n: learners.held_out(learners.sgd(MODEL), absorb=n == 2),
         lambda n: learners.tabular(buffer_size=n),
         lambda n: learners.tabular(model=models.mlp([n])),
@@ -95,21 +89,65 @@ def test_what_is_made_alike_is_the_same_and_what_is_not_differs(make):
     assert identity(make(2)) == identity(make(2)) != identity(make(3))
 
 
-@pytest.mark.parametrize("decorator", ["", "@jax.jit"])
-def test_an_edit_to_a_function_that_a_hook_calls_makes_another_run(decorator):
-    def part(factor):
-        script = {"jax": jax, "__name__": "script"}
-        exec(f"{decorator}\ndef helper(w): return {factor} * w", script)
-        exec("def penalty(now): return helper(now.weights)", script)
-        return described(parts.Part("own", penalty=script["penalty"]))
-
-    assert part(1.0) == part(1.0) != part(10.0)
+X = np.random.default_rng(0).normal(size=(700, 2))
+STREAM = streams.from_tasks([(X, X[:, 0] > 0)])
 
 
-def test_code_is_compared_only_under_the_same_libraries():
-    one, other = (identity(learners.sgd(MODEL, optimizer=optax.adam(rate))) for rate in (1, 2))
-    assert "optimizer" in first_difference(one, other, same_software=True)
-    assert first_difference(one, other, same_software=False) is None
+def program_of(learner):
+    return traced_identity(begin_sweep(STREAM, learner, 1)[0])
+
+
+def scaled_by(library):
+    return learners.compose(MODEL, parts.Part(loss=lambda now, loss: library.scaled(loss)))
+
+
+def library_of(source):
+    library = types.ModuleType("library")
+    exec(f"import jax, numpy as np\n{source}", vars(library))
+    return library
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: learners.sgd(MODEL, optimizer=optax.adam(optax.linear_schedule(1, 0, n))),
+        lambda n: learners.sgd(MODEL, optimizer=functools.partial(optax.adam, b1=1 / n)),
+        lambda n: learners.sgd(
+            models.from_linen(nn.Sequential([nn.Dense(2), [nn.relu, nn.tanh][n - 2]]))
+        ),
+        lambda n: learners.sgd(models.from_nnx(nnx.Linear(2, 2, rngs=nnx.Rngs(n)))),
+        lambda n: learners.sgd(models.from_equinox(lambda key: eqx.nn.MLP(2, 2, n, 1, key=key))),
+        lambda n: scaled_by(library_of(f"a = np.eye(99)\na[50, 7] = {n}\n{USES_AN_ARRAY}")),
+    ],
+)
+def test_code_is_told_by_its_traced_program(make):
+    assert program_of(make(2)) == program_of(make(2)) != program_of(make(3))
+
+
+USES_AN_ARRAY = "@jax.jit\ndef scaled(x): return (a * x).sum()"
+
+
+@pytest.mark.slow
+def test_a_folder_refuses_an_edit_in_another_module_but_not_a_new_name(
+    tmp_path, caplog, monkeypatch
+):
+    def sweep(source):
+        caplog.clear()
+        return jaxcl.resumable_sweep(tmp_path, STREAM, scaled_by(library_of(source)), 1)[0]
+
+    first = sweep("scaled = jax.jit(lambda x: 2 * x)")
+    assert "loaded" not in caplog.text
+    again = sweep("@jax.jit\ndef scaled(loss):\n  twice = 2 * loss  # renamed\n  return twice")
+    assert again.certificate == first.certificate
+    assert caplog.messages == [f"{tmp_path}: 1 of 1 tasks were loaded, and not run again."]
+    with pytest.raises(InputError, match="its code computed something else"):
+        sweep("scaled = jax.jit(lambda x: -2 * x)")
+
+    # After an upgrade any trace may differ, and the folder must still open.
+    monkeypatch.setattr(tracing, "_own_source", lambda: "another release")
+    assert sweep("scaled = jax.jit(lambda x: x + x)").certificate == first.certificate
+    assert "would not be noticed" in caplog.text
 
 
 @pytest.mark.slow

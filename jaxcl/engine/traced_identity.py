@@ -1,0 +1,104 @@
+"""Tells one experiment's code from another's by the program that JAX traces from it."""
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxcl.engine import compiled
+from jaxcl.engine.driver import traceable
+from jaxcl.engine.identity import DIGITS, data_digest
+from jaxcl.engine.results import Run
+from jaxcl.store.contents import PACKAGES
+from jaxcl.types import Hyper, Key, Plan, Tree
+
+TRACING_LIBRARIES = (*PACKAGES, "equinox", "numpyro")
+TRACING_OPTIONS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
+
+
+def traced_identity(run: Run) -> dict[str, str]:
+    """A digest of all that a fresh run will compute, and one of all else that shapes its trace.
+
+    Two `digest`s that differ show an edit only where `traced_with` is the same.
+    """
+    experiment, learner = run.experiment, run.experiment.learner
+    tests_latest = experiment.matrix or run.has_reserve
+    plan = experiment.stream.plan(compiled.Keys.of(run.key).plan, 0, 1)
+    arrays, loaded = experiment.stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
+    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
+
+    def one_task(key: Key, hyper: Hyper, number: jax.Array, arrays: Tree, row: Plan) -> Tree:
+        task = compiled.build_task(experiment.outline.builder, key, number, arrays, row)
+        carry = experiment.init(key, hyper)
+        after = compiled.step(key, learner, hyper, experiment.scoring, carry, task)
+        if tests_latest:
+            return after, learner.predict_latest(after[0].state, task.info, task.sample.x[:1])
+        return after
+
+    program = jax.make_jaxpr(one_task)(run.key, traceable(run.hyper), np.int32(0), arrays, row)
+    # No trace shows weights that come by a callback, or the data of a stream with no fingerprint.
+    untraced = learner.options(), (arrays, row) if experiment.outline.fingerprint is None else ()
+    surroundings = (
+        _own_source(),
+        [getattr(sys.modules.get(name), "__version__", None) for name in TRACING_LIBRARIES],
+        [jax.config.values[name] for name in TRACING_OPTIONS],
+        (jax.default_backend(), jax.device_count(), str(jax.sharding.get_abstract_mesh())),
+        # Data on disk comes in arrays of other shapes than the same data in memory.
+        [np.shape(leaf) for leaf in jax.tree.leaves(arrays) if experiment.outline.fingerprint],
+    )
+    return {
+        "digest": _hash([_of_value(program), data_digest(untraced)])[:DIGITS],
+        "traced_with": _hash(surroundings)[:DIGITS],
+    }
+
+
+@functools.cache
+def _own_source() -> str:
+    """Our own code is in the trace too, and may change while the version does not."""
+    files = sorted(Path(str(resources.files("jaxcl"))).rglob("*.py"))
+    return _hash(file.read_bytes() for file in files)
+
+
+def _hash(parts: Iterable[Any]) -> str:
+    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()
+
+
+def _of_jaxpr(jaxpr: Any, constants: Iterable[Any]) -> str:
+    """Each result is known by the operations that lead to it, and not by their names or order."""
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    known = {each: _hash([place, str(each.aval)]) for place, each in enumerate(inputs)}
+    known |= dict(zip(jaxpr.constvars, map(_of_value, constants), strict=False))
+
+    def of(atom: Any) -> str:
+        return _of_value(np.asarray(atom.val)) if isinstance(atom, Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        options = {n: _of_value(value) for n, value in equation.params.items() if n != "name"}
+        step = _hash([equation.primitive.name, sorted(options.items()), *map(of, equation.invars)])
+        known |= {each: f"{step} {place}" for place, each in enumerate(equation.outvars)}
+    return _hash(map(of, jaxpr.outvars))
+
+
+def _of_value(value: Any) -> str:
+    if hasattr(value, "eqns"):
+        return _of_jaxpr(getattr(value, "jaxpr", value), getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return _hash(map(_of_value, value))
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return data_digest(value if isinstance(value, jax.Array) else np.asarray(value))
+    # A rule for derivatives that was used has left its operations in the program.
+    is_function = callable(value) or hasattr(value, "call_wrapped")
+    return "" if is_function else re.sub(r"0x[0-9a-f]+", "", repr(value))
