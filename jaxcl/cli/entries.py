@@ -30,7 +30,10 @@ def list_entries(arguments: argparse.Namespace) -> list[Entry]:
     if not names:
         raise InputError("name the learners to compare, as in --learners sgd,ewc.")
     shared = given(arguments, learner_option_names())
-    grid = _axes(arguments.tables.get("grid", {})) | _axes(dict(arguments.grid or ()))
+    flagged: dict[str, list[str]] = {}
+    for name, listed in arguments.grid or ():
+        flagged.setdefault(name.replace("_", "-"), []).extend(listed)
+    grid = _axes(arguments.tables.get("grid", {})) | _axes(flagged)
 
     entries: list[Entry] = []
     methods = []
