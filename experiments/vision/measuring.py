@@ -113,7 +113,8 @@ def _holdout_figures(run: Run, errors: list[int]) -> Entry:
 
 def _errors_on_tasks_so_far(run: Run) -> list[int]:
     """One row of the accuracy matrix. Leaving out the tasks to come halves the cost."""
-    risks = latest_risks(run.experiment, run.key, run.state, run.last_task, run.tasks, "test")
+    model = run.experiment, run.key, run.state, run.last_task
+    risks = latest_risks(*model, run.tasks, "test", run.experiment.scoring.loss)
     return _counts([scored.risk for scored in risks], run.experiment.stream.sizes.test)
 
 

@@ -1,6 +1,7 @@
 """A finished comparison: its figures, and the forms in which it is shown."""
 
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -131,11 +132,12 @@ def _figures_of(run: Run) -> dict[str, Any]:
         figures["online_risk"] = run.online_risk
     # A table's final model has trained on the rows of its earlier windows.
     if run.test_risk is not None and experiment.outline.sampling is None:
-        is_error = experiment.scoring.loss == ZERO_ONE
-        risk = run.average_loss
-        figures |= {"final_accuracy": 1 - risk} if is_error else {"average_loss": risk}
+        if run.has_accuracy:
+            figures["final_accuracy"] = run.final_accuracy
+        if experiment.scoring.loss != ZERO_ONE:
+            figures["average_loss"] = run.average_loss
     if run.has_reserve and run.final_certificate.certified:
         figures["final_certificate"] = run.final_certificate.value
-    if experiment.matrix and run.tasks > 1:
+    if experiment.matrix and run.tasks > 1 and math.isfinite(run.transfer.forgetting):
         figures["forgetting"] = run.transfer.forgetting
     return figures

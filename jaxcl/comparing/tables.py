@@ -11,7 +11,7 @@ from jaxcl.bounds.certificate import (
     format_upper,
 )
 from jaxcl.bounds.named_losses import is_share
-from jaxcl.bounds.premises import CURRENT, SAMPLINGS, SEEN, assumed_unseen
+from jaxcl.bounds.premises import CURRENT, SAMPLINGS, SEEN, SUBSET, assumed_unseen
 from jaxcl.comparing.differences import Difference, first_task
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import UNSCORED
@@ -34,6 +34,8 @@ HEADINGS = {
     "forgetting": "forgetting",
 }
 ROUNDED = {"lower": format_lower, "certificate": format_upper, "final_certificate": format_upper}
+WEIGHTED = {"sample": "by sample size", "task": "equally", "weight": "with the given weights"}
+OF_ACCURACIES = ("final_accuracy", "forgetting")
 MOST_PAIRS_PRINTED = 28
 LATEX_NOTE = (
     "% Means over seeds, with their standard errors. A certificate bounds a risk from above."
@@ -102,8 +104,8 @@ def cells(comparison: "Comparison") -> list[list[str]]:
     def cell(row: Summary, figure: str) -> str:
         if figure not in row.means:
             return "none" if row.means else "diverged"
-        # Forgetting is a difference of accuracies, whatever the loss's range.
-        unit, error = percent or figure == "forgetting", row.errors[figure]
+        is_accuracy = figure in OF_ACCURACIES and comparison.runs[row.name][0].has_accuracy
+        unit, error = percent or is_accuracy, row.errors[figure]
         shown = ROUNDED.get(figure, format_risk)(row.means[figure], unit)
         if error is None or figure in ROUNDED:
             return shown
@@ -183,7 +185,11 @@ def statement(comparison: "Comparison") -> str:
     if all(each.obstacle for each in differences):
         return "No difference is proved, since none has a bound."
     loss, seeds = experiment.scoring.loss, len(next(iter(comparison.runs.values())))
+    bounded = next(each.first for each in differences if not each.obstacle)
     first = first_task(experiment, comparison.last) + 1
+    certificate = comparison.runs[bounded][0].certificate
+    by_rows = certificate.weighting == "weight" and certificate.sampling == SUBSET
+    weighted = "by their rows" if by_rows else WEIGHTED[certificate.weighting]
     risk = "error" if loss.name == "0-1" else f"risk ({_clipped_loss(comparison)})"
     risk += " on all tasks so far" * (experiment.outline.scope == SEEN)
     proved = sum(each.proved for each in differences)
@@ -191,7 +197,7 @@ def statement(comparison: "Comparison") -> str:
         f"Proved: {proved:,} of {len(differences):,} differences. "
         f"With probability at least {format_confidence(comparison.delta)}, every difference lies "
         f"within its bounds. Each is one of the true {risk}, averaged over tasks {first:,} to "
-        f"{experiment.tasks:,} by sample size{f' and over these {seeds} seeds' * (seeds > 1)}."
+        f"{experiment.tasks:,} {weighted}{f' and over these {seeds} seeds' * (seeds > 1)}."
     )
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxcl.bounds.dependence import serial_moments
 from jaxcl.bounds.premises import IID
 from jaxcl.engine.compiled import Carry, Keys, Record
-from jaxcl.engine.evaluation import latest_risks
 from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.results import Run, task_weights
 from jaxcl.engine.scoring import Predictor
 from jaxcl.errors import InputError
+from jaxcl.losses import ZERO_ONE
 from jaxcl.types import PADDING, Metrics, Plan
 
 
@@ -88,7 +88,10 @@ def with_matrix_row(run: Run) -> Run:
     experiment = run.experiment
     if not experiment.matrix or run.diverged:
         return run
-    tasks = experiment.stream.tasks
-    risks = latest_risks(experiment, run.key, run.state, run.last_task, tasks, "test")
-    row = np.array([scored.risk for scored in risks])
-    return dataclasses.replace(run, risk_rows=(*run.risk_rows, row))
+    tasks, loss = experiment.stream.tasks, experiment.scoring.loss
+    risks = run._test_row(tasks, loss)
+    run = dataclasses.replace(run, risk_rows=(*run.risk_rows, risks))
+    if not run.has_accuracy:
+        return run
+    errors = risks if loss == ZERO_ONE else run._test_row(tasks, ZERO_ONE)
+    return dataclasses.replace(run, error_rows=(*run.error_rows, errors))

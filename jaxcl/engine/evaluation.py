@@ -39,14 +39,20 @@ def load_for_testing(
 
 
 def latest_risks(
-    experiment: Experiment, key: Key, state: Tree, now: TaskInfo | None, tasks: int, role: str
+    experiment: Experiment,
+    key: Key,
+    state: Tree,
+    now: TaskInfo | None,
+    tasks: int,
+    role: str,
+    loss: Loss,
 ) -> Iterator[Scored]:
     """For each of the first `tasks` tasks, the ids in `role` and the mean loss on them."""
-    total_loss = _evaluator(experiment.learner, experiment.scoring.loss)
+    total_loss = _evaluator(experiment.learner, loss)
     for number in range(tasks):
         ids, task = load_for_testing(experiment.stream, key, number, role)
         total, clipped, unscored = total_loss(state, task, task.info if now is None else now)
-        risk = min(float(total) / max(len(ids), 1), experiment.scoring.loss.range)
+        risk = min(float(total) / max(len(ids), 1), loss.range)
         yield Scored(ids, risk, int(clipped), int(unscored))
 
 

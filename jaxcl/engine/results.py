@@ -29,7 +29,7 @@ from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
 from jaxcl.losses import ZERO_ONE
-from jaxcl.types import Key, Numeric, TaskInfo, Tree
+from jaxcl.types import Key, Loss, Numeric, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "an online certificate covers the models along the way, and none is kept."
 
@@ -54,6 +54,8 @@ class Run:
     """The weights that the last task's row certifies."""
     risk_rows: tuple[np.ndarray, ...] = field(repr=False, default=())
     """With `matrix`: the risk on every task, before training and after each task."""
+    error_rows: tuple[np.ndarray, ...] = field(repr=False, default=())
+    """The same under the 0-1 loss, if there are classes."""
     sample_losses: tuple[np.ndarray, ...] = field(repr=False, default=())
     """In a comparison: for each task, the loss on each bound example."""
 
@@ -137,20 +139,46 @@ class Run:
             raise InputError("the stream has no test examples, so the average loss is unknown.")
         if self.risk_rows:
             return float(self.risk_rows[-1][: self.tasks].mean())
-        return float(np.mean([scored.risk for scored in self._latest_risks(self.tasks, "test")]))
+        return float(self._test_row(self.tasks, self.experiment.scoring.loss).mean())
+
+    @property
+    def has_accuracy(self) -> bool:
+        """Whether the model predicts classes. A regression has only its loss."""
+        spec = self.experiment.spec
+        return spec.classes > 1 and not jax.numpy.issubdtype(spec.label_dtype, np.floating)
+
+    @functools.cached_property
+    def final_accuracy(self) -> float:
+        """The latest model's test accuracy, averaged over the tasks so far, under any loss."""
+        self._require_accuracy("average_loss")
+        if self.test_risk is None or self.experiment.scoring.loss == ZERO_ONE:
+            return 1 - self.average_loss
+        return 1 - float(self._test_row(self.tasks, ZERO_ONE).mean())
+
+    @property
+    def risk_matrix(self) -> np.ndarray:
+        """Entry (i, j) is the certified loss on task j after task i. It needs `matrix=True`."""
+        return self._matrix(self.risk_rows)[1:]
 
     @property
     def accuracy_matrix(self) -> np.ndarray:
-        """Entry (i, j) is 1 − risk / range on task j after task i. It needs `matrix=True`."""
-        return self._accuracies()[1:]
+        """Entry (i, j) is the accuracy on task j after task i. It needs `matrix=True`.
+
+        A row is NaN if it comes from a folder that kept only another loss.
+        """
+        self._require_accuracy("risk_matrix")
+        return 1 - self._matrix(self.error_rows)[1:]
 
     @property
     def transfer(self) -> Transfer:
-        """Forgetting, and backward and forward transfer. It needs `matrix=True`."""
+        """Forgetting, and backward and forward transfer. It needs `matrix=True`.
+
+        They are differences of accuracies. For a regression, a fall in the loss is a gain.
+        """
         if self.tasks < 2:
             raise InputError("forgetting and transfer need at least two tasks.")
-        accuracies = self._accuracies()
-        return transfer(accuracies[1:], accuracies[0])
+        scores = -self._matrix(self.error_rows if self.has_accuracy else self.risk_rows)
+        return transfer(scores[1:], scores[0])
 
     @property
     def has_reserve(self) -> bool:
@@ -162,7 +190,8 @@ class Run:
         settings = self.experiment.settings
         if not self.has_reserve:
             raise InputError("the stream has no reserve: make it with reserve_pool.")
-        ids, risks, clipped, unscored = zip(*self._latest_risks(self.tasks, "reserve"), strict=True)
+        scored = self._latest_risks(self.tasks, "reserve", self.experiment.scoring.loss)
+        ids, risks, clipped, unscored = zip(*scored, strict=True)
         failed = dict(self.experiment.failed_premises)
         pooled = self.experiment.outline.originals(np.concatenate(ids))
         if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
@@ -203,6 +232,10 @@ class Run:
         predict = self.experiment.learner.predict
         return self.predictor.outputs(predict, self.last_task, self._inputs(x), key)
 
+    def _test_row(self, tasks: int, loss: Loss) -> np.ndarray:
+        """The latest model's mean `loss` on the test examples of each of the first tasks."""
+        return np.array([scored.risk for scored in self._latest_risks(tasks, "test", loss)])
+
     def _if_clipping(self, counts: np.ndarray | None) -> np.ndarray | None:
         is_error = self.experiment.scoring.loss.name == ZERO_ONE.name
         return None if counts is None or (is_error and not counts.any()) else counts
@@ -213,13 +246,18 @@ class Run:
             raise InputError(f"x must be a batch of inputs of shape {shape}, not {np.shape(x)}.")
         return jax.numpy.asarray(x)
 
-    def _latest_risks(self, tasks: int, role: str) -> Iterator[Scored]:
-        return latest_risks(self.experiment, self.key, self.state, self.last_task, tasks, role)
+    def _latest_risks(self, tasks: int, role: str, loss: Loss) -> Iterator[Scored]:
+        model = self.experiment, self.key, self.state, self.last_task
+        return latest_risks(*model, tasks, role, loss)
 
-    def _accuracies(self) -> np.ndarray:
+    def _require_accuracy(self, instead: str) -> None:
+        if not self.has_accuracy:
+            raise InputError(f"a regression has no accuracy: use {instead}.")
+
+    def _matrix(self, rows: tuple[np.ndarray, ...]) -> np.ndarray:
         if not self.experiment.matrix:
             raise InputError("the run kept no accuracy matrix: run it with matrix=True.")
-        return 1 - np.stack(self.risk_rows)[:, : self.tasks] / self.experiment.scoring.loss.range
+        return np.stack(rows)[:, : self.tasks]
 
     def rows(self, start: int = 0) -> list[dict[str, float]]:
         """The metrics as tidy rows, one per task from position `start` on. A vector is a list."""

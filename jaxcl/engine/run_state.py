@@ -14,6 +14,7 @@ from jaxcl.engine.identity import described
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
+from jaxcl.losses import ZERO_ONE
 from jaxcl.store.contents import Results, as_stored, software_on
 from jaxcl.types import Batch, Hyper, Learner, Spec, Task, TaskInfo
 
@@ -38,12 +39,13 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
         "test_residuals": run.test_residuals,
         "draw_variance": float(run.draw_variance),
         "risk_rows": np.array(run.risk_rows),
+        "error_rows": np.array(run.error_rows),
     }
     if run.sample_losses:
         state["sample_losses"] = np.concatenate(run.sample_losses)
     if run.has_reserve and run.tasks == run.experiment.tasks and not run.diverged:
         state["final_model"] = run.final_certificate.as_dict()
-    matrix = run.accuracy_matrix if run.experiment.matrix and run.tasks else None
+    matrix = run.accuracy_matrix if run.error_rows and run.tasks else None
     return Results(run.seed, run.ledger, run.metrics, matrix, state)
 
 
@@ -66,8 +68,16 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
         test_residuals=state["test_residuals"],
         draw_variance=state["draw_variance"],
         risk_rows=tuple(state["risk_rows"]),
+        error_rows=tuple(_error_rows(results)) if fresh.has_accuracy else (),
         sample_losses=tuple(np.split(state["sample_losses"], ends)[:-1]) if is_kept else (),
     )
+
+
+def _error_rows(results: Results) -> np.ndarray:
+    """A folder without them knows its errors only if they are what it certified."""
+    risks = results.state["risk_rows"]
+    is_error = results.ledger.provenance.loss == ZERO_ONE.name
+    return results.state.get("error_rows", risks if is_error else np.full_like(risks, np.nan))
 
 
 def stored_spec(state: Mapping[str, Any]) -> Spec:

@@ -130,7 +130,6 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         figures["recent certificate"] = bound if status.recent.certified else "none"
     if certificate.pending:
         figures["batches that wait for labels"] = f"{certificate.pending:,}"
-    matrices = [r.accuracy_matrix for r in results if len(r.ledger) == _tasks(folder)]
     total = max(sum(certificate.terms), np.finfo(float).tiny)
     recent = folder.configuration.get("recent") if status else None
     return {
@@ -146,7 +145,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
         "terms": term_rows(certificate),
         "shares": {name: 100 * term / total for name, term in certificate.terms._asdict().items()},
         "plot": embedded(plots.risk_figure(results, recent=recent)),
-        "matrix": None if matrices[0] is None else _matrix(np.mean(np.array(matrices), axis=0)),
+        "matrix": _matrix([each for each in results if len(each.ledger) == _tasks(folder)]),
         "plasticity": _plasticity(results),
     }
 
@@ -177,10 +176,21 @@ def _final_model(stored: dict[str, Any] | None, beside: Certificate) -> dict[str
     return stored | {"statement": statement.replace(claim(True), claim(beside.is_share), 1)}
 
 
-def _matrix(accuracies: np.ndarray) -> dict[str, Any]:
-    small = len(accuracies) <= MOST_TABULATED_TASKS
-    cells = [[f"{100 * value:.1f}" for value in row] for row in accuracies] if small else []
-    return {"plot": embedded(plots.matrix_figure(accuracies)), "cells": cells}
+def _matrix(results: Sequence[Results]) -> dict[str, Any] | None:
+    """The mean accuracies over the seeds or, where those are not known, the mean losses."""
+    if not len(results[0].state.get("risk_rows", ())):
+        return None
+    accuracies = [each.accuracy_matrix for each in results]
+    if all(each is not None and np.isfinite(each).all() for each in accuracies):
+        name, unit, style = "accuracy", " (%)", ".1f"
+        values = 100 * np.mean(np.array(accuracies), axis=0)
+    else:
+        name, unit, style, tasks = "loss", "", ".4g", len(results[0].ledger)
+        values = np.mean([each.state["risk_rows"][1:, :tasks] for each in results], axis=0)
+    small = len(values) <= MOST_TABULATED_TASKS
+    cells = [[format(value, style) for value in row] for row in values] if small else []
+    plot = embedded(plots.matrix_figure(values, name + unit))
+    return {"name": name, "plot": plot, "cells": cells}
 
 
 def embedded(figure: Figure) -> str:

@@ -80,14 +80,14 @@ def comparison_figure(folders: Mapping[str, Sequence[Results]]) -> Figure:
     return _draw(curves, "bound (solid) and empirical risk (dotted)", all_shares)
 
 
-def matrix_figure(accuracies: np.ndarray) -> Figure:
+def matrix_figure(values: np.ndarray, label: str) -> Figure:
     figure = Figure(figsize=(5.2, 4.2), layout="constrained")
-    axes, edge = figure.add_subplot(), len(accuracies) + 0.5
-    image = axes.imshow(100 * accuracies, extent=(0.5, edge, edge, 0.5), interpolation="nearest")
+    axes, edge = figure.add_subplot(), len(values) + 0.5
+    image = axes.imshow(values, extent=(0.5, edge, edge, 0.5), interpolation="nearest")
     axes.set(xlabel="tested on task", ylabel="after training on task")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    figure.colorbar(image, label="accuracy (%)")
+    figure.colorbar(image, label=label)
     return figure
 
 

@@ -4,12 +4,15 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxcl.bounds.certificate import format_lower, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.plasticity import plasticity
 from jaxcl.bounds.premises import ONLINE, SAMPLINGS
 from jaxcl.engine.results import Run
+from jaxcl.engine.transfer import Transfer
 from jaxcl.report.baseline import baseline_sentence
 from jaxcl.report.plasticity import diagnostics_rows
 from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
@@ -84,8 +87,13 @@ def _latest_model(run: Run) -> dict[str, Any]:
     """The optional figures, which need the latest model tested on earlier tasks."""
     figures: dict[str, Any] = {}
     if run.experiment.matrix:
-        figures["accuracy_matrix"] = run.accuracy_matrix.tolist()
-        figures |= run.transfer._asdict() if run.tasks > 1 else {}
+        figures["risk_matrix"] = run.risk_matrix.tolist()
+        # A stored run may lack the accuracies after its earlier tasks.
+        if run.has_accuracy and np.isfinite(run.accuracy_matrix).all():
+            figures["accuracy_matrix"] = run.accuracy_matrix.tolist()
+        if run.tasks > 1:
+            transfer = run.transfer._asdict()
+            figures |= {name: value for name, value in transfer.items() if np.isfinite(value)}
     if run.has_reserve:
         figures["final_model"] = run.final_certificate.as_dict()
     return figures | {"average_loss": run.average_loss} if figures else {}
@@ -100,7 +108,7 @@ def describe_runs(runs: Sequence[Run], summary: dict[str, Any]) -> str:
         if name == "kl":
             return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
         rounded = {"certificate": format_upper, "eq3": format_upper, "lower": format_lower}
-        is_share = first.is_share
+        is_share = first.is_share or (name in Transfer._fields and runs[0].has_accuracy)
         shown = rounded.get(name, format_risk)(value, is_share)
         return shown + (
             "" if error is None else f" ± {format_risk(error, is_share).removesuffix('%')}"
