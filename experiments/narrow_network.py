@@ -45,12 +45,12 @@ def table(results):
         )
         measured = max(accuracies), accuracies[-1]
         cells = [rate, *(f"{a:.1%}" for a in measured), f"{result['dead_units_at_the_end']:.0%}"]
-        proved = "proved" if verdict["proved"] else "not proved"
+        proved = "proved" if verdict["rose"] else "not proved"
         rows.append([*cells, f"at most {early}, at least {late}", proved])
     printed = (f"{100 * accuracy:.3g}%" for accuracy in PUBLISHED.values())
     rows.append(["published, as read from a plot", *printed, "", "", ""])
     headings = "SGD's rate", "Peak online accuracy", "At task 120", "Dead units at the end"
-    return markdown([*headings, "True error, first and last 30 tasks", "Loss of plasticity"], rows)
+    return markdown([*headings, "True error, first and last 30 tasks", "A rise"], rows)
 
 
 def plot(results):

@@ -1,4 +1,4 @@
-"""Whether late tasks' risk is provably above early tasks'."""
+"""Whether late tasks' risk is provably above early tasks', and above a fresh learner's."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,13 +21,17 @@ from jaxcl.errors import InputError, require_count
 
 WINDOWS = 4
 """By default, the first quarter of the tasks is set against the last."""
-BLAME = "The learner is to blame only if the tasks are equally hard."
+NO_FRESH_LEARNER = (
+    "Later tasks may be harder: to test the learner, run it with fresh_gap (--fresh-gap)."
+)
+FRESH_ROUNDING = 1e-5
+"""A fresh learner's risks were averaged in float32. They are raised by this share."""
 FIXED_IN_ADVANCE = ("samples", "draws", "weight")
 
 
 @dataclass(frozen=True)
 class Plasticity:
-    """An upper bound on early tasks and a lower one on late tasks, which hold together.
+    """Bounds on the risk of early tasks, of late ones, and of a fresh learner, which hold together.
 
     `str` gives the verdict in words.
     """
@@ -40,29 +44,58 @@ class Plasticity:
     """The risks are means over so many runs."""
     obstacle: str | None = None
     """Why nothing can be proved, whatever the figures are."""
+    fresh: Certificate | None = None
+    """With `fresh_gap`: an upper bound on the late tasks, each learned from the initial weights."""
+    delta: float = 0.05
+    """The chance that any of the bounds is wrong."""
 
     @property
     def rise(self) -> float | None:
         """The least by which the risk is proved to have risen, or `None` if no rise is proved."""
-        rise = (self.late.lower or 0.0) - self.early.value
-        return rise if rise > 0 and self.obstacle is None else None
+        return self._excess_over(self.early)
+
+    @property
+    def gap(self) -> float | None:
+        """The least by which the late risk is proved to exceed a fresh learner's, or `None`."""
+        return None if self.fresh is None else self._excess_over(self.fresh)
+
+    @property
+    def rose(self) -> bool:
+        """Whether the risk is proved to have risen, which harder tasks would explain too."""
+        return self.rise is not None
 
     @property
     def proved(self) -> bool:
-        return self.rise is not None
+        """Whether loss of plasticity is: on the late tasks, a fresh learner does better."""
+        return self.gap is not None
+
+    @property
+    def headline(self) -> str:
+        if self.rose and not self.proved:
+            risk = "error" if self.late.loss == "0-1" else "risk"
+            return f"the {risk} rose, but loss of plasticity is not proved"
+        return f"loss of plasticity is {'proved' if self.proved else 'not proved'}"
+
+    def _excess_over(self, other: Certificate) -> float | None:
+        excess = (self.late.lower or 0.0) - other.value
+        return excess if excess > 0 and self.obstacle is None else None
 
     def __str__(self) -> str:
         if self.obstacle is not None:
             return f"Loss of plasticity is not proved, since {self.obstacle}."
-        early, late, scale = self.early, self.late, self.early.settings.largest_loss
+        early, late, is_share = self.early, self.late, self.early.is_share
         (risk, before, where), after = phrases(early), phrases(late)[1]
         risk += f", as a mean over these {self.runs:,} runs," * (self.runs > 1)
         sentences = [
-            f"Loss of plasticity is {'proved' if self.proved else 'not proved'}.",
-            f"With probability at least {format_confidence(early.settings.delta)}, the true {risk} "
-            f"is at most {format_upper(early.value, scale)} {before}, and at least "
-            f"{format_lower(late.lower or 0.0, scale)} {after}, where {where}.",
-            BLAME if self.proved else "That leaves open whether it rose.",
+            f"{self.headline.capitalize()}.",
+            f"With probability at least {format_confidence(self.delta)}, the true {risk} "
+            f"is at most {format_upper(early.value, is_share)} {before}, and at least "
+            f"{format_lower(late.lower or 0.0, is_share)} {after}, where {where}.",
+            None if self.rose else "That leaves open whether it rose.",
+            NO_FRESH_LEARNER
+            if self.fresh is None
+            else "In the same statement, a fresh learner's on those late tasks is at most "
+            f"{format_upper(self.fresh.value, is_share)}.",
             f"The two windows must have been fixed in advance ({late.premise_summary}).",
             late.caveat,
             late.end_of_evidence,
@@ -71,16 +104,22 @@ class Plasticity:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl plasticity --json`."""
-        about = "first_task", "last_task", "samples", "empirical_risk"
-        early, late = ({n: getattr(each, n) for n in about} for each in (self.early, self.late))
-        holds = self.obstacle is None
+
+        def end(of: Certificate, side: str, bound: float | None) -> dict[str, Any]:
+            about = "first_task", "last_task", "samples", "empirical_risk"
+            bound = bound if self.obstacle is None else None
+            return {name: getattr(of, name) for name in about} | {side: bound}
+
         return {
             "proved": self.proved,
+            "gap": self.gap,
+            "rose": self.rose,
             "rise": self.rise,
-            "early": early | {"upper": self.early.value if holds else None},
-            "late": late | {"lower": self.late.lower if holds else None},
+            "early": end(self.early, "upper", self.early.value),
+            "late": end(self.late, "lower", self.late.lower),
+            "fresh": self.fresh and end(self.fresh, "upper", self.fresh.value),
             "runs": self.runs,
-            "delta": self.early.settings.delta,
+            "delta": self.delta,
             "obstacle": self.obstacle,
             "statement": str(self),
         }
@@ -90,6 +129,9 @@ def plasticity(
     runs: Any, window: int | None = None, *, all_scored: bool = False, **settings: Any
 ) -> Plasticity:
     """Tries to prove that the risk on the last `window` tasks is above that on the first.
+
+    That is a rise. Loss of plasticity is a risk above a fresh learner's on those last tasks, and
+    needs runs that were made with `fresh_gap=True`.
 
     The window, by default a quarter of the tasks, and the number of tasks must have been fixed in
     advance. The statement has δ to itself: to assert others with it, raise `configurations`.
@@ -102,24 +144,32 @@ def plasticity(
     >>> round(plasticity(falling_behind).rise, 4)
     0.0466
     """
-    ledgers = [getattr(run, "ledger", run) for run in listed_runs(runs)]
+    runs = listed_runs(runs)
+    ledgers = [getattr(run, "ledger", run) for run in runs]
     if (tasks := min(map(len, ledgers))) < 2:
         raise InputError("loss of plasticity needs at least two tasks.")
     ledger = _mean(ledgers)
     window = max(tasks // WINDOWS, 1) if window is None else window
     require_count("window", window, maximum=tasks // 2)
-    # Each end gets half of δ. The paper's bounds are made for all the tasks, not for a window.
+    # The paper's bounds are made for all the tasks, not for a window.
     bound = {"bound": "anytime"} if np.isfinite(ledger.settings.largest_loss) else {}
     options: dict[str, Any] = {**bound, **settings}
     options |= {"two_sided": True, "start_fixed": True, "all_scored": all_scored}
+    has_fresh = all("fresh_risk" in getattr(run, "metrics", ()) for run in runs)
+    # The ends share δ equally. A two-sided certificate gives half of its own to each.
+    delta = ledger.settings.replace(**settings).delta
+    options["delta"] = 2 * delta / (3 if has_fresh else 2)
     early = certify(ledger, start=1, stop=window, **options)
-    late = certify(ledger, start=tasks - window + 1, **options)
+    late, fresh = certify(ledger, start=tasks - window + 1, **options), None
+    if has_fresh:
+        options |= {"two_sided": False, "delta": delta / 3}
+        fresh = certify(_mean(list(map(_of_fresh, runs))), start=tasks - window + 1, **options)
     obstacles = [*early.reasons, *late.reasons]
     if (planned := late.settings.planned_tasks) not in (None, tasks):
         obstacles.append(f"{planned:,} tasks were planned, and there are {tasks:,}")
     if late.scope == SEEN:
         obstacles.append("the scope seen scores earlier tasks too, so a rise may be forgetting")
-    return Plasticity(early, late, len(ledgers), next(iter(obstacles), None))
+    return Plasticity(early, late, len(ledgers), next(iter(obstacles), None), fresh, delta)
 
 
 def listed_runs(runs: Any) -> list[Any]:
@@ -128,6 +178,22 @@ def listed_runs(runs: Any) -> list[Any]:
     if not listed or not all(isinstance(getattr(r, "ledger", r), Ledger) for r in listed):
         raise InputError("give a run, a ledger, or a list of them. For a file, use read_ledger.")
     return listed
+
+
+def _of_fresh(run: Any) -> Ledger:
+    """The ledger of the fresh learners, who were scored on the run's own bound samples."""
+    own = run.ledger
+    columns: dict[str, Any] = {name: own.column(name) for name in FIXED_IN_ADVANCE}
+    divergence = "log_ratio" if own.predictor == "drawn" else "kl"
+    risks, nats = (np.asarray(run.metrics[f"fresh_{n}"], float) for n in ("risk", divergence))
+    # A task on which it diverged, or was not measured, counts as a full loss.
+    is_known, largest = np.isfinite(risks + nats), own.settings.loss_range
+    risks = np.minimum(np.where(is_known, risks * (1 + FRESH_ROUNDING), largest), largest)
+    columns[divergence] = np.where(is_known, nats, 0)
+    settings = dataclasses.asdict(own.settings)
+    return Ledger(
+        **columns, empirical_risk=risks, task=own.task, provenance=own.provenance, **settings
+    )
 
 
 def _mean(ledgers: Sequence[Ledger]) -> Ledger:

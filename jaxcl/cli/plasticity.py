@@ -1,4 +1,4 @@
-"""Prove that late tasks' error is above early tasks', or say that it is not proved."""
+"""Test whether late tasks' error rose, and whether it is above a fresh learner's."""
 
 import argparse
 from pathlib import Path
@@ -24,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.bounds.plasticity import plasticity
     from jaxcl.report.text import wrapped
     from jaxcl.store.contents import read_folder
-    from jaxcl.store.files import write_atomically
+    from jaxcl.store.files import write_new
     from jaxcl.store.ledger_file import read_ledger_file
 
     require_new_file(plot := arguments.plot)
@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from jaxcl.report.plasticity import plasticity_figure
         from jaxcl.report.plots import png
 
-        write_atomically(plot, png(plasticity_figure(runs, **options)))
+        write_new(plot, png(plasticity_figure(runs, **options)))
     warn(warnings)
     if arguments.json:
         print_json(verdict.as_dict() | {"warnings": warnings})

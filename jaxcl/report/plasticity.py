@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxcl.bounds.certificate import format_lower, format_upper
+from jaxcl.bounds.certification import certify
 from jaxcl.bounds.plasticity import WINDOWS, Plasticity, listed_runs, plasticity
 from jaxcl.errors import InputError
 from jaxcl.report.plots import COLOURS, MOST_LABEL_CHARACTERS, RED
@@ -47,7 +48,7 @@ def plasticity_figure(runs: Any, window: int | None = None, **options: Any) -> F
     grid = figure.add_gridspec(2, 3 if panels else 1, width_ratios=[3, 1, 1] if panels else None)
     places = {"risk": grid[:, 0]} | {n: grid[at // 2, 1 + at % 2] for at, n in enumerate(panels)}
     axes = {name: figure.add_subplot(place) for name, place in places.items()}
-    is_share = verdict.early.settings.largest_loss == 1
+    is_share = verdict.early.is_share
     for name, own in axes.items():
         for number, each in enumerate(curves):
             if name in each:
@@ -66,12 +67,13 @@ def plasticity_figure(runs: Any, window: int | None = None, **options: Any) -> F
 
 def diagnostics_rows(runs: Sequence[Any]) -> list[list[str]]:
     """Headings, and a row for each diagnostic, on the first and the last quarter of the tasks."""
-    means = _mean_metrics(runs)
-    rows = []
+    means, rows = _mean_metrics(runs), []
+    is_share = "fresh_gap" in means and certify(runs[0].ledger).is_share
+    shares = SHARES if is_share else ("dead_units",)
     for kind, heading in DIAGNOSTICS.items():
         for name in (name for name in means if name.partition("/")[0] == kind):
             values, layer = means[name], name.partition("/")[2]
-            count, form = max(len(values) // WINDOWS, 1), ".1%" if kind in SHARES else ".3g"
+            count, form = max(len(values) // WINDOWS, 1), ".1%" if kind in shares else ".3g"
             cells = (format(part.mean(), form) for part in (values[:count], values[-count:]))
             rows.append([f"{heading}, {layer}" if layer else heading, *cells])
     return rows and [["", "early tasks", "late tasks"], *rows]
@@ -122,21 +124,25 @@ def _tidy(axes: Axes, name: str, is_percent: bool) -> None:
 
 def _mark(axes: Axes, verdict: Plasticity, tasks: int, name: str) -> None:
     early, late = verdict.early, verdict.late
-    scale, window = early.settings.largest_loss, early.tasks
-    title = f"oss of plasticity is {'proved' if verdict.proved else 'not proved'}"
-    title = f"{name[:MOST_LABEL_CHARACTERS]}: l{title}" if name else f"L{title}"
-    title += f" (δ = {early.settings.delta:g})"
-    axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
+    is_share, window, title = early.is_share, early.tasks, verdict.headline
+    title = f"{name[:MOST_LABEL_CHARACTERS]}: {title}" if name else title.capitalize()
+    title += f" (δ = {verdict.delta:g})"
+    axes.set_title(title, loc="left", fontweight="bold", fontsize="medium", parse_math=False)
     axes.set(xlim=(0.5, tasks + 0.5), ylabel="error" if early.loss == "0-1" else "risk")
     if verdict.obstacle is not None:
         return
     lower = late.lower or 0.0
     ends = [
-        (0.5, early.value, f"at most {format_upper(early.value, scale)}", 1),
-        (tasks - window + 0.5, lower, f"at least {format_lower(lower, scale)}", -1),
+        (0.5, early.value, f"at most {format_upper(early.value, is_share)}", 1),
+        (tasks - window + 0.5, lower, f"at least {format_lower(lower, is_share)}", -1),
     ]
-    for start, level, text, side in ends:
+    for start, *_ in ends:
         axes.axvspan(start, start + window, color=INK, alpha=0.05, lw=0)
+    if (fresh := verdict.fresh) is not None:
+        text = f"fresh: at most {format_upper(fresh.value, is_share)}"
+        ends.append((ends[1][0], fresh.value, text, 1 if fresh.value > lower else -1))
+        ends[1] = (*ends[1][:3], -ends[2][3])
+    for start, level, text, side in ends:
         axes.hlines(level, start, start + window, color=INK, lw=2)
         place: dict[str, Any] = {
             "ha": "center",

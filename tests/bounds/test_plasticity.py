@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +26,39 @@ def test_each_end_lies_just_outside_the_exact_binomial_one():
     mirrored = jaxcl.certify(ledger(1 - RISING[30:]), delta=0.025)
     assert verdict.late.lower == pytest.approx(1 - mirrored.value)
     assert verdict.rise == verdict.late.lower - verdict.early.value
-    assert "is proved" in str(verdict) and "tasks 31 to 40" in str(verdict)
+    assert verdict.rose and not verdict.proved and "tasks 31 to 40" in str(verdict)
+    assert "rose, but loss of plasticity is not proved" in str(verdict)
+
+
+def with_fresh(risks, nats=0.0, **options):
+    fresh = {"fresh_risk": risks, "fresh_kl": nats, "fresh_log_ratio": nats}
+    metrics = {name: np.broadcast_to(value, 40) for name, value in fresh.items()}
+    return SimpleNamespace(ledger=ledger(**options), metrics=metrics)
+
+
+def test_loss_of_plasticity_is_a_late_risk_above_a_fresh_learners():
+    verdict = plasticity(with_fresh(0.05), delta=0.06)
+    each_end = jaxcl.certify(ledger(RISING[:10]), delta=0.02).value
+    assert verdict.early.value == pytest.approx(each_end)
+    assert beta.ppf(0.98, 101, 1900) < each_end <= verdict.fresh.value < each_end + 1e-5
+    assert verdict.proved and verdict.gap == verdict.late.lower - verdict.fresh.value
+    assert "Loss of plasticity is proved. With probability at least 94%" in str(verdict)
+    assert verdict.as_dict()["fresh"]["first_task"] == verdict.late.first_task
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        with_fresh(RISING),
+        with_fresh(np.nan),
+        with_fresh(0.05, np.inf, kl=np.full(40, 0.01)),
+        with_fresh(0.05, 20.0, kl=np.full(40, 0.01)),
+        with_fresh(0.05, 20.0, log_ratio=np.zeros(40)),
+    ],
+)
+def test_a_fresh_learner_that_may_be_as_bad_proves_only_a_rise(run):
+    verdict = plasticity([run, run])
+    assert verdict.rose and not verdict.proved and verdict.gap is None
 
 
 @pytest.mark.parametrize(
@@ -43,7 +76,7 @@ def test_each_end_lies_just_outside_the_exact_binomial_one():
 )
 def test_what_proves_nothing(given, reason):
     verdict = plasticity(given)
-    assert not verdict.proved and "not proved" in str(verdict) and reason in str(verdict)
+    assert not verdict.rose and "not proved" in str(verdict) and reason in str(verdict)
 
 
 def test_the_sentence_keeps_a_certificates_conditions():
@@ -58,7 +91,7 @@ def test_several_runs_count_for_no_more_examples_than_one(column):
         return ledger(RISING + shift, weight=1 + np.arange(40) % 2, **{column: np.full(40, nats)})
 
     both = plasticity([run(-0.02, 0.1), run(0.02, 0.3)])
-    assert both.rise == pytest.approx(plasticity(run(0, 0.2)).rise) and both.proved
+    assert both.rise == pytest.approx(plasticity(run(0, 0.2)).rise) and both.rose
     assert "these 2 runs" in str(both)
 
 
@@ -86,6 +119,7 @@ def test_the_command_on_a_ledger_of_any_training_loop(tmp_path, capsys):
     words = ["plasticity", str(path), "--all-scored", "--plot", str(tmp_path / "p.png"), "--json"]
     assert main(words) == 0
     assert json.loads(capsys.readouterr().out)["rise"] == pytest.approx(plasticity(ledger()).rise)
+    (tmp_path / "p.png").write_text("another file")
     assert main(words) == 2
     assert "exists already" in capsys.readouterr().err
 
