@@ -28,6 +28,7 @@ def unflatten(like: Tree, arrays: Mapping[str, np.ndarray], copies: Copies | Non
     """
     leaves, structure = jax.tree.flatten_with_path(like)
     names = {_name(path) for path, _ in leaves}
+    arrays = dict(_migrated(name, array, names) for name, array in arrays.items())
     others = (name for name in arrays if name not in names)
     restored = []
     for path, leaf in leaves:
@@ -56,6 +57,12 @@ def unflatten(like: Tree, arrays: Mapping[str, np.ndarray], copies: Copies | Non
     if unused := next(others, None):
         raise _mismatch(unused)
     return jax.tree.unflatten(structure, restored)
+
+
+def _migrated(name: str, array: np.ndarray, names: set[str]) -> tuple[str, np.ndarray]:
+    """A schedule-free run that stored `z` stored its training weights. It goes on from those."""
+    lead = re.sub(r"(optimizer_state/(.*?/)??)z/", r"\1lead/", name, count=1)
+    return (lead, np.zeros_like(array)) if name not in names and lead in names else (name, array)
 
 
 def _once(move: Callable[[Any], Any], array: Any, copies: Copies | None) -> Any:

@@ -81,7 +81,7 @@ def bayes_head(
         bound, delta, lam, delta2: the objective. Give the run's own; others are valid but looser.
         training: the options of `Training`, for the replay.
     """
-    options = Training(**training)
+    options = Training(**training).for_model(model)
     objective = Settings(bound=bound, delta=delta, lam=lam, delta2=delta2)
     require_positive("input_dropout", input_dropout, or_zero=True)
     if not isinstance(input_dropout, jax.core.Tracer) and input_dropout >= 1:

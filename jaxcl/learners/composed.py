@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl import threefry
+from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.loops import repeat
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Now, Part, changed_by
@@ -20,7 +21,7 @@ from jaxcl.learners.part_step import (
     take_step,
     tracked,
 )
-from jaxcl.learners.training import Descent, Progress, Training, key_for
+from jaxcl.learners.training import Descent, Optimise, Progress, Training, key_for
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, Spec, TaskInfo, Tree, Weights
 
@@ -93,7 +94,7 @@ class Composed:
             progress = Progress(at.step * times + number, at.steps * times, at.rows * times)
             own = key if most == 1 else threefry.fold_in(key, number)
             return take_step(
-                self.part, now, descent, own, some, training.optimise(hyper, progress, some)
+                self.part, now, descent, own, some, Optimise(training, hyper, progress, some)
             )
 
         return once(0, during) if most == 1 else repeat(times, most, once, during, skip=True)
@@ -122,7 +123,9 @@ class Composed:
         now = self._now(key, hyper, info, batch, weights, state.weights.frozen, memory)
         now = changed_by(self.part, "before_task", now)
         start = typed_like(now.weights, weights)
-        return now, Descent(start, state.optimizer_state, 0, tracked(now))
+        held = state.optimizer_state
+        held = held if self.part.every_head else for_another_head(held, state.weights)
+        return now, Descent(start, held, 0, tracked(now))
 
     def _during(
         self, key: Key, hyper: Hyper, descent: Descent, info: TaskInfo, batch: Batch

@@ -86,7 +86,7 @@ def repeat(
         kept = jax.checkpoint(one, prevent_cse=False) if checkpoint else one
         return lax.scan(kept, changing, jnp.arange(most, dtype=jnp.int32))[0]
 
-    loop.defjvp(functools.partial(_jvp, scan), symbolic_zeros=True)
+    loop.defjvp(functools.partial(varying_jvp, scan), symbolic_zeros=True)
     closed_over, is_static = closed.jaxpr, isinstance(count, int) and count == most
     fixed = _chosen(leaves, changes, False)
     changing = loop(count, (closed.consts, fixed), _chosen(leaves, changes, True))
@@ -97,7 +97,7 @@ def _chosen(leaves: list[Any], flags: list[bool], wanted: bool) -> list[Any]:
     return [leaf for leaf, flag in zip(leaves, flags, strict=True) if flag == wanted]
 
 
-def _jvp(function: Callable[..., Tree], primals: Tree, tangents: Tree) -> Tree:
+def varying_jvp(function: Callable[..., Tree], primals: Tree, tangents: Tree) -> Tree:
     """`jax.jvp` in only the arguments that vary, so that no tangent is made for the data."""
     leaves, structure = jax.tree.flatten(primals)
     slopes = jax.tree.leaves(tangents)

@@ -12,7 +12,7 @@ from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import require_count
 from jaxcl.learners.loops import repeat
-from jaxcl.learners.optimizers import with_finite_slopes
+from jaxcl.learners.slopes import with_finite_slopes
 from jaxcl.types import Gaussian, Key, Numeric, Totals, Tree
 
 DEFAULT_SETTINGS = Settings()
@@ -66,7 +66,7 @@ def minimise_certificate(
     def step(number: jax.Array, carry: Tree) -> Tree:
         parameters, state = carry
         gradient = jax.grad(objective)(parameters, threefry.fold_in(key, number))
-        direction, state = optimizer.update(*with_finite_slopes(gradient, state))
+        direction, state = with_finite_slopes(optimizer.update, gradient, state)
         size = learning_rate * (1 - number / steps)
         return optax.tree.add_scale(parameters, -size, direction), state
 

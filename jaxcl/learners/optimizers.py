@@ -1,5 +1,6 @@
 """What it takes to drive any of optax's optimisers from one training loop."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError
+from jaxcl.learners.own_tree import nodes_of
+from jaxcl.learners.slopes import with_finite_slopes
 from jaxcl.types import Tree
 
 LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
-SECOND_MOMENTS = ("nu", "nu_max", "sum_of_squares")
 
 
 def for_plain_parameters(optimizer: Any) -> optax.GradientTransformation:
@@ -57,42 +59,6 @@ def typed_like(tree: Tree, original: Tree) -> Tree:
     return jax.tree.map(cast, tree, original)
 
 
-def with_finite_slopes(gradient: Tree, state: optax.OptState) -> tuple[Tree, optax.OptState]:
-    """The same gradient and state, but with finite derivatives at weights that never moved.
-
-    Their second moment is 0, where its root has no slope. And Adam would multiply any change in
-    their gradient by 1/ε at each step, until it overflowed.
-    """
-    moments = {}
-
-    def lifted(path: Any, leaf: Any) -> Any:
-        for place, entry in enumerate(path, 1):
-            if getattr(entry, "name", None) in SECOND_MOMENTS:
-                moments[path[place:]] = leaf
-                return _lifted(leaf)
-        return leaf
-
-    def held(path: Any, leaf: Any) -> Any:
-        if path not in moments or moments[path].shape != leaf.shape:
-            return leaf
-        never_moved = moments[path] < float(jnp.finfo(moments[path].dtype).tiny) ** 0.7
-        return jnp.where(never_moved & (leaf == 0), jax.lax.stop_gradient(leaf), leaf)
-
-    state = jax.tree.map_with_path(lifted, state)
-    return jax.tree.map_with_path(held, gradient), state
-
-
-@jax.custom_jvp
-def _lifted(moment: jax.Array) -> jax.Array:
-    return moment
-
-
-@_lifted.defjvp
-def _lift(moments: Tree, slopes: Tree) -> Tree:
-    # Far below any ε, and far enough above the least normal number to outlast the decay.
-    return moments[0] + float(jnp.finfo(moments[0].dtype).tiny) ** 0.8, slopes[0]
-
-
 def propose(
     optimizer: optax.GradientTransformation,
     gradient: Tree,
@@ -104,17 +70,15 @@ def propose(
     """The optimiser's update and state. `objective` is the function that `gradient` is of."""
     wide = widened(parameters)
     gradient, extras = typed_like(gradient, wide), {"value": value}
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, LINE_SEARCHES))
-    if any(isinstance(node, LINE_SEARCHES) for node in nodes):
+    if nodes_of(LINE_SEARCHES, state):
         extras = {
             "value": objective(parameters),
             "grad": gradient,
             "value_fn": lambda tried: objective(typed_like(tried, parameters)),  # type: ignore[dict-item]
         }
+    step = functools.partial(optax.with_extra_args_support(optimizer).update, **extras)
     try:
-        update, after = optax.with_extra_args_support(optimizer).update(
-            *with_finite_slopes(gradient, state), wide, **extras
-        )
+        update, after = with_finite_slopes(lambda *given: step(*given, wide), gradient, state)
     except (AttributeError, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(

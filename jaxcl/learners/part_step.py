@@ -50,10 +50,11 @@ def take_step(
             part.penalty(for_hook("penalty", now.replace(weights=weights))) if part.penalty else 0
         )
 
-    (value, results), gradient = jax.value_and_grad(loss, has_aux=True)(now.weights)
-    after, whole = now.replace(gradient=gradient, **results), gradient
+    point = optimise.training_point(descent)
+    (value, results), gradient = jax.value_and_grad(loss, has_aux=True)(point)
+    after, whole = now.replace(weights=point, gradient=gradient, **results), gradient
     if part.penalty is not None:
-        whole = optax.tree.add(gradient, jax.grad(penalty)(now.weights))
+        whole = optax.tree.add(gradient, jax.grad(penalty)(point))
     if part.gradients is not None:
         whole = part.gradients(for_hook("gradients", after), whole)
     descent, update = optimise(descent, whole, value, lambda at: loss(at)[0] + penalty(at))

@@ -1,9 +1,10 @@
 """Minibatch gradient descent, as every gradient-based learner uses it."""
 
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import optax
 from jaxcl import threefry
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import augmented
+from jaxcl.learners.averaging import head_start, with_leads, without_leads
 from jaxcl.learners.loops import repeat
 from jaxcl.learners.minibatches import (
     count_minibatches,
@@ -20,6 +22,7 @@ from jaxcl.learners.minibatches import (
     shuffled_rows,
 )
 from jaxcl.learners.optimizers import for_plain_parameters, propose, typed_like, widened
+from jaxcl.learners.own_tree import OwnTrees, nodes_of, on_own_tree
 from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_like, times
 from jaxcl.options import checked
 from jaxcl.types import UNKNOWN_DATA, Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
@@ -36,6 +39,7 @@ _log = logging.getLogger(__name__)
 
 class Descent(NamedTuple):
     parameters: Tree
+    """Those to evaluate, which a schedule-free optimiser does not take its gradients at."""
     optimizer_state: optax.OptState
     loss: Numeric = 0.0
     """The mean training loss over the last epoch, without any penalty."""
@@ -49,10 +53,6 @@ class Progress(NamedTuple):
     steps: Numeric
     rows: Numeric
     """The task's examples."""
-
-
-Optimise = Callable[[Descent, Tree, jax.Array, Callable[[Tree], jax.Array]], tuple[Descent, Tree]]
-"""`optimise(descent, gradient, loss, objective) -> descent, update` takes one step."""
 
 
 def key_for(use: str, key: Key) -> Key:
@@ -94,6 +94,9 @@ class Training:
     initial_weights: Weights | None = None
     """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
 
+    own_trees: ClassVar[OwnTrees | None] = None
+    """The model's, which `for_model` sets. It is no option."""
+
     def __post_init__(self) -> None:
         if callable(self.learning_rate):
             raise InputError(
@@ -134,20 +137,27 @@ class Training:
         """The model, marked as pretrained if it starts from weights of the user's."""
         return model if self.initial_weights is None else model._replace(pretrained_on=UNKNOWN_DATA)
 
+    def for_model(self, model: Model) -> "Training":
+        """These options, with an optimiser that sees the parameters as the model's maker does."""
+        object.__setattr__(bound := copy.copy(self), "own_trees", model.own_trees)
+        return bound
+
     def transformation(self, hyper: Hyper) -> optax.GradientTransformation:
-        if not callable(self.optimizer):
-            return for_plain_parameters(self.optimizer)
-        rate = hyper["learning_rate"]
-        try:
-            # `descend` multiplies by the layers' rates.
-            return for_plain_parameters(self.optimizer(1.0 if isinstance(rate, Weights) else rate))
-        except TypeError as error:
-            raise InputError(
-                f"the optimizer takes more than a learning rate ({error}). Give it ready-made."
-            ) from error
+        optimizer, rate = self.optimizer, DEFAULT_RATE
+        if callable(optimizer):
+            # `Optimise` multiplies by the layers' rates.
+            rate = 1.0 if isinstance(hyper["learning_rate"], Weights) else hyper["learning_rate"]
+            try:
+                optimizer = optimizer(rate)
+            except TypeError as error:
+                raise InputError(
+                    f"the optimizer takes more than a learning rate ({error}). Give it ready-made."
+                ) from error
+        return on_own_tree(for_plain_parameters(optimizer), self.own_trees, optax.adam(rate))
 
     def start(self, hyper: Hyper, parameters: Tree) -> optax.OptState:
-        return self.transformation(hyper).init(widened(parameters))
+        parameters = widened(parameters)
+        return with_leads(self.transformation(hyper).init(parameters), parameters)
 
     def augmented(self, key: Key, x: jax.Array) -> jax.Array:
         """The inputs as a step with this key trains on them."""
@@ -193,7 +203,7 @@ class Training:
         hyper: Hyper,
         start: Descent,
         batch: Batch,
-        step: Callable[[Descent, Key, Batch, Optimise], Descent],
+        step: Callable[[Descent, Key, Batch, "Optimise"], Descent],
         full_minibatches: bool = False,
         often_empty: bool = False,
     ) -> Descent:
@@ -216,7 +226,7 @@ class Training:
 
             def on_minibatch(index: jax.Array, descent: Descent, minibatch: Batch) -> Descent:
                 progress = Progress(number * steps + index, epochs * steps, rows)
-                optimise = self.optimise(hyper, progress, minibatch)
+                optimise = Optimise(self, hyper, progress, minibatch)
                 return step(descent, threefry.fold_in(step_key, index), minibatch, optimise)
 
             order = shuffled_rows(order_key, batch.mask)
@@ -238,35 +248,60 @@ class Training:
             return self.epochs
         return jnp.maximum(self.epochs, -(-self.min_steps // jnp.maximum(steps, 1)))
 
-    def optimise(self, hyper: Hyper, progress: Progress, minibatch: Batch) -> Optimise:
-        """The optimiser's step on this minibatch."""
-        optimizer = self.transformation(hyper)
 
-        def step(at: Descent, gradient: Tree, loss: jax.Array, objective: Any) -> Tree:
-            parameters, state, total, tracked = at
-            update, state = propose(optimizer, gradient, state, parameters, loss, objective)
-            update = self._at_its_rates(hyper, update, parameters)
-            if self.anneal:
-                done = progress.step / jnp.maximum(progress.steps, 1)
-                update = optax.tree.scale(1 - done, update)
-            share = loss * minibatch.mask.sum() / jnp.maximum(progress.rows, 1)
-            total += share.astype(total.dtype)
-            return Descent(optax.apply_updates(parameters, update), state, total, tracked), update
+Training.__init__ = checked()(Training.__init__)  # type: ignore[method-assign]
 
-        return step
 
-    def _at_its_rates(self, hyper: Hyper, update: Tree, parameters: Tree) -> Tree:
+@dataclass(frozen=True)
+class Optimise:
+    """The optimiser's step on one minibatch."""
+
+    training: Training
+    hyper: Hyper
+    progress: Progress
+    minibatch: Batch
+
+    def training_point(self, at: Descent) -> Tree:
+        """Where the step wants its gradient."""
+        if (ahead := head_start(at.optimizer_state, at.parameters)) is None:
+            return at.parameters
+        if isinstance(rate := self.hyper.get("learning_rate"), Weights):
+            ahead = times(rate, ahead)
+        return optax.apply_updates(at.parameters, ahead)
+
+    def __call__(
+        self, at: Descent, gradient: Tree, loss: jax.Array, objective: Callable[[Tree], jax.Array]
+    ) -> tuple[Descent, Tree]:
+        """The descent after the step, and what was added to its parameters."""
+        parameters, before, total, tracked = at
+        optimizer, point = self.training.transformation(self.hyper), self.training_point(at)
+        state = without_leads(before, point)
+        update, state = propose(optimizer, gradient, state, point, loss, objective)
+        state = with_leads(state, optax.tree.add(point, update))
+        if (ahead := head_start(state, update)) is not None:
+            gained = optax.tree.sub(ahead, head_start(before, update))
+            update = typed_like(optax.tree.sub(update, gained), update)
+        update = self._at_its_rates(update, parameters, bool(nodes_of(optax.MaskedState, state)))
+        if self.training.anneal:
+            done = self.progress.step / jnp.maximum(self.progress.steps, 1)
+            update = optax.tree.scale(1 - done, update)
+        share = loss * self.minibatch.mask.sum() / jnp.maximum(self.progress.rows, 1)
+        total += share.astype(total.dtype)
+        return Descent(optax.apply_updates(parameters, update), state, total, tracked), update
+
+    def _at_its_rates(self, update: Tree, parameters: Tree, has_masks: bool) -> Tree:
         """The optimiser's update, with each layer's rate and the weight decay."""
-        if not callable(self.optimizer):
+        if not callable(self.training.optimizer):
             return update
-        rate, decay = hyper["learning_rate"], hyper.get("weight_decay", self.weight_decay)
+        rate = self.hyper["learning_rate"]
+        decay = self.hyper.get("weight_decay", self.training.weight_decay)
+        if has_masks:
+            # An array that the optimiser holds still does not decay either.
+            parameters = jax.tree.map(lambda leaf, move: leaf * move.any(), parameters, update)
         if isinstance(rate, Weights):
             return times(rate, optax.tree.sub(update, times(decay, parameters)))
         shrinkage = times(jax.tree.map(lambda each: -each * rate, decay), parameters)
         return optax.tree.add(update, typed_like(shrinkage, update))
-
-
-Training.__init__ = checked()(Training.__init__)  # type: ignore[method-assign]
 
 
 def plain_step(
@@ -277,7 +312,7 @@ def plain_step(
     """A step for `descend`, down `loss(parameters, tracked, key, minibatch) -> loss, tracked`."""
 
     def step(descent: Descent, key: Key, minibatch: Batch, optimise: Optimise) -> Descent:
-        parameters, given = descent.parameters, (descent.tracked, key, minibatch)
+        parameters, given = optimise.training_point(descent), (descent.tracked, key, minibatch)
         (value, tracked), gradient = jax.value_and_grad(loss, has_aux=True)(parameters, *given)
         whole = gradient
         if penalty is not None:

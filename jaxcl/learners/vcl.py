@@ -12,6 +12,7 @@ from jaxcl import threefry
 from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.errors import require_count, require_positive
 from jaxcl.fast_keys import fast_key
+from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.composed import Trained, first_task
 from jaxcl.learners.masks import wide
 from jaxcl.learners.minibatches import masked_mean
@@ -101,7 +102,7 @@ def vcl(
     >>> vcl(mlp([100, 100]), epochs=100, batch_size=256).hyper["prior_scale"]
     1.0
     """
-    options = Training(reset_optimizer=reset_optimizer, **training)
+    options = Training(reset_optimizer=reset_optimizer, **training).for_model(model)
     require_positive("prior_scale", prior_scale)
     require_positive("initial_scale", initial_scale)
     require_count("training_draws", training_draws, maximum=MAX_DRAWS)
@@ -160,7 +161,8 @@ def vcl(
         first_scale = _where(flags, prior.scale, shaped_like(hyper["initial_scale"], mean))
         parameters = mean, jax.tree.map(lambda leaf: 2 * jnp.log(leaf), first_scale)
         step = plain_step(expected_loss, lambda at: _kl(at, prior) / jnp.maximum(rows, 1))
-        start = Descent(parameters, state.optimizer_state, tracked=frozen)
+        held = for_another_head(state.optimizer_state, state.weights)
+        start = Descent(parameters, held, tracked=frozen)
         descent = options.descend(key, hyper, start, batch, step, has_modes)
 
         posterior = typed_like(_posterior(descent.parameters), prior)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxcl import threefry
 from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.errors import require_count, require_positive
+from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.composed import Trained, first_task
 from jaxcl.learners.composition import PAPER_SCALE
 from jaxcl.learners.minibatches import masked_mean
@@ -57,7 +58,7 @@ def vi(
     `kl_weight` steers training only: the certificate always pays the whole KL. The defaults are
     the paper's, and other keyword arguments are those of `Training`.
     """
-    options = Training(**training)
+    options = Training(**training).for_model(model)
     require_positive("kl_weight", kl_weight, or_zero=True)
     require_positive_weights("prior_scale", prior_scale)
     require_positive_weights("posterior_scale", posterior_scale)
@@ -101,9 +102,8 @@ def vi(
         def penalty(parameters: Tree) -> jax.Array:
             return hyper["kl_weight"] * gaussian_kl(to_posterior(hyper, parameters), prior)
 
-        start = Descent(
-            to_parameters(hyper, prior), state.optimizer_state, tracked=state.weights.frozen
-        )
+        held = for_another_head(state.optimizer_state, state.weights)
+        start = Descent(to_parameters(hyper, prior), held, tracked=state.weights.frozen)
         step = plain_step(loss, penalty)
         descent = options.descend(key, hyper, start, batch, step, bool(model.apply_training))
         posterior = typed_like(to_posterior(hyper, descent.parameters), prior)

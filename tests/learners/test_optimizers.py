@@ -9,7 +9,11 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
-from tests.learners.scalar import QUADRATIC, SCALAR, learn, points
+from jaxcl.engine.stored_arrays import flatten, unflatten
+from jaxcl.learners.composed import Trained
+from jaxcl.learners.own_tree import nodes_of
+from jaxcl.types import Batch, Spec, Weights
+from tests.learners.scalar import INFO, KEY, QUADRATIC, SCALAR, learn, points
 
 SURROGATE = {"surrogate": QUADRATIC["surrogate"]}
 
@@ -67,3 +71,80 @@ def test_narrow_weights_learn(name, dtype):
     model = models.from_linen(nn.Dense(4, dtype=dtype, param_dtype=dtype))
     learner = learners.LEARNERS[name](model, learning_rate=0.03, epochs=8, batch_size=32)
     assert jaxcl.run(streams.classes(jaxcl.data.from_arrays(x, y)), learner).test_risk < 0.05
+
+
+def schedule_free(rate=0.1):
+    return optax.contrib.schedule_free_adamw(rate, b1=0.5)
+
+
+def averaged_by_optax(optimizer, targets):
+    weight = jnp.zeros(())
+    state, step = optimizer.init(weight), jax.jit(optimizer.update)
+    for target in targets:
+        update, state = step(weight - target, state, weight)
+        weight += update
+    (own,) = nodes_of(optax.contrib.ScheduleFreeState, state)
+    evaluated = optax.contrib.schedule_free_eval_params(own, weight)
+    assert abs(evaluated - weight) > 0.02
+    return float(evaluated)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        schedule_free(),
+        optax.chain(optax.clip(3.5), schedule_free()),
+        optax.MultiSteps(schedule_free(), 2),
+        optax.multi_transform({"all": optax.apply_if_finite(schedule_free(), 1)}, "all"),
+    ],
+)
+def test_a_schedule_free_learner_holds_the_evaluation_weights_from_task_to_task(optimizer):
+    learner = learners.sgd(SCALAR, optimizer=optimizer, epochs=6, **SURROGATE)
+    expected = averaged_by_optax(optimizer, [4] * 6 + [1] * 6)
+    assert learn(learner, points(4), points(1)).weights.shared == pytest.approx(expected, rel=1e-4)
+
+
+def test_it_does_so_with_a_rate_for_each_layer():
+    optimizer = optax.contrib.schedule_free_sgd
+    options = {"optimizer": optimizer, "learning_rate": Weights(0.1), "epochs": 6}
+    weight = learn(learners.sgd(SCALAR, **options, **SURROGATE), points(4)).weights.shared
+    assert weight == pytest.approx(averaged_by_optax(optimizer(0.1), [4] * 6), rel=1e-4)
+
+
+def test_a_state_stored_with_its_training_weights_goes_on_from_them():
+    weights = Weights(jnp.array(3.0))
+    stored = flatten(Trained(weights, schedule_free().init(Weights(jnp.array(5.0)))))
+    state = unflatten(learn(learners.sgd(SCALAR, optimizer=schedule_free())), stored)
+    assert (state.weights.shared, state.optimizer_state.lead.shared) == (3, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda rate: optax.adafactor(rate, min_dim_size_to_factor=2),
+        optax.lamb,
+        optax.novograd,
+        optax.radam,
+        optax.contrib.schedule_free_adamw,
+        lambda rate: optax.MultiSteps(optax.adan(rate), 2),
+    ],
+)
+def test_slopes_pass_weights_that_have_no_gradient(optimizer):
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(16, 4)) * [1, 1, 1, 0], jnp.float32)
+    batch = Batch(x, x[:, :3].argmax(1), jnp.ones(16, bool))
+    model = models.from_functions(
+        lambda key, x: {"kernel": jax.random.normal(key, (4, 3)), "unused": jnp.zeros(2)},
+        lambda params, x: x @ params["kernel"],
+    )
+    learner = learners.sgd(model, optimizer=optimizer, epochs=6)
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(rate):
+        hyper = learner.hyper | {"learning_rate": rate}
+        state, _ = learner.update(KEY, hyper, learner.init(KEY, hyper, Spec((4,), 3)), INFO, batch)
+        logits = model.apply(state.weights, INFO, x)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch.y).mean()
+
+    np.testing.assert_allclose(loss(0.05)[1], (loss(0.051)[0] - loss(0.049)[0]) / 0.002, rtol=0.01)

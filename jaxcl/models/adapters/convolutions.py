@@ -13,6 +13,7 @@ from jax.extend import core
 from jax.extend.core import primitives
 
 from jaxcl.models.convolution import convolve, shifts
+from jaxcl.models.jaxprs import as_traced, evaluate
 from jaxcl.types import Tree
 
 
@@ -32,14 +33,7 @@ def _convolves(equation: core.JaxprEqn) -> bool:
 def _evaluate(jaxpr: core.Jaxpr, constants: Sequence[Any], *arguments: Any) -> list[Any]:
     if not any(map(_convolves, jaxpr.eqns)):
         return core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, constants))(*arguments)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-    def read(variables: Sequence[Any]) -> list[Any]:
-        return [v.val if isinstance(v, core.Literal) else values[v] for v in variables]
-
-    for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, _apply(equation, read(equation.invars)), strict=True))
-    return read(jaxpr.outvars)
+    return evaluate(_apply, jaxpr, constants, *arguments)
 
 
 def _apply(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
@@ -59,9 +53,7 @@ def _apply(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
             "There, call jaxcl.models.conv2d.",
             stacklevel=1,
         )
-    with equation.ctx.manager:
-        outputs = primitive.bind(*inputs, **primitive.get_bind_params(options))
-    return outputs if primitive.multiple_results else [outputs]
+    return as_traced(equation, inputs)
 
 
 def _is_supported(equation: core.JaxprEqn) -> bool:

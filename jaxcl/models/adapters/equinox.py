@@ -94,10 +94,15 @@ def from_equinox(
         network, state = merged(params, fixed)
         return jax.vmap(lambda one: activations(network, one, *state))(x)
 
+    def own_trees(params: Tree) -> list[Tree]:
+        # optax would call labels that are a module, so Equinox advises a list around both.
+        return [network := with_arrays(parts[0], params), [network]]
+
     return adapt(
         template[0],
         given,
         options,
+        own_trees=own_trees,
         init=init,
         apply=apply,
         apply_training=apply_training if training_mode else None,

@@ -91,6 +91,7 @@ def from_linen(
         module,
         variables is not None,
         options,
+        own_trees=lambda params: [params, {"params": params}],
         init=init,
         apply=call,
         apply_training=apply_training if training_mode else None,

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,13 +32,20 @@ class SharedOptions:
     pretrained_on: str | None = None
 
 
-def adapt(module: object, has_weights: bool, options: Mapping[str, Any], **functions: Any) -> Model:
+def adapt(
+    module: object,
+    has_weights: bool,
+    options: Mapping[str, Any],
+    own_trees: Callable[[Tree], Sequence[Tree]],
+    **functions: Any,
+) -> Model:
     # Weights that come ready-made may have been trained on anything.
     defaults = {
         "name": type(module).__name__,
         "pretrained_on": UNKNOWN_DATA if has_weights else None,
     }
-    return from_functions(**functions, has_state=True, **{**defaults, **options})
+    model = from_functions(**functions, has_state=True, **{**defaults, **options})
+    return model._replace(own_trees=own_trees)
 
 
 class Call(NamedTuple):

@@ -79,10 +79,15 @@ def from_nnx(
     def layers(of: Callable[..., Any], params: Tree, state: Tree, x: jax.Array) -> Any:
         return of(merged(params, state), x)
 
+    def own_trees(params: Tree) -> list[Tree]:
+        state = with_arrays(parts[0], params)
+        return [state, nnx.to_pure_dict(state)]
+
     return adapt(
         template,
         given,
         options,
+        own_trees=own_trees,
         init=init,
         apply=apply,
         apply_training=apply_training if training_mode else None,
