@@ -12,7 +12,13 @@ from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
 from jaxcl.learners.renewal import Origins, require_share, when
 from jaxcl.learners.training import MAX_STEPS
-from jaxcl.learners.units import activity, layers_of, outgoing_size, with_units_replaced
+from jaxcl.learners.units import (
+    activity,
+    checked_layers,
+    layers_of,
+    outgoing_size,
+    with_units_replaced,
+)
 from jaxcl.options import recorded
 from jaxcl.types import Layer, Model, PlainLearner, Tree
 
@@ -45,7 +51,7 @@ def replace_least_useful(
     def init(now: Now) -> Tree:
         layered = {
             name: Units(0 * each, jnp.zeros(each.shape, jnp.int32), jnp.zeros((), each.dtype))
-            for name, each in activity(now, layers_of(now, layers)).items()
+            for name, each in activity(now, checked_layers(now, layers)).items()
         }
         return Origins.of(now.weights), layered
 
@@ -69,7 +75,7 @@ def replace_least_useful(
         active, after, chosen = activity(now, own), {}, {}
         for layer in own:
             name, rate = layer.activation, now.hyper["replacement_rate"]
-            useful = active[name] * outgoing_size(now.weights, layer, len(active[name]))
+            useful = active[name] * outgoing_size(now, layer, len(active[name]))
             after[name], chosen[name] = advance(before[name], useful, rate)
         return with_units_replaced(now, origins, own, chosen).replace(memory=(origins, after))
 

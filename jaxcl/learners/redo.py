@@ -12,7 +12,7 @@ from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
 from jaxcl.learners.renewal import Origins
 from jaxcl.learners.training import MAX_STEPS
-from jaxcl.learners.units import activity, layers_of, with_units_replaced
+from jaxcl.learners.units import activity, checked_layers, layers_of, with_units_replaced
 from jaxcl.options import recorded
 from jaxcl.types import Layer, Model, PlainLearner, Tree
 
@@ -31,7 +31,7 @@ def recycle_dormant(
     require_count("scored_examples", scored_examples, maximum=MAX_STEPS // 2)
 
     def init(now: Now) -> Tree:
-        sums = optax.tree.zeros_like(activity(now, layers_of(now, layers)))
+        sums = optax.tree.zeros_like(activity(now, checked_layers(now, layers)))
         return Origins.of(now.weights), jnp.int32(0), jnp.int32(0), sums
 
     def after_step(now: Now) -> Now:

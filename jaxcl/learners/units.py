@@ -12,35 +12,41 @@ from jaxcl.learners.masks import wide
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Now
 from jaxcl.learners.renewal import Origins, when
+from jaxcl.learners.wiring import Wiring, named_arrays, names_of, require_replaceable, wiring_of
 from jaxcl.types import Layer, Tree, Weights
-
-MOMENTS = ("mu", "nu", "nu_max", "trace")
-"""The fields of optax's states that a fresh weight has at 0."""
 
 
 def layers_of(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:
-    """The `given` layers, checked, or the model's own whose weights are all trained."""
-    model, names = now.model, _named(now.weights)
-    if given is None and model.layers is None:
+    """The `given` layers, or the model's own whose weights are all trained."""
+    if given is not None:
+        return given
+    if now.model.layers is None:
         raise InputError(
-            f"the model {model.name!r} does not say where its units' weights are. Give layers=, "
-            "with a jaxcl.types.Layer for each, or use l2_init or shrink_perturb."
+            f"the model {now.model.name!r} does not say where its units' weights are. Give "
+            "layers=, with a jaxcl.types.Layer for each, or use l2_init or shrink_perturb."
         )
+    arrays = named_arrays(now.model, now.weights)
+    return [layer for layer in now.model.layers(now.weights) if names_of(layer, arrays)]
 
-    def is_trained(layer: Layer) -> bool:
-        found = (any(_is_under(name, place) for name in names) for place in _incoming(layer))
-        return all(found) and f"{layer.outgoing}/kernel" in names
 
-    if given is None:
-        assert model.layers is not None
-        return list(filter(is_trained, model.layers(now.weights)))
-    activations = jax.eval_shape(lambda: now.activations)
+def checked_layers(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:
+    """`layers_of`, for a part's `init`. Replacing a silent unit of these changes no output."""
+    if not given:
+        return layers_of(now, given)
+    arrays, activations = (
+        named_arrays(now.model, now.weights),
+        jax.eval_shape(lambda: now.activations),
+    )
     for layer in given:
-        if not (isinstance(layer, Layer) and layer.activation in activations and is_trained(layer)):
+        if not (
+            isinstance(layer, Layer) and layer.activation in activations and names_of(layer, arrays)
+        ):
             raise InputError(
                 f"{layer!r:.200} does not fit the model, whose activations are "
-                f"{', '.join(activations):.300}, and whose weights are {', '.join(names):.500}."
+                f"{', '.join(activations):.300}, and whose weights are {', '.join(arrays):.500}."
             )
+    weights = now.weights._replace(frozen=now.frozen)
+    require_replaceable(now.model, given, weights, now.info, now.batch.x)
     return given
 
 
@@ -56,42 +62,47 @@ def activity(now: Now, layers: Sequence[Layer]) -> dict[str, jax.Array]:
     return jax.lax.stop_gradient({e.activation: mean(activations[e.activation]) for e in layers})
 
 
-def outgoing_size(weights: Weights, layer: Layer, units: int) -> jax.Array:
+def outgoing_size(now: Now, layer: Layer, units: int) -> jax.Array:
     """Each unit's Σ |outgoing weights|."""
-    kernel = jax.lax.stop_gradient(_named(weights)[f"{layer.outgoing}/kernel"])
-    # A dense layer after a convolution reads each channel at every place.
-    return abs(wide(kernel)).sum(-1).reshape(-1, units).sum(0)
+    leaves, total = jax.lax.stop_gradient(jax.tree.leaves(now.weights)), jnp.zeros(units)
+    for place, owners in _wiring(now, layer, units).outgoing.items():
+        others = tuple(axis for axis, size in enumerate(owners.shape) if size == 1)
+        sizes = abs(wide(leaves[place])).sum(others).ravel()
+        total += sizes[owners.ravel().argsort(kind="stable")].reshape(units, -1).sum(1)
+    return total
 
 
 def with_units_replaced(
     now: Now, origins: Origins, layers: Sequence[Layer], chosen: Mapping[str, jax.Array]
 ) -> Now:
-    """The chosen units get fresh incoming weights, no outgoing ones, and no moments."""
+    """The chosen units get fresh incoming weights, no outgoing ones, and a fresh optimiser."""
 
-    def masks(path: Any, leaf: jax.Array) -> tuple[jax.Array, jax.Array]:
-        name, incoming, outgoing = _name(path), jnp.array(False), jnp.array(False)
-        for layer in layers:
-            units = chosen[layer.activation]
-            if any(_is_under(name, place) for place in _incoming(layer)):
-                incoming = units
-            if name == f"{layer.outgoing}/kernel":
-                outgoing = jnp.tile(units, leaf.shape[-2] // len(units))[:, None]
-        return jnp.broadcast_to(incoming, leaf.shape), jnp.broadcast_to(outgoing, leaf.shape)
+    paths, leaves = zip(*jax.tree.leaves_with_path(now.weights), strict=True)
+    wirings = [(chosen[e.activation], _wiring(now, e, len(chosen[e.activation]))) for e in layers]
 
-    def renewed(path: Any, leaf: jax.Array, fresh: jax.Array) -> jax.Array:
-        incoming, outgoing = masks(path, leaf)
-        return jnp.where(outgoing, 0, jnp.where(incoming, fresh, leaf))
+    def renewed(path: Any, leaf: jax.Array, incoming: Any, outgoing: Any) -> jax.Array:
+        # An optimiser may keep arrays of other shapes, such as a sum for each row.
+        if path not in paths or leaf.shape != leaves[place := paths.index(path)].shape:
+            return leaf
+        for side, new in enumerate((incoming, outgoing)):
+            for units, wiring in wirings:
+                if place in wiring[side]:
+                    leaf = jnp.where(
+                        jnp.broadcast_to(units[wiring[side][place]], leaf.shape), new, leaf
+                    )
+        return leaf
 
-    def cleared(path: Any, node: Any) -> Any:
-        if not (isinstance(node, Weights) and getattr(path[-1], "name", None) in MOMENTS):
-            return node
-        return jax.tree.map_with_path(lambda at, leaf: renewed(at, leaf, 0 * leaf), node)
+    def restarted(old: Any, first: Any) -> Any:
+        return (
+            jax.tree.map_with_path(renewed, old, first, first) if isinstance(old, Weights) else old
+        )
 
     def replace(turn: jax.Array, arrays: Tree) -> Tree:
         weights, state = arrays
         fresh = optax.tree.add(origins.centres(weights), origins.noise(now.key, turn, weights))
-        weights = jax.tree.map_with_path(renewed, weights, fresh)
-        state = jax.tree.map_with_path(cleared, state, is_leaf=lambda n: isinstance(n, Weights))
+        weights = jax.tree.map_with_path(renewed, weights, fresh, optax.tree.zeros_like(weights))
+        first = now.training.start(now.hyper, typed_like(weights, arrays[0]))
+        state = jax.tree.map(restarted, state, first, is_leaf=lambda n: isinstance(n, Weights))
         return typed_like((weights, state), arrays)
 
     if not layers:
@@ -101,17 +112,5 @@ def with_units_replaced(
     return now.replace(weights=weights, optimizer_state=state)
 
 
-def _incoming(layer: Layer) -> tuple[str, ...]:
-    return (layer.incoming,) if isinstance(layer.incoming, str) else layer.incoming
-
-
-def _is_under(name: str, place: str) -> bool:
-    return f"{name}/".startswith(f"{place}/")
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/").removeprefix("shared/")
-
-
-def _named(weights: Weights) -> dict[str, jax.Array]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(weights)}
+def _wiring(now: Now, layer: Layer, units: int) -> Wiring:
+    return wiring_of(layer, named_arrays(now.model, now.weights), units)

@@ -75,9 +75,10 @@ def _layers(weights: Weights) -> list[Layer]:
         for number in range(sum(name.startswith(kind) for name in weights.shared))
     ]
     readers = [*(own for _, own, _ in names), "heads"][1:]
+    # A fresh kernel would move a norm's statistics, and with them every other unit.
     return [
-        Layer(activation, tuple(name for name in own if name in weights.shared), reader)
-        for (activation, *own), reader in zip(names, readers, strict=True)
+        Layer(activation, (norm if norm in weights.shared else own,), reader)
+        for (activation, own, norm), reader in zip(names, readers, strict=True)
     ]
 
 
