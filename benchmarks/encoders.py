@@ -1,8 +1,7 @@
 """jaxcl's transformers against PyTorch's `transformers`: the same embeddings, and how fast.
 
-It needs `pip install torch`, and `pip install --target PEER "transformers==4.57.*"`: that release
-wants older libraries than jaxcl, so it runs from its own folder, in its own process. The exit
-status is 1 if any value of an embedding differs by more than 1e-3.
+It needs `pip install torch transformers`, which run in a process of their own. The exit status is 1
+if any value of an embedding differs by more than 1e-3.
 """
 
 import argparse
@@ -77,16 +76,11 @@ def seconds(clock, function, *arguments):
     return getattr(time, clock)() - start
 
 
-def look_in(folder):
-    sys.path.insert(0, str(folder))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--images", type=Path, required=True, help="a folder of JPEG photographs")
     add("--texts", type=Path, required=True, help="a table with a column called text")
-    add("--peer", type=Path, required=True, help="the folder that holds transformers")
     add("--only", choices=SIZES, nargs="+", default=list(SIZES))
     add("--rounds", type=int, default=3, help="of timing, in which the two sides take turns")
     add("--cpu-time", action="store_true", help="in place of the clock, on a busy machine")
@@ -94,7 +88,7 @@ def main():
     spawn = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as os.environ["JAXCL_CACHE"],
-        ProcessPoolExecutor(1, spawn, look_in, (arguments.peer,)) as process,
+        ProcessPoolExecutor(1, spawn) as process,
     ):
         return compare(arguments, lambda *call: process.submit(*call).result())
 
@@ -102,12 +96,13 @@ def main():
 def compare(arguments, in_peer):
     import jax
 
-    from jaxcl.models.encoders.source import CONFIG, find
+    from jaxcl.models.encoders.files import CONFIG
+    from jaxcl.models.encoders.source import find
 
     jax.config.update("jax_default_matmul_precision", "highest")
     clock, parity, speed = "process_time" if arguments.cpu_time else "perf_counter", [], []
     for name in arguments.only:
-        folder = str(find(name).file(CONFIG).parent)
+        folder = str(find(name).files.path(CONFIG).parent)
         for size, count in SIZES[name].items():
             x = examples(arguments, size, count)
             # Long texts too, of which one is cut short. PyTorch pads the others to their length.

@@ -83,6 +83,23 @@ def write_encoder(folder, kind, seed=0):
     return folder
 
 
+def edit(folder, file, **settings):
+    """Sets entries of a JSON file, which it makes if need be."""
+    (path := folder / file).parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
+
+
+def add_modules(folder, *kinds, **pooling):
+    """Makes it a model of sentence-transformers, with these modules after its pooling."""
+    modules = [
+        {"path": f"{n}_{kind}" * (n > 0), "type": f"sentence_transformers.models.{kind}"}
+        for n, kind in enumerate(["Transformer", "Pooling", *kinds])
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    edit(folder, "1_Pooling/config.json", **pooling)
+    return folder
+
+
 def _tokenizer():
     """A token for each letter. Like MiniLM's file, it asks for padding and truncation."""
     model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##"}
@@ -113,7 +130,7 @@ def sentences(count, seed=0):
     return [f"{'abcd'[y] * 6} {word}" for y, word in zip(labels, words, strict=True)], labels
 
 
-def reference(folder, example, change=None):
+def reference(folder, example, change=None, pool=lambda tokens: tokens.mean(0)):
     """One image's class token, or one list of token ids' mean. `change` adds to named tensors."""
     kind = json.loads((folder / "config.json").read_text())["model_type"]
     stored = load_file(folder / "model.safetensors")
@@ -157,7 +174,7 @@ def reference(folder, example, change=None):
             else:
                 scale = tensors.get(f"{layer}.layer_scale{number}.lambda1", 1)
                 x = x + scale * branch(layer, norm(f"{layer}.{name}", x))
-    return x.mean(0) if kind == "bert" else norm("layernorm", x)[0]
+    return pool(x) if kind == "bert" else norm("layernorm", x)[0]
 
 
 def _positions(stored, side):

@@ -9,8 +9,11 @@ import huggingface_hub.constants
 
 
 @contextlib.contextmanager
-def serving(models, cache, monkeypatch):
-    """Gives the requests so far. `models` has each name's folders by commit, with main last."""
+def serving(models, cache, monkeypatch, refusals=()):
+    """Gives the requests so far. `models` has each name's folders by commit, with main last.
+
+    While the list `refusals` has a status and its headers left, a request for a file takes one.
+    """
     requests = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -28,7 +31,10 @@ def serving(models, cache, monkeypatch):
                 headers["ETag"] = hashlib.sha256(content).hexdigest()
             else:
                 headers["X-Error-Code"] = "EntryNotFound"
-            self.send_response(200 if content else 404)
+            status = 200 if content else 404
+            if file and refusals:
+                (status, headers), content = refusals.pop(0), b""
+            self.send_response(status)
             for header, value in (headers | {"Content-Length": len(content)}).items():
                 self.send_header(header, str(value))
             self.end_headers()

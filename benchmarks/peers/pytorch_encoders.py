@@ -1,4 +1,4 @@
-"""PyTorch's side of `encoders.py`. It imports nothing of jaxcl, whose libraries are newer."""
+"""PyTorch's side of `encoders.py`. It imports nothing of jaxcl."""
 
 import functools
 

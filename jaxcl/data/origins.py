@@ -21,7 +21,11 @@ def origin(class_names: Sequence[str], title: str = "") -> str | None:
     if any(map(WORDNET_ID.match, class_names)):
         return "ImageNet"
     letters = {re.sub("[^a-z]", "", name.lower()) for name in class_names}
-    for name, (pattern, classes) in KNOWN.items():
-        if re.search(pattern, title, re.IGNORECASE) or (classes and letters.issuperset(classes)):
+    for name, (_, classes) in KNOWN.items():
+        if is_named_in(name, title) or (classes and letters.issuperset(classes)):
             return name
     return None
+
+
+def is_named_in(data: str | None, text: str) -> bool:
+    return data in KNOWN and bool(re.search(KNOWN[data][0], text, re.IGNORECASE))

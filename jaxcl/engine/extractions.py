@@ -49,15 +49,15 @@ def image_extractor(encoder: Encoder) -> Extractor:
     pixels = encoder.architecture.pixels
     assert pixels is not None
     at_once = math.ceil(_tokens_at_once() / (1 + (pixels.resolution // pixels.patch) ** 2))
-    apply = _bound(encode, encoder.architecture)
-    return Extractor(apply, encoder.weights, encoder.pretrained_on, encoder.architecture, at_once)
+    apply = _bound(encode, encoder.architecture, encoder.variant)
+    return Extractor(apply, encoder.weights, encoder.pretrained_on, _settings(encoder), at_once)
 
 
 def of_tokens(name: str, encoder: Encoder, tokens: np.ndarray) -> Extraction:
-    """Embeddings of length 1, as sentence-transformers gives them."""
+    """Embeddings of length 1, as sentence-transformers gives them with `normalize_embeddings`."""
     lengths, weights = (tokens != PADDING).sum(1), _on_first_use(encoder.weights)
     texts = [row[:length] for row, length in zip(tokens, lengths, strict=True)]
-    apply = in_full_precision(jax.jit(_bound(encode_packed, encoder.architecture)))
+    apply = in_full_precision(jax.jit(_bound(encode_packed, encoder.architecture, encoder.variant)))
     at_once = _tokens_at_once()
 
     def job(rows: list[np.ndarray], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +74,7 @@ def of_tokens(name: str, encoder: Encoder, tokens: np.ndarray) -> Extraction:
             for first in range(0, len(rows), height):
                 yield functools.partial(job, rows[first : first + height], (height, width))
 
-    identity = _identity((encoder.architecture, at_once), encoder.weights)
+    identity = _identity((_settings(encoder), at_once), encoder.weights)
     keys = content_keys(text.tobytes() for text in texts)
     return Extraction(name, jobs, keys, identity, encoder.pretrained_on)
 
@@ -96,8 +96,14 @@ def _tokens_at_once() -> int:
 
 # Cached, so that the same architecture finds its compiled program.
 @functools.lru_cache(maxsize=8)
-def _bound(function: Callable[..., jax.Array], architecture: Architecture) -> Any:
-    return functools.partial(function, architecture)
+def _bound(function: Callable[..., jax.Array], architecture: Architecture, variant: Any) -> Any:
+    return functools.partial(function, architecture, variant)
+
+
+def _settings(encoder: Encoder) -> object:
+    """Without a variant it is the architecture alone, by which stored caches are named."""
+    variant = encoder.variant
+    return encoder.architecture if variant is None else (encoder.architecture, variant)
 
 
 def _on_first_use(weights: Tree) -> Callable[[], Tree]:

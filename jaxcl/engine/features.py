@@ -16,13 +16,13 @@ from jaxcl.engine.pretraining import failed_by_overlap
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.encoders import reading
 from jaxcl.models.encoders.source import SHORT_NAMES, find, names_an_encoder
-from jaxcl.models.encoders.tokens import tokenise
+from jaxcl.models.encoders.tokens import tokenise, tokeniser_of
 from jaxcl.models.extractors import EXTRACTORS
 from jaxcl.models.resnet import DEFAULT_WEIGHTS
 from jaxcl.options import checked
 from jaxcl.types import UNKNOWN_DATA
 
-TOKENS_FOR_FEATURES, TOKENS_FOR_TRAINING = 256, 64
+TOKENS_FOR_TRAINING = 64
 
 Kind: TypeAlias = str | os.PathLike[str] | Callable[[Any], Any]
 
@@ -47,8 +47,8 @@ def with_features(
         names: `edges`, `resnet18`, a transformer as for `models.transformer`, or a function that
             takes an array of inputs, or a list of texts, and gives a row of numbers for each.
         weights: for `resnet18`, as for that model.
-        resolution: the side to which a transformer scales images. By default its own.
-        max_tokens: where a transformer cuts texts short. By default 256.
+        resolution: the side to which a transformer scales whole images. By default it says.
+        max_tokens: where a transformer cuts texts short. By default at its own limit, or 256.
         pretrained_on: the data that a function was fitted to, or `None` if there is none.
         cache_as: a name under which a function's features are cached. Change it with the function.
     """
@@ -74,14 +74,16 @@ def with_tokens(
 ) -> Dataset:
     """The data set with each text as the token ids that `models.transformer(weights)` reads.
 
-    Every row has `max_tokens` ids, by default 64, and −1 fills it up.
+    Every row has `max_tokens` ids, by default 64 or the model's lower limit, and −1 fills it up.
     """
     _require_dataset(dataset)
     if not dataset.has_texts:
         raise InputError(f"{dataset.name} holds no texts, so it needs no tokens.")
     source = find(weights)
     ids = tokenise(source, np.asarray(dataset.x).tolist(), max_tokens, TOKENS_FOR_TRAINING)
-    return _with_inputs(dataset, ids, "tokens", [reading.pretrained_on(source)])
+    return _with_inputs(
+        dataset, ids, "tokens", [reading.pretrained_on(source)], tokeniser_of(source)
+    )
 
 
 def features_of(
@@ -147,7 +149,7 @@ def _built_in(
         return of_images(name, image_extractor(encoder), x)
     if not are_texts(x):
         raise InputError(f"{name} reads texts, and {title} has none. For images, use dinov2.")
-    tokens = tokenise(encoder.source, np.asarray(x).tolist(), max_tokens, TOKENS_FOR_FEATURES)
+    tokens = tokenise(encoder.source, np.asarray(x).tolist(), max_tokens)
     return of_tokens(name, encoder, tokens)
 
 
@@ -161,14 +163,22 @@ def _require_images(name: str, x: Examples, title: str) -> None:
         )
 
 
-def _with_inputs(dataset: Dataset, x: np.ndarray, kind: str, seen: Sequence[str | None]) -> Dataset:
+def _with_inputs(
+    dataset: Dataset,
+    x: np.ndarray,
+    kind: str,
+    seen: Sequence[str | None],
+    tokeniser: str | None = None,
+) -> Dataset:
     known = tuple(dict.fromkeys(filter(None, [*dataset.pretrained_on, *seen])))
     failed = {
         **dataset.failed_premises,
         **failed_by_overlap(dataset.derived_from, known, "features"),
     }
     name = f"{kind} of {dataset.name}"
-    return dataclasses.replace(dataset, x=x, name=name, failed_premises=failed, pretrained_on=known)
+    return dataclasses.replace(
+        dataset, x=x, name=name, failed_premises=failed, pretrained_on=known, tokeniser=tokeniser
+    )
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from jaxcl.data.dataset import Dataset
+from jaxcl.data.origins import is_named_in
 from jaxcl.models.pretraining import may_have_seen
-from jaxcl.types import Learner, Stream
+from jaxcl.types import UNKNOWN_DATA, Learner, Stream
 
 
 def failed_by_overlap(
@@ -13,7 +14,7 @@ def failed_by_overlap(
     reasons = (
         f"the data comes from {derived_from}, and the {what} were trained on {seen}"
         for seen in pretrained_on
-        if may_have_seen(seen, derived_from)
+        if may_have_seen(seen, derived_from) or _names(seen or "", derived_from)
     )
     return {2: reason} if (reason := next(reasons, None)) else {}
 
@@ -27,6 +28,12 @@ def pretraining_of(stream: Stream, learner: Learner) -> str | None:
     """As in `Provenance`."""
     seen = dict.fromkeys(filter(None, [*_of_features(stream), learner.pretrained_on]))
     return " and on ".join(seen) or None
+
+
+def _names(seen: str, derived_from: str | None) -> bool:
+    """In any spelling. Weights of unknown data may give it away by their own name."""
+    data = seen.partition(" (")[0]
+    return is_named_in(derived_from, seen if data == UNKNOWN_DATA else data)
 
 
 def _of_features(stream: Stream) -> tuple[str, ...]:

@@ -13,18 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.errors import InputError, require_choice
-from jaxcl.models.checkpoints import read_checkpoint
+from jaxcl.models.checkpoints import (
+    DEFAULT_WEIGHTS,
+    IMAGENET_DEVIATION,
+    IMAGENET_MEAN,
+    read_checkpoint,
+)
 from jaxcl.models.convolution import convolve
 from jaxcl.models.heads import HEADS, Trunk, as_float, example_input, with_heads
 from jaxcl.models.networks import sown
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, Weights
 
-DEFAULT_WEIGHTS = "timm/resnet18.a1_in1k"
 WIDTHS = (64, 128, 256, 512)
 EPSILON = 1e-5
-# Constants of the pretraining, so no statistic of the run's own data leaks in.
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Fixed statistics normalise nothing at random weights, so branches start small to keep the scale.
 BRANCH_SCALE = 0.25
 

@@ -167,8 +167,9 @@ def test_published_weights_say_what_they_saw_and_are_downloaded_once(encoder_hub
     assert {name: transformer(name).pretrained_on for name in names} == names
     first = list(encoder_hub)
     assert {name: transformer(f"{name}@{COMMIT}").pretrained_on for name in names} == names
-    assert transformer().pretrained_on == names["dinov2"]
     assert first and encoder_hub == first
+    assert transformer().pretrained_on == names["dinov2"]
+    assert encoder_hub[len(first) :] == ["/facebook/dinov2-small/resolve/main/config.json"]
 
 
 def test_a_revision_pins_the_weights(encoders, tmp_path, monkeypatch):
@@ -192,10 +193,12 @@ def test_a_revision_pins_the_weights(encoders, tmp_path, monkeypatch):
 
 
 def test_offline_what_was_downloaded_works_and_the_rest_gets_one_message(encoder_hub, monkeypatch):
-    transformer("vit")
+    transformer("vit"), transformer("minilm")
+    monkeypatch.setattr("time.sleep", lambda _: None)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         use_port(monkeypatch, closed.getsockname()[1])
         assert transformer("vit").pretrained_on.startswith("ImageNet")
+        assert transformer("minilm").pretrained_on.startswith("a billion")
         with pytest.raises(InputError, match=r"dinov2-small: the hub cannot be reached.*a folder"):
             transformer("dinov2")

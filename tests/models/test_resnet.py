@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 import jaxcl
 from jaxcl import InputError
 from jaxcl.models import MODELS, resnet18
+from jaxcl.models.pretraining import may_have_seen
 from jaxcl.models.resnet import DEFAULT_WEIGHTS
 from jaxcl.types import Spec, TaskInfo
 from tests.hub import serving, use_port
@@ -148,6 +149,23 @@ def test_weights_say_what_they_were_trained_on(tensors, checkpoint, tmp_path):
     assert resnet18(tmp_path / "a.safetensors").pretrained_on == "ImageNet"
 
 
+def test_a_fine_tuned_one_does_not_pass_for_its_base(tensors, tmp_path):
+    path = tmp_path / "resnet18.a1_in1k-dishes.safetensors"
+    save_file(tensors | {"fc.weight": np.zeros((101, 512), np.float32)}, path)
+    seen = resnet18(path).pretrained_on
+    assert seen.startswith("unknown data") and may_have_seen(seen, "Food-101")
+
+
+def test_a_snapshot_is_known_though_its_file_lies_in_the_shared_store(checkpoint, tmp_path):
+    snapshot = tmp_path / "models--timm--resnet18.tv_in1k" / "snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").symlink_to(checkpoint)
+    assert resnet18(snapshot).pretrained_on == "ImageNet"
+    (snapshot / "config.json").write_text('{"pretrained_cfg": {"mean": [0.5, 0.5, 0.5]}}')
+    with pytest.raises(InputError, match=r"has mean = \[0.5"):
+        resnet18(snapshot)
+
+
 @pytest.mark.parametrize(
     ("name", "tensor", "message"),
     [
@@ -182,7 +200,7 @@ def test_hub_weights_are_downloaded_once(hub, tensors):
     np.testing.assert_array_equal(weights.shared["bn1"]["bias"], tensors["bn1.bias"])
     first = list(hub)
     resnet18("lab/net.in1k")
-    assert first and hub == first
+    assert hub[len(first) :] == ["/lab/net.in1k/resolve/main/model.safetensors"]
     with pytest.raises(InputError, match="no such public model"):
         resnet18("lab/other")
 
@@ -198,6 +216,7 @@ def test_the_manuals_example(hub, checkpoint, tmp_path, monkeypatch):
 
 
 def test_offline_it_names_the_local_alternative(hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         use_port(monkeypatch, closed.getsockname()[1])

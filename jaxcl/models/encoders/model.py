@@ -9,6 +9,7 @@ import jax
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.models.encoders.network import encode
 from jaxcl.models.encoders.reading import Encoder, read_encoder
+from jaxcl.models.encoders.tokens import tokeniser_of
 from jaxcl.models.heads import HEADS, Trunk, with_heads
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, Tree, Weights
@@ -34,7 +35,7 @@ def transformer(
         lora: the rank of adapters (Hu et al., 2021), which alone train beside the heads. Each
             layer's query and value matrices W act as W + BA, and B starts at 0.
         frozen: trains the heads alone.
-        resolution: the side to which images are scaled. By default the encoder's own.
+        resolution: the side to which whole images are scaled. By default the checkpoint says.
         heads: `"shared"`, or `"task"` for one each.
     """
     require_choice("kind of heads", heads, HEADS)
@@ -46,8 +47,10 @@ def transformer(
     if lora is not None:
         require_count("lora", lora, maximum=len(encoder.weights["norm"]["bias"]))
 
+    tokeniser = None if encoder.architecture.pixels else tokeniser_of(encoder.source)
+
     def init(key: Key, spec: Spec) -> Weights:
-        _require_inputs(encoder, spec)
+        _require_inputs(encoder, tokeniser, spec)
         # By a callback: as constants, they would be compiled into the program, and kept there.
         pretrained = jax.pure_callback(lambda: encoder.weights, encoder.weights)
         if lora is None and not frozen:
@@ -55,7 +58,8 @@ def transformer(
         return Weights({} if lora is None else _adapters(key, pretrained, lora), frozen=pretrained)
 
     def apply(weights: Weights, x: jax.Array) -> jax.Array:
-        return encode(encoder.architecture, _merged(weights.frozen or {}, weights.shared), x)
+        merged = _merged(weights.frozen or {}, weights.shared)
+        return encode(encoder.architecture, encoder.variant, merged, x)
 
     model = with_heads(Trunk(init, apply), heads, "transformer")
     return model._replace(pretrained_on=encoder.pretrained_on)
@@ -81,7 +85,7 @@ def _merged(frozen: Any, trained: Any) -> Tree:
     }
 
 
-def _require_inputs(encoder: Encoder, spec: Spec) -> None:
+def _require_inputs(encoder: Encoder, tokeniser: str | None, spec: Spec) -> None:
     shape, name = spec.input_shape, encoder.source.title
     if encoder.architecture.pixels is not None:
         if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
@@ -93,6 +97,11 @@ def _require_inputs(encoder: Encoder, spec: Spec) -> None:
         raise InputError(
             f"{name} reads token ids, not {spec.input_dtype} inputs of shape {shape}. Make them "
             "from a data set of texts with with_tokens."
+        )
+    elif spec.tokeniser not in (None, tokeniser):
+        raise InputError(
+            f"these token ids come from another tokeniser than that of {name}, so they would be "
+            "read as other words. Give with_tokens the same weights as the transformer."
         )
     elif shape[0] > (most := len(encoder.weights["positions"])):
         raise InputError(f"{name} reads at most {most} tokens, not {shape[0]}. Lower max_tokens.")

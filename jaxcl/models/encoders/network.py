@@ -1,21 +1,32 @@
 """The encoder's forward pass. Matrices are (outputs, inputs), as PyTorch stores them.
 
-An image's embedding is its class token, and a text's is the mean of its tokens.
+An image's embedding is its class token, and a text's is pooled from its tokens.
 """
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcl.errors import InputError
 from jaxcl.models.heads import MASKED_LOGIT, as_float
 from jaxcl.types import PADDING, Tree
 
 LONG_SEQUENCE = 96
 """From this many tokens on, a CPU is faster with one head at a time, which stays in its cache."""
+NORMALIZE = "Normalize"
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "GELU": functools.partial(jax.nn.gelu, approximate=False),
+    "Identity": lambda x: x,
+    "ReLU": jax.nn.relu,
+    "SiLU": jax.nn.silu,
+    "Sigmoid": jax.nn.sigmoid,
+    "Tanh": jnp.tanh,
+}
 
 
 class Pixels(NamedTuple):
@@ -34,12 +45,35 @@ class Architecture(NamedTuple):
     """`None` for an encoder of texts."""
 
 
-def encode(architecture: Architecture, weights: Tree, x: jax.Array) -> jax.Array:
-    """The embeddings of a batch of images, or of token ids that are filled up with `PADDING`."""
+class Framing(NamedTuple):
+    """How an image is resized and cropped, if not whole to the resolution."""
+
+    size: int | tuple[int, int] | None
+    """The shorter side, or the height and the width."""
+    crop: int | None
+    filter: str
+
+
+class Pooling(NamedTuple):
+    """From a text's tokens to its embedding, if not by their mean alone."""
+
+    modes: tuple[str, ...] = ("mean",)
+    """Their results are joined."""
+    steps: tuple[str, ...] = ()
+    """Each is `NORMALIZE`, or the activation of a dense layer."""
+    width: int | None = None
+    """How many of the values are kept."""
+
+
+def encode(architecture: Architecture, variant: Any, weights: Tree, x: jax.Array) -> jax.Array:
+    """The embeddings of a batch of images, or of token ids that are filled up with `PADDING`.
+
+    `variant` is a `Framing`, a `Pooling` or `None`.
+    """
     if architecture.pixels is None:
         starts = jnp.where(x == PADDING, jnp.arange(x.shape[1])[None], 0)
-        return encode_packed(architecture, weights, x.astype(jnp.int32), starts)[:, 0]
-    tokens = _embed_patches(architecture.pixels, weights, x)
+        return encode_packed(architecture, variant, weights, x.astype(jnp.int32), starts)[:, 0]
+    tokens = _embed_patches(architecture.pixels, variant, weights, x)
     layer = functools.partial(_image_layer, architecture)
     tokens, _ = lax.scan(lambda x, own: (layer(own, x), None), tokens, weights["layers"])
     # The last layer's other tokens would be thrown away, and they are five sixths of its work.
@@ -48,7 +82,11 @@ def encode(architecture: Architecture, weights: Tree, x: jax.Array) -> jax.Array
 
 
 def encode_packed(
-    architecture: Architecture, weights: Tree, ids: jax.Array, starts: jax.Array
+    architecture: Architecture,
+    pooling: Pooling | None,
+    weights: Tree,
+    ids: jax.Array,
+    starts: jax.Array,
 ) -> jax.Array:
     """For each token, the embedding of its text. A row of `ids` may hold several texts.
 
@@ -65,17 +103,64 @@ def encode_packed(
 
     x = _normalise(architecture, weights["norm"], words + positions)
     x, _ = lax.scan(text_layer, x, weights["layers"])
-    return _weighted_mean(_same_text(starts).astype(x.dtype), x)
+    modes, steps, width = pooling or Pooling()
+    x = jnp.concatenate([_pool(mode, x, starts) for mode in modes], -1)
+    layers = iter(weights.get("dense", ()))
+    for step in steps:
+        if step == NORMALIZE:
+            x = x * lax.rsqrt(jnp.maximum((x**2).sum(-1, keepdims=True), 1e-24))
+        else:
+            x = ACTIVATIONS[step](_dense(next(layers), x))
+    return x[..., :width]
+
+
+def _pool(mode: str, x: jax.Array, starts: jax.Array) -> jax.Array:
+    together = _same_text(starts)
+    shares, lengths = together.astype(x.dtype), together.sum(-1)
+    if mode == "mean":
+        return _weighted_mean(shares, x)
+    if mode == "mean_sqrt_len_tokens":
+        return shares @ x / jnp.sqrt(shares.sum(-1, keepdims=True))
+    if mode == "weightedmean":
+        ranks = 1 + jnp.arange(x.shape[1])[None] - starts
+        return _weighted_mean(shares * ranks[:, None], x)
+    if mode == "max":
+        x = jax.vmap(functools.partial(jax.ops.segment_max, num_segments=x.shape[1]))(x, starts)
+    places = starts + lengths - 1 if mode == "lasttoken" else starts
+    return jnp.take_along_axis(x, places[..., None], 1)
 
 
 def _same_text(starts: jax.Array) -> jax.Array:
     return starts[..., None] == starts[..., None, :]
 
 
-def _embed_patches(pixels: Pixels, weights: Tree, images: jax.Array) -> jax.Array:
+def _framed(framing: Framing, side: int, x: jax.Array, are_bytes: bool) -> jax.Array:
+    size, crop, given = framing.size or x.shape[1:3], framing.crop, x.shape[1:3]
+    height, width = [size * n // min(given) for n in given] if isinstance(size, int) else size
+    # Pillow rounds to bytes after each direction, and DINOv2 can tell.
+    for rows in (given[0], height):
+        x = jax.image.resize(x, (len(x), rows, width, x.shape[-1]), framing.filter)
+        x = jnp.floor(255 * x + 0.5).clip(0, 255) / 255 if are_bytes else x
+    if crop is not None and crop <= min(height, width):
+        top, left = (height - crop) // 2, (width - crop) // 2
+        x = x[:, top : top + crop, left : left + crop]
+    if x.shape[1:3] != (side, side):
+        raise InputError(
+            f"the encoder's do_resize, size and do_center_crop leave images of {height} × {width} "
+            f"pixels, and it needs {side} × {side}. Give a resolution to scale them to."
+        )
+    return x
+
+
+def _embed_patches(
+    pixels: Pixels, framing: Framing | None, weights: Tree, images: jax.Array
+) -> jax.Array:
     batch, side, patch = len(images), pixels.resolution, pixels.patch
     x = as_float(images).reshape(*images.shape[:3], -1)
-    x = jax.image.resize(x, (batch, side, side, x.shape[-1]), "cubic")
+    if framing is None:
+        x = jax.image.resize(x, (batch, side, side, x.shape[-1]), "cubic")
+    else:
+        x = _framed(framing, side, x, images.dtype == jnp.uint8)
     x = (x - _per_token(jnp.array(pixels.mean), x)) / _per_token(jnp.array(pixels.deviation), x)
     x = x.reshape(batch, side // patch, patch, side // patch, patch, 3).transpose(0, 1, 3, 5, 2, 4)
     patches = _dense(weights["patches"], x.reshape(batch, -1, 3 * patch**2))

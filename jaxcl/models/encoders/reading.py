@@ -1,9 +1,9 @@
 """An encoder's architecture and weights, from files in the layout of `transformers`."""
 
+import contextlib
 import math
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +11,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.encoders.network import Architecture, Pixels
-from jaxcl.models.encoders.source import CONFIG, PREPROCESSOR, Source, find
+from jaxcl.models.encoders.files import CONFIG, PREPROCESSOR, TOKENIZER
+from jaxcl.models.encoders.image_settings import MAX_RESOLUTION, ImageSettings, own_side
+from jaxcl.models.encoders.network import Architecture, Framing, Pixels, Pooling
+from jaxcl.models.encoders.source import Source, find, naming_bad_settings
+from jaxcl.models.encoders.text_settings import TextSettings
+from jaxcl.models.encoders.tokens import vocabulary_size
 from jaxcl.models.hub import HUB_FILE
-from jaxcl.models.pretraining import LVD_142M, SENTENCE_PAIRS
+from jaxcl.models.pretraining import TUNED, training_data
 from jaxcl.types import UNKNOWN_DATA, Tree
 
 PARTS = "query", "key", "value", "mix", "attention_norm", "up", "down", "mlp_norm"
@@ -29,18 +33,6 @@ LAYER_NAMES = {
         *("attention.output.LayerNorm", *_MLP, "output.LayerNorm"),
     ),
 }
-# Any other value would need another forward pass.
-SUPPORTED = {
-    "hidden_act": "gelu",
-    "is_decoder": False,
-    "num_channels": 3,
-    "position_embedding_type": "absolute",
-    "qkv_bias": True,
-    "use_swiglu_ffn": False,
-}
-DINOV2_RESOLUTION = 224
-"""Its processor's. It stores positions for 518 pixels, at which it was trained only briefly."""
-MAX_RESOLUTION = 1120
 CUBIC_SLOPE = -0.75
 
 Read = Callable[..., np.ndarray]
@@ -49,6 +41,7 @@ Read = Callable[..., np.ndarray]
 
 class Encoder(NamedTuple):
     architecture: Architecture
+    variant: Framing | Pooling | None
     weights: Tree
     """On the host."""
     source: Source
@@ -57,72 +50,80 @@ class Encoder(NamedTuple):
 
 def read_encoder(name: str | os.PathLike[str], resolution: int | None = None) -> Encoder:
     source = find(name)
-    config = source.settings(CONFIG)
-    _require_supported(source, config)
-    try:
-        architecture = Architecture(
-            int(config["num_attention_heads"]),
-            float(config["layer_norm_eps"]),
-            _pixels(source, config, resolution),
-        )
-        with safe_open(source.file(HUB_FILE), "np") as file:
-            weights = _weights(_reader(source, file, config), config, architecture.pixels)
-    except InputError:
-        raise
-    except (SafetensorError, OSError) as error:
-        raise InputError(
-            f"{source.name}: cannot read {HUB_FILE} ({error}). Download or save it again."
-        ) from None
-    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
-        raise InputError(
-            f"{source.name}: a setting is missing or wrong ({error}). Save the model again."
-        ) from None
-    return Encoder(architecture, weights, source, pretrained_on(source))
+    config, settings = source.config, source.settings
+    with naming_bad_settings(source.files):
+        if isinstance(settings, ImageSettings):
+            variant: Any = settings.framing if resolution is None else None
+            pixels = _pixels(source, settings, resolution)
+        elif resolution is None:
+            variant, pixels = None if settings.pooling == Pooling() else settings.pooling, None
+        else:
+            raise InputError(f"{source.name} reads texts, so it has no resolution. Drop it.")
+        heads, epsilon = int(config["num_attention_heads"]), float(config["layer_norm_eps"])
+        with _opened(source, HUB_FILE) as read:
+            weights = _weights(read, config, pixels)
+        if isinstance(settings, TextSettings):
+            _require_words(source, len(weights["words"]))
+            weights |= {"dense": _dense_layers(source, settings)} if settings.dense else {}
+    architecture = Architecture(heads, epsilon, pixels)
+    return Encoder(architecture, variant, weights, source, pretrained_on(source))
 
 
 def pretrained_on(source: Source) -> str:
     """The data that the weights are known to have seen, and then which weights they are."""
-    config = source.settings(CONFIG)
-    if config.get("model_type") == "dinov2":
-        data = LVD_142M
-    elif re.search(r"(^|/)all-MiniLM-", source.title):
-        data = SENTENCE_PAIRS
-    else:
-        data = "ImageNet" if source.name.startswith("google/vit-") else UNKNOWN_DATA
-    return f"{data} ({source.title}@{source.revision})"
+    data, config = training_data(source.published), source.config
+    # An unknown DINOv2 has seen what its base has, and a classifier was fitted to something.
+    is_tuned = data == UNKNOWN_DATA and (config["model_type"] == "dinov2" or "id2label" in config)
+    return f"{data} ({source.published or source.title}@{source.revision}{f', {TUNED}' * is_tuned})"
 
 
-def _require_supported(source: Source, config: dict[str, Any]) -> None:
-    if (kind := str(config.get("model_type"))) not in LAYER_NAMES:
-        raise InputError(
-            f"{source.name} has the model_type {kind}. Use a model of the type dinov2, vit or "
-            "bert, or give with_features a function that calls this one."
-        )
-    for name, value in SUPPORTED.items():
-        if config.get(name, value) != value:
-            raise InputError(
-                f"{source.name} has {name} = {config[name]}, and jaxcl's encoder only {value}. Use "
-                "another model, or give with_features a function that calls this one."
-            )
-
-
-def _pixels(source: Source, config: dict[str, Any], resolution: int | None) -> Pixels | None:
-    if config["model_type"] == "bert":
-        if resolution is not None:
-            raise InputError(f"{source.name} reads texts, so it has no resolution. Drop it.")
-        return None
+def _pixels(source: Source, settings: ImageSettings, resolution: int | None) -> Pixels:
     if resolution is None:
-        resolution = DINOV2_RESOLUTION if config["model_type"] == "dinov2" else config["image_size"]
-    patch = int(config["patch_size"])
+        size, crop, _ = settings.framing or (None, None, None)
+        resolution = crop or (size[0] if isinstance(size, tuple) else size)
+        resolution = resolution or own_side(source.config)
+    patch = int(source.config["patch_size"])
     require_count("the resolution", resolution, minimum=patch, maximum=MAX_RESOLUTION)
     if resolution % patch:
         raise InputError(
             f"{source.name} cuts images into patches of {patch} pixels, so the resolution must be "
             f"a multiple of that, such as {resolution // patch * patch}, not {resolution}."
         )
-    processor = source.settings(PREPROCESSOR)
-    mean, deviation = (np.broadcast_to(processor[f"image_{n}"], 3) for n in ("mean", "std"))
+    processor = source.files.json(PREPROCESSOR)
+    stated = (processor["image_mean"], processor["image_std"]) if settings.normalises else (0, 1)
+    # jaxcl's pixels lie in [0, 1], so these are scaled in their place.
+    mean, deviation = (np.broadcast_to(each, 3) / settings.brightest for each in stated)
     return Pixels(int(resolution), patch, tuple(map(float, mean)), tuple(map(float, deviation)))
+
+
+def _require_words(source: Source, words: int) -> None:
+    if (tokens := vocabulary_size(source)) > words:
+        raise InputError(
+            f"{source.name}: {TOKENIZER} has {tokens:,} tokens, and the weights only {words:,}. "
+            "Save the model with its own tokeniser."
+        )
+
+
+def _dense_layers(source: Source, settings: TextSettings) -> list[Tree]:
+    layers, inputs = [], source.config["hidden_size"] * len(settings.pooling.modes)
+    for file, has_bias in settings.dense:
+        with _opened(source, file) as read:
+            inputs = len(weight := read("linear.weight", -1, inputs))
+            bias = read("linear.bias", inputs) if has_bias else np.zeros(inputs, np.float32)
+        layers.append({"weight": weight, "bias": bias})
+    return layers
+
+
+@contextlib.contextmanager
+def _opened(source: Source, name: str) -> Iterator[Read]:
+    path = source.files.path(name)
+    try:
+        with safe_open(path, "np") as file:
+            yield _reader(source, file, source.config)
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{source.name}: cannot read {name} ({error}). Download or save it again."
+        ) from None
 
 
 def _reader(source: Source, file: Any, config: dict[str, Any]) -> Read:

@@ -1,59 +1,99 @@
 """Texts to token ids, and ids to rows that hold several texts each."""
 
+import hashlib
 import itertools
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.encoders.source import CONFIG, TOKENIZER, Source
+from jaxcl.models.encoders.files import TOKENIZER
+from jaxcl.models.encoders.source import Source, positions_of
+from jaxcl.models.encoders.text_settings import USUAL_TOKENS, TextSettings
 from jaxcl.types import PADDING
 
 TEXTS_AT_ONCE = 4096
 FEWEST_TOKENS = 3
 """Two mark the start and the end."""
+PROBE = "Élan, ÉLAN and élan_2: 中文!"
+"""Its ids show how a tokeniser treats case, accents, punctuation and Chinese."""
 
 _log = logging.getLogger(__name__)
 
 
 def tokenise(
-    source: Source, texts: Sequence[str], max_tokens: int | None, default: int
+    source: Source, texts: Sequence[str], max_tokens: int | None, default: int | None = None
 ) -> np.ndarray:
-    """A row of `max_tokens` ids for each text, cut short or filled up with `PADDING`."""
-    from tokenizers import Tokenizer, Truncation
+    """A row of `max_tokens` ids for each text, cut short or filled up with `PADDING`.
 
-    config = source.settings(CONFIG)
-    if config.get("model_type") != "bert":
-        raise InputError(f"{source.name} is no BERT, so it cannot read texts here. Use minilm.")
-    most = config.get("max_position_embeddings", default)
-    length = min(default, most) if max_tokens is None else max_tokens
+    Without `max_tokens`, the checkpoint's limit holds, or `default` if that is lower.
+    """
+    settings, most = _settings(source), positions_of(source.config)
+    own = min(settings.max_tokens or USUAL_TOKENS, most)
+    length = min(own, default or own) if max_tokens is None else max_tokens
     require_count("max_tokens", length, minimum=FEWEST_TOKENS, maximum=most)
-    path = source.file(TOKENIZER)
+    ids = np.full((len(texts), length), PADDING, np.int32)
+    for row, found in zip(ids, _encoded(source, texts, length), strict=True):
+        row[: len(found)] = found
+    if (ids[:, 0] == PADDING).any():
+        raise InputError(
+            f"{source.name}: {TOKENIZER} marks no start of a text. Save the model's own tokeniser."
+        )
+    full = [texts[place] for place in np.flatnonzero(ids[:, -1] != PADDING)]
+    if full and (cut := sum(len(each) > length for each in _encoded(source, full, length + 1))):
+        _log.warning("%d of %d texts are cut to max_tokens, which is %d", cut, len(texts), length)
+    return ids
+
+
+def tokeniser_of(source: Source) -> str:
+    """A digest that is the same for checkpoints whose ids mean the same."""
+    vocabulary = sorted(_tokenizer(source).get_vocab().items())
+    described = ascii((vocabulary, *_encoded(source, [PROBE])))
+    return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+
+def vocabulary_size(source: Source) -> int:
+    return _tokenizer(source).get_vocab_size(with_added_tokens=False)
+
+
+def _settings(source: Source) -> TextSettings:
+    if not isinstance(source.settings, TextSettings):
+        raise InputError(f"{source.name} is no BERT, so it cannot read texts here. Use minilm.")
+    return source.settings
+
+
+def _encoded(source: Source, texts: Sequence[str], length: int | None = None) -> Iterator[Any]:
+    tokenizer, prompt = _tokenizer(source, length), _settings(source).prompt
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        some = [prompt + text for text in texts[start : start + TEXTS_AT_ONCE]]
+        yield from (encoding.ids for encoding in tokenizer.encode_batch(some))
+
+
+def _tokenizer(source: Source, length: int | None = None) -> Any:
+    """Set up through its JSON, which the library reads alike before and after its version 1."""
+    from tokenizers import Tokenizer
+
+    settings, described = _settings(source), source.files.json(TOKENIZER)
+    cut = {"max_length": length, "strategy": "LongestFirst", "stride": 0}
+    cut["direction"] = "Left" if settings.cuts_start else "Right"
+    described |= {"padding": None, "truncation": cut if length else None}
+    if settings.normalizer:
+        described["normalizer"] |= dict(settings.normalizer)
+    if settings.lower_case:
+        steps = filter(None, [{"type": "Lowercase"}, described.get("normalizer")])
+        described["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
     try:
-        tokenizer = Tokenizer.from_file(path).compile()
+        tokenizer: Any = Tokenizer.from_str(json.dumps(described))
+        # `transformers` needs a version below 1, which has no such step.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     except Exception as error:  # The library has no narrower kind.
         raise InputError(
             f"{source.name}: cannot read {TOKENIZER} ({error}). Save it again."
         ) from None
-    # One more than fits, to tell which texts are cut.
-    ids, cut, truncation = (
-        np.full((len(texts), length), PADDING, np.int32),
-        0,
-        Truncation(length + 1),
-    )
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        some = list(texts[start : start + TEXTS_AT_ONCE])
-        encodings = tokenizer.encode_batch(some, padding=None, truncation=truncation)
-        for row, encoding in zip(ids[start:], encodings, strict=False):
-            if len(own := encoding.ids) > length:
-                del own[-2]
-                cut += 1
-            row[: len(own)] = own
-    if cut:
-        _log.warning("%d of %d texts are cut to max_tokens, which is %d", cut, len(texts), length)
-    return ids
 
 
 def packed(lengths: np.ndarray, width: int) -> Iterator[list[int]]:
