@@ -1,8 +1,10 @@
 """A ledger as a CSV file."""
 
 import dataclasses
+import hashlib
 import itertools
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.errors import InputError
-from jaxcl.store.files import csv_bytes, original_text, write_atomically
+from jaxcl.store.files import csv_bytes, local_path, original_text, write_atomically
 from jaxcl.store.ledger_columns import (
     COUNT_HEADINGS,
     POSITION,
@@ -21,7 +23,7 @@ from jaxcl.store.ledger_columns import (
     name_of,
     read_column,
 )
-from jaxcl.store.ledger_settings import read_stored, stored_cells
+from jaxcl.store.ledger_settings import NO_DIGEST, read_stored, stored_cells
 from jaxcl.store.migrations import with_inferred_origin
 from jaxcl.store.task_labels import read_labels
 from jaxcl.store.task_order import rows_in_time
@@ -42,8 +44,24 @@ class LedgerFile(NamedTuple):
 
 
 def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
-    """Saves a ledger with its settings and provenance, atomically and to the last digit."""
-    write_atomically(Path(path), ledger_bytes(ledger))
+    """Saves a ledger with its settings and provenance, atomically and to the last digit.
+
+    A file at `path` that jaxcl did not write, or that has been edited, is kept under another name.
+    """
+    write_atomically(local_path(path), ledger_bytes(ledger), is_own=_is_as_written)
+
+
+def _is_as_written(file: Path) -> bool:
+    content = file.read_bytes()
+    return any(
+        _with_digest(content.replace(digest, NO_DIGEST.encode(), 1)) == content
+        for digest in re.findall(rb"sha256:[0-9a-f]{16}(?=,task )", content)
+    )
+
+
+def _with_digest(content: bytes) -> bytes:
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
+    return content.replace(NO_DIGEST.encode(), digest.encode(), 1)
 
 
 def ledger_bytes(ledger: Ledger) -> bytes:
@@ -66,7 +84,7 @@ def ledger_bytes(ledger: Ledger) -> bytes:
         columns[POSITION] = list(positions)
     columns |= {name: [value] for name, value in stored_cells(ledger, columns).items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
-    return csv_bytes(itertools.chain([columns], rows))
+    return _with_digest(csv_bytes(itertools.chain([columns], rows)))
 
 
 def read_ledger(path: TableSource, **settings: Any) -> Ledger:

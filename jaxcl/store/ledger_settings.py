@@ -26,7 +26,12 @@ from jaxcl.tables.table import Table
 FORMAT_VERSION = 2
 LISTING = "jaxcl_columns"
 """Names the columns that were written. Format 1 lacks it."""
-CHECKED, DECLARED, FAILED = "premises checked", "premises declared", "not a certificate"
+DIGEST = "jaxcl_digest"
+"""Of the file as it was written, with `NO_DIGEST` in this cell."""
+NO_DIGEST = "sha256:" + "0" * 16
+SCORED, DECLARED, FAILED = "scored by jaxcl", "premises declared", "not a certificate"
+CHECKED = (SCORED, "premises checked")
+"""The second is format 1's wording."""
 RUN = "run"
 TEXT_SETTINGS = ("bound", "weighting")
 WHOLE_NUMBERS = ("configurations", "planned_tasks", "planned_samples", "jaxcl_pending")
@@ -41,7 +46,7 @@ SIGNS = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
 def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
     """The value of each settings column, where `of_tasks` names the columns before them."""
     provenance = ledger.provenance
-    status = CHECKED if provenance.checked else DECLARED
+    status = SCORED if provenance.checked else DECLARED
     cells = {
         "jaxcl_format": FORMAT_VERSION,
         "jaxcl_status": f"{FAILED}: {status}" if provenance.failed_premises else status,
@@ -59,6 +64,7 @@ def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
         "jaxcl_origin": provenance.origin or (RUN if provenance.sampling else None),
         "jaxcl_pending": provenance.pending or None,
         "jaxcl_order_doubt": provenance.order_doubt,
+        DIGEST: NO_DIGEST,
     }
     cells = {name: value for name, value in cells.items() if value is not None}
     # The status tells of a failed premise even without its reason.
@@ -87,7 +93,7 @@ def _is_ours(table: Table) -> bool:
             cell = pc.max(cells).as_py().lower()
             # In a table of one row, a person's own column looks the same as a setting.
             is_setting = len(table) > 1 and (name == "plannedkl" or cell in SIGNS.get(name, ()))
-            if is_setting or cell.endswith((CHECKED, DECLARED)) or "jaxcl_format" in cell:
+            if is_setting or cell.endswith((*CHECKED, DECLARED)) or "jaxcl_format" in cell:
                 return True
     return {"predictor", "bound", "plannedkl"} <= set(names)
 
@@ -135,7 +141,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         )
     failed = {n: why for n in STATEMENTS if (why := text(f"premise_{n}_fails"))}
     status = str(text("jaxcl_status")).lower()
-    if status not in (CHECKED, DECLARED) and not failed:
+    if status not in (*CHECKED, DECLARED) and not failed:
         failed = {5: f"the ledger's status is {status!r}, and its reason has been removed"}
     if (rows := number("jaxcl_rows")) != len(table):
         raise InputError(

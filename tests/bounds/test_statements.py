@@ -45,7 +45,7 @@ def test_a_users_column_named_clipped_is_ignored(tmp_path):
 @pytest.mark.parametrize(
     ("known", "summary"),
     [
-        ({}, "premises 1 to 4 checked by the run, given i.i.d. data; premise 5 declared"),
+        ({}, "premises 2 to 4 checked by the run, given i.i.d. data; premises 1 and 5 declared"),
         ({"sampling": "subset"}, "premises 1 to 4 checked by the run; premise 5 declared"),
         (
             {"sampling": "iid", "origin": "update"},

@@ -259,6 +259,16 @@ def test_format_1_opens(read):
     assert certify(ledger).premise_summary == "premises declared, not checked"
 
 
+def test_only_an_untouched_ledger_is_overwritten(tmp_path):
+    path = tmp_path / "ledger.csv"
+    for risk in (0.5, 0.25):
+        write_ledger(Ledger(8, [risk]), path)
+    assert list(tmp_path.iterdir()) == [path]
+    path.write_text(edited := path.read_text().replace("0.25", "0.75"))
+    write_ledger(Ledger(8, [0.5]), path)
+    assert (tmp_path / "kept-1-ledger.csv").read_text() == edited
+
+
 def test_a_failed_write_names_the_cause(tmp_path):
     with pytest.raises(InputError, match="cannot write"):
         write_ledger(WRITTEN["fixed"], tmp_path / "missing" / "ledger.csv")
