@@ -12,7 +12,10 @@ def first_difference(stored: Any, given: Any, name: str = "") -> str | None:
     if _has_entries(stored) and _has_entries(given) and len(stored) == len(given):
         stored, given = (dict(enumerate(entries, 1)) for entries in (stored, given))
     if not (isinstance(stored, dict) and isinstance(given, dict)):
-        return None if stored == given else f"its {name} is {_shown(stored)}, not {_shown(given)}"
+        # A stored pin of an encoder that marks no settings was read without any.
+        unmarked = given.replace("+plain", "") if isinstance(given, str) else given
+        is_same = stored in (given, unmarked)
+        return None if is_same else f"its {name} is {_shown(stored)}, not {_shown(given)}"
     if stored.keys() == given.keys() == {CODE}:
         return None
     # Among the options, `None` is a choice like any other. Elsewhere it means that none was made.
