@@ -17,7 +17,7 @@ from jaxcl.errors import InputError, require_choice
 from jaxcl.losses import ZERO_ONE
 from jaxcl.report.plots import png
 from jaxcl.store.comparison_folder import FORMAT_VERSION
-from jaxcl.store.files import csv_bytes, json_bytes, write_together
+from jaxcl.store.files import csv_bytes, json_bytes, local_path, write_together
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,7 +109,7 @@ class Comparison:
             files[f"{name}.csv"] = csv_bytes([rows[0], *(row.values() for row in rows)])
         files["summary.json"] = json_bytes({"format": FORMAT_VERSION} | summary)
         files["comparison.png"] = png(self.figure())
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        local_path(folder).mkdir(parents=True, exist_ok=True)
         write_together({Path(folder, name): content for name, content in files.items()})
 
     def __str__(self) -> str:

@@ -18,6 +18,7 @@ from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
 from jaxcl.store.comparison_folder import claim_for_comparison
+from jaxcl.store.files import local_path
 from jaxcl.types import Learner, PlainLearner, Stream
 
 MAX_ENTRIES = 200
@@ -129,7 +130,7 @@ def compare_entries(
     if last is not None:
         require_count("last", last, maximum=planned[0][0].tasks)
     if folder is not None:
-        claim_for_comparison(Path(folder), {"learners": names, "last": last})
+        claim_for_comparison(local_path(folder), {"learners": names, "last": last})
 
     runs: dict[str, list[Run]] = {}
     loaded: list[bool] = []

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jaxcl.bounds.certification import bound_curve
 from jaxcl.engine.driver import Callback, Start
 from jaxcl.engine.results import Run
+from jaxcl.store.files import local_path
 
 MOST_RUNS = 100
 """Each run that is logged holds a thread and a file open."""
@@ -35,7 +35,10 @@ def logging_to(
 
     with ExitStack() as stack:
         # As a full path, so that the library never takes it for a cloud address.
-        root, names = Path(folder).absolute(), {name_of(*start) for start in starts[:MOST_RUNS]}
+        root, names = (
+            local_path(folder).absolute(),
+            {name_of(*start) for start in starts[:MOST_RUNS]},
+        )
         writers = {name: stack.enter_context(SummaryWriter(str(root / name))) for name in names}
 
         def log(run: Run, rows: list[dict[str, Any]]) -> None:
