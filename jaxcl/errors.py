@@ -2,14 +2,19 @@
 
 import difflib
 import math
+import os
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
+from pathlib import Path
 
 __all__ = ["InputError", "RunError"]
 
 OTHER_NAMES = {"er": "replay", "lr": "learning_rate"}
 """Usual names, whose nearest spelling would be the wrong choice."""
 LARGEST_COUNT = 10**19
+# A `Path` has lost one of the two slashes. One letter is a drive.
+URI = re.compile(r"([A-Za-z][\w+.:-]+:)[/\\]+(.*)", re.DOTALL)
 
 
 class InputError(ValueError):
@@ -18,6 +23,16 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that started and could not finish."""
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Refuses an address such as s3://bucket/x, which would become a local folder called `s3:`."""
+    if address := URI.fullmatch(os.fspath(path)):
+        raise InputError(
+            f"{address[1]}//{address[2]} is an address, and jaxcl keeps only local files. Give a "
+            "local path, such as one where that storage is mounted."
+        )
+    return Path(path)
 
 
 def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:

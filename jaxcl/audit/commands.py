@@ -29,6 +29,7 @@ def sample(
     model_id: str | None = None,
     missing: str | Sequence[str] = (),
     as_written: bool = False,
+    allow_repeats: bool = False,
     stratified: bool = False,
     confidence: str | None = None,
     challenger: str | None = None,
@@ -48,7 +49,8 @@ def sample(
     `loss`, `loss_range`, `delta`, `configurations` and `recent`. `labelled`, and the columns `id`,
     `prediction` and `confidence`, are by default those of the last call. Predictions that look
     like scores are refused, unless `as_written` says that they are classes. Only an empty
-    cell is missing, and the marks named in `missing`, which the folder remembers.
+    cell is missing, and the marks named in `missing`, which the folder remembers. Without ids,
+    another export of earlier rows is refused, unless `allow_repeats` says that they are new.
 
     `stratified`, or any argument after it, makes a stratified audit, which gives both ends and
     takes labels in any order. `confidence` is the column with the model's probability for its own
@@ -86,6 +88,7 @@ def sample(
             labelled,
             **names,
             rule=rule,
+            allow_repeats=allow_repeats,
             options=options,
         )
     return sample_strata(
@@ -96,6 +99,7 @@ def sample(
         model_id=model_id,
         date=date,
         rule=rule,
+        allow_repeats=allow_repeats,
         options=options | asked,
     )
 

@@ -13,6 +13,8 @@ from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash, read_answers
 from jaxcl.audit.classes import MOST_CLASSES
 from jaxcl.audit.matching import Pair, matched, never_predicted, slips
 from jaxcl.audit.mistaken_scores import refuse_scores
+from jaxcl.audit.repeats import TRACES
+from jaxcl.audit.traces import traced
 from jaxcl.audit.uniform import draw, score
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.named_losses import check_loss, loss_name
@@ -64,6 +66,7 @@ def sample_uniformly(
     prediction: str | None,
     model_id: str | None,
     rule: LabelRule,
+    allow_repeats: bool,
     options: Mapping[str, Any],
 ) -> Sample:
     stored, folder = stored or _new_folder(options), checkpoints.folder
@@ -88,6 +91,7 @@ def sample_uniformly(
     if not rule.as_written:
         refuse_scores(answers)
     remembered = _remember_new_ids(stored, answers, ids)
+    traces = traced(stored, folder, answers, len(state["draws"]) + 1, allow_repeats)
     # From the system's entropy, so that nobody can know the rows while making the predictions.
     seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
     task, rows = len(state["draws"]) + 1, draw(seed, ids, labelled)
@@ -111,6 +115,7 @@ def sample_uniformly(
         "draws": [*state["draws"], {"data_hash": digest, "seed": seed, "labelled": int(labelled)}],
         "pending": [*state["pending"], pending],
         "remembered": remembered,
+        TRACES: traces,
         "labelled": int(labelled),
         "id": id or state["id"],
         "prediction": prediction,

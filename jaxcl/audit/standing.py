@@ -27,6 +27,7 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.store.baseline import GUESSES, Baseline
 from jaxcl.store.contents import Folder
 from jaxcl.store.standing import Status
+from jaxcl.store.timeline import Timeline
 
 Windows = Sequence[tuple[int, int]]
 """First and last batches, from 0."""
@@ -48,14 +49,18 @@ class AuditStatus(Status):
     stop: int | None = field(default=None, repr=False)
     """The last task that is read, if one was chosen. Later ones count in no verdict or alarm."""
 
-    def verdict(self, max_risk: float, max_pending: int = MAX_PENDING) -> Verdict:
+    def verdict(
+        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
+    ) -> Verdict:
         """`bad` if the error is proved above `max_risk` from some recent task up to now.
 
-        Otherwise `good` if the recent error is proved to be at most that, and at most
-        `max_pending` later batches wait for their labels. It holds for every limit at once.
+        Otherwise `good` if the recent error is proved to be at most that, on evidence that is
+        not old by `max_pending` and `max_age`, as in `Status.meets`. It holds for every limit at
+        once.
         """
         self.book.questions.require_risk("max_risk", max_risk)
         require_count("max_pending", max_pending, minimum=0)
+        is_stale = self.recency.why_stale(max_age)
         if self.recent is not None:
             error = self.recent_answers["error"]
             if self.recent.origin == UPDATE and error.last_task == 1:
@@ -65,13 +70,17 @@ class AuditStatus(Status):
                 return Verdict("bad", max_risk)
         if self.recent is None or self.pending > max_pending:
             return Verdict("undecided", max_risk, self.labels.waiting or None, stale=True)
+        if is_stale:
+            return Verdict("undecided", max_risk, stale=True)
         if self.recent.value <= max_risk:
             return Verdict("good", max_risk)
         return Verdict("undecided", max_risk, _labels_needed(error, self.recent.samples, max_risk))
 
-    def meets(self, max_risk: float, max_pending: int = MAX_PENDING) -> bool:
+    def meets(
+        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
+    ) -> bool:
         """A release gate: whether the verdict is `good`."""
-        return self.verdict(max_risk, max_pending).outcome == "good"
+        return self.verdict(max_risk, max_pending, max_age).outcome == "good"
 
     def periods(self, tasks: int = 1) -> list[dict[str, Answer]]:
         """The answers for each run of so many tasks. These hold one at a time, each with 1 − δ."""
@@ -105,9 +114,9 @@ def status_of(
     answers: list[dict[str, Answer]] = [{}, {}]
     certificates: list[Certificate | None] = [None, None]
     # No model predicted the first window of `update`, so it says nothing of one.
-    earliest = int(folder.kind == UPDATE)
+    earliest, timeline = int(folder.kind == UPDATE), Timeline.of(folder)
     if end:
-        first = min(max(end - questions.recent, earliest), end - 1)
+        first = min(max(timeline.first_recent(end), earliest), end - 1)
         answers = _answers(book, readings, [(0, end - 1), (first, end - 1)])
         certificates = [_certificate(folder, book, each["error"]) for each in answers]
     starts = [start for start in book.version_starts if start < end]
@@ -121,6 +130,7 @@ def status_of(
         test_risk=baseline and baseline.model_test_risk,
         baseline=baseline,
         pending=batches - end,
+        recency=timeline.recency(end),
         warnings=[*folder.warnings, *warnings],
         answers=answers[0],
         recent_answers=answers[1],

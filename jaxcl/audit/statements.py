@@ -94,7 +94,7 @@ class Verdict(NamedTuple):
     labels_needed: int | None = None
     """If undecided: roughly how many more would settle it, where that can be said."""
     stale: bool = False
-    """Whether it is undecided for want of recent evidence. Those labels are drawn, and wait."""
+    """Whether it is undecided for want of recent evidence. Then those labels wait already."""
 
     def __bool__(self) -> bool:
         """True only if `good`. As a tuple, a bad verdict would pass an `if`."""

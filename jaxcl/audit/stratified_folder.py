@@ -16,7 +16,9 @@ from jaxcl.audit.copies import copies_of, refuse_filled_form
 from jaxcl.audit.folder import SEED_WORDS, Sample
 from jaxcl.audit.labels import enter_labels, given_up, why_unused
 from jaxcl.audit.questions import QUESTION_OPTIONS, Questions
+from jaxcl.audit.repeats import TRACES
 from jaxcl.audit.standing import AuditStatus, status_of
+from jaxcl.audit.traces import traced
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.errors import InputError, require_count
 from jaxcl.store.checkpoints import ARCHIVE, Checkpoints
@@ -29,7 +31,6 @@ from jaxcl.tables.table_file import TableSource
 
 CARRIED_OVER = ("labelled", "id", "prediction", "confidence")
 MOST_AHEAD = datetime.timedelta(days=366)
-"""Batches come in order of date, so a mistyped year would shut out all the true ones."""
 
 
 def questions_from(options: Mapping[str, Any], made: Folder | None, folder: object) -> Questions:
@@ -71,6 +72,7 @@ def sample_strata(
     model_id: str | None,
     date: str | datetime.date | None,
     rule: LabelRule,
+    allow_repeats: bool,
     options: Mapping[str, Any],
 ) -> Sample:
     """`chosen` has the values of `CARRIED_OVER`, where `None` means as in the last call."""
@@ -115,7 +117,9 @@ def sample_strata(
     state["missing"], spelling = list(rule.missing), Spelling(rule.match_spellings, rule.as_written)
     state["labelled"], files, warnings = int(state["labelled"]), {}, list(stored.warnings)
     if len(table):
-        if book.batches and day < (last := book.batches[-1].date)[: len(day)]:
+        # A date that has not come shuts out no true one.
+        last = min(book.batches[-1].date, date_of(None)) if book.batches else ""
+        if day < last[: len(day)]:
             raise InputError(
                 f"this batch is of {day}, and the last was of {last}. The latest batches count as "
                 "recent, so give them in order, or start a new folder for older ones."
@@ -124,6 +128,8 @@ def sample_strata(
             raise InputError(f"the date {day} is over a year ahead. Correct it.")
         rows, book, surplus = read_rows(book, answers, state["confidence"], spelling)
         state["remembered"] = _remember_new_ids(stored, book, answers, ids)
+        task = len(book.batches) + 1
+        state[TRACES] = traced(stored, checkpoints.folder, answers, task, allow_repeats)
         state["prediction_column"] = table.names[answers.column]
         state["as_written"] = bool(stored.state["as_written"] or spelling.as_written)
         batch = Batch(day, model_id, table.path.name, digest, len(table), id_column)

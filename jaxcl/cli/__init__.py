@@ -20,8 +20,7 @@ from typing import Any, NoReturn
 from jaxcl import __version__
 from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
 from jaxcl.cli.without_pandas import without_pandas
-from jaxcl.errors import InputError, RunError
-from jaxcl.store.files import local_path
+from jaxcl.errors import InputError, RunError, local_path
 
 __all__ = ["main"]
 

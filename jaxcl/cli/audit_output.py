@@ -1,15 +1,15 @@
 """Prints a stratified audit's status, and turns its verdict into an exit status."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jaxcl.cli.daily_output import print_status
-from jaxcl.cli.options import pending_limit
+from jaxcl.cli.daily_output import OTHER_AGE, print_status
+from jaxcl.cli.options import evidence_limits
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxcl.daily import Status
+    from jaxcl.daily import AuditStatus, Status
 
 UNDECIDED = 4
 
@@ -36,20 +36,32 @@ def check_verdict_flag(arguments: argparse.Namespace, makes_one: bool = False) -
 def print_any_status(status: "Status", arguments: argparse.Namespace, learns: bool = False) -> int:
     """Returns the exit status. Without a gate it is 0, whatever the verdict and the alarm."""
     from jaxcl.daily import AuditStatus
-    from jaxcl.report.audit_text import describe_audit, verdict_of
 
     if not isinstance(status, AuditStatus):
         return print_status(status, arguments, learns)
-    limit = arguments.max_risk
-    verdict = verdict_of(status, limit, **pending_limit(arguments))
-    outcome = "good" if limit is None or verdict is None else verdict.outcome
-    warn(status.warnings)
-    if arguments.json:
-        passed = None if limit is None else outcome == "good"
-        gate: dict[str, object] = {"max_risk": limit, "passed": passed}
-        gate["verdict"] = None if verdict is None else verdict._asdict()
-        print_json(status.as_dict() | gate)
-    else:
-        print(describe_audit(status, verdict, learns))
+    limits = evidence_limits(arguments)
+    outcome = print_audit(status, arguments.max_risk, limits, arguments.json, learns)
     undecided = UNDECIDED if arguments.three_way else NOT_MET
-    return {"good": 0, "bad": NOT_MET, "undecided": undecided}[outcome]
+    return {None: 0, "good": 0, "bad": NOT_MET, "undecided": undecided}[outcome]
+
+
+def print_audit(
+    status: "AuditStatus", limit: float | None, limits: dict[str, Any], as_json: bool, learns: bool
+) -> str | None:
+    """Returns the gate's outcome, if there is one."""
+    from jaxcl.report.audit_text import describe_audit, verdict_of
+
+    verdict = verdict_of(status, limit, **limits)
+    outcome = None if limit is None or verdict is None else verdict.outcome
+    stale = status.recency.why_stale(limits.get("max_age"))
+    warn(status.warnings)
+    if as_json:
+        gate = {"max_risk": limit, "passed": outcome and outcome == "good", "stale": stale}
+        print_json(
+            status.as_dict() | gate | {"verdict": None if verdict is None else verdict._asdict()}
+        )
+    else:
+        print(describe_audit(status, verdict, learns, limits.get("max_age")))
+        if outcome == "undecided" and stale:
+            print(f"\n{OTHER_AGE}")
+    return outcome

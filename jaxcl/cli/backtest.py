@@ -1,9 +1,10 @@
 """`jaxcl run table --stratified`: one seeded `update` of a new folder, with the whole table."""
 
 import argparse
+import math
 import tempfile
 
-from jaxcl.cli.audit_output import print_any_status
+from jaxcl.cli.audit_output import print_audit
 from jaxcl.cli.options import given
 from jaxcl.errors import InputError
 from jaxcl.runtime.compilation_cache import use_compilation_cache
@@ -13,7 +14,7 @@ OWN_OPTIONS = ("stream", "data", "out", "json", "first_seed", "stratified")
 
 
 def backtest(arguments: argparse.Namespace) -> int:
-    from jaxcl.daily import update
+    from jaxcl.daily import AuditStatus, update
     from jaxcl.learners.recipes import learner_option_names
     from jaxcl.store.files import require_unused_folder
     from jaxcl.tabular.options import TABLE_OPTIONS
@@ -32,5 +33,7 @@ def backtest(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder, seed = arguments.out or scratch, arguments.first_seed
         status = update(folder, arguments.data, stratified=True, seed=seed, **options)
-    no_gate = dict.fromkeys(("max_risk", "max_pending", "three_way"))
-    return print_any_status(status, argparse.Namespace(json=arguments.json, **no_gate), learns=True)
+    assert isinstance(status, AuditStatus)
+    # A backtest is about the past.
+    print_audit(status, None, {"max_age": math.inf}, arguments.json, learns=True)
+    return 0

@@ -2,16 +2,22 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from jaxcl.cli.daily_output import gate_line
 from jaxcl.cli.options import (
     add_bound_flags,
     add_gate_flags,
     add_loss_flags,
+    evidence_limits,
     fraction,
     given,
-    pending_limit,
 )
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
+from jaxcl.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxcl.bounds.ledger import Ledger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,23 +46,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from jaxcl.bounds.certification import certify
     from jaxcl.bounds.settings import SETTING_NAMES
-    from jaxcl.report.text import describe_certificate, describe_gate
+    from jaxcl.report.text import describe_certificate
     from jaxcl.store.ledger_file import read_ledger_file
 
     settings, limit = given(arguments, SETTING_NAMES), arguments.max_risk
-    waiting = pending_limit(arguments)
+    waiting = evidence_limits(arguments)
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
     window = given(arguments, ("last", "start", "stop", "start_fixed", "all_scored"))
     certificate = certify(ledger, **window, **settings)
-    passed = None if limit is None else certificate.meets(limit, **waiting)
+    max_age = waiting.pop("max_age", None)
+    stale = None if limit is None else _why_stale(arguments.ledger, ledger, max_age)
+    passed = None if limit is None else certificate.meets(limit, **waiting) and not stale
 
     warn(warnings)
     if arguments.json:
         print_json(
-            certificate.as_dict() | {"max_risk": limit, "passed": passed, "warnings": warnings}
+            certificate.as_dict()
+            | {"max_risk": limit, "passed": passed, "stale": stale, "warnings": warnings}
         )
     else:
         print(describe_certificate(certificate))
         if limit is not None:
-            print(f"\n{describe_gate(certificate, limit, **waiting)}")
+            print(f"\n{gate_line(certificate, limit, '', waiting, stale)}")
     return 0 if certificate.certified and passed is not False else NOT_MET
+
+
+def _why_stale(path: Path, ledger: "Ledger", max_age: float | None) -> str | None:
+    """A ledger has no dates, but the daily folder in which it lies has."""
+    from jaxcl.store.checkpoints import Checkpoints
+    from jaxcl.store.contents import Folder
+    from jaxcl.store.timeline import Timeline
+
+    content = Checkpoints(path.parent).load() if ledger.provenance.origin else None
+    if content is not None and content["kind"] != "run":
+        timeline = Timeline.of(Folder.unpack(content))
+        return timeline.recency(min(len(ledger), len(timeline.given))).why_stale(max_age)
+    if max_age is not None:
+        raise InputError("--max-age needs dates: give the ledger in a folder of update or sample.")
+    return None

@@ -1,16 +1,18 @@
 """What `update`, `sample` and `record` share: their flags, and how they print a status."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jaxcl.cli.options import pending_limit
+from jaxcl.cli.options import evidence_limits
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxcl.bounds.certificate import Certificate
     from jaxcl.daily import Status
 
 RECENT = " over the recent tasks"
+OTHER_AGE = "Give the folder new batches, or set another limit with --max-age DAYS."
 
 
 def add_recent_flag(group: "argparse._ArgumentGroup") -> None:
@@ -28,7 +30,7 @@ def check_gate(arguments: argparse.Namespace) -> None:
     from jaxcl.store.checkpoints import Checkpoints
     from jaxcl.store.contents import Folder
 
-    pending_limit(arguments)
+    evidence_limits(arguments)
     if (limit := arguments.max_risk) is None:
         return
     largest = getattr(arguments, "loss_range", None) or 1.0
@@ -40,18 +42,32 @@ def check_gate(arguments: argparse.Namespace) -> None:
         raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
 
 
+def gate_line(
+    certificate: "Certificate | None",
+    limit: float,
+    scope: str,
+    waiting: dict[str, Any],
+    stale: str | None,
+) -> str:
+    from jaxcl.report.text import describe_gate
+
+    if stale:
+        return f"Gate FAILED: {stale} {OTHER_AGE}"
+    return describe_gate(certificate, limit, scope, **waiting)
+
+
 def print_status(status: "Status", arguments: argparse.Namespace, learns: bool = False) -> int:
     """Returns the exit status."""
     from jaxcl.report.daily import describe_status
-    from jaxcl.report.text import describe_gate
 
-    limit, waiting = arguments.max_risk, pending_limit(arguments)
+    limit, waiting = arguments.max_risk, evidence_limits(arguments)
     passed = None if limit is None else status.meets(limit, **waiting)
+    stale = status.recency.why_stale(waiting.pop("max_age", None))
     warn(status.warnings)
     if arguments.json:
-        print_json(status.as_dict() | {"max_risk": limit, "passed": passed})
+        print_json(status.as_dict() | {"max_risk": limit, "passed": passed, "stale": stale})
     else:
         print(describe_status(status, learns))
         if limit is not None:
-            print(f"\n{describe_gate(status.recent, limit, RECENT, **waiting)}")
+            print(f"\n{gate_line(status.recent, limit, RECENT, waiting, stale)}")
     return NOT_MET if passed is False else 0

@@ -45,13 +45,22 @@ def add_gate_flags(parser: argparse.ArgumentParser, scope: str = "") -> None:
     add("--max-risk", type=fraction, metavar="R", help=text)
     text = "and unless at most N batches wait for their labels (default 7)"
     add("--max-pending", type=count, metavar="N", help=text)
+    text = "and unless the evidence is at most so old (default: by the pace of the batches)"
+    add("--max-age", type=days, metavar="DAYS", help=text)
 
 
-def pending_limit(arguments: argparse.Namespace) -> dict[str, Any]:
-    """`--max-pending` as a keyword, if it was given."""
-    if arguments.max_pending is not None and arguments.max_risk is None:
-        raise InputError("--max-pending is part of a gate: give --max-risk too.")
-    return given(arguments, ["max_pending"])
+def days(text: str) -> float:
+    return math.inf if text == "inf" else count(text)
+
+
+def evidence_limits(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`--max-pending` and `--max-age` as keywords, if they were given."""
+    limits = given(arguments, ["max_pending", "max_age"])
+    if limits and arguments.max_risk is None:
+        raise InputError(
+            f"--{min(limits).replace('_', '-')} is part of a gate: give --max-risk too."
+        )
+    return limits
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

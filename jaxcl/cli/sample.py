@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--labelled", type=int, metavar="M", help="how many rows to draw (default: as last time)")
     add("--model-id", metavar="NAME", help="the model's name or version, for the history")
     add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
+    add("--allow-repeats", action="store_true", help="without ids: rows equal to old ones are new")
     add_column_flags(parser)
     add_missing_flag(parser)
     add_question_flags(group := add_audit_flags(parser))

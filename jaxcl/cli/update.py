@@ -17,7 +17,16 @@ from jaxcl.cli.options import add_delta_flags, add_gate_flags, given
 from jaxcl.cli.table_flags import add_table_flags
 from jaxcl.runtime.compilation_cache import use_compilation_cache
 
-NOT_OPTIONS = {"folder", "batch", "max_risk", "max_pending", "three_way", "json", "execute"}
+NOT_OPTIONS = {
+    "folder",
+    "batch",
+    "max_risk",
+    "max_pending",
+    "max_age",
+    "three_way",
+    "json",
+    "execute",
+}
 MAIN_FLAGS = "--label --id --labelled --time --every --ignore --loss --max-risk --json"
 EXAMPLES = (
     "live a.csv --label y --id id --time day --every 1d --labelled 36",

@@ -38,7 +38,9 @@ class Period(NamedTuple):
     has_alarm: bool
 
 
-def audit_page(folders: Mapping[str, Folder], max_risk: float | None) -> dict[str, Any]:
+def audit_page(
+    folders: Mapping[str, Folder], max_risk: float | None, max_age: float | None = None
+) -> dict[str, Any]:
     """The values of the template."""
     (name, folder), *others = folders.items()
     if others or AUDIT not in folder.configuration:
@@ -47,7 +49,7 @@ def audit_page(folders: Mapping[str, Folder], max_risk: float | None) -> dict[st
             "such a folder alone."
         )
     status = status_of(folder, book := Book.of(folder))
-    words, verdict = Wording(status), verdict_of(status, max_risk)
+    words, verdict = Wording(status), verdict_of(status, max_risk, max_age=max_age)
     enough = math.ceil(len(book.batches) / MOST_PERIODS)
     length = next((length for length in PERIOD_LENGTHS if length >= enough), enough)
     periods = [_period(words, answers) for answers in status.periods(length)]
@@ -59,6 +61,7 @@ def audit_page(folders: Mapping[str, Folder], max_risk: float | None) -> dict[st
         "status": status,
         "words": words,
         "verdict": verdict,
+        "max_age": max_age,
         "headlines": HEADLINES,
         "meanings": MEANINGS,
         "period_length": length,

@@ -13,17 +13,26 @@ VERSIONS_SHOWN = 3
 
 
 def verdict_of(
-    status: AuditStatus, max_risk: float | None, max_pending: int = MAX_PENDING
+    status: AuditStatus,
+    max_risk: float | None,
+    max_pending: int = MAX_PENDING,
+    max_age: float | None = None,
 ) -> Verdict | None:
     """Against `max_risk` or, without one, the alarm's threshold."""
     limit = status.book.questions.alarm_above if max_risk is None else max_risk
-    return None if limit is None else status.verdict(limit, max_pending)
+    return None if limit is None else status.verdict(limit, max_pending, max_age)
 
 
-def describe_audit(status: AuditStatus, verdict: Verdict | None, learns: bool) -> str:
+def describe_audit(
+    status: AuditStatus, verdict: Verdict | None, learns: bool, max_age: float | None = None
+) -> str:
     """`learns` is whether the folder trains its own model, which starts with no labels."""
     words = Wording(status)
-    opening = "" if verdict is None else f"{HEADLINES[verdict.outcome]}. {words.verdict(verdict)} "
+    opening = (
+        ""
+        if verdict is None
+        else f"{HEADLINES[verdict.outcome]}. {words.verdict(verdict, max_age)} "
+    )
     findings = opening + words.recent_figure(), words.alarm(), words.challenger()
     notes = [words.labels(), words.end_of_evidence(), FIRST_WINDOW * learns]
     if status.test_risk is not None:

@@ -91,7 +91,7 @@ class Wording:
             return f"{about} is between {between}."
         return f"{about} is about {self.estimate(error)}, and is between {between}."
 
-    def verdict(self, verdict: Verdict) -> str:
+    def verdict(self, verdict: Verdict, max_age: float | None = None) -> str:
         limit, status = self.limit(verdict.max_risk), self.status
         if verdict.outcome == "good":
             return f"The recent {self.error} is proved to be at most the limit of {limit}."
@@ -102,6 +102,8 @@ class Wording:
         if verdict.stale:
             remedy = f" Record the {verdict.labels_needed or 0:,} labels that wait."
             remedy *= verdict.labels_needed is not None
+            if stale := status.recency.why_stale(max_age):
+                remedy = f" {stale}{remedy}"
             return f"There is too little recent evidence to judge the limit of {limit}.{remedy}"
         return f"The recent {self.error} may be on either side of the limit of {limit}. " + (
             self._remedy(verdict.labels_needed)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, local_path
 
 MIN_COMPILE_SECONDS = 0.1
 MAX_BYTES = 4 * 2**30
@@ -24,7 +24,7 @@ def use_compilation_cache(folder: str | os.PathLike[str] | None = None) -> None:
     if folder is None and jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     # A folder of its own, since a limited cache cannot be written beside an unlimited one's files.
-    programs = Path(cache_folder() if folder is None else folder).expanduser() / "programs"
+    programs = local_path(cache_folder() if folder is None else folder).expanduser() / "programs"
     if not _made_writable(programs):
         if folder is None:
             return  # The cache only saves time.

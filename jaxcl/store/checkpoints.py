@@ -9,9 +9,9 @@ from typing import Any
 
 import filelock
 
-from jaxcl.errors import InputError, RunError
+from jaxcl.errors import InputError, RunError, local_path
 from jaxcl.store.checkpoint_file import DamagedError, decode, encode
-from jaxcl.store.files import PARTIAL, local_path, require_unused_folder, write_together
+from jaxcl.store.files import PARTIAL, require_unused_folder, write_together
 
 NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 KEPT = 2

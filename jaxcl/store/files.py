@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from jaxcl.errors import InputError, RunError
+from jaxcl.errors import InputError, RunError, local_path
 
 # A spreadsheet would run a cell that starts like this. An apostrophe marks it as text.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -24,21 +24,9 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 WRITTEN = ".written.json"
 """In a folder: the digests of what jaxcl last wrote under each name."""
 DIGESTS_KEPT = 4
-# A `Path` has lost one of the two slashes. One letter is a drive.
-URI = re.compile(r"([A-Za-z][\w+.:-]+:)[/\\]+(.*)", re.DOTALL)
 
 IsOwn = Callable[[Path], bool]
 """Whether a file is just as jaxcl wrote it."""
-
-
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """Refuses an address such as s3://bucket/x, which would become a local folder called `s3:`."""
-    if address := URI.fullmatch(os.fspath(path)):
-        raise InputError(
-            f"{address[1]}//{address[2]} is an address, and jaxcl keeps only local files. Give a "
-            "local path, such as one where that storage is mounted."
-        )
-    return Path(path)
 
 
 def require_unused_folder(

@@ -1,13 +1,14 @@
 """Where a folder stands: its certificate over all tasks, and over the recent ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.store.baseline import Baseline
 from jaxcl.store.contents import Folder
+from jaxcl.store.timeline import Recency, Timeline
 
 
 @dataclass(frozen=True)
@@ -24,26 +25,35 @@ class Status:
     warnings: Sequence[str]
     baseline: Baseline | None = None
     """Under `update`: how a constant guess did on the same rows. It is not a certificate."""
+    recency: Recency = field(default=Recency(), repr=False, compare=False)
 
     @classmethod
     def of(cls, folder: Folder, warnings: Sequence[str] = ()) -> "Status":
         (results,) = folder.results
-        ledger, recent = results.ledger, folder.configuration["recent"]
+        ledger = results.ledger
         pending = len(folder.state.get("pending", ()))
         warnings = [*folder.warnings, *warnings]
         if len(ledger) == 0:
             return cls(None, None, None, pending, warnings)
-        certificates = certify(ledger), certify(ledger, last=recent)
+        timeline, end = Timeline.of(folder), len(ledger)
+        certificates = certify(ledger), certify(ledger, last=end - timeline.first_recent(end))
         baseline = Baseline.of(ledger, results.metrics)
-        return cls(*certificates, results.test_risk, pending, warnings, baseline)
+        return cls(
+            *certificates, results.test_risk, pending, warnings, baseline, timeline.recency(end)
+        )
 
-    def meets(self, max_risk: float, max_pending: int = MAX_PENDING) -> bool:
+    def meets(
+        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
+    ) -> bool:
         """A release gate on the recent tasks, since a long good past would hide a bad present.
 
-        It fails on old evidence, when more than `max_pending` batches wait for their labels.
+        It fails on old evidence: when more than `max_pending` batches wait for their labels, or
+        the last one with labels is more than `max_age` days old. Without `max_age`, that is when
+        batches have stopped for longer than two of their usual gaps, and than a week.
         """
+        is_stale = self.recency.why_stale(max_age)
         is_met = self.recent is not None and self.recent.meets(max_risk, max_pending)
-        return is_met and self.pending <= max_pending
+        return is_met and self.pending <= max_pending and not is_stale
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl certify --json`, with `recent` holding the same fields again."""
@@ -53,5 +63,6 @@ class Status:
             "test_risk": self.test_risk,
             "baseline": self.baseline and self.baseline.as_dict(),
             "pending": self.pending,
+            "evidence_date": self.recency.date,
             "warnings": list(self.warnings),
         }

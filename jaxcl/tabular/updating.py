@@ -13,6 +13,7 @@ from jaxcl.audit.book import Batch, Book
 from jaxcl.audit.commands import is_stratified, standing_of
 from jaxcl.audit.copies import copies_of
 from jaxcl.audit.questions import QUESTION_OPTIONS
+from jaxcl.audit.repeats import TRACES, Trace, as_main, refuse_repeat, with_trace
 from jaxcl.audit.stratified_folder import described, questions_from
 from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
 from jaxcl.bounds.ledger import MAX_COUNT, Provenance
@@ -41,6 +42,7 @@ from jaxcl.store.daily_folder import (
 )
 from jaxcl.store.migrations import seed_was_given
 from jaxcl.store.standing import Status
+from jaxcl.store.timeline import ENDS, MICROSECONDS_A_DAY, Timeline, times_of
 from jaxcl.tables import ids
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.headings import loose_name
@@ -124,6 +126,7 @@ def update(
         )
     rows = read_rows(table, dataclasses.replace(chosen, as_written=as_written), schema)
     _refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
+    ends = _task_ends(stored, table, rows)
     remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
     stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
     if schema is not None:
@@ -144,10 +147,6 @@ def update(
         results = _with_run(results, run, missing, table.path.name)
 
     state = results_of(run).state
-    times = rows.cut.times
-    latest_time = (
-        None if times is None else max(times.max().item(), stored.state.get("latest_time", -np.inf))
-    )
     if known_seed is not None and chosen.labelled is not None:
         results = with_provenance(results, origin=SEEDED_UPDATE)
     results = dataclasses.replace(results, state={name: state[name] for name in MODEL_STATE})
@@ -159,7 +158,7 @@ def update(
         data_hash=digest,
         file=table.path.name,
     )
-    kept |= {"remembered": remembered, "latest_time": latest_time}
+    kept |= remembered | {ENDS: ends}
     whole = chosen.time is None and stream.tasks == 1
     updated = dataclasses.replace(
         stored,
@@ -169,7 +168,7 @@ def update(
         task_names=[*stored.task_names, *([table.path.name] if whole else rows.cut.names)],
         state=stream.stored() | kept,
     )
-    status = standing_of(updated, [*stream.warnings, *_surprises(stored, rows)])
+    status = standing_of(updated, [*stream.warnings, *_surprises(stored, rows, ends)])
     updated.save(checkpoints, more_copies=copies_of if is_audit else lambda _: {})
     return status
 
@@ -245,25 +244,49 @@ def _refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -
 
 def _remember_new_rows(
     stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
-) -> np.ndarray:
+) -> dict[str, Any]:
     earlier = stored.state.get("remembered", ids.NOTHING_REMEMBERED)
     if options.id is not None and rows.ids is not None:
         ids.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
-        return ids.remember(earlier, rows.ids)
+        return {"remembered": ids.remember(earlier, rows.ids)}
+    cells, traces = as_main(rows.digests), stored.state.get(TRACES, [])
+    if len(earlier) and not traces:  # A folder that kept only the rows themselves.
+        traces = with_trace([], Trace.of(1, as_main(earlier)))
     if not allow_repeats:
         ids.refuse_copied_rows(table, rows.digests, earlier)
+        refuse_repeat(table, cells, traces)
     # This check only guards against slips, so a full memory starts afresh.
     kept = earlier if len(earlier) < ids.MAX_COMPARED_ROWS else ids.NOTHING_REMEMBERED
-    return ids.remember(kept, rows.digests)
+    traces = with_trace(traces, Trace.of(_tasks(stored) + 1, cells))
+    return {"remembered": ids.remember(kept, rows.digests), TRACES: traces}
 
 
-def _surprises(stored: Folder, rows: Rows) -> Iterator[str]:
+def _surprises(stored: Folder, rows: Rows, ends: np.ndarray | None) -> Iterator[str]:
     if "schema" not in stored.state:
         return
     if new := rows.schema.classes[len(stored.state["schema"]["classes"]) :]:
         yield f"this batch has labels that no earlier one had: {', '.join(map(repr, new[:10]))}."
-    if rows.cut.times is not None and rows.cut.times.max() < stored.state["latest_time"]:
-        yield "this batch is older than an earlier one, but counts as the most recent task."
+    if ends is not None and ends[_tasks(stored)] < ends[: _tasks(stored)].max():
+        yield "some of these rows are older than earlier ones, and join the recent tasks."
+
+
+def _task_ends(stored: Folder, table: Table, rows: Rows) -> np.ndarray | None:
+    """With this batch's. Late rows are taken if they belong among the recent ones."""
+    if rows.cut.times is None:
+        return None
+    unit = MICROSECONDS_A_DAY if times_of(rows.cut.names)[1] else 1
+    times, edges = rows.cut.times[rows.cut.order] / unit, rows.cut.edges
+    if not (tasks := _tasks(stored)):
+        return times[edges[1:] - 1]
+    timeline = Timeline.of(stored)
+    if times[(edges[1] - 1) // 2] < (opening := timeline.opening(tasks)):
+        since = stored.task_names[timeline.first_recent(tasks)]
+        raise InputError(
+            f"{(times < opening).sum():,} rows of {table.path}, from {rows.cut.names[0]} on, are "
+            f"older than all the recent tasks, which begin at {since}, and would count as recent. "
+            "Leave them out, or give all batches in order to a new folder. Nothing was changed."
+        )
+    return np.append(timeline.ends, times[edges[1:] - 1])
 
 
 def _known_seed(stored: Folder, given: Mapping[str, Any], options: TableOptions) -> int | None:

@@ -30,6 +30,13 @@ def test_the_page_opens_with_the_verdict_and_keeps_the_mathematics_for_the_end(d
     body, appendix = (section.get_text() for section in soup.select("section"))
     assert "supermartingale" in appendix
     assert not any(word in body for word in ("nats", "PAC", "KL", "δ", "martingale"))
+
+
+def test_the_page_proves_nothing_good_from_old_evidence(desk):
+    desk.day(date="2020-03-01")
+    verdict = page(desk.folder, max_risk=0.99).select_one(".verdict").get_text(" ", strip=True)
+    assert verdict.startswith("Undecided") and "ends on 2020-03-01" in verdict
+    desk.day()
     assert page(desk.folder, max_risk=0.99).select_one(".verdict h2").text == "Proved good"
 
 

@@ -204,3 +204,11 @@ def test_the_two_plans_keep_their_flags_apart(desk, ask):
     assert "plan without" in ask(*plan, source, "--risk", 0.1, status=2)
     assert "--label" in ask(*plan, source, status=2)
     assert "--risk" in ask(*plan, status=2)
+
+
+def test_an_exact_tie_is_exactly_zero(write, folder):
+    rows = [[row, "a", "b" if row < 4 else "a"] for row in range(50)]
+    daily.sample(folder, write(rows, ["id", "prediction", "b"]), 20, challenger="b")
+    status = daily.record(folder, write([[r, "ab"[r % 2]] for r in range(50)], ["id", "label"]))
+    assert status.answers["challenger"][1:4] == (0, 0, 0)
+    assert Wording(status).ends(status.answers["challenger"]) == "exact"

@@ -1,0 +1,180 @@
+"""When a daily folder's batches happened: which are the recent ones, and whether they still are.
+
+Times are in days since 1970, in UTC, or else in the units of a table's own column of numbers.
+"""
+
+import datetime
+import math
+import statistics
+from collections.abc import Sequence
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcl.errors import InputError
+from jaxcl.store.contents import AUDIT, Folder
+
+DAY = np.timedelta64(1, "D")
+MICROSECONDS_A_DAY = 86_400e6
+WEEK, MONTH, QUARTER = 7, 31, 92
+GAPS_THAT_SET_THE_PACE = 8
+ENDS = "task_ends"
+"""The entry of an `update` folder's `state` with the time of each task's last row."""
+
+
+class Recency(NamedTuple):
+    """What a gate must know of the evidence's dates."""
+
+    days: tuple[int, ...] = ()
+    """Of the newest batch in the evidence, and of those that wait for their labels."""
+    patience: int = WEEK
+    """The longest time without a batch that the folder's own pace explains."""
+    claimed: float = -math.inf
+    """When the newest batch says that it began, which may be after it was given."""
+    too_late: int | None = None
+    """A task that counts as recent, though it came after a whole window of later ones."""
+
+    @property
+    def date(self) -> str | None:
+        return _as_date(self.days[0]) if self.days else None
+
+    def why_stale(self, max_age: float | None = None) -> str | None:
+        """A sentence, unless the evidence is recent today."""
+        if max_age is not None and not (isinstance(max_age, Real) and max_age >= 0):
+            raise InputError(f"max_age must be a number of days, from 0 on, not {max_age!r}.")
+        if self.too_late is not None:
+            return f"Task {self.too_late} counts as recent, but is older than the tasks before it."
+        if not self.days or max_age == math.inf:
+            return None
+        now = today()
+        # Somewhere it is tomorrow already.
+        if self.claimed >= now + 2:
+            return f"The evidence is dated {_as_date(self.claimed)}, which is in the future."
+        age = f"The evidence ends on {self.date}, {now - self.days[0]:,} days ago"
+        if max_age is not None:
+            is_old = now - self.days[0] > max_age
+            return f"{age}, and {max_age:g} are allowed." if is_old else None
+        if (pause := int(np.diff([*self.days, now]).max())) > self.patience:
+            return (
+                f"{age}. No batch came for {pause:,} days, and this folder's pace explains at most "
+                f"{self.patience}."
+            )
+        return None
+
+
+class Timeline(NamedTuple):
+    """Each array has an entry for every batch or window, with those that wait for labels."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    given: np.ndarray
+    """When jaxcl got it."""
+    is_calendar: bool
+    recent: int
+
+    @classmethod
+    def of(cls, folder: Folder) -> "Timeline":
+        recent = folder.configuration.get(AUDIT, folder.configuration)["recent"]
+        events = [e for e in folder.history if e.event == folder.kind and e.rows]
+        given = _in_days(np.array([event.time[:19] for event in events], "datetime64[s]"))
+        if folder.kind == "sample" and AUDIT in folder.state:
+            periods = [np.datetime64(batch["date"]) for batch in folder.state[AUDIT]["batches"]]
+            starts, after = (
+                _in_days(np.array([period + n for period in periods], "datetime64[D]"))
+                for n in (0, 1)
+            )
+            return cls(starts, after - 1, given, True, recent)
+        if folder.kind == "update":
+            given = given.repeat(np.diff([0, *(event.tasks for event in events)]))
+        if folder.state.get("table", {}).get("time") is None:
+            return cls(given, given, given, True, recent)
+        starts, is_calendar = times_of(folder.task_names)
+        ends = folder.state.get(ENDS)
+        if ends is None:  # Only the latest time was kept.
+            ends = starts.copy()
+            latest = folder.state["latest_time"] / (MICROSECONDS_A_DAY if is_calendar else 1)
+            ends[starts == starts.max()] = latest
+        return cls(starts, ends, given, is_calendar, recent)
+
+    def first_recent(self, end: int) -> int:
+        """Where the recent window of the first `end` tasks begins, from 0.
+
+        A late task takes no other's place, and a pause longer than the window ends the past.
+        It goes by dates alone, and every start has its share of δ.
+        """
+        tasks = self._in_order(end)[-self.recent :]
+        gaps = np.diff(self._days[tasks])
+        usual = np.diff(self._days[self._in_order(len(self.given))])[-2 * self.recent :]
+        if len(gaps):
+            pace = statistics.median_low(usual.tolist()) if len(usual) > 1 else min(usual[0], MONTH)
+            pauses = np.flatnonzero(gaps > max(self._patience, self.recent * max(pace, 1)))
+            tasks = tasks[pauses.max(initial=-1) + 1 :]
+        return int(tasks[0])
+
+    def opening(self, end: int) -> float:
+        """The time before which a row is older than that whole window."""
+        return float(self._past(self.starts)[self.first_recent(end)])
+
+    def recency(self, end: int) -> Recency:
+        if not end:
+            return Recency()
+        in_order, first = self._in_order(end), self.first_recent(end)
+        late = np.setdiff1d(np.arange(first, end), in_order).tolist()
+        too_late = next((t + 1 for t in late[::-1] if self.ends[t] < self._opening_then(t)), None)
+        newest = in_order[-1]
+        days = self._days[[newest, *range(end, len(self.given))]]
+        claimed = float(self.starts[newest]) if self.is_calendar else -math.inf
+        return Recency(tuple(days.tolist()), self._patience, claimed, too_late)
+
+    def _opening_then(self, task: int) -> float:
+        arrays = {name: getattr(self, name)[:task] for name in ("starts", "ends", "given")}
+        return self._replace(**arrays).opening(task)
+
+    def _past(self, times: np.ndarray) -> np.ndarray:
+        """Nothing happened after it was given, so a mistyped year never keeps a gate open."""
+        return np.minimum(times, self.given) if self.is_calendar else times
+
+    def _in_order(self, end: int) -> np.ndarray:
+        ends = self._past(self.ends)[:end]
+        return np.flatnonzero(ends == np.maximum.accumulate(ends))
+
+    @property
+    def _days(self) -> np.ndarray:
+        return np.floor(self._past(self.ends) if self.is_calendar else self.given).astype(int)
+
+    @property
+    def _patience(self) -> int:
+        """Two usual gaps, and at least a week. One call of `update` may bring many windows."""
+        tasks = self._in_order(len(self.given))
+        ends_a_call = np.diff(self.given[tasks], append=math.inf) != 0
+        paces = [_pace(self._days[tasks]), _pace(self._days[tasks[ends_a_call]])]
+        length = self.ends[tasks[-1]] - self.starts[tasks[-1]] + 1 if self.is_calendar else 1
+        pace = max(max(paces) or WEEK, min(int(length), MONTH))
+        return max(2 * pace, WEEK)
+
+
+def today() -> int:
+    return (datetime.datetime.now(datetime.UTC).date() - datetime.date(1970, 1, 1)).days
+
+
+def times_of(names: Sequence[str]) -> tuple[np.ndarray, bool]:
+    """The times that windows are named after, and whether they are dates."""
+    try:
+        return np.array(names, float), False
+    except ValueError:
+        return np.array(names, "datetime64[us]").astype(np.int64) / MICROSECONDS_A_DAY, True
+
+
+def _pace(days: np.ndarray) -> int:
+    """The usual gap, or 0 if there is none. A single one may be a pause."""
+    gaps = np.diff(np.unique(days))[-GAPS_THAT_SET_THE_PACE:].tolist() or [0]
+    return min(statistics.median_low(gaps), QUARTER if len(gaps) > 1 else MONTH)
+
+
+def _in_days(times: np.ndarray) -> np.ndarray:
+    return (times - np.datetime64("1970-01-01")) / DAY
+
+
+def _as_date(day: float) -> str:
+    return str(np.datetime64(math.floor(day), "D"))

@@ -1,0 +1,104 @@
+"""A gate passes only on evidence that is recent by its dates. Every date is relative to today."""
+
+import datetime
+import math
+
+import numpy as np
+import pytest
+
+from jaxcl import InputError, daily
+from jaxcl.store import timeline
+from jaxcl.store.checkpoints import Checkpoints
+
+
+def ago(days):
+    return datetime.datetime.now(datetime.UTC).date() - datetime.timedelta(days)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    now = timeline.today()
+    return lambda days: monkeypatch.setattr(timeline, "today", lambda: now + days)
+
+
+@pytest.mark.parametrize(
+    ("gap", "fine", "stale"), [(1, 5, 9), (7, 12, 16), (30, 58, 62), (91, 180, 184)]
+)
+def test_a_gate_waits_for_two_usual_gaps_or_a_week(desk, wait, gap, fine, stale):
+    for number in (2, 1, 0):
+        status = desk.day(20, 20, 0, date=ago(gap * number))
+    for days, passes in {0: True, fine: True, stale: False}.items():
+        wait(days)
+        assert status.meets(0.1) == passes
+    assert status.verdict(0.1) == daily.Verdict("undecided", 0.1, stale=True)
+    assert status.meets(0.1, max_age=stale + 1) and not status.meets(0.1, max_age=fine)
+
+
+def test_a_month_lasts_to_its_end(desk):
+    last_month = ago(0).replace(day=1) - datetime.timedelta(1)
+    assert desk.day(20, 20, 0, date=f"{last_month:%Y-%m}").meets(0.1)
+
+
+@pytest.mark.parametrize("stratified", [False, True])
+def test_a_batch_without_a_date_is_of_the_day_it_came(desk, ask, wait, stratified):
+    desk.day(200, 200, 0, stratified=stratified)
+    assert ask("record", desk.folder)["passed"] is None
+    wait(30)
+    commands = [["record", desk.folder], ["certify", desk.folder / "ledger.csv"]]
+    for words in commands[: 2 - stratified]:
+        failed = ask(*words, "--max-risk", 0.1, status=1)
+        assert failed["passed"] is False and "days ago" in failed["stale"]
+        assert ask(*words, "--max-risk", 0.1, "--max-age", 40)["passed"]
+        assert ask(*words)["passed"] is None
+
+
+def test_labels_may_be_late_while_batches_keep_coming(desk):
+    for days in (22, 21, 20):
+        desk.day(20, 20, 0, date=ago(days))
+    for days in (15, 10, 5):
+        assert not daily.status(desk.folder).meets(0.1)
+        desk.sample(date=ago(days))
+    assert daily.status(desk.folder).meets(0.1)
+
+
+def test_one_new_batch_does_not_revive_old_evidence(desk):
+    for days in (202, 201, 200):
+        desk.day(100, 100, 0, date=ago(days))
+    drawn = desk.sample(5, 10, 0)
+    assert not daily.status(desk.folder).meets(0.1)
+    status = desk.record(drawn)
+    assert status.overall.value < 0.1 < status.recent.value and status.recent.tasks == 1
+
+
+def test_a_date_in_the_future_opens_no_gate_and_shuts_out_no_batch(desk, wait):
+    status = desk.day(20, 20, 0, date=ago(-100))
+    assert not status.meets(0.1)
+    wait(100)
+    assert not status.meets(0.1)
+    wait(0)
+    assert desk.day(20, 20, 0).meets(0.1)
+
+
+@pytest.mark.slow
+def test_late_rows_take_no_recent_tasks_place_and_older_ones_are_refused(folder, write):
+    def days(*numbers):
+        x = np.random.default_rng(numbers).normal(size=(len(numbers), 50))
+        rows = [[ago(n), v, v > 0] for n, values in zip(numbers, x, strict=True) for v in values]
+        return write(rows, ["date", "x", "y"])
+
+    options = {"label": "y", "time": "date", "every": "1d", "labelled": 50, "model": "linear"}
+    status = daily.update(folder, days(43, 42, 41, 40), recent=2, **options)
+    assert not status.meets(1) and status.meets(1, max_age=math.inf)
+    assert daily.update(folder, days(2, 1)).meets(1)
+    with pytest.raises(InputError, match="older than all the recent tasks"):
+        daily.update(folder, days(3, 0))
+    recent = daily.update(folder, days(2)).recent
+    assert (recent.first_task, recent.last_task) == ("5", "7")
+
+    # A folder that kept no task's end, and took any late batch.
+    content = (checkpoints := Checkpoints(folder)).load()
+    del content["state"][timeline.ENDS]
+    content["state"]["latest_time"] = (timeline.today() - 1) * timeline.MICROSECONDS_A_DAY
+    content["task_names"][-1] = str(ago(20))
+    checkpoints.save(content, {}, spare=True)
+    assert not daily.status(folder).meets(1)

@@ -1,0 +1,38 @@
+"""A stored folder keeps the meaning that its labels had."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jaxcl import daily, read_folder
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def with_marks(source, write):
+    header, *rows = csv.reader(source.read_text().splitlines())
+    for row, mark in zip(rows, ["NA", "none", "?"], strict=False):
+        row[header.index("label")] = mark
+    return write(rows, header)
+
+
+def test_in_a_stratified_audit(tmp_path, write):
+    labels = SAMPLES / "audit-2/labels.csv"
+    whole, marked = (
+        daily.record(shutil.copytree(SAMPLES / "audit-2/sample", tmp_path / name), file).labels
+        for name, file in {"whole": labels, "marked": with_marks(labels, write)}.items()
+    )
+    assert marked.waiting == whole.waiting + 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [("sample", "labels2.csv"), pytest.param("update", "day3.csv", marks=pytest.mark.slow)],
+)
+def test_in_a_folder_with_a_ledger(tmp_path, write, kind, file):
+    folder = shutil.copytree(SAMPLES / "format-1" / kind, tmp_path / kind)
+    command = daily.record if kind == "sample" else daily.update
+    command(folder, with_marks(SAMPLES / "format-1" / file, write))
+    assert read_folder(folder).results[0].metrics["missing_labels"][-1] == 3
