@@ -3,6 +3,7 @@
 Rows of few columns are often equal by chance, so each test asks for what chance cannot explain.
 """
 
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -94,12 +95,10 @@ class _Batch:
     def has_run_of(self, trace: Trace) -> bool:
         """Whether the earlier batch's first rows, or its last, are here in their order."""
         for end, step in zip(trace.ends, (1, -1), strict=True):
-            for length in RUN_LENGTHS:
-                run = end[::step][:length][::step]
-                if run.tobytes() not in self.order:
-                    break
-                if _is_irregular(run):
-                    return True
+            runs = (end[::step][:length][::step] for length in RUN_LENGTHS)
+            found = list(itertools.takewhile(lambda run: run.tobytes() in self.order, runs))
+            if found and _is_irregular(found[-1]):
+                return True
         return False
 
     def has_rows_of(self, trace: Trace) -> bool:
@@ -181,8 +180,8 @@ def _is_irregular(run: np.ndarray) -> bool:
     """Whether its order is one of very many, and is neither sorted nor periodic."""
     counts = np.bincount(run).tolist()
     orders = math.lgamma(len(run) + 1) - sum(math.lgamma(count + 1) for count in counts)
-    excess = len(zlib.compress(run.tobytes())) - len(zlib.compress(np.sort(run).tobytes()))
-    return orders > SURPRISE and excess >= IRREGULAR_BYTES
+    packed, if_sorted = (len(zlib.compress(each.tobytes())) for each in (run, np.sort(run)))
+    return orders > SURPRISE and packed >= min(if_sorted + IRREGULAR_BYTES, len(run))
 
 
 def _cells(column: pa.ChunkedArray) -> np.ndarray:

@@ -43,11 +43,11 @@ def execute(arguments: argparse.Namespace) -> int:
     if is_taken and not was_sampled(arguments.folder, arguments.predictions, options):
         raise InputError(f"{arguments.out} exists already: choose another --out, or move it.")
     drawn = sample(arguments.folder, arguments.predictions, **options)
-    if drawn.repeated:
-        warn([f"these predictions were sampled before, for task {drawn.task}: the rows stand."])
     if arguments.out is not None or not arguments.json:
         form = [(drawn.id_column, "label"), *((name, "") for name in drawn.ids)]
         print_or_write(csv_bytes(form), arguments.out)
+    if drawn.repeated:
+        warn([f"these predictions were sampled before, for task {drawn.task}: the rows stand."])
     if arguments.json:
         print_json(drawn._asdict())
     advice = f"label these {len(drawn.ids):,} of {drawn.rows:,} rows, and give them to jaxcl record"

@@ -70,6 +70,8 @@ class Timeline(NamedTuple):
     ends: np.ndarray
     given: np.ndarray
     """When jaxcl got it."""
+    calls: np.ndarray
+    """Which command brought it."""
     is_calendar: bool
     recent: int
 
@@ -78,24 +80,26 @@ class Timeline(NamedTuple):
         recent = folder.configuration.get(AUDIT, folder.configuration)["recent"]
         events = [e for e in folder.history if e.event == folder.kind and e.rows]
         given = _in_days(np.array([event.time[:19] for event in events], "datetime64[s]"))
+        calls = np.arange(len(events))
+        if folder.kind == "update":
+            calls = calls.repeat(np.diff([0, *(event.tasks for event in events)]))
+        given = given[calls]
         if folder.kind == "sample" and AUDIT in folder.state:
             periods = [np.datetime64(batch["date"]) for batch in folder.state[AUDIT]["batches"]]
             starts, after = (
                 _in_days(np.array([period + n for period in periods], "datetime64[D]"))
                 for n in (0, 1)
             )
-            return cls(starts, after - 1, given, True, recent)
-        if folder.kind == "update":
-            given = given.repeat(np.diff([0, *(event.tasks for event in events)]))
+            return cls(starts, after - 1, given, calls, True, recent)
         if folder.state.get("table", {}).get("time") is None:
-            return cls(given, given, given, True, recent)
+            return cls(given, given, given, calls, True, recent)
         starts, is_calendar = times_of(folder.task_names)
         ends = folder.state.get(ENDS)
         if ends is None:  # Only the latest time was kept.
             ends = starts.copy()
             latest = folder.state["latest_time"] / (MICROSECONDS_A_DAY if is_calendar else 1)
             ends[starts == starts.max()] = latest
-        return cls(starts, ends, given, is_calendar, recent)
+        return cls(starts, ends, given, calls, is_calendar, recent)
 
     def first_recent(self, end: int) -> int:
         """Where the recent window of the first `end` tasks begins, from 0.
@@ -128,12 +132,13 @@ class Timeline(NamedTuple):
         return Recency(tuple(days.tolist()), self._patience, claimed, too_late)
 
     def _opening_then(self, task: int) -> float:
-        arrays = {name: getattr(self, name)[:task] for name in ("starts", "ends", "given")}
+        arrays = {name: getattr(self, name)[:task] for name in ("starts", "ends", "given", "calls")}
         return self._replace(**arrays).opening(task)
 
     def _past(self, times: np.ndarray) -> np.ndarray:
         """Nothing happened after it was given, so a mistyped year never keeps a gate open."""
-        return np.minimum(times, self.given) if self.is_calendar else times
+        is_ahead = self.is_calendar & (times > self.given + 1)  # A day for the time zones.
+        return np.where(is_ahead, np.floor(self.given), times)
 
     def _in_order(self, end: int) -> np.ndarray:
         ends = self._past(self.ends)[:end]
@@ -147,7 +152,7 @@ class Timeline(NamedTuple):
     def _patience(self) -> int:
         """Two usual gaps, and at least a week. One call of `update` may bring many windows."""
         tasks = self._in_order(len(self.given))
-        ends_a_call = np.diff(self.given[tasks], append=math.inf) != 0
+        ends_a_call = np.diff(self.calls[tasks], append=-1) != 0
         paces = [_pace(self._days[tasks]), _pace(self._days[tasks[ends_a_call]])]
         length = self.ends[tasks[-1]] - self.starts[tasks[-1]] + 1 if self.is_calendar else 1
         pace = max(max(paces) or WEEK, min(int(length), MONTH))

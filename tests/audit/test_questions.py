@@ -6,6 +6,7 @@ import pytest
 from jaxcl import InputError, daily
 from jaxcl.audit.quantities import quantities
 from jaxcl.audit.questions import Questions
+from jaxcl.report.audit_wording import Wording
 
 COSTS = {"false_positive": 3, "false_negative": "amount"}
 EVERYTHING = {"challenger": "rival", "positive": "yes", "segment": "region", "cost": COSTS}

@@ -21,7 +21,9 @@ def kept_in(folder):
 
 @pytest.fixture
 def day(write):
-    return lambda n: write([[f"{n}-{row}", "ab"[row % 2]] for row in range(9)], ["id", "prediction"])
+    return lambda n: write(
+        [[f"{n}-{row}", "ab"[row % 2]] for row in range(9)], ["id", "prediction"]
+    )
 
 
 @pytest.mark.parametrize("typed", [b"id,verdict\n1-0,a\n", b"id,label,\n1-0,a,why\n", b"\0\xff"])

@@ -19,12 +19,12 @@ def with_marks(source, write):
 
 
 def test_in_a_stratified_audit(tmp_path, write):
-    labels = SAMPLES / "audit-2/labels.csv"
-    whole, marked = (
-        daily.record(shutil.copytree(SAMPLES / "audit-2/sample", tmp_path / name), file).labels
-        for name, file in {"whole": labels, "marked": with_marks(labels, write)}.items()
-    )
-    assert marked.waiting == whole.waiting + 3
+    folder = shutil.copytree(SAMPLES / "audit-2/sample", tmp_path / "audit")
+    before = daily.status(folder).labels.received
+    ids = [line.split(",")[0] for line in (folder / "waiting.csv").read_text().splitlines()[1:5]]
+    labels = ["NA", "none", "?", daily.status(folder).book.classes[0]]
+    status = daily.record(folder, write(zip(ids, labels, strict=True), ["id", "label"]))
+    assert status.labels.received == before + 1
 
 
 @pytest.mark.parametrize(
