@@ -9,6 +9,7 @@ from jaxcl.bounds.named_losses import POWERS, check_loss
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.store.daily_folder import DEFAULT_RECENT
+from jaxcl.tables.labels import label_text
 
 FALSE_POSITIVE, FALSE_NEGATIVE, OTHER = KINDS_OF_MISTAKE = (
     "false_positive",
@@ -50,7 +51,7 @@ class Questions:
         columns = [self.segment] if isinstance(self.segment, str) else self.segment
         object.__setattr__(self, "segment", tuple(dict.fromkeys(columns)))
         if self.positive is not None:
-            text = str(self.positive).strip()
+            text = label_text(self.positive)
             is_truth = text.lower() in ("true", "false")
             object.__setattr__(self, "positive", text.lower() if is_truth else text)
         check_loss(self.loss, self.loss_range)

@@ -5,7 +5,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from jaxcl.cli.options import fraction
+from jaxcl.cli.options import days, fraction
 from jaxcl.errors import InputError
 
 CHECKSUM = re.compile(rb'<meta name="sha256" content="(\w+)">')
@@ -18,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FILE", help="default: report.html in DIR, or here if several")
     text = "for a stratified audit: the limit of its verdict (default: its --alarm-above)"
     add("--max-risk", type=fraction, metavar="R", help=text)
+    text = "and how old its evidence may be (default: by the pace of the batches)"
+    add("--max-age", type=days, metavar="DAYS", help=text)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -26,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     folders = arguments.folders
     out = arguments.out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
-    page = html_report(folders, max_risk=arguments.max_risk)
+    page = html_report(folders, max_risk=arguments.max_risk, max_age=arguments.max_age)
     if out.is_file():
         with out.open("rb") as file:
             if GENERATOR.encode() not in file.read(1024):

@@ -45,8 +45,8 @@ def audit_page(
     (name, folder), *others = folders.items()
     if others or AUDIT not in folder.configuration:
         raise InputError(
-            "a stratified audit has a report of its own, and only that takes --max-risk. Give "
-            "such a folder alone."
+            "a stratified audit has a report of its own, and only that takes --max-risk and "
+            "--max-age. Give such a folder alone."
         )
     status = status_of(folder, book := Book.of(folder))
     words, verdict = Wording(status), verdict_of(status, max_risk, max_age=max_age)

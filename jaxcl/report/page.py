@@ -31,18 +31,26 @@ HASH_DIGITS = 16
 MOST_TABULATED_TASKS = 12
 
 
-def html_report(folders: Sequence[str | os.PathLike[str]], *, max_risk: float | None = None) -> str:
+def html_report(
+    folders: Sequence[str | os.PathLike[str]],
+    *,
+    max_risk: float | None = None,
+    max_age: float | None = None,
+) -> str:
     """The page for folders that `jaxcl run`, `update` or `sample` made, side by side.
 
-    A stratified audit has a page of its own, whose verdict is against `max_risk`.
+    A stratified audit has a page of its own, whose verdict is against `max_risk`, on evidence of
+    at most `max_age` days.
     """
     if not 0 < len(folders) <= MOST_FOLDERS:
         raise InputError(f"a report compares from 1 to {MOST_FOLDERS} folders.")
     names = [Path(os.path.realpath(folder)).name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, folders))
     stored = {name: read_folder(folder) for name, folder in zip(names, folders, strict=True)}
-    if max_risk is not None or any(AUDIT in each.configuration for each in stored.values()):
-        return render("audit.html", **audit_page(stored, max_risk))
+    if (max_risk, max_age) != (None, None) or any(
+        AUDIT in each.configuration for each in stored.values()
+    ):
+        return render("audit.html", **audit_page(stored, max_risk, max_age))
     sections = [_section(name, folder) for name, folder in stored.items()]
     comparison = None
     if len(sections) > 1:

@@ -36,6 +36,7 @@ def test_the_page_proves_nothing_good_from_old_evidence(desk):
     desk.day(date="2020-03-01")
     verdict = page(desk.folder, max_risk=0.99).select_one(".verdict").get_text(" ", strip=True)
     assert verdict.startswith("Undecided") and "ends on 2020-03-01" in verdict
+    assert "Proved good" in page(desk.folder, max_risk=0.99, max_age=1e6).text
     desk.day()
     assert page(desk.folder, max_risk=0.99).select_one(".verdict h2").text == "Proved good"
 

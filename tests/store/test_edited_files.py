@@ -134,4 +134,4 @@ def test_an_address_is_no_folder(tmp_path, day, ask, monkeypatch):
     for function in (daily.status, use_compilation_cache, lambda f: daily.sample(f, source, 3)):
         with pytest.raises(InputError, match="s3://bucket/x is an address"):
             function(Path("s3://bucket/x"))
-    assert os.listdir() == [source.name]
+    assert list(tmp_path.iterdir()) == [source]
