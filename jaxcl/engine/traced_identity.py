@@ -36,7 +36,10 @@ def traced_identity(run: Run) -> dict[str, str]:
     """
     experiment, learner = run.experiment, run.experiment.learner
     tests_latest = experiment.matrix or run.has_reserve
-    plan = experiment.stream.plan(compiled.Keys.of(run.key).plan, 0, 1)
+    plan, last_plan = (
+        experiment.stream.plan(compiled.Keys.of(run.key).plan, start, start + 1)
+        for start in (0, experiment.tasks - 1)
+    )
     arrays, loaded = experiment.stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
     row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
 
@@ -49,8 +52,13 @@ def traced_identity(run: Run) -> dict[str, str]:
         return after
 
     program = jax.make_jaxpr(one_task)(run.key, traceable(run.hyper), np.int32(0), arrays, row)
-    # No trace shows weights that come by a callback, or the data of a stream with no fingerprint.
-    untraced = learner.options(), (arrays, row) if experiment.outline.fingerprint is None else ()
+    # No trace shows what the host gives: plans, data, and weights that come by a callback.
+    untraced = (
+        plan,
+        last_plan,
+        None if experiment.outline.fingerprint else arrays,
+        learner.options(),
+    )
     surroundings = (
         _own_source(),
         [getattr(sys.modules.get(name), "__version__", None) for name in TRACING_LIBRARIES],

@@ -140,7 +140,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
             f"up to {FORMAT_VERSION}. Upgrade jaxcl."
         )
     failed = {n: why for n in STATEMENTS if (why := text(f"premise_{n}_fails"))}
-    status = str(text("jaxcl_status")).lower()
+    status = " ".join(str(text("jaxcl_status")).lower().split())
     if status not in (*CHECKED, DECLARED) and not failed:
         failed = {5: f"the ledger's status is {status!r}, and its reason has been removed"}
     if (rows := number("jaxcl_rows")) != len(table):
