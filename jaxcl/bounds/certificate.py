@@ -84,6 +84,8 @@ class Certificate:
     """For a daily folder's ledger, the command that made it."""
     pending: int = field(default=0, compare=False)
     """How many later batches wait for their labels. They change the gate, but not the bound."""
+    stale: bool = field(default=False, compare=False)
+    """Whether a daily folder's evidence was too old by its dates when read. It fails the gate."""
     lower: float | None = None
     """With `two_sided`: a lower bound, rounded down, that holds together with `value`."""
     scope: str | None = None
@@ -149,7 +151,8 @@ class Certificate:
             raise InputError(
                 f"max_risk {max_risk:g} is outside [0, {largest:g}]. Write 5% as 0.05."
             )
-        return self.certified and self.value <= max_risk and self.pending <= max_pending
+        is_recent = self.pending <= max_pending and not self.stale
+        return self.certified and self.value <= max_risk and is_recent
 
     def __str__(self) -> str:
         limits = [BLIND_TO_FORGETTING * (self.scope == CURRENT), self.caveat] * self.certified
@@ -229,7 +232,7 @@ def describe_clipping(loss: str | None, largest: float, share: float | None) -> 
     return f"{name}, which changed {changed} of the measured losses"
 
 
-def format_upper(value: float, is_share: float = True) -> str:
+def format_upper(value: float, is_share: bool = True) -> str:
     """A bound for print, rounded up: as a percentage if it is of a share.
 
     >>> format_upper(0.05671), format_upper(12.341, is_share=False)
@@ -238,7 +241,7 @@ def format_upper(value: float, is_share: float = True) -> str:
     return _rounded(value, is_share, ROUND_CEILING)
 
 
-def format_lower(value: float, is_share: float = True) -> str:
+def format_lower(value: float, is_share: bool = True) -> str:
     """`format_upper` for a lower bound, which is rounded down.
 
     >>> format_lower(0.05679), format_lower(0.0), format_lower(-0.01234)
@@ -247,9 +250,9 @@ def format_lower(value: float, is_share: float = True) -> str:
     return _rounded(value, is_share, ROUND_FLOOR)
 
 
-def _rounded(value: float, is_share: float, direction: str) -> str:
+def _rounded(value: float, is_share: bool, direction: str) -> str:
     rounded = Context(SIGNIFICANT_DIGITS, direction).create_decimal(Decimal(value))
-    shown, unit = (rounded.scaleb(2), "%") if is_share == 1 else (rounded, "")
+    shown, unit = (rounded.scaleb(2), "%") if is_share else (rounded, "")
     return f"{shown:,f}{unit}" if 1e-6 < abs(shown) < 1e7 or not shown else f"{shown:e}{unit}"
 
 

@@ -4,7 +4,7 @@ from jaxcl.report.text import format_risk
 from jaxcl.store.baseline import Baseline
 
 
-def baseline_sentence(baseline: Baseline | None, is_share: float) -> str:
+def baseline_sentence(baseline: Baseline | None, is_share: bool) -> str:
     if baseline is None:
         return ""
 

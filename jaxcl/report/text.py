@@ -71,8 +71,8 @@ def describe_gate(
     return printable(line)
 
 
-def format_risk(value: float, is_share: float) -> str:
-    return f"{value:,.2%}" if is_share == 1 else f"{value:.4g}"
+def format_risk(value: float, is_share: bool) -> str:
+    return f"{value:,.2%}" if is_share else f"{value:.4g}"
 
 
 def wrapped(text: str) -> str:
