@@ -23,7 +23,7 @@ from jaxcl.store.ledger_columns import (
     name_of,
     read_column,
 )
-from jaxcl.store.ledger_settings import NO_DIGEST, read_stored, stored_cells
+from jaxcl.store.ledger_settings import FORMAT_VERSION, NO_DIGEST, read_stored, stored_cells
 from jaxcl.store.migrations import with_inferred_origin
 from jaxcl.store.task_labels import read_labels
 from jaxcl.store.task_order import rows_in_time
@@ -64,7 +64,8 @@ def _with_digest(content: bytes) -> bytes:
     return content.replace(NO_DIGEST.encode(), digest.encode(), 1)
 
 
-def ledger_bytes(ledger: Ledger) -> bytes:
+def ledger_bytes(ledger: Ledger, version: int = FORMAT_VERSION) -> bytes:
+    """Format 1 serves only to tell whether a stored folder's copy has been edited."""
     columns: dict[str, list[Any]] = {"task": ledger.task}
     for name in COLUMNS:
         values = ledger.column(name)
@@ -82,7 +83,7 @@ def ledger_bytes(ledger: Ledger) -> bytes:
     if columns["task"] != list(map(str, positions)):
         # Other labels do not tell the order, and a window depends on it.
         columns[POSITION] = list(positions)
-    columns |= {name: [value] for name, value in stored_cells(ledger, columns).items()}
+    columns |= {name: [value] for name, value in stored_cells(ledger, columns, version).items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
     return _with_digest(csv_bytes(itertools.chain([columns], rows)))
 

@@ -29,9 +29,9 @@ LISTING = "jaxcl_columns"
 DIGEST = "jaxcl_digest"
 """Of the file as it was written, with `NO_DIGEST` in this cell."""
 NO_DIGEST = "sha256:" + "0" * 16
-SCORED, DECLARED, FAILED = "scored by jaxcl", "premises declared", "not a certificate"
-CHECKED = (SCORED, "premises checked")
-"""The second is format 1's wording."""
+DECLARED, FAILED = "premises declared", "not a certificate"
+CHECKED = ("premises checked", "scored by jaxcl")
+"""As each format words it."""
 RUN = "run"
 TEXT_SETTINGS = ("bound", "weighting")
 WHOLE_NUMBERS = ("configurations", "planned_tasks", "planned_samples", "jaxcl_pending")
@@ -43,12 +43,12 @@ SIGNS = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
 """Settings that show who wrote a ledger, if one row alone holds one of these values."""
 
 
-def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
+def stored_cells(ledger: Ledger, of_tasks: Iterable[str], version: int) -> dict[str, object]:
     """The value of each settings column, where `of_tasks` names the columns before them."""
     provenance = ledger.provenance
-    status = SCORED if provenance.checked else DECLARED
+    status = CHECKED[version - 1] if provenance.checked else DECLARED
     cells = {
-        "jaxcl_format": FORMAT_VERSION,
+        "jaxcl_format": version,
         "jaxcl_status": f"{FAILED}: {status}" if provenance.failed_premises else status,
         **{f"premise_{n}_fails": why for n, why in sorted(provenance.failed_premises.items())},
         "jaxcl_rows": len(ledger),
@@ -64,9 +64,11 @@ def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
         "jaxcl_origin": provenance.origin or (RUN if provenance.sampling else None),
         "jaxcl_pending": provenance.pending or None,
         "jaxcl_order_doubt": provenance.order_doubt,
-        DIGEST: NO_DIGEST,
     }
     cells = {name: value for name, value in cells.items() if value is not None}
+    if version == 1:
+        return cells
+    cells[DIGEST] = NO_DIGEST
     # The status tells of a failed premise even without its reason.
     listed = [name for name in (*of_tasks, *cells) if not name.startswith("premise")]
     return cells | {LISTING: " ".join(listed)}
