@@ -20,6 +20,8 @@ from jaxcl.types import Tree
 
 SINGULAR = {"sqrt": 0, "rsqrt": 0, "cbrt": 0, "log": 0, "pow": 0, "integer_pow": 0, "div": 1}
 """Operations that may have no slope where this operand is 0."""
+LARGEST_GAIN = 1e9
+"""A larger power only ever scales a gradient of 0, and would multiply its slope at each step."""
 SECOND_MOMENTS = {"nu", "nu_max", "sum_of_squares", "v", "n", "e_g", "exp_avg_sq", "grad_sum_sq"}
 
 
@@ -59,12 +61,13 @@ def _guarded(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
     if not (isinstance(operand, jax.core.Tracer) and jnp.issubdtype(operand.dtype, jnp.floating)):
         return as_traced(equation, inputs)
     (flat,) = as_traced(equation, lax.stop_gradient(inputs))
+    is_void = jnp.isnan(flat) | ((name != "div") & (abs(flat) > LARGEST_GAIN))
     # Below this the operand's square, by which the slope divides, rounds to 0.
-    has_slope = (abs(operand) > float(jnp.finfo(operand.dtype).tiny) ** 0.5) & jnp.isfinite(flat)
+    has_slope = (abs(operand) > float(jnp.finfo(operand.dtype).tiny) ** 0.5) & ~is_void
     # Even in a branch that is not chosen, all must be finite, since it is multiplied by 0.
     harmless = [*inputs[:place], jnp.where(has_slope, operand, 1), *inputs[place + 1 :]]
     (sloped,) = as_traced(equation, harmless)
-    return [jnp.where(has_slope, sloped, jnp.where(jnp.isnan(flat), 0, flat))]
+    return [jnp.where(has_slope, sloped, jnp.where(is_void, 0, flat))]
 
 
 def _held_if_never_moved(gradient: Tree, state: optax.OptState) -> Tree:

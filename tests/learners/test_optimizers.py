@@ -137,7 +137,7 @@ def test_slopes_pass_weights_that_have_no_gradient(optimizer):
         lambda key, x: {"kernel": jax.random.normal(key, (4, 3)), "unused": jnp.zeros(2)},
         lambda params, x: x @ params["kernel"],
     )
-    learner = learners.sgd(model, optimizer=optimizer, epochs=6)
+    learner = learners.l2_init(model, strength=0.1, optimizer=optimizer, epochs=6)
 
     @jax.jit
     @jax.value_and_grad
