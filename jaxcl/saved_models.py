@@ -15,7 +15,7 @@ from jaxcl.engine import experiment, run_state
 from jaxcl.engine.precision import in_full_precision
 from jaxcl.engine.results import NO_ONE_PREDICTOR
 from jaxcl.engine.scoring import Scoring
-from jaxcl.engine.stored_inputs import as_inputs
+from jaxcl.engine.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.errors import InputError, require_choice
 from jaxcl.learners.recipes import build_learner
 from jaxcl.store.contents import Folder, Results, read_folder
@@ -107,7 +107,7 @@ def load_model(
         build: Callable[..., Any] = (
             build_table_learner if "schema" in stored.state else build_learner
         )
-        learner = build(stored.configuration)
+        learner = build(with_pinned_model(stored.configuration))
     protocol, scope = str(ledger.provenance.protocol), ledger.provenance.scope
     if which == "certified" and protocol == ONLINE:
         raise InputError(f"{NO_ONE_PREDICTOR} Use the latest model.")

@@ -18,23 +18,34 @@ from jaxcl.errors import InputError
 from jaxcl.tables.labels import LabelRule, label_text, marks_among
 
 INPUTS, LABELS = "x|images?|inputs|features|data", "y|labels?|targets?"
+GROUPS = "groups?"
 CLASS_NAMES = "class_names"
 
 
-def read_npz(files: Sequence[Path], name: str, rule: LabelRule) -> tuple[Dataset, list[str]]:
+def read_npz(
+    files: Sequence[Path], name: str, rule: LabelRule, group: str | None
+) -> tuple[Dataset, list[str]]:
     """Pools every pair of inputs and labels, such as `x_train` and `y_train`, and gives notes."""
-    pairs, splits, class_lists = [], [], set()
+    pairs, splits, class_lists, group_parts = [], [], set(), []
+    roles = {"groups": re.escape(group.lower()) if group else GROUPS}
+    roles |= {"inputs": INPUTS, "labels": LABELS}
     for path in files:
-        arrays = _read_arrays(path)
+        arrays = _read_arrays(path, roles)
         if CLASS_NAMES in arrays:
             class_lists.add(tuple(arrays[CLASS_NAMES].astype(str).ravel().tolist()))
-        for split, pair in _pair_up(arrays, path).items():
-            pairs.append(pair)
+        for split, keys in _pair_up(arrays, path, roles).items():
+            pairs.append((arrays[keys["inputs"]], arrays[keys["labels"]].ravel()))
+            group_parts += [arrays[keys["groups"]].ravel()] if "groups" in keys else []
             splits.append(f"{path.name}/{split}")
     if len(class_lists) > 1 or len({(x.shape[1:], x.dtype == np.uint8) for x, _ in pairs}) > 1:
         raise InputError(
             f"the parts of {name} differ in their inputs' shape or type, or in their class names. "
             "Give arrays of one data set."
+        )
+    if (group or group_parts) and len(group_parts) < len(pairs):
+        raise InputError(
+            f"{name} needs an array `{group or 'groups'}` beside each of inputs, with the name of "
+            "the same split. Add it, or name another with `group` (--group)."
         )
     x, y = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
     declared = class_lists.pop() if class_lists else None
@@ -44,7 +55,8 @@ def read_npz(files: Sequence[Path], name: str, rule: LabelRule) -> tuple[Dataset
     parts = np.repeat(np.arange(len(pairs)), [len(labels) for _, labels in pairs])
     test_ids = held_out_ids(splits, np.bincount(parts[is_kept], minlength=len(pairs)).tolist())
     x, y = (x, y) if is_kept.all() else (x[is_kept], y[is_kept])
-    dataset = from_arrays(_as_pixels(x), y, classes, name=name, test_ids=test_ids)
+    groups = np.concatenate(group_parts)[is_kept] if group_parts else None
+    dataset = from_arrays(_as_pixels(x), y, classes, name=name, test_ids=test_ids, groups=groups)
     dataset = dataclasses.replace(dataset, label_numbers=numbers) if numbers else dataset
     numbers, last = dataset.label_numbers, dataset.y == dataset.y.max()
     if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
@@ -88,19 +100,22 @@ def _as_pixels(x: np.ndarray) -> np.ndarray:
     return x
 
 
-def _role(key: str) -> tuple[str, str] | None:
-    """Whether an array holds inputs or labels, and of which split."""
-    for role, words in (("inputs", INPUTS), ("labels", LABELS)):
+def _role(key: str, roles: dict[str, str]) -> tuple[str, str] | None:
+    """Whether an array holds inputs, labels or groups, and of which split."""
+    for role, words in roles.items():
         pattern = rf"(?:([a-z0-9]+)_)?(?:{words})(?:_(train|test|val|valid|validation))?"
         if match := re.fullmatch(pattern, key.lower()):
             return role, match[1] or match[2] or ""
     return None
 
 
-def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _pair_up(
+    arrays: dict[str, np.ndarray], path: Path, roles: dict[str, str]
+) -> dict[str, dict[str, str]]:
+    """For each split, the name of the array in each role."""
     splits: dict[str, dict[str, str]] = {}
     for key in sorted(arrays):
-        if found := _role(key):
+        if found := _role(key, roles):
             role, split = found
             if (other := splits.setdefault(split, {}).setdefault(role, key)) != key:
                 raise InputError(f"{path} has both `{other}` and `{key}` as {role}. Keep one.")
@@ -120,17 +135,24 @@ def _pair_up(arrays: dict[str, np.ndarray], path: Path) -> dict[str, tuple[np.nd
                 f"{path}: `{inputs}` has shape {x.shape} and `{labels}` has shape {y.shape}. Give "
                 "one row of inputs and one label for each example."
             )
-        pairs[split] = x, y.ravel()
+        if (groups := splits[split].get("groups")) and arrays[groups].size != len(x):
+            raise InputError(
+                f"{path}: `{groups}` has shape {arrays[groups].shape}. Give one group for each "
+                "example or, if it holds something else, rename it."
+            )
+        pairs[split] = splits[split]
     return pairs
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path, roles: dict[str, str]) -> dict[str, np.ndarray]:
     """The arrays by name. Those that play no part are left empty."""
     try:
         with zipfile.ZipFile(path) as archive:
             files = {file.removesuffix(".npy"): file for file in archive.namelist()}
             return {
-                key: _read_array(archive, file) if _role(key) or key == CLASS_NAMES else np.empty(0)
+                key: _read_array(archive, file)
+                if _role(key, roles) or key == CLASS_NAMES
+                else np.empty(0)
                 for key, file in files.items()
             }
     except InputError as error:

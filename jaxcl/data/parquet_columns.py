@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxcl.data.dataset import MAX_DECLARED_CLASSES
+from jaxcl.data.given_labels import MAX_DECLARED_CLASSES
 from jaxcl.errors import InputError, require_choice
 
 USUAL_IMAGES = ("image", "img")
@@ -44,8 +44,10 @@ def image_column(schema: pa.Schema, place: str) -> str | None:
     return chosen[0] if chosen else None
 
 
-def choose_label_column(schema: pa.Schema, image: str, wanted: str | None, place: str) -> str:
-    others = [name for name in schema.names if name != image]
+def choose_label_column(
+    schema: pa.Schema, taken: Sequence[str | None], wanted: str | None, place: str
+) -> str:
+    others = [name for name in schema.names if name not in taken]
     if not others:
         raise InputError(f"{place} has images but no labels. Use files with a column of classes.")
     if wanted is not None:

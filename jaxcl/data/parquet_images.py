@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from jaxcl.data.parquet_columns import (
 )
 from jaxcl.data.parquet_shards import Shard, describe_missing, require_one_configuration
 from jaxcl.data.splits import held_out_ids
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, require_choice
 from jaxcl.tables.labels import LabelRule, label_text, marks_among
 
 ROWS_AT_ONCE = 32
@@ -45,6 +45,7 @@ class _Row(NamedTuple):
     place: str
     content: bytes | None
     label: Label | None
+    group: str
 
 
 def read_parquet_images(
@@ -52,29 +53,28 @@ def read_parquet_images(
     name: str,
     image_size: int | None,
     label_column: str | None,
+    group_column: str | None,
     rule: LabelRule,
 ) -> Contents:
     """Pools the shards' rows. One pass finds the labels and the shape, and a second decodes."""
     parts, notes = _find_images(shards, name)
-    with _opened(parts[0].shard):
-        column = choose_label_column(parts[0].schema, parts[0].image, label_column, name)
-    declared = _declared_classes(parts, column)
+    column, declared = _labels_of(parts, label_column, group_column, name)
 
     def rows() -> Iterator[_Row]:
         return (row for part in parts for row in _rows(part, column, declared))
 
-    survey, given, splits, without_image = Survey(), [], [], 0
-    is_mark = functools.cache(lambda label: _is_mark(label, declared, rule))
+    survey, labels, splits, unlabelled, without_image = Survey(), [], [], 0, 0
+    is_mark = _mark_test(declared, rule)
     for row in rows():
-        is_labelled = not is_mark(row.label)
-        given.append(row.label if is_labelled and row.content else None)
-        without_image += is_labelled and not row.content
-        if is_labelled and row.content:
+        if row.label is None or is_mark(row.label):
+            unlabelled += 1
+        elif not row.content:
+            without_image += 1
+        else:
             survey.add(io.BytesIO(row.content), row.place)
+            labels.append(row.label)
             splits.append(row.split)
-    labels = [label for label in given if label is not None]
-    notes += left_out(len(given) - len(labels) - without_image, "label")
-    notes += left_out(without_image, "image")
+    notes += [*left_out(unlabelled), *left_out(without_image, "image")]
     names, indices, numbers = _classes(labels, declared, rule, f"the column {column} of {name}")
 
     def encoded() -> Iterator[Encoded]:
@@ -89,6 +89,32 @@ def read_parquet_images(
     return Contents(
         shape, indices, names, pixels, notes, test_ids=held_out_ids(splits), label_numbers=numbers
     )
+
+
+def read_groups(
+    shards: list[Shard], name: str, label_column: str | None, group_column: str, rule: LabelRule
+) -> np.ndarray:
+    """The group of each example that `read_parquet_images` keeps."""
+    parts, _ = _find_images(shards, name)
+    require_choice("group column", group_column, parts[0].schema.names)
+    column, declared = _labels_of(parts, label_column, group_column, name)
+    is_mark, groups = _mark_test(declared, rule), []
+    for row in (row for part in parts for row in _rows(part, column, declared, group_column)):
+        if row.content and not is_mark(row.label):
+            if not row.group:
+                raise InputError(f"{row.place} has no {group_column}. Give each its group.")
+            groups.append(row.group)
+    return np.array(groups)
+
+
+def _labels_of(
+    parts: list[_Part], label_column: str | None, group_column: str | None, name: str
+) -> tuple[str, tuple[str, ...]]:
+    """Their column, and its declared classes."""
+    shard, schema, image = parts[0]
+    with _opened(shard):
+        column = choose_label_column(schema, (image, group_column), label_column, name)
+    return column, _declared_classes(parts, column)
 
 
 @contextlib.contextmanager
@@ -154,14 +180,20 @@ def _declared_classes(parts: list[_Part], column: str) -> tuple[str, ...]:
     return next(iter(lists), ())
 
 
-def _is_mark(label: Label | None, declared: Sequence[str], rule: LabelRule) -> bool:
-    name = declared[label] if declared and isinstance(label, int) else label
-    return bool(marks_among([label_text(name)], rule.missing))
+def _mark_test(declared: Sequence[str], rule: LabelRule) -> Callable[[Label | None], bool]:
+    @functools.cache
+    def is_mark(label: Label | None) -> bool:
+        name = declared[label] if declared and isinstance(label, int) else label
+        return bool(marks_among([label_text(name)], rule.missing))
+
+    return is_mark
 
 
-def _rows(part: _Part, column: str, declared: Sequence[str]) -> Iterator[_Row]:
+def _rows(
+    part: _Part, column: str, declared: Sequence[str], group_column: str | None = None
+) -> Iterator[_Row]:
     # A test split may come with no column of labels at all.
-    columns = [part.image, column] if column in part.schema.names else [part.image]
+    columns = [name for name in part.schema.names if name in (part.image, column, group_column)]
     with _opened(part.shard) as file:
         batches = file.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
         for number, record in enumerate(row for batch in batches for row in batch.to_pylist()):
@@ -173,7 +205,7 @@ def _rows(part: _Part, column: str, declared: Sequence[str]) -> Iterator[_Row]:
                 )
             require_small(len(content or b""), place)
             label = as_label(record.get(column), declared, column, place)
-            yield _Row(part.shard.name, place, content, label)
+            yield _Row(part.shard.name, place, content, label, label_text(record.get(group_column)))
 
 
 def _classes(

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,16 @@ Loaded = tuple[Dataset, Sequence[str]]
 """A data set, and notes on what was left out of it."""
 
 
+class Asked(NamedTuple):
+    """The arguments of `load` that its readers share."""
+
+    image_size: int | None
+    in_memory: bool | None
+    label: str | None
+    group: str | None
+    rule: LabelRule
+
+
 def load(
     source: str | os.PathLike[str] | None = None,
     *,
@@ -42,10 +53,13 @@ def load(
     allow_repeats: bool = False,
     label: str | None = None,
     text: str | None = None,
+    group: str | None = None,
     missing: str | float | Sequence[str | float] = (),
     as_written: bool = False,
 ) -> Dataset:
-    """Reads a data set. Its splits are pooled, and `test_ids` records its own test split.
+    """Reads a data set. `test_ids` records its own test split, which never trains.
+
+    Only IDX files, CIFAR and `tfds:` sources are `pooled`, so that streams cut them anew.
 
     Args:
         source: `tfds:NAME`, a folder of IDX files, CIFAR's binary archive or folder, an `.npz`
@@ -58,33 +72,37 @@ def load(
         allow_repeats: declares that equal examples are new observations, and not copies.
         label: the column of a Parquet source, or of a table, that holds the classes.
         text: reads `source` as a table, with the texts in this column.
+        group: the column of a table or a Parquet source, or the array of an `.npz` file (by
+            default `groups`), with a name that related examples share. See `from_arrays`.
         missing: marks that stand for no label, as an empty cell does. Their examples are left out.
         as_written: declares that labels such as `NA`, `pending` or −1 are classes.
     """
-    rule = LabelRule(missing_marks(missing), as_written=bool(as_written))
     if image_size is not None:
         require_count("image_size", image_size)
         if (image_size := int(image_size)) > MAX_IMAGE_SIZE:
             raise InputError(f"image_size can be at most {MAX_IMAGE_SIZE}, not {image_size}.")
+    rule = LabelRule(missing_marks(missing), as_written=bool(as_written))
+    asked = Asked(image_size, in_memory, label, group, rule)
     notes: Sequence[str]
     if text is not None:
         title = ""
-        dataset, notes = _read_texts(source, image_size, text, label, rule)
+        dataset, notes = _read_texts(source, text, asked)
     elif label is not None:
         title = ""
-        dataset, notes = _read_labelled_by(source, image_size, label, rule)
+        dataset, notes = _read_labelled_by(source, asked)
     elif source is None:
         title = "mnist"
-        _refuse_marks(rule, "the MNIST sample")
+        _refuse_marks_and_groups(asked, "the MNIST sample")
         dataset, notes = _adjust(mnist_sample(), "MNIST sample", image_size, in_memory), ()
     elif isinstance(source, str) and source.startswith(TFDS_PREFIX):
         title = source.removeprefix(TFDS_PREFIX)
-        _refuse_marks(rule, source)
+        _refuse_marks_and_groups(asked, source)
         dataset, notes = read_tfds(title, image_size)
+        dataset = _pooled(dataset)
     else:
         path = _existing(source)
         title = path.name
-        dataset, notes = _read_path(path, str(source), image_size, in_memory, rule)
+        dataset, notes = _read_path(path, str(source), asked)
     for note in notes:
         _log.warning("%s: %s", dataset.name, note)
 
@@ -119,18 +137,37 @@ def _existing(source: str | os.PathLike[str]) -> Path:
         raise InputError(f"cannot read {source}: {error}. Check the path to the data.") from None
 
 
-def _refuse_marks(rule: LabelRule, name: str) -> None:
-    if rule.missing:
+def _pooled(dataset: Dataset) -> Dataset:
+    # This spares a search for copies, which `load` makes in the end.
+    return dataclasses.replace(dataset, pooled=True, allow_repeats=True)
+
+
+def _refuse_marks_and_groups(asked: Asked, name: str) -> None:
+    if asked.rule.missing:
         raise InputError(f"{name} has a format with no such marks. Drop `missing` (--missing).")
+    _refuse_groups(asked, name)
 
 
-def _read_path(
-    path: Path, name: str, image_size: int | None, in_memory: bool | None, rule: LabelRule
-) -> Loaded:
+def _refuse_groups(asked: Asked, name: str) -> None:
+    if asked.group is not None:
+        raise InputError(
+            f"{name} has no column {asked.group!r}, nor any other. Drop `group` (--group), or save "
+            "the examples with their groups as Parquet or .npz."
+        )
+
+
+def _read_path(path: Path, name: str, asked: Asked) -> Loaded:
+    image_size, rule = asked.image_size, asked.rule
+
     def arrays(dataset: Dataset, notes: Sequence[str] = ()) -> Loaded:
-        return _adjust(dataset, str(path), image_size, in_memory), notes
+        return _adjust(dataset, str(path), image_size, asked.in_memory), notes
+
+    def benchmark(dataset: Dataset) -> Loaded:
+        _refuse_marks_and_groups(asked, name)
+        return arrays(_pooled(dataset))
 
     def images(containers: Sequence[Path], beside: Path | None = None) -> Loaded:
+        _refuse_groups(asked, name)
         files = (member.place for member in members(path)) if path.is_dir() else [path]
         dataset, notes = cached(
             name,
@@ -143,8 +180,7 @@ def _read_path(
 
     if path.is_dir():
         if files := find_idx_files(path):
-            _refuse_marks(rule, name)
-            return arrays(read_idx_files(files, name))
+            return benchmark(read_idx_files(files, name))
         if has_class_folders(path):
             return images([path])
         files = sorted(file for file in path.iterdir() if not is_hidden(file.name))
@@ -156,8 +192,7 @@ def _read_path(
     if binary := [container for container in candidates if versions[container] == "binary"]:
         if len(binary) > 1 and binary[0] != path:
             raise InputError(f"{name} holds several CIFAR archives. Give the path of one.")
-        _refuse_marks(rule, name)
-        return arrays(read_cifar(binary[0], name))
+        return benchmark(read_cifar(binary[0], name))
     if "python" in versions.values():
         raise InputError(
             f"{name} is CIFAR's Python version, which is pickled and so never opened. Download "
@@ -166,9 +201,9 @@ def _read_path(
     if archives:
         return images(archives, path if path.is_dir() else None)
     if npz_files := [file for file in files if file.suffix.lower() == ".npz"]:
-        return arrays(*read_npz(npz_files, name, rule))
+        return arrays(*read_npz(npz_files, name, rule, asked.group))
     if shards := find_shards(path):
-        return _read_parquet(path, shards, name, image_size, None, rule)
+        return _read_parquet(path, shards, name, asked)
     if FILE_NAME.fullmatch(path.name):
         raise InputError(f"{name} is only one of a data set's IDX files. Give its folder.")
     raise InputError(
@@ -179,28 +214,18 @@ def _read_path(
     )
 
 
-def _read_texts(
-    source: str | os.PathLike[str] | None,
-    image_size: int | None,
-    text_column: str,
-    label_column: str | None,
-    rule: LabelRule,
-) -> Loaded:
+def _read_texts(source: str | os.PathLike[str] | None, text_column: str, asked: Asked) -> Loaded:
     from jaxcl.data.text_tables import read_text_table  # Slow to import.
 
     if source is None:
         raise InputError("texts come from a table: give its path as the source (--data).")
-    if image_size is not None:
+    if asked.image_size is not None:
         raise InputError("texts have no image size. Drop it.")
-    return read_text_table(_existing(source), str(source), text_column, label_column, rule)
+    path, name = _existing(source), str(source)
+    return read_text_table(path, name, text_column, asked.label, asked.group, asked.rule)
 
 
-def _read_labelled_by(
-    source: str | os.PathLike[str] | None,
-    image_size: int | None,
-    label_column: str,
-    rule: LabelRule,
-) -> Loaded:
+def _read_labelled_by(source: str | os.PathLike[str] | None, asked: Asked) -> Loaded:
     path = None if source is None or str(source).startswith(TFDS_PREFIX) else _existing(source)
     if path is None or not (shards := find_shards(path)):
         raise InputError(
@@ -208,25 +233,22 @@ def _read_labelled_by(
             f"{source or 'the MNIST sample'} has none. Drop `label` (--label). For "
             "a table of texts, give `text` (--text) too."
         )
-    return _read_parquet(path, shards, str(source), image_size, label_column, rule)
+    return _read_parquet(path, shards, str(source), asked)
 
 
-def _read_parquet(
-    path: Path,
-    shards: list[Shard],
-    name: str,
-    image_size: int | None,
-    label_column: str | None,
-    rule: LabelRule,
-) -> Loaded:
-    def read() -> Contents:
-        from jaxcl.data.parquet_images import read_parquet_images  # Slow to import.
+def _read_parquet(path: Path, shards: list[Shard], name: str, asked: Asked) -> Loaded:
+    from jaxcl.data.parquet_images import read_groups, read_parquet_images  # Slow to import.
 
-        return read_parquet_images(shards, name, image_size, label_column, rule)
-
-    identity = f"{path} {image_size} parquet {label_column!r}"
-    fingerprint = fingerprint_files(shard.path for shard in shards)
-    dataset, notes = cached(name, identity, f"{fingerprint} {rule.missing} {rule.as_written}", read)
+    image_size, _, label, group, rule = asked
+    groups = None if group is None else read_groups(shards, name, label, group, rule)
+    dataset, notes = cached(
+        name,
+        f"{path} {image_size} parquet {label!r}",
+        f"{fingerprint_files(shard.path for shard in shards)} {rule} {group!r}",
+        lambda: read_parquet_images(shards, name, image_size, label, group, rule),
+    )
+    if groups is not None:  # `load` looks for copies again, now only across groups.
+        dataset = dataclasses.replace(dataset, groups=groups, allow_repeats=True)
     if source := origin((), repository_title(path)):
         dataset = dataclasses.replace(dataset, derived_from=source)
     return dataset, notes

@@ -21,12 +21,20 @@ SPLIT_COLUMN = "split"
 
 
 def read_text_table(
-    path: Path, name: str, text_column: str, label_column: str | None, rule: LabelRule
+    path: Path,
+    name: str,
+    text_column: str,
+    label_column: str | None,
+    group_column: str | None,
+    rule: LabelRule,
 ) -> tuple[Dataset, list[str]]:
     """The data set, and a note on any rows that were left out."""
-    table = read_table(path, [text_column, *filter(None, [label_column])], LABEL_COLUMNS)
+    table = read_table(
+        path, [text_column, *filter(None, [label_column, group_column])], LABEL_COLUMNS
+    )
     text_at = table.require(text_column)
-    label_at = _label_place(table, text_at, label_column)
+    group_at = None if group_column is None else table.require(group_column)
+    label_at = _label_place(table, text_at, group_at, label_column)
     texts, cells = table.text(text_at).to_pylist(), label_cells(table, label_at).to_pylist()
     labels = [cell if text else "" for text, cell in zip(texts, cells, strict=True)]
     source = f"{table.path}, column {table.names[label_at]!r}"
@@ -39,7 +47,17 @@ def read_text_table(
     if split_at not in (None, text_at, label_at):
         test_ids = held_out_ids(table.text(split_at).take(kept).to_pylist())
     texts = [texts[row] for row in kept]
-    dataset = from_texts(texts, classes.y[kept], classes.names, name=name, test_ids=test_ids)
+    groups = None if group_at is None else _groups(table, group_at, kept)
+    # `load` looks for copies, once it has the user's word on them.
+    dataset = from_texts(
+        texts,
+        classes.y[kept],
+        classes.names,
+        name=name,
+        allow_repeats=True,
+        test_ids=test_ids,
+        groups=groups,
+    )
     dataset = dataclasses.replace(dataset, label_numbers=classes.numbers)
     note = (
         f"left out {len(table) - len(kept):,} rows with no text or no label, the first being row "
@@ -56,12 +74,13 @@ def read_texts(source: TableSource, text_column: str) -> list[str]:
     return table.text(table.require(text_column)).to_pylist()
 
 
-def _label_place(table: Table, text_at: int, label_column: str | None) -> int:
+def _label_place(table: Table, text_at: int, group_at: int | None, label_column: str | None) -> int:
     if label_column is not None:
         if (place := table.require(label_column)) == text_at:
             raise InputError("the texts and the labels need a column each. Name two.")
         return place
-    others = [p for p in range(len(table.names)) if p not in (text_at, table.find(SPLIT_COLUMN))]
+    taken = text_at, group_at, table.find(SPLIT_COLUMN)
+    others = [place for place in range(len(table.names)) if place not in taken]
     named = [place for place in map(table.find, LABEL_COLUMNS) if place in others]
     if len(found := named or others) != 1:
         raise InputError(
@@ -69,6 +88,12 @@ def _label_place(table: Table, text_at: int, label_column: str | None) -> int:
             "Name it with `label` (--label)."
         )
     return found[0]
+
+
+def _groups(table: Table, place: int, rows: list[int]) -> list[str]:
+    if "" in (groups := label_cells(table, place).take(rows).to_pylist()):
+        raise table.error(rows[groups.index("")], place, "the group is missing. Fill it in.")
+    return groups
 
 
 def _require_one_spelling(table: Table, place: int, classes: Classes) -> None:

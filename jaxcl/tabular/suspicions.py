@@ -35,7 +35,7 @@ def table_warnings(rows: Rows, options: TableOptions, failed: Mapping[int, str])
 def _of_labels(rows: Rows) -> Iterator[str]:
     if missing := int(rows.unlabelled.sum()):
         yield (
-            f"{missing:,} of {len(rows.y):,} rows have no label, or one such as NA or None, and "
+            f"{missing:,} of {len(rows.y):,} rows have no label, and "
             "each counts as a full loss if it is in a sample. To label only some rows, use jaxcl "
             "sample."
         )
