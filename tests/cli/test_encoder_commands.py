@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import jaxcl
-from tests.encoders import COMMIT, sentences
+from jaxcl.learners import recipes
+from jaxcl.models.encoders.source import find
+from tests.encoders import COMMIT, add_modules, sentences, write_encoder
 from tests.pages import ROOT, blocks
 
 MINILM = f"sentence-transformers/all-MiniLM-L6-v2@{COMMIT}"
@@ -46,6 +48,26 @@ def test_a_text_run_records_its_revision_resumes_and_predicts(
     predicted = json.loads(jaxcl_command("predict", out, queries, "--json").out)["predictions"]
     truth = [f"topic {'abcd'[label]}" for label in sentences(400)[1]]
     assert np.mean(np.equal(predicted, truth)) > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--features", "--model transformer --lora 1 --weights"])
+def test_a_run_made_without_a_checkpoints_settings_goes_on_without_them(
+    jaxcl_command, queries, tmp_path, flags, monkeypatch
+):
+    out, folder = tmp_path / "run", write_encoder(tmp_path / "bert", "bert")
+    words = f"--classes-per-task 2 --width 16 --seeds 1 --max-tokens 12 {flags}".split()
+    command = "run", "--preset", "banking77", "--data", queries, "--out", out, *words
+    with monkeypatch.context() as earlier:
+        earlier.setattr("jaxcl.engine.traced_identity._own_source", lambda: "another release")
+        assert jaxcl_command(*command, folder).status == 0
+    texts, pinned = sentences(5)[0], find(folder).pinned
+    before = jaxcl.load_model(out).outputs(texts)
+    add_modules(folder, pooling_mode="cls")
+    recipes._build.cache_clear()
+    np.testing.assert_array_equal(jaxcl.load_model(out).outputs(texts), before)
+    assert "holds another run" in jaxcl_command(*command, folder).err
+    assert "2 were finished before" in jaxcl_command(*command, f"{pinned}+plain").err
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def tokenise(
         raise InputError(
             f"{source.name}: {TOKENIZER} marks no start of a text. Save the model's own tokeniser."
         )
-    full = [texts[place] for place in np.flatnonzero(ids[:, -1] != PADDING)]
+    full = [texts[place] for place in np.flatnonzero(ids[:, -1] != PADDING).tolist()]
     if full and (cut := sum(len(each) > length for each in _encoded(source, full, length + 1))):
         _log.warning("%d of %d texts are cut to max_tokens, which is %d", cut, len(texts), length)
     return ids
