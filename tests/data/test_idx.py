@@ -90,3 +90,10 @@ def test_two_data_sets_under_one_root_are_refused(tmp_path, second):
 def test_one_file_is_refused_in_favour_of_its_folder(tmp_path):
     with pytest.raises(InputError, match="Give its folder"):
         load(write_folder(tmp_path, FILES) / TRAIN_IMAGES)
+
+
+def test_the_splits_are_pooled_wherever_the_images_are_held(tmp_path):
+    write_folder(tmp_path / "digits", FILES)
+    for options in ({}, {"image_size": 3}, {"in_memory": False}):
+        dataset = load(tmp_path / "digits", **options)
+        assert dataset.pooled and not dataset.allow_repeats
