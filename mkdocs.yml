@@ -124,4 +124,5 @@ nav:
           - reference/jaxcl.types.md
           - reference/returned.md
       - format.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from jaxcl.cli.options import given
 from jaxcl.errors import InputError, require_count
 
 if TYPE_CHECKING:
@@ -25,8 +26,10 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     add("--features", metavar="NAME,NAME", help=f"fixed, in place of the inputs: {kinds}")
     add("--feature-weights", metavar="ID|FILE", help="for resnet18 features, as --weights")
     add("--feature-resolution", type=int, metavar="PIXELS", help="for a transformer's features")
-    add("--max-tokens", type=int, metavar="N", help="cut texts here (256 for features, else 64)")
+    add("--max-tokens", type=int, metavar="N", help="cut texts here (a model's limit, or 64)")
     add("--allow-repeats", action="store_true", help="equal rows are new observations, not copies")
+    add("--group", metavar="COLUMN", help="shared by related examples, such as a patient's visits")
+    add("--as-written", action="store_true", default=None, help="labels such as NA are classes")
 
 
 def load_images(arguments: argparse.Namespace) -> "Dataset":
@@ -47,6 +50,7 @@ def load_images(arguments: argparse.Namespace) -> "Dataset":
         allow_repeats=arguments.allow_repeats,
         label=arguments.label,
         text=arguments.text,
+        **given(arguments, ("missing", "as_written", "group")),
     )
     dataset = dataset if arguments.subset is None else dataset.subset(arguments.subset)
     if names:

@@ -18,6 +18,7 @@ from jaxcl.learners.recipes import (
     factory_options,
     learner_option_names,
 )
+from jaxcl.store.stored_pools import pooled_its_test_split
 from jaxcl.streams import STREAMS, Roles, table
 from jaxcl.tabular.options import TABLE_OPTIONS
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
@@ -26,6 +27,7 @@ from jaxcl.types import Learner, PlainLearner, Stream
 DEFAULTS = {"stream": "permuted", "protocol": "holdout", "seeds": 3}
 DEFAULT_TASKS = 10
 ROLES = tuple(Roles.__dataclass_fields__)
+OF_ANY_DATA = {"protocol", "label", "missing", "as_written", "group"}
 STREAM_OPTIONS = {name for factory in STREAMS.values() for name in defaults_of(factory)}
 
 
@@ -88,10 +90,12 @@ def load_source(arguments: argparse.Namespace) -> Source:
 
 
 def _images(arguments: argparse.Namespace) -> Source:
-    _refuse(arguments, set(TABLE_OPTIONS) - {"protocol", "label"}, "the table stream")
+    _refuse(arguments, set(TABLE_OPTIONS) - OF_ANY_DATA, "the table stream")
     flags = given(arguments, ("stream", *STREAM_OPTIONS - {"tasks"}))
     options = factory_options("stream", STREAMS, flags)
     roles = given(arguments, ROLES)
+    if arguments.out is not None and pooled_its_test_split(arguments.out):
+        roles.setdefault("official_test", False)
     Roles(**roles)
     if arguments.tasks is not None or "tasks" not in options:
         by_default = len(options.get("angles") or ()) or DEFAULT_TASKS
@@ -120,11 +124,11 @@ def _images(arguments: argparse.Namespace) -> Source:
 
 
 def _table(arguments: argparse.Namespace) -> Source:
-    others = {*ROLES, *STREAM_OPTIONS, *IMAGE_OPTIONS} - {"protocol", "tasks", "label"}
+    others = {*ROLES, *STREAM_OPTIONS, *IMAGE_OPTIONS} - {*OF_ANY_DATA, "tasks"}
     _refuse(arguments, others, "streams of images")
     if arguments.data is None:
         raise InputError("name the table with --data FILE.")
-    stream = table(arguments.data, **given(arguments, (*TABLE_OPTIONS, "allow_repeats")))
+    stream = table(arguments.data, **given(arguments, (*TABLE_OPTIONS, "allow_repeats", "group")))
     features, sizes = stream.rows.schema.features, stream.windows.sizes
     configuration = {
         "data": {"rows": stream.examples, "features": [[f.name, f.kind] for f in features]},

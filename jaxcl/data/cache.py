@@ -22,7 +22,7 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.origins import origin
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, local_path
 
 FORMAT_VERSION = 1
 
@@ -44,7 +44,7 @@ class Contents(NamedTuple):
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("JAXCL_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return local_path(chosen).expanduser().absolute()
     from platformdirs.unix import Unix
 
     return Unix("jaxcl").user_cache_path  # The same place on every system.

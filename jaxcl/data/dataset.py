@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from jaxcl.data.copies import COPIES, are_images, premise_on_copies
-from jaxcl.data.given_labels import MAX_CLASSES as MAX_CLASSES
-from jaxcl.data.given_labels import MAX_DECLARED_CLASSES as MAX_DECLARED_CLASSES
 from jaxcl.data.given_labels import as_column, numbered
 from jaxcl.data.groups import one_of_each
 from jaxcl.data.origins import origin

@@ -35,10 +35,13 @@ ROUNDING = 1e-13
 class NearCopies(NamedTuple):
     searched: int
     pairs: dict[int, int]
-    """For each searched example that has near copies, the id of the nearest."""
+    """For each searched example that has near copies, the lowest of their ids."""
 
     @property
     def are_many(self) -> bool:
+        # A few families, however large, are small modes.
+        if len({min(pair) for pair in self.pairs.items()}) < FAMILIES_IN_A_CLASS:
+            return False
         return len(self.pairs) > TOLERATED_SHARE * self.searched + TOLERATED_BEYOND
 
     def __str__(self) -> str:
@@ -70,8 +73,8 @@ def find_near_copies(
         ids, own = ids[firsts], which[: len(asked)]
         for place in ways:
             for query, halves in zip(asked, _squared_distances(place(ids), own), strict=True):
-                if (nearest := _across_a_gap(halves, largest[query])) is not None:
-                    pairs[int(query)] = int(ids[nearest])
+                if (near := _before_a_gap(halves, largest[query])) is not None:
+                    pairs[int(query)] = int(ids[near].min())
     return NearCopies(len(queries), pairs)
 
 
@@ -103,8 +106,8 @@ def _squared_distances(points: np.ndarray, own: np.ndarray) -> Iterator[np.ndarr
             yield distances
 
 
-def _across_a_gap(halves: np.ndarray, largest: int) -> int | None:
-    """The nearest point, if a gap that counts sets fewer than `largest` apart from the rest."""
+def _before_a_gap(halves: np.ndarray, largest: int) -> np.ndarray | None:
+    """A mask of the points that a gap sets apart from the rest, if fewer than `largest`."""
     total = halves[0] + halves[1]
     if (largest := min(largest, len(total) // FAMILIES_IN_A_CLASS, LARGEST_FAMILY)) < 2:
         return None
@@ -116,5 +119,5 @@ def _across_a_gap(halves: np.ndarray, largest: int) -> int | None:
     for size in sizes[gaps > np.maximum(GAP_OVER_GROWTH * growth, -math.log(NEAR))]:
         inside = total < nearest[size]
         if (halves[:, inside].max(1) < NEAR**2 * halves[:, ~inside].min(1)).all():
-            return int(total.argmin())
+            return inside
     return None

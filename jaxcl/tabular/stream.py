@@ -14,9 +14,11 @@ from jaxcl.errors import InputError
 from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.outline import Outline, WindowsOutline
 from jaxcl.streams.planning import seed_words, takes_traced_keys
+from jaxcl.streams.units import OVER_GROUPS
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.baseline import Guesses, guess_each_task
+from jaxcl.tabular.grouping import one_row_a_group
 from jaxcl.tabular.options import TableOptions, table_options
 from jaxcl.tabular.rows import Rows, open_table, read_rows
 from jaxcl.tabular.schema import Schema
@@ -47,9 +49,11 @@ class TableStream:
 
     derived_from: str | None = None
 
-    def __init__(self, rows: Rows, options: TableOptions, allow_repeats: bool = False) -> None:
+    def __init__(
+        self, rows: Rows, options: TableOptions, allow_repeats: bool = False, grouped: bool = False
+    ) -> None:
         self.rows, self.options, self.protocol = rows, options, options.protocol
-        self.allow_repeats = allow_repeats
+        self.allow_repeats, self._grouped = allow_repeats, grouped
         loss = options.loss_range and regression_loss(options.loss, options.loss_range)
         self.windows = Windows(np.diff(rows.cut.edges), options.labelled, loss or None)
         self.tasks, self.examples = len(self.windows.sizes), len(rows.y)
@@ -166,6 +170,10 @@ class _TableOutline(WindowsOutline):
         return self.stream.warnings
 
     @property
+    def caveat(self) -> str | None:
+        return OVER_GROUPS if self.stream._grouped else None
+
+    @property
     def for_folder(self) -> Mapping[str, Any]:
         return {"task_names": self.stream.rows.cut.names, "state": self.stream.stored()}
 
@@ -212,14 +220,20 @@ def _padded(ids: list[np.ndarray], widest: int) -> np.ndarray:
     return padded
 
 
-def table(path: TableSource, *, allow_repeats: bool = False, **options: Any) -> TableStream:
+def table(
+    path: TableSource, *, allow_repeats: bool = False, group: str | None = None, **options: Any
+) -> TableStream:
     """Each task is a window of the rows of a table: a file, or a data frame.
 
     Keyword arguments are those of `TableOptions`: the `label`, and either `rows_per_task`, or
     `time` and `every`. It needs a `jaxcl.learners.tabular` learner. `allow_repeats` declares that
-    equal rows are new observations, and not copies.
+    equal rows are new observations, and not copies. `group` names a column that related rows
+    share, such as a patient's number: one random row of each group is then used, and no other.
     """
     chosen = table_options(options)
     if chosen.every is None and chosen.rows_per_task is None:
         raise InputError("cut the table with --rows-per-task N, or --time COLUMN --every 1d.")
-    return TableStream(read_rows(open_table(path, chosen), chosen), chosen, allow_repeats)
+    cells = open_table(path, chosen)
+    if group is not None:
+        cells, chosen = one_row_a_group(cells, chosen, group)
+    return TableStream(read_rows(cells, chosen), chosen, allow_repeats, group is not None)

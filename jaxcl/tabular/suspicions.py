@@ -3,10 +3,19 @@
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from jaxcl.data.copies import COPIES, premise_on_copies
+from jaxcl.data.near_copies import find_near_copies
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.ordering import premise_on_order
 from jaxcl.tabular.rows import Rows
+
+FOR_RELATED_ROWS = (
+    "Give labelled (--labelled), which needs no independence, or in a run, name the column that "
+    "related rows share as group (--group). If they really are independent, set allow_repeats "
+    "(--allow-repeats)"
+)
 
 
 def failed_by_table(rows: Rows, options: TableOptions, allow_repeats: bool) -> dict[int, str]:
@@ -18,6 +27,9 @@ def failed_by_table(rows: Rows, options: TableOptions, allow_repeats: bool) -> d
         x, y = rows.x[rows.canonical], rows.y[rows.canonical]
         if failed := premise_on_copies(x, y, options.is_regression):
             return failed
+        ids, classes = np.arange(len(y)), np.zeros(len(y)) if options.is_regression else y
+        if (found := find_near_copies(x, classes, ids, ids)).are_many:
+            return {1: f"{found}. {FOR_RELATED_ROWS}"}
     return premise_on_order(rows, options)
 
 
@@ -62,6 +74,8 @@ def _of_windows(rows: Rows) -> Iterator[str]:
 
 
 def _with_remedy(failure: str) -> str:
+    if failure.endswith(FOR_RELATED_ROWS):
+        return f"{failure}."
     if failure.endswith(COPIES):
         return f"{failure}. Remove them or, if they are new observations, give --allow-repeats."
     return f"{failure} If the file was sorted, undo that. --labelled needs no independence."

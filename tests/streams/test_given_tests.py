@@ -120,3 +120,12 @@ def test_tasks_agree_on_numbers_of_any_type():
     (x, y), (other, z) = rows(70), rows(70)
     tasks = [(x, (y + 250_000.0).astype(object)), (other, z + 250_000)]
     assert streams.from_tasks(tasks).dataset.class_names == ("250000", "250001")
+
+
+def test_a_benchmarks_files_are_pooled(digits_folder, tmp_path):
+    for file in digits_folder.iterdir():
+        for split in ("train", "t10k"):
+            (tmp_path / file.name.replace("train", split)).write_bytes(file.read_bytes())
+    data = load(tmp_path)
+    assert len(data.test_ids) == 1797
+    assert streams.split(data, 1).pools.test.tolist() == pool_order(3594)[:513].tolist()

@@ -1,11 +1,14 @@
 import dataclasses
+import json
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
+from jaxcl.cli import main
 from jaxcl.data import from_arrays, from_texts
 from jaxcl.types import PADDING
 
@@ -127,3 +130,50 @@ def test_listed_pools_take_whole_groups():
 def test_bad_groups_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def visits():
+    random = np.random.default_rng(0)
+    patient = random.permutation(np.repeat(np.arange(300), 4))
+    x = random.normal(size=(300, 12))[patient] + 0.01 * random.normal(size=(1200, 12))
+    frame = pd.DataFrame(x, columns=list("abcdefghijkl"))
+    return frame.assign(ill=random.choice(["yes", "no"], 300)[patient]), patient
+
+
+def test_a_table_of_related_rows_fails_until_each_group_gives_one():
+    (frame, patient), options = visits(), {"label": "ill", "rows_per_task": 100}
+    assert "near copies" in streams.table(frame, **options).failed_premises[1]
+    assert not streams.table(frame, labelled=20, **options).failed_premises
+    frame["patient"] = [f"{number:03}" for number in patient]
+    stream = streams.table(frame, group="patient", **options)
+    kept = frame.a.to_numpy(np.float32)[:, None] == stream.rows.x[:, 0]
+    assert sorted(patient[kept.any(1)]) == list(range(300)) and stream.spec.input_shape == (12,)
+    assert not stream.failed_premises and "mean over groups" in stream.outline.caveat
+    with pytest.raises(InputError, match="no need for group"):
+        streams.table(frame, group="patient", labelled=20, **options)
+    frame.loc[4, "patient"] = None
+    with pytest.raises(InputError, match="column 'patient': the group is missing"):
+        streams.table(frame, group="patient", **options)
+
+
+@pytest.mark.slow
+def test_the_command_takes_groups_and_keeps_a_stored_runs_pools(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def seed_of(words):
+        assert main(["run", *words.split(), "--seeds", "1", "--model", "linear", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)["seeds"][0]
+
+    frame, patient = visits()
+    frame.assign(patient=patient).to_csv("visits.csv", index=False)
+    table = seed_of("table --data visits.csv --label ill --rows-per-task 100 --group patient")
+    assert table["samples"] == 300 and "mean over groups" in table["statement"]
+
+    x, y = frame.iloc[:, :12].to_numpy(), frame.ill.to_numpy(str)
+    np.savez("a.npz", x=x, y=y, patient=patient)
+    assert seed_of("split --tasks 1 --data a.npz --group patient")["samples"] == 300 // 7
+
+    np.savez("b.npz", x_train=X[:900], y_train=Y[:900], x_test=X[900:1200], y_test=Y[900:1200])
+    begun = seed_of("split --tasks 1 --data b.npz --out pooled --no-official-test")
+    assert seed_of("split --tasks 1 --data b.npz --out pooled") == begun
+    assert seed_of("split --tasks 1 --data b.npz") != begun
