@@ -149,7 +149,7 @@ def record_oldest(
     if stored is None or not stored.state["pending"]:
         raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
     (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
-    never = "prediction", batch["prediction_column"]
+    never = ["prediction", batch["prediction_column"]]
     answers = read_answers(labels, batch["id_column"], label, "label", loss, never, rule=rule)
     # Row numbers recur, and so may a whole file of them.
     if batch["id_column"] != ROW_NUMBER and (again := _recorded_before(stored, answers)):

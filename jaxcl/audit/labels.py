@@ -85,7 +85,9 @@ def why_unused(book: Book, answers: Answers, entered: Entered) -> str:
         return f"{path} has no rows. Give the drawn rows, with their labels."
     if len(entered.named) or not answers.ids.values:
         column = answers.table.names[answers.column]
-        return f"{path} has no label of a drawn row. Fill in its column {column!r}."
+        kept = sorted(each.name for each in path.parent.glob("kept-*-waiting.csv"))
+        hint = f" Forms that were changed are kept beside it: {', '.join(kept[-5:])}." * bool(kept)
+        return f"{path} has no label of a drawn row. Fill in its column {column!r}.{hint}"
     own, drawn = answers.ids.values[0][:40], book.ids[-1][:40]
     return (
         f"{path} has no label of a drawn row. Its ids are like {own!r}, and drawn ones like "

@@ -163,7 +163,7 @@ class _Batch:
     def _chance(self, names: Cells, room: int) -> float:
         """Good and Turing's, that a rare row from elsewhere equals one that is here once."""
         counts = self._tally(tuple(names))[1]
-        return (2 * np.count_nonzero(counts == 2) + room) / max(np.count_nonzero(counts == 1), 1)
+        return (2 * int((counts == 2).sum()) + room) / max(int((counts == 1).sum()), 1)
 
 
 def _holds_all(then: np.ndarray, now: np.ndarray, share: float) -> bool:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxcl.daily import Status
 
 RECENT = " over the recent tasks"
-OTHER_AGE = "Give the folder new batches, or set another limit with --max-age DAYS."
+OTHER_AGE = "Give the folder new batches. --max-age DAYS sets another limit, and inf none."
 
 
 def add_recent_flag(group: "argparse._ArgumentGroup") -> None:

@@ -21,7 +21,12 @@ from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.comparison_folder import MANIFEST
 from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
-from jaxcl.store.migrations import completed_provenance, true_accuracies, with_former_marks
+from jaxcl.store.migrations import (
+    completed_provenance,
+    in_ledger_format_1,
+    true_accuracies,
+    with_former_marks,
+)
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
@@ -102,7 +107,10 @@ class Folder:
 
         def copies_of(earlier: dict[str, Any]) -> Iterable[bytes]:
             folder = Folder.unpack(earlier)
-            return {**more_copies(folder), **folder._copies(ledgers=True)}.values()
+            for name, copy in {**more_copies(folder), **folder._copies(ledgers=True)}.items():
+                yield copy
+                if name.startswith("ledger"):
+                    yield in_ledger_format_1(copy)
 
         content = vars(self) | {
             "format": self._format,

@@ -43,10 +43,10 @@ class Recency(NamedTuple):
         """A sentence, unless the evidence is recent today."""
         if max_age is not None and not (isinstance(max_age, Real) and max_age >= 0):
             raise InputError(f"max_age must be a number of days, from 0 on, not {max_age!r}.")
-        if self.too_late is not None:
-            return f"Task {self.too_late} counts as recent, but is older than the tasks before it."
         if not self.days or max_age == math.inf:
             return None
+        if self.too_late is not None:
+            return f"Task {self.too_late} counts as recent, but is older than the tasks before it."
         now = today()
         # Somewhere it is tomorrow already.
         if self.claimed >= now + 2:

@@ -46,6 +46,8 @@ def test_a_form_that_is_recorded_keeps_its_remarks(tmp_path, day):
     (folder / "waiting.csv").write_bytes(typed := f"id,label,note\n{first},a,unsure\n".encode())
     assert daily.record(folder, folder / "waiting.csv").labels.received == 1
     assert kept_in(folder) == {"kept-1-waiting.csv": typed}
+    with pytest.raises(InputError, match="kept beside it: kept-1-waiting"):
+        daily.record(folder, folder / "waiting.csv")
 
 
 def test_a_folder_without_digests_knows_its_own_copies(tmp_path):
@@ -60,7 +62,7 @@ def test_a_run_folder_keeps_an_edited_copy(tmp_path):
     (folder / "metrics.csv").write_bytes(b"mine")
     (checkpoints := Checkpoints(folder)).load()
     read_folder(folder).save(checkpoints)
-    assert kept_in(folder)["kept-1-metrics.csv"] == b"mine"
+    assert kept_in(folder) == {"kept-1-metrics.csv": b"mine"}
 
 
 def test_an_edit_at_the_last_moment_is_kept(tmp_path, monkeypatch):
