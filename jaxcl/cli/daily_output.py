@@ -1,6 +1,7 @@
 """What `update`, `sample` and `record` share: their flags, and how they print a status."""
 
 import argparse
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from jaxcl.cli.options import evidence_limits
@@ -53,6 +54,7 @@ def gate_line(
 
     if stale:
         return f"Gate FAILED: {stale} {OTHER_AGE}"
+    certificate = certificate and dataclasses.replace(certificate, stale=False)  # By --max-age.
     return describe_gate(certificate, limit, scope, **waiting)
 
 

@@ -1,7 +1,7 @@
 """Where a folder stands: its certificate over all tasks, and over the recent ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate
@@ -27,6 +27,11 @@ class Status:
     """Under `update`: how a constant guess did on the same rows. It is not a certificate."""
     recency: Recency = field(default=Recency(), repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        """Each certificate is a gate too, and must not pass where this would not."""
+        for name in ("overall", "recent") if self.recency.why_stale() else ():
+            object.__setattr__(self, name, replace(getattr(self, name), stale=True))
+
     @classmethod
     def of(cls, folder: Folder, warnings: Sequence[str] = ()) -> "Status":
         (results,) = folder.results
@@ -51,9 +56,9 @@ class Status:
         the last one with labels is more than `max_age` days old. Without `max_age`, that is when
         batches have stopped for longer than two of their usual gaps, and than a week.
         """
-        is_stale = self.recency.why_stale(max_age)
-        is_met = self.recent is not None and self.recent.meets(max_risk, max_pending)
-        return is_met and self.pending <= max_pending and not is_stale
+        is_stale = bool(self.recency.why_stale(max_age)) or self.pending > max_pending
+        recent = self.recent and replace(self.recent, stale=is_stale)
+        return recent is not None and recent.meets(max_risk, max_pending)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl certify --json`, with `recent` holding the same fields again."""

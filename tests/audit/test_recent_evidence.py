@@ -44,6 +44,8 @@ def test_a_batch_without_a_date_is_of_the_day_it_came(desk, ask, wait, stratifie
     desk.day(200, 200, 0, stratified=stratified)
     assert ask("record", desk.folder)["passed"] is None
     wait(30)
+    status = daily.status(desk.folder)
+    assert not status.recent.meets(0.1) and status.meets(0.1, max_age=40)
     commands = [["record", desk.folder], ["certify", desk.folder / "ledger.csv"]]
     for words in commands[: 2 - stratified]:
         failed = ask(*words, "--max-risk", 0.1, status=1)
