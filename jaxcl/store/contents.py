@@ -23,7 +23,6 @@ from jaxcl.store.files import csv_bytes, json_bytes
 from jaxcl.store.ledger_file import ledger_bytes
 from jaxcl.store.migrations import (
     completed_provenance,
-    in_ledger_format_1,
     true_accuracies,
     with_former_marks,
 )
@@ -107,10 +106,8 @@ class Folder:
 
         def copies_of(earlier: dict[str, Any]) -> Iterable[bytes]:
             folder = Folder.unpack(earlier)
-            for name, copy in {**more_copies(folder), **folder._copies(ledgers=True)}.items():
-                yield copy
-                if name.startswith("ledger"):
-                    yield in_ledger_format_1(copy)
+            yield from {**more_copies(folder), **folder._copies(ledgers=True)}.values()
+            yield from (ledger_bytes(r.ledger, version=1) for r in folder.results if len(r.ledger))
 
         content = vars(self) | {
             "format": self._format,

@@ -1,8 +1,6 @@
 """Fills in what folders and ledgers from earlier versions leave out."""
 
-import csv
 import dataclasses
-import io
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,6 @@ from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.premises import IID, SAMPLE, SEEDED_UPDATE, UPDATE, Provenance
 from jaxcl.bounds.settings import Settings
-from jaxcl.store.ledger_settings import CHECKED, DIGEST, LISTING, SCORED
 
 COMMAND_SECTIONS = {"stream", "model", "learner"}
 """Where the command line stores every option, defaults included."""
@@ -35,18 +32,6 @@ def with_former_marks(kind: str, state: Mapping[str, Any]) -> Mapping[str, Any]:
     if kind == "update" and "table" in state:
         return {**state, "table": {"missing": FORMER_MARKS, **state["table"]}}
     return state
-
-
-def in_ledger_format_1(ledger_file: bytes) -> bytes:
-    """The copy that an earlier version kept, so that it is not taken for an edited one."""
-    header, first, *rest = csv.reader(io.StringIO(ledger_file.decode()))
-    first[header.index("jaxcl_format")] = "1"
-    first = [CHECKED[1] if cell == SCORED else cell for cell in first]
-    kept = [place for place, name in enumerate(header) if name not in (DIGEST, LISTING)]
-    text = io.StringIO()
-    rows = ([row[place] for place in kept] for row in (header, first, *rest))
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
 
 
 def true_accuracies(
