@@ -58,7 +58,8 @@ def test_a_backtest_of_a_regression_can_be_carried_on_and_reported(tmp_path, wri
     assert (run["tasks"], run["alarm"]["tasks"]) == (4, [])
     rows = shop(50, 1, 200, day=5)
     rows[0][2] = ""
-    later = ask("update", tmp_path / "out", write(rows), "--max-risk", 3, "--three-way")
+    gate = "--max-risk", 3, "--max-age", "inf", "--three-way"
+    later = ask("update", tmp_path / "out", write(rows), *gate)
     assert (later["tasks"], later["test_risk"], later["pending"]) == (5, None, 0)
     assert "2024-03-01 to 2024-03-05" in jaxcl.html_report([tmp_path / "out"])
 

@@ -16,6 +16,7 @@ from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_copied_rows, remember
 
 START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
+ANY_AGE = "--max-age", "inf"
 
 
 @pytest.fixture
@@ -44,10 +45,10 @@ def test_the_two_certificates_share_delta_and_the_gate_is_on_the_recent(
         anytime(risks[-2:].mean(), 0, 100, delta=0.05 / (13 * 14))
     )
     assert ask("certify", live / "ledger.csv")["certificate"] == good["certificate"]
-    assert ask("update", live, "--max-risk", 0.4)["passed"]
+    assert ask("update", live, "--max-risk", 0.4, *ANY_AGE)["passed"]
 
     flipped = [[*row[:4], "big" if row[4] == "small" else "small"] for row in shop(50, 0, 900, 20)]
-    bad = ask("update", live, write(flipped), "--max-risk", 0.4, status=1)
+    bad = ask("update", live, write(flipped), "--max-risk", 0.4, *ANY_AGE, status=1)
     assert bad["certificate"] < 0.4 < bad["recent"]["certificate"]
     assert bad["tasks"] == 15
 
@@ -256,7 +257,10 @@ def test_dependence_that_shows_only_over_all_batches_is_kept(ask, live, day):
     moments = {"samples": 5000, "loss_variance": 0.2, "loss_autocovariance": 0.15}
     content["results"][0]["metrics"] |= {name: np.full(2, v) for name, v in moments.items()}
     checkpoints.save(content, {}, spare=True)
-    assert "dependent" in ask("update", live, day(3), "--max-risk", 1, status=1)["reasons"][0]
+    assert (
+        "dependent"
+        in ask("update", live, day(3), "--max-risk", 1, *ANY_AGE, status=1)["reasons"][0]
+    )
 
 
 def test_copies_within_a_batch_fail_for_good_unless_they_are_declared_new(
@@ -265,6 +269,8 @@ def test_copies_within_a_batch_fail_for_good_unless_they_are_declared_new(
     distinct, start = [[row[0], 0, *row[2:]] for row in shop(25)], (*START, "--ignore", "id")
     copied = write([distinct[n] for n in np.random.RandomState(0).permutation(50) % 25])
     assert not ask("update", tmp_path / "copied", copied, *start)["certified"]
-    later = ask("update", tmp_path / "copied", write(shop(50, 2, 0, 2)), "--max-risk", 1, status=1)
+    later = ask(
+        "update", tmp_path / "copied", write(shop(50, 2, 0, 2)), "--max-risk", 1, *ANY_AGE, status=1
+    )
     assert f"in {copied.name}" in later["recent"]["reasons"][0]
     assert ask("update", tmp_path / "declared", copied, *start, "--allow-repeats")["certified"]
