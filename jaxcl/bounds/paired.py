@@ -66,7 +66,7 @@ def paired_difference(
 def _with_mean_one(weights: Numeric | None, shape: tuple[int, ...]) -> np.ndarray:
     given = np.ones(shape) if weights is None else np.atleast_2d(np.asarray(weights, float))
     if given.shape not in (shape, (1, shape[1])):
-        raise InputError(f"weights has the shape {np.shape(weights)}. Give one for each example.")
+        raise InputError(f"weights has the shape {given.shape}. Give one for each example.")
     if not (np.isfinite(given).all() and (given >= 0).all() and given.any(1).all()):
         raise InputError("weights must be finite, at least 0, and not all 0.")
     given = given / given.max(1, keepdims=True)

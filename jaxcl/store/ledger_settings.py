@@ -6,7 +6,7 @@ Each has its value in one row.
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import pyarrow.compute as pc
@@ -39,7 +39,7 @@ ALWAYS_STORED = (
     *("jaxcl_format", "jaxcl_status", "jaxcl_rows", "predictor"),
     *("bound", "delta", "loss_range", "configurations", LISTING),
 )
-SIGNS = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
+SIGNS: dict[str, Container[str]] = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
 """Settings that show who wrote a ledger, if one row alone holds one of these values."""
 
 

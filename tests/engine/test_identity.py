@@ -128,6 +128,21 @@ def test_code_is_told_by_its_traced_program(make):
 USES_AN_ARRAY = "@jax.jit\ndef scaled(x): return (a * x).sum()"
 
 
+def test_a_streams_own_code_is_in_the_program():
+    library = library_of("factor = 1")
+    plain = streams.permuted(jaxcl.data.from_arrays(X, X[:, 0] > 0), 2)
+
+    class Scaled(type(plain)):
+        def transform(self, description, x, y):
+            return library.factor * x, y
+
+    plain.__class__ = Scaled
+    (run,) = begin_sweep(plain, learners.sgd(MODEL), 1)
+    before, library.factor = traced_identity(run), 2
+    assert traced_identity(run)["digest"] != before["digest"]
+    assert traced_identity(run)["traced_with"] == before["traced_with"]
+
+
 @pytest.mark.slow
 def test_a_folder_refuses_an_edit_in_another_module_but_not_a_new_name(
     tmp_path, caplog, monkeypatch
