@@ -27,7 +27,6 @@ INTERNAL = {
     "Settings": "function mixture parameters asserting",
     "Certificate": "loss_phrase end_of_evidence",
     "Comparison": "points",
-    "Dataset": "copies_among",
     "Training": "first_weights declaring start augmented descend at_new_task count_epochs optimise",
     "Trace": "evidence",
     "OracleTrace": "record",

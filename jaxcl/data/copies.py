@@ -28,6 +28,7 @@ import numpy as np
 from jaxcl.data.row_parts import (
     Columns,
     Examples,
+    Rows,
     are_texts,
     blocks,
     counters,
@@ -63,29 +64,50 @@ class _Distinct(NamedTuple):
     """Whether it occurs with more than one label."""
 
 
+class _Classes(NamedTuple):
+    of: np.ndarray
+    """Each row's."""
+    tolerated: float
+    """The share of all the rows that may be copies."""
+
+
 # Values that are not finite are for the caller to refuse.
 @np.errstate(invalid="ignore")
-def premise_on_copies(x: Examples, y: np.ndarray, regression: bool = False) -> dict[int, str]:
-    """Premise 1's failure, if so many rows are copies that fresh ids are not fresh examples."""
+def premise_on_copies(
+    x: Examples,
+    y: np.ndarray,
+    regression: bool = False,
+    groups: np.ndarray | None = None,
+    tolerated: float = TOLERATED_SHARE,
+) -> dict[int, str]:
+    """Premise 1's failure, if so many rows are copies that fresh ids are not fresh examples.
+
+    Copies within one of the `groups` do not count, and a share of `tolerated` others may pass.
+    """
     if 0 in x.shape or len(y) != x.shape[0]:
         return {}
     labels = np.unique(y, return_inverse=True)[1].ravel()
-    classes = np.zeros_like(labels) if regression else labels
     ids, width = np.arange(len(y)), math.prod(x.shape[1:])
-    keys = row_keys(x, ids)
+
+    def count(keys: np.ndarray, kept: np.ndarray | None) -> int:
+        """Without `kept` columns to look for chance in, every repeat is a copy."""
+        own = ids
+        if groups is not None:
+            own = np.sort(np.unique(np.rec.fromarrays([groups, keys]), return_index=True)[1])
+        classes = _Classes(np.zeros_like(own) if regression else labels[own], tolerated)
+        if kept is not None:
+            return _count_copies(Rows(x, own), keys[own], kept, labels[own], classes)
+        rows = _distinct(keys[own], labels[own])
+        return _beyond_tolerance(rows, rows.counts > 1, classes)
 
     if are_texts(x) or are_images(x):
-        rows, kind = _distinct(keys, labels), "texts" if are_texts(x) else "images"
-        if copies := _beyond_tolerance(rows, rows.counts > 1, classes):
-            return {1: f"{copies:,} of the data set's {len(y):,} {kind} are {COPIES}"}
-        return {}
-    if copies := _count_copies(x, keys, np.arange(width), labels, classes):
+        copies, kind = count(row_keys(x, ids), None), "texts" if are_texts(x) else "images"
+        return {1: f"{copies:,} of the data set's {len(y):,} {kind} are {COPIES}"} if copies else {}
+    if copies := count(row_keys(x, ids), np.arange(width)):
         return {1: f"{copies:,} of {len(y):,} rows are exact {COPIES}"}
     kept = np.flatnonzero(~counters(sample_rows(x, ids)))
-    if 0 < len(kept) < width:
-        keys = digests(x, [kept])[0]
-        if copies := _count_copies(x, keys, kept, labels, classes):
-            return {1: f"{copies:,} of {len(y):,} rows are, but for an id or a time, {COPIES}"}
+    if 0 < len(kept) < width and (copies := count(digests(x, [kept])[0], kept)):
+        return {1: f"{copies:,} of {len(y):,} rows are, but for an id or a time, {COPIES}"}
     return {}
 
 
@@ -98,7 +120,7 @@ def are_images(x: Examples) -> bool:
 
 
 def _count_copies(
-    x: Examples, keys: np.ndarray, kept: np.ndarray, labels: np.ndarray, classes: np.ndarray
+    x: Examples, keys: np.ndarray, kept: np.ndarray, labels: np.ndarray, classes: _Classes
 ) -> int:
     """How many rows repeat in the `kept` columns, if chance does not explain it; otherwise 0."""
     rows = _distinct(keys, labels)
@@ -120,19 +142,19 @@ def _distinct(keys: np.ndarray, labels: np.ndarray) -> _Distinct:
     return _Distinct(ids[order], counts[order], relabelled[order])
 
 
-def _beyond_tolerance(rows: _Distinct, copied: np.ndarray, classes: np.ndarray) -> int:
+def _beyond_tolerance(rows: _Distinct, copied: np.ndarray, classes: _Classes) -> int:
     """How many copies the `copied` rows have, if that is too many overall or in a class; else 0."""
-    sizes = np.bincount(classes)
-    copies = np.bincount(classes[rows.ids[copied]], rows.counts[copied] - 1, len(sizes))
+    sizes = np.bincount(classes.of)
+    copies = np.bincount(classes.of[rows.ids[copied]], rows.counts[copied] - 1, len(sizes))
     in_a_class = (copies > TOLERATED_SHARE_OF_CLASS * sizes) & (copies >= FEWEST_COPIED_ROWS)
-    too_many = copies.sum() > TOLERATED_SHARE * len(classes) or in_a_class.any()
+    too_many = copies.sum() > classes.tolerated * len(classes.of) or in_a_class.any()
     return int(copies.sum()) if too_many else 0
 
 
-def _spikes(rows: _Distinct, classes: np.ndarray) -> Iterator[np.ndarray]:
+def _spikes(rows: _Distinct, classes: _Classes) -> Iterator[np.ndarray]:
     """The rows whose count is far more common than the two next to it: overall, then by class."""
     counts, k = np.minimum(rows.counts, LARGEST_SPIKE + 2), np.arange(2, LARGEST_SPIKE + 1)
-    for groups in (np.zeros_like(counts), classes[rows.ids]):
+    for groups in (np.zeros_like(counts), classes.of[rows.ids]):
         often = np.zeros((groups.max() + 1, LARGEST_SPIKE + 3))
         np.add.at(often, (groups, counts), 1)
         roots, spike = np.sqrt(often), np.zeros(often.shape, bool)
@@ -142,7 +164,7 @@ def _spikes(rows: _Distinct, classes: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _lone_repeats(
-    x: Examples, rows: _Distinct, kept: np.ndarray, classes: np.ndarray
+    x: Examples, rows: _Distinct, kept: np.ndarray, classes: _Classes
 ) -> Iterator[np.ndarray]:
     """For each kind of near miss, the repeated rows that have none, if those are too many."""
     wide, repeated = len(kept) >= FLATTENED_IMAGE, rows.counts > 1
@@ -167,7 +189,7 @@ def _lone_repeats(
     if are_copies(suspects, shared=int((apart & (holders > 1)).sum())):
         yield suspects
 
-    lone, own = _lone(x, rows.ids, columns.parts(PARTS, BITS_A_PART)), classes[rows.ids]
+    lone, own = _lone(x, rows.ids, columns.parts(PARTS, BITS_A_PART)), classes.of[rows.ids]
     for groups in (np.zeros_like(own), own):
         by_chance = np.maximum(
             REPEATED_SHARE_OF_LONE * np.bincount(groups, lone),

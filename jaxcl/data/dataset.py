@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.data.copies import COPIES, are_images, premise_on_copies
+from jaxcl.data.copies import COPIES, premise_on_copies
 from jaxcl.data.given_labels import as_column, numbered
-from jaxcl.data.groups import one_of_each
 from jaxcl.data.origins import origin
 from jaxcl.data.row_parts import Examples as Examples
-from jaxcl.data.row_parts import Rows, are_texts, blocks, row_keys
+from jaxcl.data.row_parts import are_texts, blocks
 from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric
 
@@ -64,18 +63,8 @@ class Dataset:
         if self.allow_repeats and failed.get(1, "").endswith(COPIES):
             del failed[1]
         elif not self.allow_repeats and 1 not in failed:
-            failed |= self.copies_among(self.x, np.arange(len(self)))
+            failed |= premise_on_copies(self.x, self.y, groups=self.groups)
         object.__setattr__(self, "failed_premises", failed)
-
-    def copies_among(self, x: Examples, ids: np.ndarray) -> dict[int, str]:
-        """Premise 1's failure, if too many of these rows of `x` are copies, across groups."""
-        if self.groups is not None and (are_texts(x) or are_images(x)):
-            kinds = np.rec.fromarrays([self.groups[ids], row_keys(x, ids)])
-            ids = ids[np.sort(np.unique(kinds, return_index=True)[1])]
-        elif self.groups is not None:
-            # A group's rows may also be equal but for an id or a time.
-            ids = one_of_each(self.groups, ids)
-        return premise_on_copies(x if len(ids) == len(self) else Rows(x, ids), self.y[ids])
 
     def __len__(self) -> int:
         return len(self.y)
@@ -208,7 +197,8 @@ def _checked_groups(groups: Any, examples: int, name: str) -> np.ndarray:
             f"{name} has {examples:,} examples, but its groups have the shape {column.shape}. Give "
             "one name or number for each example."
         )
-    return column
+    # A column of whole numbers turns into floats when one of them is missing.
+    return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
 
 
 def _require_finite(x: np.ndarray, name: str) -> None:

@@ -24,7 +24,7 @@ def placings(x: Examples) -> Iterator[Placing]:
         return
     width = math.prod(x.shape[1:])
     if width >= FLATTENED_IMAGE:
-        signs = np.random.RandomState(0).choice(np.float32([-1, 1]), width)
+        signs = np.random.RandomState(0).choice([-1, 1], width).astype(np.float32)
         yield _by_blocks(x, lambda rows: _folded(np.nan_to_num(rows) * signs))
     else:
         yield _by_blocks(x, _in_like_units(sample_rows(x, np.arange(x.shape[0]))))

@@ -33,7 +33,8 @@ ROUNDING = 1e-13
 
 
 class NearCopies(NamedTuple):
-    searched: int
+    searched: dict[int, float]
+    """The ids, with the weights that let their tasks count equally."""
     pairs: dict[int, int]
     """For each searched example that has near copies, the lowest of their ids."""
 
@@ -42,10 +43,20 @@ class NearCopies(NamedTuple):
         # A few families, however large, are small modes.
         if len({min(pair) for pair in self.pairs.items()}) < FAMILIES_IN_A_CLASS:
             return False
-        return len(self.pairs) > TOLERATED_SHARE * self.searched + TOLERATED_BEYOND
+        # The reciprocal of the effective number of examples.
+        step = sum(weight**2 for weight in self.searched.values())
+        share = sum(self.searched[each] for each in self.pairs)
+        return share > TOLERATED_SHARE + TOLERATED_BEYOND * step
 
     def __str__(self) -> str:
-        return f"{len(self.pairs):,} of {self.searched:,} bound examples tried have near copies"
+        found, searched = len(self.pairs), len(self.searched)
+        return f"{found:,} of {searched:,} bound examples tried have near copies"
+
+
+def equal_tasks(tasks: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1, for examples of these tasks, in which each task has the same share."""
+    _, which, counts = np.unique(tasks, return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[which])
 
 
 def find_near_copies(
@@ -57,13 +68,14 @@ def find_near_copies(
 ) -> NearCopies:
     """Searches the ids `others` for near copies of some of the ids `bound`.
 
-    `tasks` has each example's, where one class may look different from task to task.
+    `tasks` has each example's. They count equally, and a class may look different in each.
     """
     classes = np.unique(classes, return_inverse=True)[1]
-    cells = classes if tasks is None else classes + (classes.max() + 1) * tasks
-    cells = np.unique(cells, return_inverse=True)[1]
+    tasks = np.zeros_like(classes) if tasks is None else tasks
+    cells = np.unique(classes + (classes.max() + 1) * tasks, return_inverse=True)[1]
     largest = np.bincount(cells[others], minlength=cells.max() + 1)[cells] // FAMILIES_IN_A_CLASS
-    queries, others = _within_limits(x, classes, bound, others)
+    bound, others = _within_limits(x, classes, bound, others)
+    queries = bound[np.argsort(_places_within(tasks[bound]), kind="stable")[:QUERIES]]
     ways, pairs = list(placings(x)), {}
     for label in np.unique(classes[queries[largest[queries] > 1]]):
         asked = queries[classes[queries] == label]
@@ -75,7 +87,13 @@ def find_near_copies(
             for query, halves in zip(asked, _squared_distances(place(ids), own), strict=True):
                 if (near := _before_a_gap(halves, largest[query])) is not None:
                     pairs[int(query)] = int(ids[near].min())
-    return NearCopies(len(queries), pairs)
+    return NearCopies(dict(zip(queries.tolist(), equal_tasks(tasks[queries]), strict=True)), pairs)
+
+
+def _places_within(tasks: np.ndarray) -> np.ndarray:
+    order, places = np.argsort(tasks, kind="stable"), np.empty(len(tasks), int)
+    places[order] = np.arange(len(tasks)) - np.searchsorted(tasks[order], tasks[order])
+    return places
 
 
 def _within_limits(
@@ -87,7 +105,7 @@ def _within_limits(
     others = random.permutation(others)
     rows = min(MOST_VALUES // math.prod(x.shape[1:]) + 1, MOST_ROWS)
     others = others[np.argsort(turns[classes[others]], kind="stable")[:rows]]
-    return random.permutation(bound[np.isin(classes[bound], classes[others])])[:QUERIES], others
+    return random.permutation(bound[np.isin(classes[bound], classes[others])]), others
 
 
 def _squared_distances(points: np.ndarray, own: np.ndarray) -> Iterator[np.ndarray]:

@@ -166,11 +166,14 @@ class DatasetStream(ABC):
         """Whether a task is scored online, on a pool that was built with equal classes."""
         if self.protocol != ONLINE or sizes.train:
             return False
-        own = self.pools_for(number, pools)[0]
-        ids = np.concatenate(own)
-        # A source may have balanced its training split alone.
-        tests = (), own.test, () if self.dataset.test_ids is None else self.dataset.test_ids
-        return any(quotas.has_quotas(self.dataset.y[ids[~np.isin(ids, test)]]) for test in tests)
+        # A source may have balanced its groups, or their members, or its training split alone.
+        for members in (self._units.drawn, self._units.with_relatives):
+            own = self.pools_for(number, Pools(*map(members, pools)))[0]
+            ids, split = np.concatenate(own), self.dataset.test_ids
+            for test in (), own.test, () if split is None else split:
+                if quotas.has_quotas(self.dataset.y[ids[~np.isin(ids, test)]]):
+                    return True
+        return False
 
     def choose_sizes(self) -> Sizes:
         return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
@@ -250,7 +253,10 @@ class DatasetStream(ABC):
 
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:
-        return failed_across_roles(self.dataset, self.pools, self.roles.given_pools)
+        pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
+        # Classes that no task has are never scored.
+        pools = pools._replace(bound=pools.bound[self._group_of[pools.bound] < self._period])
+        return failed_across_roles(self.dataset, pools, self.roles.given_pools, self._group_of)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -301,6 +307,11 @@ class DatasetStream(ABC):
         """How many of the first tasks there are, until one's pools have been used `turns` times."""
         families = (np.flatnonzero(self._families == each) for each in np.unique(self._families))
         return min((int(own[turns]) for own in families if len(own) > turns), default=self.tasks)
+
+    @functools.cached_property
+    def _group_of(self) -> np.ndarray:
+        """The first task that draws on each example. Those from `_period` on are in no task."""
+        return np.zeros(self.examples, int)
 
     @property
     def _period(self) -> int:

@@ -13,7 +13,6 @@ from jaxcl.data.joining import join, share_examples
 from jaxcl.errors import InputError, require_choice
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
-from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.roles import Pools, Roles, Sizes, pool_order
 from jaxcl.types import PADDING, TaskInfo
@@ -105,9 +104,9 @@ class GivenTasks(GroupedStream):
 
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
-        failed = failed_across_roles(self.dataset, pools, self.roles.given_pools, self._group_of)
-        ids = self._units.drawn(np.sort(np.concatenate([pools.train, pools.bound, pools.reserve])))
+        failed = super().failed_premises
+        ids = np.sort(np.concatenate([self.pools.train, self.pools.bound, self.pools.reserve]))
+        ids = self._units.drawn(ids[self._views(ids) == ids])
         if self.dataset.allow_repeats or not share_examples(self.dataset, ids, self._group_of):
             return failed
         reuse = (

@@ -11,8 +11,6 @@ INCREMENTAL = ("task", "domain", "class")
 
 class GroupedStream(DatasetStream):
     has_padding = True
-    _group_of: np.ndarray
-    """Each example's group. Those from `_period` on belong to no task."""
 
     @property
     def heads(self) -> int:

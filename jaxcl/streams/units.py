@@ -15,7 +15,7 @@ from jaxcl.types import PADDING
 
 OVER_GROUPS = (
     "Each group gave at most one bound example, picked at random, so this is a mean over groups, "
-    "which are assumed to be i.i.d."
+    "which are assumed to be i.i.d. Each counts in a task by the share of its members there."
 )
 POOLING = " Or let jaxcl split it, with official_test=False (--no-official-test)."
 
@@ -34,7 +34,8 @@ class Units:
         if roles.official_test and dataset.test_ids is not None:
             # Beside another test pool, the data's own split is left unused.
             listed = np.concatenate([views[:0], *roles.given_pools.values()])
-            self.is_drawn[self.with_relatives(np.setdiff1d(dataset.test_ids, listed))] = False
+            unused = self._firsts[np.setdiff1d(dataset.test_ids, listed)]
+            self.is_drawn[np.isin(self._firsts, unused)] = False
 
     def originals(self, ids: np.ndarray) -> np.ndarray:
         """For each id, the first of those that show the same example or one of its group."""

@@ -129,3 +129,11 @@ def test_a_benchmarks_files_are_pooled(digits_folder, tmp_path):
     data = load(tmp_path)
     assert len(data.test_ids) == 1797
     assert streams.split(data, 1).pools.test.tolist() == pool_order(3594)[:513].tolist()
+
+
+def test_a_test_set_does_not_train_as_the_view_of_another_task():
+    (x, y), other = rows(700), rows(700)[0]
+    stream = streams.from_tasks(
+        [(x, y), (other[:500], y[:500], other[500:], y[500:])], test_pool=50
+    )
+    assert max(used(stream)) < 1200

@@ -177,3 +177,20 @@ def test_the_command_takes_groups_and_keeps_a_stored_runs_pools(tmp_path, monkey
     begun = seed_of("split --tasks 1 --data b.npz --out pooled --no-official-test")
     assert seed_of("split --tasks 1 --data b.npz --out pooled") == begun
     assert seed_of("split --tasks 1 --data b.npz") != begun
+
+
+def test_a_groups_number_is_the_same_as_a_float():
+    parts = [(X[:900], Y[:900], GROUPS[:900]), (X[900:], Y[900:], GROUPS[900:].astype(float))]
+    stream = streams.from_tasks([from_arrays(x, y, groups=groups) for x, y, groups in parts])
+    assert len(np.unique(stream.dataset.groups)) == 1400
+
+
+@pytest.mark.parametrize("balanced", ["examples", "groups"])
+def test_class_quotas_are_seen_beside_groups(balanced):
+    random = np.random.default_rng(0)
+    sizes = np.tile([1, 1, 1, 2], 750) if balanced == "examples" else random.integers(1, 5, 3000)
+    groups = np.repeat(np.arange(3000), sizes)
+    y = random.permutation(len(groups)) % 2 if balanced == "examples" else groups % 2
+    data = from_arrays(random.normal(size=(len(y), 2)), y, groups=groups)
+    stream = streams.split(data, 2, protocol="online", tuning_pool=100)
+    assert "balanced by class" in stream.outline.caveat

@@ -107,3 +107,27 @@ def test_data_on_disk_and_past_the_limit_is_searched(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", x)
     monkeypatch.setattr("jaxcl.data.near_copies.MOST_ROWS", 500)
     assert "near copies" in failure(from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), y))
+
+
+@pytest.mark.parametrize("times", [1, 60])
+def test_copies_of_a_small_bound_pool_are_found(times):
+    random = np.random.default_rng(0)
+    ids = np.r_[:6000, np.tile(np.arange(50), times)]
+    data = from_arrays(random.normal(size=(6000, 8))[ids], random.integers(2, size=6000)[ids])
+    pools = {"bound_pool": range(50), "train_pool": range(2000, len(ids))}
+    assert "50 of 50 bound examples have exact copies" in failure(data, **pools)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_a_small_task_of_copies_does_not_hide_behind_a_large_one(noise):
+    random = np.random.default_rng(0)
+    small = np.tile(random.normal(size=(100, 16)), (3, 1)) + noise * random.normal(size=(300, 16))
+    tasks = [(x, x[:, 0] > 0) for x in (random.normal(size=(25_000, 16)), small)]
+    assert "copies" in streams.from_tasks(tasks).failed_premises[1]
+
+
+def test_groups_that_were_entered_twice_are_found():
+    random = np.random.default_rng(0)
+    ids = np.r_[:8000, :2000]
+    x, y = random.normal(size=(8000, 8))[ids], random.integers(2, size=8000)[ids]
+    assert "exact copies" in failure(from_arrays(x, y, groups=np.arange(10_000) // 40))
