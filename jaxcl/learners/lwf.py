@@ -43,8 +43,9 @@ def _cross_entropy(now: Now) -> jax.Array:
         old, new = wide(now.model.apply(teacher, info, x)), wide(now.predict(x, info))
         targets = jnp.exp(_log_softmax_in_groups(old.T / temperature, groups))
         targets = jnp.where(groups[:, None] == UNTAUGHT, 0, targets)
-        # As `TaskInfo.as_of` has it, old classes that may still be predicted meet the new ones.
-        rivals = jnp.where(now.info.classes, CURRENT, groups)
+        # As `TaskInfo.as_of` has it, old classes meet new ones only if their tasks share a head.
+        is_shared = now.info.head == (head if len(now.memory.groups) > 1 else 0)
+        rivals = jnp.where(now.info.classes & is_shared, CURRENT, groups)
         logs = jnp.where(targets > 0, _log_softmax_in_groups(new.T / temperature, rivals), 0)
         return -(targets * logs).sum(0), targets.sum(0)
 

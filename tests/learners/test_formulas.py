@@ -41,7 +41,9 @@ def history(factory, *tasks, heads="shared", **options):
     states = [jax.jit(lambda: learner.init(KEY, learner.hyper, Spec((2,), 4, heads=3)))()]
     update = jax.jit(learner.update)
     for number, (classes, x, y) in enumerate(tasks):
-        info = TaskInfo(np.int32(number), np.int32(number), np.isin(ALL, classes))
+        info = TaskInfo(
+            np.int32(number), np.int32(number * (heads == "task")), np.isin(ALL, classes)
+        )
         padded = np.pad(x, [(0, 3 - len(y)), (0, 0)]), np.pad(y, (0, 3 - len(y)))
         batch = Batch(*padded, np.arange(3) < len(y))
         states.append(update(KEY, learner.hyper, states[-1], info, batch)[0])
@@ -128,8 +130,12 @@ def test_replay_at_every_step_meets_the_tasks_own_examples():
     + [pytest.param(*case, marks=slow) for case in [("task", True), ("heads", False)]],
 )
 def test_lwf(form, by_tasks):
-    masks = {"class": [[0], [0, 1], ALL], "task": [FIRST, SECOND, FIRST], "heads": [ALL] * 3}[form]
-    labels = {"class": [[0] * 3, [1] * 3], "task": [[0, 1, 1], [2, 3, 3]], "heads": [[0, 1, 2]] * 2}
+    masks = {
+        "class": [[0], [0, 1], ALL],
+        "task": [FIRST, SECOND, FIRST],
+        "heads": [FIRST, ALL, ALL],
+    }[form]
+    labels = {"class": [[0] * 3, [1] * 3], "task": [[0, 1, 1], [2, 3, 3]], "heads": [[0, 1, 1]] * 2}
     last = [1, 0, 1] if form == "task" else [2, 3, 2]
     tasks = list(zip(masks, X, [*labels[form], last], strict=True))
     options = {"strength": 0.8, "temperature": 3.0, "weigh_by_tasks": by_tasks, "epochs": 3}
@@ -138,7 +144,7 @@ def test_lwf(form, by_tasks):
     groups = {
         "class": [(0, FIRST, ALL)],
         "task": [(0, FIRST, FIRST), (0, SECOND, SECOND)],
-        "heads": [(0, ALL, ALL), (1, ALL, ALL)],
+        "heads": [(0, FIRST, FIRST), (1, ALL, ALL)],
     }[form]
 
     def distilled(w, head, classes, rivals):
