@@ -140,7 +140,7 @@ def _step(
     def restored(like: Any, node: Any) -> Any:
         if (mirror := _mirror(like, view, parameters)) is None:
             return node
-        return jax.tree.map(jax.tree.structure(parameters).flatten_up_to(node).__getitem__, mirror)
+        return jax.tree.map(_entries(_places(parameters), node).__getitem__, mirror)
 
     state = jax.tree.map(
         restored,
@@ -163,8 +163,7 @@ def _stored(states: list[optax.OptState], views: list[View], parameters: Tree) -
             return nodes[0]
         entries: dict[int, Any] = {}
         for node, view in zip(nodes, views, strict=True):
-            places, structure = jax.tree.flatten(_mirror(node, view, parameters))
-            entries.update(zip(places, structure.flatten_up_to(node), strict=True))
+            entries |= _entries(_mirror(node, view, parameters), node)
         return jax.tree.map(lambda at: entries.get(at, optax.MaskedNode()), _places(parameters))
 
     return jax.tree.map(joined, *states, is_leaf=mirrors)
@@ -198,8 +197,15 @@ def _children(tree: Tree) -> tuple[list[Any], Any]:
 
 
 def _places(tree: Tree) -> View:
-    structure = jax.tree.structure(tree)
-    return structure.unflatten(range(structure.num_leaves))
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, range(len(leaves)))
+
+
+def _entries(view: View, tree: Tree) -> dict[int, Any]:
+    """What `tree` has at each of the view's places, which may be more than an array."""
+    entries: dict[int, Any] = {}
+    jax.tree.map(entries.__setitem__, view, tree)
+    return entries
 
 
 def _shown(view: View, tree: Tree) -> Tree:
@@ -208,5 +214,4 @@ def _shown(view: View, tree: Tree) -> Tree:
 
 def _with_shown(tree: Tree, view: View, shown: Tree) -> Tree:
     """`tree`, with the arrays of `view` from `shown`."""
-    given = dict(zip(jax.tree.leaves(view), jax.tree.leaves(shown), strict=True))
-    return jax.tree.map(given.get, _places(tree), tree)
+    return jax.tree.map(_entries(view, shown).get, _places(tree), tree)

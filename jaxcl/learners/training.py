@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxcl.learners.minibatches import (
     shuffled_rows,
 )
 from jaxcl.learners.optimizers import for_plain_parameters, propose, typed_like, widened
-from jaxcl.learners.own_tree import OwnTrees, nodes_of, on_own_tree
+from jaxcl.learners.own_tree import nodes_of, on_own_tree
 from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_like, times
 from jaxcl.options import checked
 from jaxcl.types import UNKNOWN_DATA, Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
@@ -94,7 +94,7 @@ class Training:
     initial_weights: Weights | None = None
     """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
 
-    own_trees: ClassVar[OwnTrees | None] = None
+    own_trees: ClassVar[Any] = None
     """The model's, which `for_model` sets. It is no option."""
 
     def __post_init__(self) -> None:

@@ -48,7 +48,7 @@ class Wiring(NamedTuple):
 def named_arrays(model: Model, weights: Weights) -> dict[str, Array]:
     """By their paths in the user's own tree, such as `Dense_0/kernel` or `layers/0/weight`."""
     leaves, structure = jax.tree.flatten(weights)
-    shared, heads, _ = structure.unflatten(range(len(leaves)))
+    shared, heads, _ = jax.tree.unflatten(structure, range(len(leaves)))
     if model.own_trees is not None and jax.tree.leaves(shared):
         shared = model.own_trees(shared)[0]
     arrays = {}
@@ -125,13 +125,12 @@ def _probe(model: Model, layers: Sequence[Layer], structure: Any, shapes: Sequen
         return (random.normal(size=like.shape) / fan**0.5).astype(like.dtype)
 
     frozen, info = jax.tree.map(draw, (weights.frozen, info))
-    x = random.uniform(
-        0, 256 if x.dtype == np.uint8 else 2, (PROBED_EXAMPLES, *x.shape[1:])
-    ).astype(x.dtype)
+    inputs = random.uniform(0, 256 if x.dtype == np.uint8 else 2, (PROBED_EXAMPLES, *x.shape[1:]))
+    x = jnp.asarray(inputs.astype(x.dtype))
 
     @jax.jit
     def measured(leaves: list[Any], frozen: Tree) -> Tree:
-        whole = jax.tree.structure(trained).unflatten(leaves)._replace(frozen=frozen)
+        whole = jax.tree.unflatten(jax.tree.structure(trained), leaves)._replace(frozen=frozen)
         own = activations(whole, info, x)
         return model.apply(whole, info, x), {name: own[name] for name, _, _ in layers}
 
