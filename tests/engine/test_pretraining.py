@@ -85,7 +85,7 @@ def test_the_premise_is_declared_and_stated_after_a_ledger_is_read_again(tmp_pat
     assert plain.premises[1].status == "checked" and ASSUMED not in str(plain)
     assert pretrained.certified and pretrained.premises[1].status == "declared"
     assert f"{ASSUMED}: they were trained on {DINOV2}." in str(pretrained)
-    assert "premises 2 and 5 declared" in pretrained.premise_summary
+    assert "premises 1, 2 and 5 declared" in pretrained.premise_summary
 
 
 @pytest.mark.slow
