@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -88,10 +89,18 @@ def steady_on_one_pool(random: np.random.Generator) -> list[Ledger]:
     return [Ledger(finite.SIZE, each.mean(1), delta=DELTA) for each in errors]
 
 
-def either_end(ledgers: list[Ledger]) -> Outcome:
-    """The true risk is a half throughout. A false proof needs one of the two ends to be wrong."""
-    verdict = jaxcl.plasticity(ledgers, all_scored=True)
+def beside_a_fresh_learner(random: np.random.Generator) -> list[SimpleNamespace]:
+    """What `plasticity` reads of a run with `fresh_gap`. Both learners are equally good."""
+    own, fresh = (finite.coin(random, risk=0.5).ledger for _ in range(2))
+    metrics = {"fresh_risk": fresh.empirical_risk, "fresh_kl": np.zeros(len(fresh))}
+    return [SimpleNamespace(ledger=own, metrics=metrics)]
+
+
+def either_end(runs: list) -> Outcome:
+    """The true risk is a half throughout. A false proof needs one of the ends to be wrong."""
+    verdict = jaxcl.plasticity(runs, all_scored=True)
     holds = verdict.late.lower <= 0.5 <= verdict.early.value
+    holds &= verdict.fresh is None or verdict.fresh.value >= 0.5
     return Outcome(not holds, verdict.early.value - verdict.late.lower)
 
 
@@ -102,6 +111,7 @@ SCENARIOS = {
     "online, class quotas": Scenario(repeated(rarest_so_far), ANYTIME),
     "plasticity: a steady risk": Scenario(repeated(steady), either_end),
     "plasticity: five seeds on one pool": Scenario(repeated(steady_on_one_pool), either_end),
+    "plasticity: beside a fresh learner": Scenario(repeated(beside_a_fresh_learner), either_end),
     "fault: online, training before scoring": Scenario(online_trials(4, True), ANYTIME, False),
     "fault: online, class quotas taken as i.i.d.": Scenario(
         repeated(rarest_so_far, as_it_comes=True), ANYTIME, sound=False

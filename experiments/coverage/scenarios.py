@@ -1,6 +1,6 @@
 """The study's scenarios: certificates that must hold, and faults that must be caught."""
 
-from experiments.coverage import finite, online, pairs, two_sided
+from experiments.coverage import finite, groups, online, pairs, two_sided
 from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
 from experiments.coverage.methods import METHODS
@@ -78,7 +78,7 @@ FAULTS = {
 SCENARIOS |= {
     f"fault: {name}": Scenario(trials, ANYTIME, sound=False) for name, trials in FAULTS.items()
 }
-SCENARIOS |= two_sided.SCENARIOS | pairs.SCENARIOS | online.SCENARIOS
+SCENARIOS |= two_sided.SCENARIOS | pairs.SCENARIOS | online.SCENARIOS | groups.SCENARIOS
 
 
 def study(name: str, runs: int) -> dict[str, object]:
