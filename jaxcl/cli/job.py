@@ -18,7 +18,8 @@ from jaxcl.learners.recipes import (
     factory_options,
     learner_option_names,
 )
-from jaxcl.store.stored_pools import pooled_its_test_split
+from jaxcl.store.contents import Folder
+from jaxcl.store.stored_runs import former_label_flags, pooled_its_test_split, stored_run
 from jaxcl.streams import STREAMS, Roles, table
 from jaxcl.tabular.options import TABLE_OPTIONS
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
@@ -86,15 +87,17 @@ def make_learner(
 
 
 def load_source(arguments: argparse.Namespace) -> Source:
-    return _table(arguments) if arguments.stream == "table" else _images(arguments)
+    if stored := arguments.out and stored_run(arguments.out):
+        fill_unset(arguments, former_label_flags(stored))
+    return _table(arguments) if arguments.stream == "table" else _images(arguments, stored)
 
 
-def _images(arguments: argparse.Namespace) -> Source:
+def _images(arguments: argparse.Namespace, stored: Folder | None) -> Source:
     _refuse(arguments, set(TABLE_OPTIONS) - OF_ANY_DATA, "the table stream")
     flags = given(arguments, ("stream", *STREAM_OPTIONS - {"tasks"}))
     options = factory_options("stream", STREAMS, flags)
     roles = given(arguments, ROLES)
-    if arguments.out is not None and pooled_its_test_split(arguments.out):
+    if stored and pooled_its_test_split(stored):
         roles.setdefault("official_test", False)
     Roles(**roles)
     if arguments.tasks is not None or "tasks" not in options:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from jaxcl import daily, read_folder
+from jaxcl import daily, data, read_folder
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.stored_runs import former_label_flags
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -36,3 +38,26 @@ def test_in_a_folder_with_a_ledger(tmp_path, write, kind, file):
     command = daily.record if kind == "sample" else daily.update
     command(folder, with_marks(SAMPLES / "format-1" / file, write))
     assert read_folder(folder).results[0].metrics["missing_labels"][-1] == 3
+
+
+@pytest.mark.slow
+def test_in_a_run_on_a_table(ask, write, tmp_path):
+    labels = ["oak", "elm", "NA", "unknown", "none"] * 8
+    table, folder = write(enumerate(labels), ["x", "y"]), tmp_path / "run"
+    flags = ["--label", "y", "--rows-per-task", "20", "--labelled", "9", "--model", "linear"]
+    command = "run", "table", "--data", table, *flags, "--out", folder
+    first = ask(*command, "--missing", "NA", "--missing", "none", "--as-written")
+    content = (checkpoints := Checkpoints(folder)).load()
+    for options in (content["state"]["table"], content["configuration"]["stream"]):
+        del options["missing"], options["as_written"]
+    checkpoints.save(content, {}, spare=True)
+    assert ask(*command)["seeds"] == first["seeds"]
+
+
+def test_in_a_run_on_texts(write):
+    run = read_folder(SAMPLES / "texts-1")
+    run.configuration["data"]["classes"] = ["None", "urgent"]
+    labels = ["None", "urgent", "NA", "null"] * 3
+    table = write([[f"text {n}", label] for n, label in enumerate(labels)], ["text", "label"])
+    texts = data.load(table, text="text", **former_label_flags(run))
+    assert (texts.class_names, len(texts)) == (("None", "urgent"), 6)
