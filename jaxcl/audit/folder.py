@@ -147,7 +147,11 @@ def record_oldest(
             if again := _recorded_before(stored, answers):
                 return again
     if stored is None or not stored.state["pending"]:
-        raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
+        late = " A recorded task is final: only a folder made with --stratified takes late labels."
+        raise InputError(
+            f"{folder} has no sample that waits for labels: use jaxcl sample first."
+            + late * (stored is not None)
+        )
     (batch, *later), loss = stored.state["pending"], stored.configuration["loss"]
     never = ["prediction", batch["prediction_column"]]
     answers = read_answers(labels, batch["id_column"], label, "label", loss, never, rule=rule)

@@ -87,7 +87,8 @@ def why_unused(book: Book, answers: Answers, entered: Entered) -> str:
         column = answers.table.names[answers.column]
         kept = sorted(each.name for each in path.parent.glob("kept-*-waiting.csv"))
         hint = f" Forms that were changed are kept beside it: {', '.join(kept[-5:])}." * bool(kept)
-        return f"{path} has no label of a drawn row. Fill in its column {column!r}.{hint}"
+        remedy = f"Fill in its column {column!r}, or name another with `label` (--label)."
+        return f"{path} has no label of a drawn row. {remedy}{hint}"
     own, drawn = answers.ids.values[0][:40], book.ids[-1][:40]
     return (
         f"{path} has no label of a drawn row. Its ids are like {own!r}, and drawn ones like "

@@ -78,7 +78,9 @@ def _why_unknown(label: str) -> str:
 def _is_foreseeable(label: str, classes: Collection[str], strays: int) -> bool:
     """Whether the classes call for this one: as the other of two, or as a gap in their numbers."""
     if all(text.isdecimal() and len(text) < 10 for text in (label, *classes)):
-        return int(label) <= max(map(int, classes), default=0) + 1
+        numbers = [int(text) for text in classes] or [0]
+        # Below several classes, as 0 is below ratings, a number is a usual mark for no label.
+        return (min(numbers) if len(numbers) > 1 else 0) <= int(label) <= max(numbers) + 1
     return len(classes) + strays <= 2
 
 

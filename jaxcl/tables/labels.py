@@ -15,6 +15,8 @@ from jaxcl.tables.spellings import MISSING
 PLACEHOLDER = re.compile(
     r"[?.…_-]+|tb[acd]|to.?do|pending|awaiting.*|waiting|unsure|not.sure|unclear|unknown|skip(ped)?"
     r"|unlabell?ed|(no|not|not.yet).(label(l?ed)?|reviewed|checked)|\(?(blank|empty)\)?|#[a-z/0]+[!?]"
+    r"|(in|under|needs|pending).review|(don.?t|do.not).know|can(.?t|not).tell"
+    r"|to.be.(label(l?ed)?|reviewed|checked|confirmed|determined)"
 )
 RESTYLED_NUMBER = re.compile(r"'?(0|-?[1-9]\d*)([.,]00?)?", re.ASCII)
 Doubted = Literal["nothing", "marks", "words"]

@@ -69,6 +69,15 @@ def test_a_class_that_the_others_call_for_needs_no_flag(tmp_path, stratified, cl
     assert daily.record(tmp_path, labels).overall.empirical_risk == pytest.approx(3 / 60)
 
 
+@EITHER_KIND
+@pytest.mark.parametrize(("classes", "mark"), [(["ok"], "In review"), (["1", "2", "3"], "0")])
+def test_a_mark_is_not_called_for(tmp_path, stratified, classes, mark):
+    labels = draw(tmp_path, classes, stratified=stratified)
+    labels.loc[:2, "label"] = mark
+    with pytest.raises(InputError, match=f"--missing={mark!r}"):
+        daily.record(tmp_path, labels)
+
+
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 0.8, 1.0])
 def test_the_probability_of_one_class_gives_the_same_confidences(threshold):
     chance = np.random.default_rng(0).beta(0.3, 1.5, 2000)
