@@ -133,7 +133,9 @@ class _Batch:
         others = {name: old for name, old in rare.items() if name != MAIN}
         keys = [others, *({name: old} for name, old in others.items())] if others else []
         return all(
-            (self._counts(key)[found == 0] == 1).sum() <= TIMES_CHANCE * rows * self._chance(key, 0)
+            (self._counts(key)[found == 0] == 1).sum()
+            # One column of several, such as an amount, has a few values in common by chance.
+            <= TIMES_CHANCE * rows * self._chance(key, 0) + FEWEST_COPIES * (len(key) < len(others))
             for key in keys
         )
 

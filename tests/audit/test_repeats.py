@@ -64,6 +64,15 @@ def test_rows_that_are_equal_by_chance_or_design_are_new(folder, columns, share)
     assert tasks == [1, 2, 3, 4, 5]
 
 
+def test_a_value_that_recurs_by_chance_hides_no_overlap(folder):
+    old, new = (batch(seed, rows=100).drop(columns="day") for seed in (0, 1))
+    old["amount"], new["amount"] = np.arange(100), np.r_[0, 101:200]
+    old["score"], new["score"] = np.random.default_rng(0).random((2, 100))
+    finish(folder, old)
+    with pytest.raises(InputError, match="repeats rows"):
+        daily.sample(folder, shuffled(pd.concat([old[50:], new[:50]])))
+
+
 def test_a_batch_is_known_without_its_ids(folder):
     old = batch(0, ["confidence"])
     daily.sample(folder, old.assign(id=range(400)), 400)
