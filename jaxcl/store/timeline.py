@@ -60,6 +60,8 @@ class Recency(NamedTuple):
                 f"{age}. No batch came for {pause:,} days, and this folder's pace explains at most "
                 f"{self.patience}."
             )
+        if (wait := now - min(self.days[1:], default=now)) > QUARTER:
+            return f"{age}. A later batch has waited {wait:,} days, and {QUARTER} are allowed."
         return None
 
 
@@ -112,7 +114,7 @@ class Timeline(NamedTuple):
         usual = np.diff(self._days[self._in_order(len(self.given))])[-2 * self.recent :]
         if len(gaps):
             pace = statistics.median_low(usual.tolist()) if len(usual) > 1 else min(usual[0], MONTH)
-            pauses = np.flatnonzero(gaps > max(self._patience, self.recent * max(pace, 1)))
+            pauses = np.flatnonzero(gaps > max(WEEK, max(self.recent, 2) * max(pace, 1)))
             tasks = tasks[pauses.max(initial=-1) + 1 :]
         return int(tasks[0])
 
@@ -169,6 +171,13 @@ def times_of(names: Sequence[str]) -> tuple[np.ndarray, bool]:
         return np.array(names, float), False
     except ValueError:
         return np.array(names, "datetime64[us]").astype(np.int64) / MICROSECONDS_A_DAY, True
+
+
+def last_but_strays(times: np.ndarray) -> float:
+    """Of sorted times. A few that lie far beyond the rest do not make old rows recent."""
+    few = len(times) // 10
+    early, late = times[few], times[-1 - few]
+    return float(times[times <= late + (late - early) / 2][-1])
 
 
 def _pace(days: np.ndarray) -> int:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ from jaxcl.store.daily_folder import (
 )
 from jaxcl.store.migrations import seed_was_given
 from jaxcl.store.standing import Status
-from jaxcl.store.timeline import ENDS, MICROSECONDS_A_DAY, Timeline, times_of
+from jaxcl.store.timeline import ENDS, MICROSECONDS_A_DAY, Timeline, last_but_strays, times_of
 from jaxcl.tables import ids
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.headings import loose_name
@@ -81,7 +81,7 @@ def update(
     makes the folder, and fixes its options: those of `TableOptions`; `delta`, `bound`, `lam`,
     `configurations` and `recent`; `seed`; and the names of a `learner` and a `model`, with their
     own. Later calls need none. If anything is wrong, the folder is left as it was. Without a
-    batch, nothing is added.
+    batch, or with one that was given before, nothing is added.
 
     Without a `seed`, each batch's `labelled` rows are drawn from the system's entropy. A label
     such as `Spam` after `spam` is a new class, with a warning, unless `match_spellings` says that
@@ -125,7 +125,11 @@ def update(
             table, chosen.label, classes, match_spellings, as_written, chosen.missing
         )
     rows = read_rows(table, dataclasses.replace(chosen, as_written=as_written), schema)
-    _refuse_same_batch(table, digest := data_hash(rows.digests), stored.history)
+    digest = data_hash(rows.digests)
+    for earlier in stored.history:
+        if earlier.data_hash == digest:
+            again = f"{table.path} has the same rows as the batch that ended with task"
+            return standing_of(stored, [f"{again} {earlier.tasks}, so it adds no task."])
     ends = _task_ends(stored, table, rows)
     remembered = _remember_new_rows(stored, table, chosen, rows, allow_repeats)
     stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
@@ -232,16 +236,6 @@ def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) ->
     return dataclasses.replace(today, ignore=ignore, missing=[*before["missing"], *today.missing])
 
 
-def _refuse_same_batch(table: Table, data_hash: str, history: Sequence[Event]) -> None:
-    for event in history:
-        if event.data_hash == data_hash:
-            raise InputError(
-                f"{table.path} has the same rows as the batch of {event.time}, which ended with "
-                f"task {event.tasks}. A batch counts once, so nothing was changed. Without a "
-                "batch, update prints the certificates and applies the gate."
-            )
-
-
 def _remember_new_rows(
     stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
 ) -> dict[str, Any]:
@@ -276,8 +270,9 @@ def _task_ends(stored: Folder, table: Table, rows: Rows) -> np.ndarray | None:
         return None
     unit = MICROSECONDS_A_DAY if times_of(rows.cut.names)[1] else 1
     times, edges = rows.cut.times[rows.cut.order] / unit, rows.cut.edges
+    ends = np.array([last_but_strays(window) for window in np.split(times, edges[1:-1])])
     if not (tasks := _tasks(stored)):
-        return times[edges[1:] - 1]
+        return ends
     timeline = Timeline.of(stored)
     if times[(edges[1] - 1) // 2] < (opening := timeline.opening(tasks)):
         since = stored.task_names[timeline.first_recent(tasks)]
@@ -286,7 +281,7 @@ def _task_ends(stored: Folder, table: Table, rows: Rows) -> np.ndarray | None:
             f"older than all the recent tasks, which begin at {since}, and would count as recent. "
             "Leave them out, or give all batches in order to a new folder. Nothing was changed."
         )
-    return np.append(timeline.ends, times[edges[1:] - 1])
+    return np.append(timeline.ends, ends)
 
 
 def _known_seed(stored: Folder, given: Mapping[str, Any], options: TableOptions) -> int | None:

@@ -63,6 +63,38 @@ def test_labels_may_be_late_while_batches_keep_coming(desk):
     assert daily.status(desk.folder).meets(0.1)
 
 
+def test_labels_may_not_be_over_a_quarter_late(desk):
+    for days in (170, 140, 110):
+        desk.day(20, 20, 0, date=ago(days))
+    for days in (80, 50, 20):
+        desk.sample(date=ago(days))
+    assert daily.status(desk.folder).meets(0.1)
+    earlier = daily.status(desk.folder, stop=2)
+    assert not earlier.meets(0.1) and earlier.meets(0.1, max_age=150)
+
+
+@pytest.mark.parametrize(
+    ("days", "last"),
+    [([0] * 49 + [60], 0), ([*range(30), 900], 29), (range(100), 99), ([0, 1, 9], 9), ([4], 4)],
+)
+def test_stray_rows_do_not_date_a_window(days, last):
+    assert timeline.last_but_strays(np.array(days, float)) == last
+
+
+@pytest.mark.slow
+def test_one_new_row_does_not_revive_an_old_export(tmp_path, write):
+    def rows(*ages):
+        x = np.random.default_rng(len(ages)).normal(size=len(ages))
+        return write([[ago(n), v, v > 0] for n, v in zip(ages, x, strict=True)], ["day", "x", "y"])
+
+    old = [64, 63, 62, 61] * 20
+    options = {"label": "y", "time": "day", "labelled": 20, "model": "linear"}
+    mistyped = daily.update(tmp_path / "whole", rows(*old, -3650), **options)
+    assert mistyped.recency.date == str(ago(61)) and not mistyped.meets(1)
+    daily.update(tmp_path / "cut", rows(*old), every="1d", **options)
+    assert daily.update(tmp_path / "cut", rows(0)).recent.tasks == 1
+
+
 def test_one_new_batch_does_not_revive_old_evidence(desk):
     for days in (202, 201, 200):
         desk.day(100, 100, 0, date=ago(days))

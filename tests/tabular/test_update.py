@@ -58,12 +58,11 @@ def test_the_first_batchs_full_loss_is_explained(live, capsys):
     assert "comes before any label" in " ".join(capsys.readouterr().out.split())
 
 
-def test_what_is_refused_changes_nothing(ask, live, day, write, shop, snapshot):
+def test_what_is_refused_or_repeated_changes_nothing(ask, live, day, write, shop, snapshot):
     before, rows = snapshot(live), shop(50, 3, 150, 3)
     header = ["when", "id", "size", "colour", "label"]
     again = write([row[::-1] for row in shop(50, 2, 100, 2)[::-1]], header[::-1], delimiter=";")
     for words, cause in [
-        ([again], "has the same rows as the batch of"),
         ([write(shop(50, 3, 149, 3))], "row 2, column 'id': an earlier batch had this id"),
         ([write(rows, ["when", "id", "length", "colour", "label"])], "lacks 'size' and has gained"),
         ([write([[*row, 1] for row in rows], [*header, "note"])], "has gained 'note'"),
@@ -79,6 +78,9 @@ def test_what_is_refused_changes_nothing(ask, live, day, write, shop, snapshot):
         assert cause in ask("update", live, *words, status=2)
     assert "has a model of its own" in ask("sample", live, day(3), status=2)
     assert ask("update", live, write([]))["tasks"] == 2
+    repeated = ask("update", live, again, "--max-risk", 0.01, *ANY_AGE, status=1)
+    assert repeated["tasks"] == 2 and "batch that ended with task 2" in repeated["warnings"][-1]
+    assert ask("update", live, again)["recent"] == repeated["recent"]
     assert snapshot(live) == before
 
 
