@@ -198,7 +198,8 @@ def _checked_groups(groups: Any, examples: int, name: str) -> np.ndarray:
             "one name or number for each example."
         )
     # A column of whole numbers turns into floats when one of them is missing.
-    return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
+    is_whole = column.dtype.kind == "f" and ((column % 1 == 0) & (abs(column) < 2**63)).all()
+    return column.astype(int) if is_whole else column
 
 
 def _require_finite(x: np.ndarray, name: str) -> None:

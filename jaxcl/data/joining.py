@@ -1,6 +1,7 @@
 """Several tasks' examples as one data set."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -24,10 +25,17 @@ class _Part(NamedTuple):
     """Indices into `names`."""
     names: tuple[str, ...]
     test_ids: np.ndarray | None
+    groups: np.ndarray | None = None
+    texts: np.ndarray | None = None
 
 
-def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int], np.ndarray]:
-    """The tasks one after another, how long each is, and a mask of each one's classes."""
+def join(
+    tasks: Iterable[Any], allow_repeats: bool, own_tests: bool = False
+) -> tuple[Dataset, list[int], np.ndarray]:
+    """The tasks one after another, how long each is, and a mask of each one's classes.
+
+    With `own_tests`, a task's test set loses the classes that only other tasks train on.
+    """
     if not isinstance(tasks, Iterable) or not (
         listed := list(tasks.values() if isinstance(tasks, Mapping) else tasks)
     ):
@@ -37,6 +45,9 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
     require_fits(2 * size, "joining these tasks", "Use smaller images, or write a DatasetStream.")
     parts = [_part(task, number) for number, task in enumerate(listed, 1)]
     _require_alike({f"task {number}": part.x for number, part in enumerate(parts, 1)})
+    if own_tests:
+        trained = set().union(*map(_trained, parts))
+        parts = [_without(part, trained - _trained(part)) for part in parts]
 
     names = list(dict.fromkeys(name for part in parts for name in part.names))
     names = sorted(names, key=int) if all(n.lstrip("-").isdecimal() for n in names) else names
@@ -55,11 +66,11 @@ def join(tasks: Iterable[Any], allow_repeats: bool) -> tuple[Dataset, list[int],
         name=f"{len(parts):,} tasks",
         allow_repeats=allow_repeats or (len(sources) == len(parts) and _all_allow(sources)),
         test_ids=np.concatenate(tested) if tested else None,
-        groups=_joined_groups(listed),
+        groups=_joined_groups([part.groups for part in parts]),
     )
     failed = {n: why for source in sources for n, why in source.failed_premises.items()}
     origins = (each.derived_from for each in (dataset, *sources))
-    texts = [source.texts for source in sources if source.texts is not None]
+    texts = [part.texts for part in parts if part.texts is not None]
     if len(tokenisers := {source.tokeniser for source in sources} or {None}) > 1:
         raise InputError(
             "the tasks hold token ids of different tokenisers. Give with_tokens the same weights "
@@ -97,9 +108,29 @@ def share_examples(dataset: Dataset, ids: np.ndarray, task_of: np.ndarray) -> bo
     return pairs(kinds) - equal_within > max(BEYOND_CHANCE * by_chance, TOLERATED_SHARE * len(ids))
 
 
-def _joined_groups(tasks: list[Any]) -> np.ndarray | None:
-    groups: list[Any] = [task.groups if isinstance(task, Dataset) else None for task in tasks]
-    if len(lacking := [n for n, each in enumerate(groups, 1) if each is None]) == len(tasks):
+def _trained(part: _Part) -> set[str]:
+    labels = part.y if part.test_ids is None else np.delete(part.y, part.test_ids)
+    return {part.names[label] for label in np.unique(labels)}
+
+
+def _without(part: _Part, names: set[str]) -> _Part:
+    """Leaves out those of these classes that have examples, which are all in the test set."""
+    is_left_out = np.isin(part.names, list(names)) & np.isin(range(len(part.names)), part.y)
+    if part.test_ids is None or not is_left_out.any():
+        return part
+    kept = np.flatnonzero(~is_left_out[part.y])
+    tested = np.flatnonzero(np.isin(kept, part.test_ids))
+    return _Part(
+        part.x[kept],
+        (np.cumsum(~is_left_out) - 1)[part.y[kept]],
+        tuple(itertools.compress(part.names, ~is_left_out)),
+        tested if len(tested) else None,
+        *(None if column is None else column[kept] for column in (part.groups, part.texts)),
+    )
+
+
+def _joined_groups(groups: list[Any]) -> np.ndarray | None:
+    if len(lacking := [n for n, each in enumerate(groups, 1) if each is None]) == len(groups):
         return None
     if lacking:
         raise InputError(
@@ -116,7 +147,8 @@ def _all_allow(sources: list[Dataset]) -> bool:
 def _part(task: Any, number: int) -> _Part:
     if isinstance(task, Dataset):
         require_numbers(task)
-        return _Part(task.x[np.arange(len(task))], task.y, task.class_names, task.test_ids)
+        x = task.x[np.arange(len(task))]
+        return _Part(x, task.y, task.class_names, task.test_ids, task.groups, task.texts)
     if not (isinstance(task, tuple | list) and len(task) in (2, 4)):
         raise InputError(f"task {number} must be {FORMS}, not {type(task).__name__}.")
     try:

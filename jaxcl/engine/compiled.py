@@ -99,11 +99,12 @@ def step(
         theirs = learn_and_score(keys.learner, keys.score, learner, hyper, scoring, *fresh, task)[1]
         gaps = scored.test_losses - theirs.test_losses
         metrics[GAP] = gaps.sum() / jnp.maximum(task.test.mask.sum(), 1)
-        metrics |= {
-            "fresh_risk": theirs.empirical_risk,
-            "fresh_kl": theirs.kl,
-            "fresh_log_ratio": theirs.log_ratio,
-        }
+        if scoring.fresh_is_rival:
+            metrics |= {
+                "fresh_risk": theirs.empirical_risk,
+                "fresh_kl": theirs.kl,
+                "fresh_log_ratio": theirs.log_ratio,
+            }
     return Carry(state, totals), Record(task.info, scored, metrics, finite), predictor
 
 

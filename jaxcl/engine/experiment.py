@@ -158,13 +158,16 @@ def make_experiment(
         np.full(tasks, first.sample.size) if outline.samples is None else outline.samples[:tasks]
     )
     chosen = _settings(settings, loss, sizes, first)
+    if fresh_gap:
+        is_rival = not outline.old_classes_compete
+        scoring = dataclasses.replace(scoring, fresh=spec, fresh_is_rival=is_rival)
     experiment = Experiment(
         stream,
         outline,
         spec,
         tasks,
         learner,
-        dataclasses.replace(scoring, fresh=spec if fresh_gap else None),
+        scoring,
         chosen,
         1 if matrix else chunk,
         failed,

@@ -146,6 +146,11 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     has_options = "options" in before["experiment"]
     before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
     cause = first_difference(before, now)
+    was, is_now = (
+        each["experiment"].get("options", {}).get("stream", {}) for each in (before, now)
+    )
+    if cause and is_now.get("official_test") and not was.get("official_test"):
+        return "it pooled the data's own test split with the rest, as official_test=False does"
     if cause or has_options or not stored.results or not stored.results[0].state["last_task"]:
         return cause
     # A folder without options still shows which classes its last task could predict.
@@ -160,8 +165,8 @@ def _why_other_code(stored: Folder, now: Mapping[str, str]) -> str | None:
     before = stored.software.get(PROGRAM, {})
     if stored.results and before.get("traced_with") == now["traced_with"] and before != now:
         return (
-            "its code computed something else: a model, part, optimizer, loss or stream differs, "
-            "or a function or value that one of them uses"
+            "its code computed something else: an example, model, part, optimizer, loss or stream "
+            "differs, or a function or value that one of them uses"
         )
     return None
 

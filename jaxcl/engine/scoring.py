@@ -52,6 +52,8 @@ class Scoring:
     diagnostics: bool = False
     fresh: Spec | None = None
     """To learn each task from the initial weights too: the shapes to make those for."""
+    fresh_is_rival: bool = True
+    """Whether that learner faces the same problem, so that its ledger can prove anything."""
 
     def __post_init__(self) -> None:
         require_choice("predictor", self.predictor, PREDICTORS)

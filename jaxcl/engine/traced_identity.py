@@ -56,7 +56,7 @@ def traced_identity(run: Run) -> dict[str, str]:
     untraced = (
         plan,
         last_plan,
-        None if experiment.outline.fingerprint else arrays,
+        experiment.outline.contents or arrays,
         learner.options(),
     )
     surroundings = (

@@ -50,6 +50,11 @@ class ClassGroups(GroupedStream):
         return len(self.groups[0]) if self.incremental == "domain" else super().classes
 
     @property
+    def _old_classes_compete(self) -> bool:
+        told_apart = self.incremental == "task" and self.roles.boundaries
+        return not told_apart and self.incremental != "domain"
+
+    @property
     def _scenario(self) -> str:
         used, total = sum(map(len, self.groups)), len(self.dataset.class_names)
         share = f"all {total:,}" if used == total else f"only {used:,} of the {total:,}"

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
 from jaxcl.data.dataset import Dataset, require_numbers
+from jaxcl.data.row_parts import row_keys
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import quotas, seen
 from jaxcl.streams.freshness import failed_across_roles
@@ -35,6 +36,7 @@ QUOTAS = 100
 TUNING_SHARE = 3
 """Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
 TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
+UNTESTED_TASKS = " A task with no example there is tested on some of its own."
 POOLED = "The data's own test split is pooled with the rest. --official-test keeps it apart."
 
 
@@ -59,6 +61,15 @@ class _DatasetOutline(Outline):
         return self.stream.roles.boundaries
 
     @property
+    def old_classes_compete(self) -> bool:
+        return self.stream._old_classes_compete
+
+    @functools.cached_property
+    def contents(self) -> str:
+        keys = row_keys(self.stream.dataset.x, np.arange(self.stream.examples))
+        return hashlib.sha256(keys.tobytes()).hexdigest()
+
+    @property
     def unmixed(self) -> Any:
         return self.stream._unmixed
 
@@ -71,7 +82,8 @@ class _DatasetOutline(Outline):
         stream, split = self.stream, self.stream.dataset.test_ids
         notes = [stream._scenario] * bool(stream._scenario)
         if stream._tests_on_split:
-            return [*notes, TESTED_ON_SPLIT]
+            is_whole = np.isin(stream.pools.test, split).all()
+            return [*notes, TESTED_ON_SPLIT + UNTESTED_TASKS * (not is_whole)]
         is_used = split is not None and np.isin(split, np.concatenate(stream.pools[:2])).any()
         return notes + [POOLED] * bool(is_used and not stream.roles.official_test)
 
@@ -198,6 +210,10 @@ class DatasetStream(ABC):
     def _scenario(self) -> str:
         """A sentence on what the tasks are, where the stream's name leaves that open."""
         return ""
+
+    @property
+    def _old_classes_compete(self) -> bool:
+        return False
 
     @property
     def _tests_on_split(self) -> bool:

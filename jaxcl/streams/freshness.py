@@ -31,6 +31,8 @@ def failed_across_roles(
         ids = np.sort(np.concatenate(_without_harmless_copies(x, pools, listed)))
         if len(ids) < len(dataset) and not _has_copies(dataset, x, ids):
             del failed[1]
+        else:
+            failed[1] += f". {REMEDY}"
     if 1 in failed or dataset.allow_repeats:
         return failed
     scored = np.concatenate([pools.bound, pools.reserve])

@@ -45,6 +45,11 @@ class GivenTasks(GroupedStream):
         return bool((self._own & ~self._own[:1]).any())
 
     @property
+    def _old_classes_compete(self) -> bool:
+        told_apart = self.incremental == "task" and self.roles.boundaries
+        return not told_apart and bool((np.logical_or.accumulate(self._own) != self._own).any())
+
+    @property
     def heads(self) -> int:
         return self.tasks if self.incremental == "task" else 1
 
@@ -151,7 +156,8 @@ def from_tasks(
     (2, 10)
     """
     require_choice("incremental form", incremental, INCREMENTAL)
-    dataset, lengths, own = join(tasks, allow_repeats)
+    own_tests = incremental != "domain" and roles.get("official_test") is not False
+    dataset, lengths, own = join(tasks, allow_repeats, own_tests)
     if incremental == "task" and (lone := own.sum(1) < 2).any():
         raise InputError(
             f"task {lone.argmax() + 1} has one class, so it has nothing to choose from. Set "

@@ -50,6 +50,11 @@ class Outline:
         return True
 
     @property
+    def old_classes_compete(self) -> bool:
+        """Whether a prediction must tell a task's classes from those that only others have."""
+        return False
+
+    @property
     def unmixed(self) -> Any:
         """The stream with each task's test examples all its own."""
         return self.stream
@@ -62,6 +67,11 @@ class Outline:
     @property
     def fingerprint(self) -> str | None:
         return getattr(self.stream, "fingerprint", None)
+
+    @property
+    def contents(self) -> str | None:
+        """A hash of every example, where the fingerprint has only some."""
+        return self.fingerprint
 
     @property
     def options(self) -> Mapping[str, Any]:

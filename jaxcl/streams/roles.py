@@ -182,6 +182,9 @@ class Roles:
         test, reserve, tuning = map(size, (self.test_pool, self.reserve_pool, self.tuning_pool))
         rest = len(ids) - test - reserve
         bound = rest - tuning if self._bound_takes_the_rest else size(self.bound_pool)
+        if given and self.bound_pool is None and bound >= rest and not self._bound_takes_the_rest:
+            # Listed pools took most of the data, and a seventh of it would leave none to train on.
+            bound = rest // POOL_SHARE
         if not (
             (test > 0 or "test" in given) and (bound > 0 or "bound" in given) and bound <= rest
         ):

@@ -140,3 +140,33 @@ def test_an_online_run_with_diagnostics_from_the_command_line(digits_folder, tmp
     assert jaxcl.load_model(tmp_path).outputs(np.zeros((1, 8, 8), np.uint8)).shape == (1, 10)
     with pytest.raises(InputError, match="none is kept"):
         jaxcl.load_model(tmp_path, "certified")
+
+
+def test_a_learner_that_always_starts_afresh_has_lost_nothing_when_classes_accumulate():
+    # Each new pair of classes looks just like the first, so no learner can tell them apart.
+    y = np.arange(4000) % 4
+    x = np.random.default_rng(0).normal(size=(4000, 2)) + 5 * np.eye(2)[y % 2]
+    data = jaxcl.data.from_arrays(x, y)
+    learner = jaxcl.learners.gdumb(jaxcl.models.linear(), learning_rate=0.1, epochs=20)
+    run = jaxcl.run(jaxcl.streams.classes(data, incremental="class"), learner, fresh_gap=True)
+    verdict = plasticity(run)
+    assert run.metrics["fresh_gap"][-1] > 0.3 and verdict.rose and not verdict.proved
+
+
+@pytest.mark.parametrize(
+    ("options", "compete"),
+    [
+        ({}, [False, False]),
+        ({"incremental": "class"}, [True, True]),
+        ({"incremental": "domain"}, [False, True]),
+        ({"protocol": "online", "boundaries": False}, [True, True]),
+    ],
+)
+def test_which_streams_give_a_fresh_learner_fewer_classes_to_tell_apart(options, compete):
+    x, y = np.random.default_rng(0).normal(size=(400, 2)), np.arange(400) % 4
+    tasks = [(x[y // 2 == task], y[y // 2 == task]) for task in (0, 1)]
+    both = (
+        jaxcl.streams.classes(jaxcl.data.from_arrays(x, y), **options),
+        jaxcl.streams.from_tasks(tasks, **options),
+    )
+    assert [stream.outline.old_classes_compete for stream in both] == compete

@@ -203,3 +203,18 @@ def test_a_renamed_field_is_known_by_its_place():
     for wrong in ({"b": jnp.zeros(2)}, {"a": jnp.zeros(3)}, None):
         with pytest.raises(InputError, match="does not fit"):
             unflatten(like._replace(second=wrong), stored)
+
+
+def test_a_folder_refuses_one_edited_example_and_names_the_option_for_pooled_tests(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600) % 2
+
+    def go_on(**options):
+        data = jaxcl.data.from_arrays(x, y, test_ids=range(50))
+        jaxcl.resumable_sweep(tmp_path, streams.split(data, 1, **options), learners.sgd(MODEL), 1)
+
+    go_on(official_test=False)
+    with pytest.raises(InputError, match="official_test=False"):
+        go_on()
+    x[1] = 0
+    with pytest.raises(InputError, match="an example"):
+        go_on(official_test=False)

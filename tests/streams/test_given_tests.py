@@ -137,3 +137,28 @@ def test_a_test_set_does_not_train_as_the_view_of_another_task():
         [(x, y), (other[:500], y[:500], other[500:], y[500:])], test_pool=50
     )
     assert max(used(stream)) < 1200
+
+
+@pytest.mark.parametrize("incremental", ["task", "class"])
+def test_one_test_set_for_all_classes_tests_each_task_on_its_own(incremental):
+    (x, y), (x_test, y_test) = rows(600, 4), rows(200, 4)
+    tasks = [(x[y // 2 == task], y[y // 2 == task], x_test, y_test) for task in (0, 1)]
+    stream = streams.from_tasks(tasks, incremental=incremental)
+    assert stream.describe(0, None).tolist() == [True, True, False, False]
+    for task in (0, 1):
+        tested = np.sort(stream.pools_for(task, stream.pools)[0].test)
+        np.testing.assert_allclose(stream.dataset.x[tested], x_test[y_test // 2 == task], 1e-6)
+        assert stream.dataset.y[tested].tolist() == y_test[y_test // 2 == task].tolist()
+    assert not stream.failed_premises
+
+
+def test_a_test_split_may_hold_nearly_all_the_data():
+    stream = streams.split(from_arrays(*rows(2000), test_ids=range(140, 2000)), 2)
+    assert list(map(len, stream.pools)) == [120, 20, 1860, 0]
+
+
+def test_the_notes_say_when_the_split_has_nothing_for_a_task():
+    x, y = rows(600, 4)
+    for ids, is_partial in (np.flatnonzero(y < 2)[:40], True), (range(40), False):
+        notes = streams.classes(from_arrays(x, y, test_ids=ids)).outline.notes
+        assert ("no example there" in notes[-1]) == is_partial
