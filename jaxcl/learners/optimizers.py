@@ -1,6 +1,7 @@
 """What it takes to drive any of optax's optimisers from one training loop."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,31 @@ def for_plain_parameters(optimizer: Any) -> optax.GradientTransformation:
         return fast, (inner, optax.tree.add(lag, optax.tree.sub(slow, fast)))
 
     return optax.GradientTransformation(init, update)
+
+
+def held_still(optimizer: optax.GradientTransformation, parameters: Tree) -> set[int]:
+    """The places of the arrays that a mask freezes: no gradient reaches their updates."""
+    parameters = widened(parameters)
+    state = optimizer.init(parameters)
+    if not nodes_of(optax.MaskedState, state) or nodes_of(LINE_SEARCHES, state):
+        return set()
+    step = optax.with_extra_args_support(optimizer).update
+    traced = jax.make_jaxpr(lambda g: step(g, state, parameters, value=0.0)[0])(parameters).jaxpr
+    moves = _reached(traced, [True] * len(traced.invars))
+    return {place for place, does in enumerate(moves) if not does}
+
+
+def _reached(jaxpr: Any, inputs: list[bool]) -> list[bool]:
+    """Which outputs are computed from the marked inputs. Choosing a branch does not count."""
+    marked = set(map(id, itertools.compress(jaxpr.invars, inputs)))
+    for equation in jaxpr.eqns:
+        given = [id(each) in marked for each in equation.invars]
+        outputs = [any(given)] * len(equation.outvars)
+        if branches := equation.params.get("branches"):
+            each_way = (_reached(branch.jaxpr, given[1:]) for branch in branches)
+            outputs = list(map(any, zip(*each_way, strict=True)))
+        marked.update(map(id, itertools.compress(equation.outvars, outputs)))
+    return [id(each) in marked for each in jaxpr.outvars]
 
 
 def widened(tree: Tree) -> Tree:

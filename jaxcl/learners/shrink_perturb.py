@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.composition import PAPER_SCALE, compose
-from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.optimizers import held_still, typed_like
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
 from jaxcl.learners.renewal import Origins, require_share, when
@@ -32,7 +32,10 @@ def shrink_and_perturb(shrink: float = 0.05, *, noise: float = 0.1, interval: in
 
         def renew(turn: jax.Array, weights: Weights) -> Weights:
             fresh = origins.centres(weights), origins.noise(now.key, turn, weights)
-            return typed_like(jax.tree.map(renewed, weights, *fresh), weights)
+            leaves, structure = jax.tree.flatten(jax.tree.map(renewed, weights, *fresh))
+            for place in held_still(now.training.transformation(now.hyper), weights):
+                leaves[place] = jax.tree.leaves(weights)[place]
+            return typed_like(structure.unflatten(leaves), weights)
 
         steps = (steps + 1) % interval
         return now.replace(weights=when(steps == 0, renew, now.weights), memory=(origins, steps))

@@ -9,7 +9,7 @@ import optax
 
 from jaxcl.errors import InputError
 from jaxcl.learners.masks import wide
-from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.optimizers import held_still, typed_like
 from jaxcl.learners.part import Now
 from jaxcl.learners.renewal import Origins, when
 from jaxcl.learners.wiring import Wiring, named_arrays, names_of, require_replaceable, wiring_of
@@ -75,10 +75,14 @@ def outgoing_size(now: Now, layer: Layer, units: int) -> jax.Array:
 def with_units_replaced(
     now: Now, origins: Origins, layers: Sequence[Layer], chosen: Mapping[str, jax.Array]
 ) -> Now:
-    """The chosen units get fresh incoming weights, no outgoing ones, and a fresh optimiser."""
+    """The chosen units get fresh incoming weights, no outgoing ones, and a fresh optimiser.
 
+    A layer is left alone if the optimiser holds any of its weights still.
+    """
     paths, leaves = zip(*jax.tree.leaves_with_path(now.weights), strict=True)
     wirings = [(chosen[e.activation], _wiring(now, e, len(chosen[e.activation]))) for e in layers]
+    held = held_still(now.training.transformation(now.hyper), now.weights)
+    wirings = [each for each in wirings if held.isdisjoint(each[1].incoming | each[1].outgoing)]
 
     def renewed(path: Any, leaf: jax.Array, incoming: Any, outgoing: Any) -> jax.Array:
         # An optimiser may keep arrays of other shapes, such as a sum for each row.
@@ -105,7 +109,7 @@ def with_units_replaced(
         state = jax.tree.map(restarted, state, first, is_leaf=lambda n: isinstance(n, Weights))
         return typed_like((weights, state), arrays)
 
-    if not layers:
+    if not wirings:
         return now
     is_due = jnp.concatenate(list(chosen.values())).any()
     weights, state = when(is_due, replace, (now.weights, now.optimizer_state))

@@ -11,6 +11,7 @@ from flax import nnx
 
 from jaxcl import InputError, learners, models
 from jaxcl.engine.stored_arrays import flatten
+from jaxcl.learners.optimizers import held_still
 from jaxcl.types import Batch, Spec, TaskInfo, Weights
 
 KEY, SPEC = jax.random.key(0), Spec((4,), classes=3, heads=2)
@@ -150,3 +151,28 @@ def test_labels_may_be_weights_and_those_that_fit_nothing_are_refused():
     assert ranks_that_moved(before.weights, after.weights) == [2, 3]
     with pytest.raises(InputError, match=r"mirror them: \['bias'\], \['kernel'\]"):
         stepped(learners.sgd(affine(), optimizer=holding({"w": "train"})))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model, **options: learners.shrink_perturb(model, interval=1, **options),
+        lambda model, **options: learners.continual_backprop(
+            model, replacement_rate=0.5, maturity=0, **options
+        ),
+    ],
+)
+def test_methods_that_renew_weights_spare_the_held_ones_and_only_those(make):
+    labels = {"Dense_0": "hold", "Dense_1": "train", "heads": "train"}
+    before, after = stepped(make(models.mlp([6, 6]), optimizer=holding(labels, rate=0.0)))
+    before, after = before.weights.shared, after.weights.shared
+    assert not ranks_that_moved(before["Dense_0"], after["Dense_0"])
+    assert 2 in ranks_that_moved(before["Dense_1"], after["Dense_1"])
+
+
+def test_held_arrays_are_known_inside_wrappers_and_during_a_warm_up():
+    parameters = {"bias": jnp.ones(2), "kernel": jnp.ones((2, 2))}
+    inner = holding(LABELS, optax.linear_schedule(0.0, 0.1, 100))
+    for optimizer in inner, optax.MultiSteps(inner, 4), optax.apply_if_finite(inner, 2):
+        assert held_still(optimizer, parameters) == {0}
+    assert not held_still(optax.adamw(0.0, mask={"bias": False, "kernel": True}), parameters)
