@@ -97,7 +97,7 @@ class _Batch:
         for end, step in zip(trace.ends, (1, -1), strict=True):
             runs = (end[::step][:length][::step] for length in RUN_LENGTHS)
             found = list(itertools.takewhile(lambda run: run.tobytes() in self.order, runs))
-            if found and _is_irregular(found[-1]):
+            if found and is_irregular(found[-1]):
                 return True
         return False
 
@@ -110,7 +110,7 @@ class _Batch:
             for name, old in earlier.items()
             if name != MAIN and not np.ptp(old) and not self._counts({name: old[:1]})[0]
         ]
-        if stamps and not _is_irregular(trace.ends[0]):
+        if stamps and not is_irregular(trace.ends[0]):
             return False
         earlier = {name: old for name, old in earlier.items() if name not in stamps}
         joined = _joined(list(earlier.values()))
@@ -178,7 +178,7 @@ def _holds_all(then: np.ndarray, now: np.ndarray, share: float) -> bool:
     return bool(-np.log(chances.clip(1e-300)).sum() > SURPRISE)
 
 
-def _is_irregular(run: np.ndarray) -> bool:
+def is_irregular(run: np.ndarray) -> bool:
     """Whether its order is one of very many, and is neither sorted nor periodic."""
     counts = np.bincount(run).tolist()
     orders = math.lgamma(len(run) + 1) - sum(math.lgamma(count + 1) for count in counts)

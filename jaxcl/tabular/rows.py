@@ -40,6 +40,8 @@ class Rows(NamedTuple):
     canonical: np.ndarray
     """The rows by time and then by content, so that the file's order breaks no ties."""
     digests: np.ndarray
+    feature_digests: np.ndarray
+    """Without the label, the time and the id."""
     ids: np.ndarray | None
     """The ids' digests."""
     schema: Schema
@@ -80,8 +82,8 @@ def read_rows(
     labels = _read_labels(table, options, schema) if with_labels else np.full(len(table), np.nan)
     ids = None if options.id is None else read_ids(table, options.id)
 
-    others = [*cells, *(extra for extra in (cut.times, ids) if extra is not None)]
-    unlabelled = row_digests(others, np.zeros(len(table)))
+    bare = row_digests(cells, np.zeros(len(table)))
+    unlabelled = row_digests([extra for extra in (cut.times, ids) if extra is not None], bare)
     digests = row_digests([labels], unlabelled)
     canonical = np.arange(len(table))
     if cut.times is not None:
@@ -100,6 +102,7 @@ def read_rows(
         cut,
         canonical,
         digests[cut.order],
+        bare[cut.order],
         None if ids is None else cell_digests(ids)[cut.order],
         Schema(features, classes),
         [*calendar_warnings(table, options, cut), *warnings, *hints],

@@ -13,7 +13,7 @@ from jaxcl.audit.book import Batch, Book
 from jaxcl.audit.commands import is_stratified, standing_of
 from jaxcl.audit.copies import copies_of
 from jaxcl.audit.questions import QUESTION_OPTIONS
-from jaxcl.audit.repeats import TRACES, Trace, as_main, refuse_repeat, with_trace
+from jaxcl.audit.repeats import TRACES, Trace, as_main, is_irregular, refuse_repeat, with_trace
 from jaxcl.audit.stratified_folder import described, questions_from
 from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
 from jaxcl.bounds.ledger import MAX_COUNT, Provenance
@@ -44,7 +44,7 @@ from jaxcl.store.migrations import seed_was_given
 from jaxcl.store.standing import Status
 from jaxcl.store.timeline import ENDS, MICROSECONDS_A_DAY, Timeline, last_but_strays, times_of
 from jaxcl.tables import ids
-from jaxcl.tables.digests import data_hash
+from jaxcl.tables.digests import data_hash, row_digests
 from jaxcl.tables.headings import loose_name
 from jaxcl.tables.table import Table
 from jaxcl.tables.table_file import TableSource
@@ -249,10 +249,31 @@ def _remember_new_rows(
     if not allow_repeats:
         ids.refuse_copied_rows(table, rows.digests, earlier)
         refuse_repeat(table, cells, traces)
+    undated = stored.state.get("undated", [])
+    if rows.cut.times is not None:
+        # Its time tells a row from others, so it is known again once its label has come.
+        cells = as_main(row_digests([rows.cut.times[rows.cut.order]], rows.feature_digests))
+        if not allow_repeats:
+            refuse_repeat(table, cells, traces)
+        undated = _with_undated(table, rows, undated, allow_repeats)
     # This check only guards against slips, so a full memory starts afresh.
     kept = earlier if len(earlier) < ids.MAX_COMPARED_ROWS else ids.NOTHING_REMEMBERED
     traces = with_trace(traces, Trace.of(_tasks(stored) + 1, cells))
-    return {"remembered": ids.remember(kept, rows.digests), TRACES: traces}
+    return {"remembered": ids.remember(kept, rows.digests), TRACES: traces, "undated": undated}
+
+
+def _with_undated(table: Table, rows: Rows, earlier: list[str], allow_repeats: bool) -> list[str]:
+    """The batches' hashes without their times, since a stuck export may get each day's date."""
+    digest = data_hash(row_digests([rows.y.astype(float), rows.cut.order], rows.feature_digests))
+    # The same machines may report the same plain labels every day.
+    labels = np.unique(rows.y, return_inverse=True)[1].astype(np.uint8)
+    if digest in earlier and is_irregular(labels) and not allow_repeats:
+        raise InputError(
+            f"{table.path} is an earlier batch with other times, and a row counts once. Give only "
+            "new rows or, if these are new and merely equal, `allow_repeats` (--allow-repeats). "
+            "Nothing was changed."
+        )
+    return [*earlier, digest]
 
 
 def _surprises(stored: Folder, rows: Rows, ends: np.ndarray | None) -> Iterator[str]:

@@ -106,3 +106,19 @@ def test_update_knows_an_old_export_of_few_columns(folder):
     with pytest.raises(InputError, match="repeats rows"):
         daily.update(folder, EXPORTS["rows added"](old, new))
     assert daily.update(folder, new).overall.tasks == 2
+
+
+@pytest.mark.slow
+def test_update_knows_rows_with_a_new_date_or_late_labels(folder):
+    def sensors(seed, day, share=0.5):
+        return batch(seed, ["sensor"], share=share).assign(day=day)
+
+    first, unlabelled = sensors(0, "2024-03-01"), sensors(1, "2024-03-02").assign(prediction=None)
+    daily.update(folder, first, label="prediction", time="day", labelled=9, model="linear")
+    daily.update(folder, unlabelled)
+    with pytest.raises(InputError, match="with other times"):
+        daily.update(folder, sensors(0, "2024-03-03"))
+    with pytest.raises(InputError, match="repeats rows"):
+        daily.update(folder, sensors(1, "2024-03-02"))
+    for day, share in enumerate([0.5, 0, 0], 3):
+        assert daily.update(folder, sensors(day, f"2024-03-0{day}", share)).overall.tasks == day

@@ -58,8 +58,7 @@ def test_every_kind_can_be_carried_on(expected, digits_folder, capsys):
     risks = jaxcl.read_ledger("run/ledger-seed0.csv").empirical_risk
     np.testing.assert_allclose(risks, expected["run"]["risks_when_finished"], atol=0.02)
 
-    with pytest.raises(jaxcl.InputError, match="same rows"):
-        jaxcl.daily.update("update", "day2.csv")
+    assert jaxcl.daily.update("update", "day2.csv").overall.tasks == 2
     assert jaxcl.daily.update("update", "day3.csv").overall.tasks == 3
 
     assert jaxcl.daily.sample("sample", "predictions2.csv").ids == expected["sample"]["waiting"]

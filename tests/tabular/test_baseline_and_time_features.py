@@ -132,7 +132,7 @@ def test_a_folder_grows_from_frames_and_remembers_its_baseline(ask, tmp_path, ca
     assert ask("update", folder)["baseline"] == status.baseline.as_dict()
 
     days[1].to_csv(path := tmp_path / "day.csv")
-    assert "same rows" in ask("update", folder, path, status=2)
+    assert "same rows" in ask("update", folder, path)["warnings"][-1]
     with pytest.raises(InputError, match="fixed for good"):
         daily.update(folder, days[2], time_features=False)
     model = jaxcl.load_model(folder)
