@@ -30,6 +30,7 @@ from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.configurations import first_difference
 from jaxcl.store.contents import Event, Folder, as_stored
 from jaxcl.store.migrations import with_added_options
+from jaxcl.streams.units import OVER_GROUPS
 from jaxcl.types import Learner, PlainLearner, Stream
 
 WORK_PER_SAVE = 50
@@ -151,6 +152,12 @@ def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> s
     )
     if cause and is_now.get("official_test") and not was.get("official_test"):
         return "it pooled the data's own test split with the rest, as official_test=False does"
+    if (
+        cause
+        and PROGRAM not in stored.software
+        and OVER_GROUPS in (fresh.experiment.outline.caveat or "")
+    ):
+        return f"{cause}. It was made without groups: in an .npz file, rename the array `groups`"
     if cause or has_options or not stored.results or not stored.results[0].state["last_task"]:
         return cause
     # A folder without options still shows which classes its last task could predict.
