@@ -11,7 +11,7 @@ from jaxcl.data.copies import COPIES, premise_on_copies
 from jaxcl.data.given_labels import as_column, numbered
 from jaxcl.data.origins import origin
 from jaxcl.data.row_parts import Examples as Examples
-from jaxcl.data.row_parts import are_texts, blocks
+from jaxcl.data.row_parts import are_texts, blocks, chosen
 from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric
 
@@ -46,8 +46,8 @@ class Dataset:
     """A name or number for each example, which related examples share."""
     pooled: bool = False
     """Whether streams by default pool the test split with the rest, as for MNIST's files."""
-    texts: np.ndarray | None = None
-    """The texts that the inputs are, or that they were made from."""
+    made_from: Examples | None = None
+    """For features or tokens: the images or texts, in which copies show better."""
 
     def __post_init__(self) -> None:
         if self.test_ids is not None:
@@ -57,8 +57,8 @@ class Dataset:
             object.__setattr__(self, "test_ids", ids.astype(np.int32) if applies else None)
         if self.groups is not None:
             object.__setattr__(self, "groups", _checked_groups(self.groups, len(self), self.name))
-        if self.has_texts or (self.texts is not None and len(self.texts) != len(self)):
-            object.__setattr__(self, "texts", self.x if self.has_texts else None)
+        if self.has_texts or (self.made_from is not None and self.made_from.shape[0] != len(self)):
+            object.__setattr__(self, "made_from", self.x if self.has_texts else None)
         failed = dict(self.failed_premises)
         if self.allow_repeats and failed.get(1, "").endswith(COPIES):
             del failed[1]
@@ -97,7 +97,7 @@ class Dataset:
             name=f"a random subset of {self.name}",
             test_ids=tested if len(tested) else None,
             groups=None if self.groups is None else self.groups[ids],
-            texts=None if self.texts is None else self.texts[ids],
+            made_from=None if self.made_from is None else chosen(self.made_from, ids),
         )
 
     @functools.cached_property

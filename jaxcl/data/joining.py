@@ -26,7 +26,7 @@ class _Part(NamedTuple):
     names: tuple[str, ...]
     test_ids: np.ndarray | None
     groups: np.ndarray | None = None
-    texts: np.ndarray | None = None
+    made_from: np.ndarray | None = None
 
 
 def join(
@@ -70,7 +70,8 @@ def join(
     )
     failed = {n: why for source in sources for n, why in source.failed_premises.items()}
     origins = (each.derived_from for each in (dataset, *sources))
-    texts = [part.texts for part in parts if part.texts is not None]
+    made_from = [part.made_from for part in parts if part.made_from is not None]
+    forms = {(each.shape[1:], each.dtype.kind) for each in made_from}
     if len(tokenisers := {source.tokeniser for source in sources} or {None}) > 1:
         raise InputError(
             "the tasks hold token ids of different tokenisers. Give with_tokens the same weights "
@@ -80,7 +81,9 @@ def join(
         dataset,
         x=dataset.x if tokenisers == {None} else np.asarray(dataset.x, np.int32),
         tokeniser=tokenisers.pop(),
-        texts=np.concatenate(texts) if len(texts) == len(parts) else None,
+        made_from=np.concatenate(made_from)
+        if (len(made_from), len(forms)) == (len(parts), 1)
+        else None,
         pooled=all(s.pooled for s in sources) and len(sources) == len(parts),
         failed_premises=failed | dict(dataset.failed_premises),
         derived_from=next(filter(None, origins), None),
@@ -125,7 +128,7 @@ def _without(part: _Part, names: set[str]) -> _Part:
         (np.cumsum(~is_left_out) - 1)[part.y[kept]],
         tuple(itertools.compress(part.names, ~is_left_out)),
         tested if len(tested) else None,
-        *(None if column is None else column[kept] for column in (part.groups, part.texts)),
+        *(None if column is None else column[kept] for column in (part.groups, part.made_from)),
     )
 
 
@@ -148,7 +151,8 @@ def _part(task: Any, number: int) -> _Part:
     if isinstance(task, Dataset):
         require_numbers(task)
         x = task.x[np.arange(len(task))]
-        return _Part(x, task.y, task.class_names, task.test_ids, task.groups, task.texts)
+        made_from = task.made_from if type(task.made_from) is np.ndarray else None
+        return _Part(x, task.y, task.class_names, task.test_ids, task.groups, made_from)
     if not (isinstance(task, tuple | list) and len(task) in (2, 4)):
         raise InputError(f"task {number} must be {FORMS}, not {type(task).__name__}.")
     try:

@@ -28,8 +28,13 @@ def placings(x: Examples) -> Iterator[Placing]:
         yield _by_blocks(x, lambda rows: _folded(np.nan_to_num(rows) * signs))
     else:
         yield _by_blocks(x, _in_like_units(sample_rows(x, np.arange(x.shape[0]))))
-    if are_images(x) and min(x.shape[1:3]) >= SMALLEST_SIDE:
-        yield _by_blocks(x, lambda rows: _spectra(rows.reshape(len(rows), *x.shape[1:3], -1)))
+    channels_first = len(x.shape) == 4 and x.shape[1] < SMALLEST_SIDE
+    sides = x.shape[2:] if channels_first else x.shape[1:3]
+    if are_images(x) and min(sides) >= SMALLEST_SIDE:
+        shape, channels = ((x.shape[1], *sides), 1) if channels_first else ((*sides, -1), -1)
+        yield _by_blocks(
+            x, lambda rows: _spectra(rows.reshape(len(rows), *shape).sum(channels, np.float32))
+        )
 
 
 def _by_blocks(x: Examples, place: Callable[[np.ndarray], np.ndarray]) -> Placing:
@@ -54,9 +59,8 @@ def _in_like_units(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rows: np.nan_to_num((rows[:, kept] - low[kept]) / span[kept], nan=0.5)
 
 
-def _spectra(images: np.ndarray) -> np.ndarray:
+def _spectra(grey: np.ndarray) -> np.ndarray:
     """The strength of each low frequency, which shifts, flips and brightness hardly change."""
-    grey = images.sum(-1, dtype=np.float32)
     down, across = map(_waves, grey.shape[1:])
     waves = down @ (grey @ across.T)
     (a, b), (c, d) = (np.split(half, 2, axis=2) for half in np.split(waves, 2, axis=1))

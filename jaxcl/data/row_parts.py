@@ -37,6 +37,11 @@ class Rows:
         return self._x[self._ids[ids]]
 
 
+def chosen(x: Examples, ids: np.ndarray) -> Examples:
+    """These examples. Those on disk stay there."""
+    return x[ids] if type(x) is np.ndarray else Rows(x, ids)
+
+
 def are_texts(x: Examples) -> bool:
     return len(x.shape) == 1 and x.dtype.kind in "OTU"
 

@@ -177,7 +177,13 @@ def _with_inputs(
     }
     name = f"{kind} of {dataset.name}"
     return dataclasses.replace(
-        dataset, x=x, name=name, failed_premises=failed, pretrained_on=known, tokeniser=tokeniser
+        dataset,
+        x=x,
+        name=name,
+        failed_premises=failed,
+        pretrained_on=known,
+        tokeniser=tokeniser,
+        made_from=dataset.x if dataset.made_from is None else dataset.made_from,
     )
 
 

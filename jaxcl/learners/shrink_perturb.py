@@ -35,7 +35,7 @@ def shrink_and_perturb(shrink: float = 0.05, *, noise: float = 0.1, interval: in
             leaves, structure = jax.tree.flatten(jax.tree.map(renewed, weights, *fresh))
             for place in held_still(now.training.transformation(now.hyper), weights):
                 leaves[place] = jax.tree.leaves(weights)[place]
-            return typed_like(structure.unflatten(leaves), weights)
+            return typed_like(jax.tree.unflatten(structure, leaves), weights)
 
         steps = (steps + 1) % interval
         return now.replace(weights=when(steps == 0, renew, now.weights), memory=(origins, steps))

@@ -26,7 +26,7 @@ def failed_across_roles(
     `listed` names the pools that were given by ids, and `tasks` has each example's task.
     """
     failed = dict(dataset.failed_premises)
-    x = dataset.x if dataset.texts is None else dataset.texts
+    x = dataset.x if dataset.made_from is None else dataset.made_from
     if failed.get(1, "").endswith(COPIES):
         ids = np.sort(np.concatenate(_without_harmless_copies(x, pools, listed)))
         if len(ids) < len(dataset) and not _has_copies(dataset, x, ids):
@@ -76,7 +76,7 @@ def _near_copies(
 ) -> str | None:
     # Token ids are names, so their distances say nothing.
     inputs = dataset.x if dataset.tokeniser is None else None
-    for x in (each for each in (dataset.texts, inputs) if each is not None):
+    for x in (each for each in (dataset.made_from, inputs) if each is not None):
         if (found := find_near_copies(x, dataset.y, scored, used, tasks)).are_many:
             return "{}, such as examples {} and {}".format(found, *min(found.pairs.items()))
     return None

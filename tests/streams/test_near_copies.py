@@ -131,3 +131,11 @@ def test_groups_that_were_entered_twice_are_found():
     ids = np.r_[:8000, :2000]
     x, y = random.normal(size=(8000, 8))[ids], random.integers(2, size=8000)[ids]
     assert "exact copies" in failure(from_arrays(x, y, groups=np.arange(10_000) // 40))
+
+
+def test_flips_are_found_with_channels_first_and_behind_features(mnist):
+    x, y = mnist.x[::5], mnist.y[::5]
+    x, y = np.concatenate([x, x[:, :, ::-1]]), np.tile(y, 2)
+    assert "near copies" in failure(from_arrays(x[:, None].repeat(3, 1), y))
+    features = jaxcl.with_features(from_arrays(x, y), lambda images: images[:, 14, :14] * 1.0)
+    assert "near copies" in failure(features) and "near copies" in failure(features.subset(1800))
