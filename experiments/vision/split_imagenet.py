@@ -8,7 +8,7 @@ import optax
 
 from jaxcl.data import Dataset
 from jaxcl.streams.class_groups import ClassGroups
-from jaxcl.types import Numeric, TaskInfo, Weights
+from jaxcl.types import Numeric, TaskInfo
 
 HEAD_RATE = 10
 """The heads' learning rate over the trunk's. A rate that suits a new head spoils the trunk."""
@@ -32,8 +32,8 @@ class GroupsWithHeads(ClassGroups):
 
 
 def fine_tuning_sgd(learning_rate: Numeric) -> optax.GradientTransformation:
-    def hasten_heads(updates: Weights, _: object) -> Weights:
-        return updates._replace(heads=optax.tree.scale(HEAD_RATE, updates.heads))
+    def hasten_heads(updates: dict[str, Any], _: object) -> dict[str, Any]:
+        return updates | {"heads": optax.tree.scale(HEAD_RATE, updates["heads"])}
 
     return optax.chain(
         optax.clip(LARGEST_GRADIENT), optax.sgd(learning_rate), optax.stateless(hasten_heads)
