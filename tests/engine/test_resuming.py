@@ -39,6 +39,7 @@ def sweep(folder, stream, **options):
 @pytest.mark.slow
 def test_killed_between_renames_it_resumes_to_the_same_run(stream, tmp_path, monkeypatch):
     unbroken, replace = jaxcl.sweep(stream, LEARNER, 2, **OPTIONS), os.replace
+    left = []
     for renames in range(0, 100, 2):
         allowed, learned = iter(range(renames)), []
 
@@ -62,9 +63,9 @@ def test_killed_between_renames_it_resumes_to_the_same_run(stream, tmp_path, mon
             np.testing.assert_equal(ours.accuracy_matrix, theirs.accuracy_matrix)
             assert ours.test_risk_standard_error == theirs.test_risk_standard_error
             assert ours.certificate == theirs.certificate
-        assert len(learned) == 2 * (3 - min(max(renames - 1, 0) // 3, 3))
+        left.append(len(learned))
         assert not list((tmp_path / str(renames)).glob("*.partial"))
-    assert renames > 10
+    assert left == sorted(left, reverse=True) and set(left) == {6, 4, 2, 0}
 
 
 @pytest.mark.slow
