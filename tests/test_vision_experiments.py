@@ -16,7 +16,6 @@ from experiments.vision.command import main
 from experiments.vision.result_file import RESULTS, ResultFile
 from experiments.vision.split_imagenet import fine_tuning_sgd
 from jaxcl.engine.running import begin_sweep
-from jaxcl.types import Weights
 
 CELL = cells("table1", "smoke")[3]
 
@@ -162,9 +161,10 @@ def test_table_2s_tasks_have_classes_of_their_own(scale, classes):
 
 
 def test_table_2s_optimiser_clips_and_hastens_the_heads():
-    optimizer, gradient = fine_tuning_sgd(0.01), Weights(np.array([0.5, -9.0]), np.array([0.5]))
+    optimizer = fine_tuning_sgd(0.01)
+    gradient = {"trunk": np.array([0.5, -9.0]), "heads": np.array([0.5])}
     step, _ = optimizer.update(gradient, optimizer.init(gradient))
-    assert [*step.shared, *step.heads] == pytest.approx([-0.005, 0.01, -0.05])
+    assert [*step["trunk"], *step["heads"]] == pytest.approx([-0.005, 0.01, -0.05])
 
 
 def test_the_docs_show_the_committed_results():
