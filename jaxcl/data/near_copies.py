@@ -27,8 +27,8 @@ NEAR = 0.7
 """The largest distance to a near copy, as a share of that to the nearest other example."""
 FOLLOWING, GAP_OVER_GROWTH = 20, 2
 FAMILIES_IN_A_CLASS, LARGEST_FAMILY = 8, 256
-# Chance gives up to 1.3%, and public data sets hold about as many real ones.
-TOLERATED_SHARE, TOLERATED_BEYOND = 0.04, 6
+# Chance gives about 1.4% at most, and public data sets have up to 3.5%.
+TOLERATED_SHARE, TOLERATED_BEYOND = 0.05, 6
 ROUNDING = 1e-13
 
 
