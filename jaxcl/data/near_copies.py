@@ -46,7 +46,7 @@ class NearCopies(NamedTuple):
         # The reciprocal of the effective number of examples.
         step = sum(weight**2 for weight in self.searched.values())
         share = sum(self.searched[each] for each in self.pairs)
-        return share > TOLERATED_SHARE + TOLERATED_BEYOND * step
+        return bool(share > TOLERATED_SHARE + TOLERATED_BEYOND * step)
 
     def __str__(self) -> str:
         found, searched = len(self.pairs), len(self.searched)

@@ -88,10 +88,9 @@ class Timeline(NamedTuple):
         given = given[calls]
         if folder.kind == "sample" and AUDIT in folder.state:
             periods = [np.datetime64(batch["date"]) for batch in folder.state[AUDIT]["batches"]]
-            starts, after = (
-                _in_days(np.array([period + n for period in periods], "datetime64[D]"))
-                for n in (0, 1)
-            )
+            # A period is a day or a month, as its date was written.
+            following = [each + np.timedelta64(1, np.datetime_data(each.dtype)) for each in periods]
+            starts, after = (_in_days(np.array(of, "datetime64[D]")) for of in (periods, following))
             return cls(starts, after - 1, given, calls, True, recent)
         if folder.state.get("table", {}).get("time") is None:
             return cls(given, given, given, calls, True, recent)

@@ -150,9 +150,9 @@ def test_a_table_that_has_seen_no_row_hides_no_path():
 
 
 def test_a_replaced_weight_starts_as_the_optimiser_starts_any():
-    labels = {"first": "hold", "second": "train"}
+    labels = {"first": "plain", "second": "train"}
     moved = optax.chain(optax.scale_by_rss(0.25), optax.contrib.schedule_free_adamw(0.01))
-    optimizer = optax.multi_transform({"train": moved, "hold": optax.set_to_zero()}, labels)
+    optimizer = optax.multi_transform({"train": moved, "plain": optax.sgd(1e-3)}, labels)
     optimizer = optax.chain(optax.add_decayed_weights(1.0), optimizer)
     after = recycled(linen("plain"), [LAYER], optimizer=optimizer, epochs=3)[1]
     sums, average = after.optimizer_state[1].inner_states["train"].inner_state
