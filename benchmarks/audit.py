@@ -71,7 +71,8 @@ def age(folder):
         labels = abs(predictions - (random.random(len(doubts)) < doubts))
         book = dataclasses.replace(book, evidence=book.evidence.with_labels(waiting, labels))
     remembered = np.sort(random.integers(2**64, size=DAYS * ROWS_A_DAY, dtype=np.uint64))
-    state, history = {**stored.state, "remembered": remembered}, [*stored.history] * 2 * DAYS
+    state, (drawn,) = {**stored.state, "remembered": remembered}, stored.history
+    history = [drawn, drawn._replace(event="record")] * len(book.batches)
     save_book(checkpoints, dataclasses.replace(stored, state=state, history=history), book)
 
 
