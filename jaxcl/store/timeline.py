@@ -89,7 +89,7 @@ class Timeline(NamedTuple):
         if folder.kind == "sample" and AUDIT in folder.state:
             periods = [np.datetime64(batch["date"]) for batch in folder.state[AUDIT]["batches"]]
             # A period is a day or a month, as its date was written.
-            following = [each + np.timedelta64(1, np.datetime_data(each.dtype)) for each in periods]
+            following = [p + np.array(1, f"m8[{np.datetime_data(p.dtype)[0]}]") for p in periods]
             starts, after = (_in_days(np.array(of, "datetime64[D]")) for of in (periods, following))
             return cls(starts, after - 1, given, calls, True, recent)
         if folder.state.get("table", {}).get("time") is None:
