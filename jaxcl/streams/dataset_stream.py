@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,16 +14,15 @@ import numpy as np
 
 from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
 from jaxcl.data.dataset import Dataset, require_numbers
-from jaxcl.data.row_parts import row_keys
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import quotas, seen
+from jaxcl.streams.dataset_outline import DatasetOutline
 from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.outline import Outline
 from jaxcl.streams.planning import seed_words, takes_traced_keys
 from jaxcl.streams.roles import Pools, Roles, Sizes
-from jaxcl.streams.tuning import TunedOn
 from jaxcl.streams.units import OVER_GROUPS, Units
 from jaxcl.types import PADDING, Batch, Key, MixedTask, Plan, Registry, Spec, Task, TaskInfo, Tree
 
@@ -35,64 +34,12 @@ QUOTAS = 100
 """The last word of the seed from which labels are drawn."""
 TUNING_SHARE = 3
 """Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
-TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
-UNTESTED_TASKS = " A task with no example there is tested on some of its own."
-POOLED = "The data's own test split is pooled with the rest. --official-test keeps it apart."
 
 
 def require_dataset(dataset: object) -> None:
     if not isinstance(dataset, Dataset):
         raise InputError("a stream needs a Dataset: use jaxcl.data.load or from_arrays.")
     require_numbers(dataset)
-
-
-class _DatasetOutline(Outline):
-    @property
-    def options(self) -> Mapping[str, Any]:
-        return self.stream.identity
-
-    @property
-    def scope(self) -> str | None:
-        stream = self.stream
-        return stream.roles.scope if stream.adds_classes or stream.roles.scope == SEEN else None
-
-    @property
-    def boundaries(self) -> bool:
-        return self.stream.roles.boundaries
-
-    @property
-    def old_classes_compete(self) -> bool:
-        return self.stream._old_classes_compete
-
-    @functools.cached_property
-    def contents(self) -> str:
-        keys = row_keys(self.stream.dataset.x, np.arange(self.stream.examples))
-        return hashlib.sha256(keys.tobytes()).hexdigest()
-
-    @property
-    def unmixed(self) -> Any:
-        return self.stream._unmixed
-
-    @property
-    def caveat(self) -> str | None:
-        return " ".join(self.stream.caveats) or None
-
-    @property
-    def notes(self) -> Sequence[str]:
-        stream, split = self.stream, self.stream.dataset.test_ids
-        notes = [stream._scenario] * bool(stream._scenario)
-        if stream._tests_on_split:
-            is_whole = np.isin(stream.pools.test, split).all()
-            return [*notes, TESTED_ON_SPLIT + UNTESTED_TASKS * (not is_whole)]
-        is_used = split is not None and np.isin(split, np.concatenate(stream.pools[:2])).any()
-        return notes + [POOLED] * bool(is_used and not stream.roles.official_test)
-
-    def originals(self, ids: np.ndarray) -> np.ndarray:
-        return self.stream._units.originals(ids)
-
-    def certifies_any(self, tuned_on: TunedOn) -> bool:
-        ids = self.stream._units.with_relatives(np.concatenate(self.stream.pools[1:]))
-        return tuned_on.overlap(self.stream.dataset, ids) > 0
 
 
 class DatasetStream(ABC):
@@ -204,7 +151,7 @@ class DatasetStream(ABC):
 
     @property
     def outline(self) -> Outline:
-        return _DatasetOutline(self)
+        return DatasetOutline(self)
 
     @property
     def _scenario(self) -> str:
