@@ -1,7 +1,7 @@
 """The tuples and protocols that the packages share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -59,15 +59,19 @@ class Registry(dict[str, Callable[..., Any]]):
 
 @dataclass(frozen=True)
 class Spec:
-    """Shapes and capacities, fixed when a run is made."""
+    """One example's shapes and types, and a run's capacities.
 
-    input_shape: tuple[int, ...]
+    Where inputs or targets are pytrees, their shapes and their types are trees like them.
+    """
+
+    input_shape: Any
     classes: int
+    """The length of the outputs' last axis: the classes, or the numbers that are predicted."""
     heads: int = 1
     """How many heads a model with a head per task needs."""
-    input_dtype: str = "float32"
-    label_dtype: str = "int32"
-    """`float32` for regression, where `classes` is 1."""
+    input_dtype: Any = "float32"
+    label_dtype: Any = "int32"
+    """Whole numbers are classes, and floats are the targets of a regression."""
     categories: tuple[int, ...] = ()
     """For a table: its last inputs are category codes, each below its entry here."""
     whole_inputs: bool = False
@@ -76,16 +80,49 @@ class Spec:
     """The most that a learner is handed in all the tasks together, if the stream can tell."""
     tokeniser: str | None = None
     """As in `Dataset`."""
+    label_shape: Any = ()
+    """`(length,)` for a label at each position of a sequence."""
+    pretrained: Tree = field(default=None, compare=False, repr=False)
+    """While a run's first state is made: the arrays of `Model.pretrained`, as arguments."""
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def like(self, batch: "Batch") -> "Spec":
+        """This spec, with the shapes and types of the examples in `batch`."""
+        import jax
+
+        def described(tree: Tree) -> tuple[Tree, Tree]:
+            shapes = jax.tree.map(lambda leaf: tuple(leaf.shape[1:]), tree)
+            return shapes, jax.tree.map(lambda leaf: leaf.dtype.name, tree)
+
+        names = "input_shape", "input_dtype", "label_shape", "label_dtype"
+        return replace(
+            self, **dict(zip(names, described(batch.x) + described(batch.y), strict=True))
+        )
+
+    def padding(self, rows: int = 1) -> "Batch":
+        """A batch of zeros, all masked out, which shows the shapes."""
+        import jax
+        import jax.numpy as jnp
+
+        def zeros(dtype: str, shape: Sequence[int]) -> Array:
+            return jnp.zeros((rows, *shape), dtype)
+
+        x = jax.tree.map(zeros, self.input_dtype, self.input_shape)
+        y = jax.tree.map(zeros, self.label_dtype, self.label_shape)
+        return Batch(x, y, jnp.zeros(rows, bool))
 
 
 class Batch(NamedTuple):
-    """Examples as a learner sees them: no ids, and no labels but the task's own."""
+    """Examples as a learner sees them. Every array has a row for each."""
 
-    x: Array
+    x: Tree
     """Inputs. Those of type uint8 are pixels, which models scale to [0, 1]."""
-    y: Array
+    y: Tree
+    """Targets. A class of −1, or a NaN, marks a position that has none."""
     mask: Array
-    """False for padding."""
+    """False for rows of padding."""
 
 
 class TaskInfo(NamedTuple):
@@ -237,6 +274,11 @@ class Model(NamedTuple):
 
     An optimiser sees the first that its masks fit.
     """
+    pretrained: Callable[[], Tree] | None = None
+    """Optional: gives large arrays that `init` starts from, and then finds in `spec.pretrained`.
+
+    They reach a compiled program as arguments, and not as constants.
+    """
 
 
 class Gaussian(NamedTuple):
@@ -302,6 +344,8 @@ class Learner(NamedTuple):
     """The examples that `tune` has shown it. No run may certify it on those."""
     plain: "PlainLearner | None" = None
     """The plain learner that it wraps, which `online` and the diagnostics need."""
+    pretrained: Callable[[], Tree] | None = None
+    """Its model's."""
 
 
 class PlainLearner(NamedTuple):

@@ -39,7 +39,9 @@ def pytest_configure(config):
 def caches(tmp_path_factory):
     """Keeps out of the user's cache. Many tests compile the same small programs."""
     os.environ["JAXCL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    # JAX's own variable keeps the programs from one run of the tests to the next.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 

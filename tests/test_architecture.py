@@ -8,7 +8,7 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 SHARED = {"types", "errors", "lazy", "limits", "options", "losses", "progress"}
-SHARED |= {"fast_keys", "threefry"}
+SHARED |= {"prng"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcl.fast_keys import JAXS_OWN_SHARDS, fast_key
+from jaxcl.prng import JAXS_OWN_SHARDS, fast_key
 
 WORDS = np.array([[0, 0], [2**32 - 1, 2**32 - 1], [0xA4093822, 0x299F31D0]], np.uint32)
 

@@ -2,14 +2,14 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcl import threefry
+from jaxcl import prng
 
 WORDS = np.array([[0, 0], [2**32 - 1, 2**32 - 1], [0x13198A2E, 0x03707344]], np.uint32)
 
 
 def test_the_published_answer_for_a_key_and_counter_of_zero():
     """Random123's kat_vectors: threefry2x32 with 20 rounds."""
-    folded = threefry.fold_in(jax.random.key(0), 0)
+    folded = prng.fold_in(jax.random.key(0), 0)
     assert jax.random.key_data(folded).tolist() == [0x6B200159, 0x99BA4EFE]
 
 
@@ -25,7 +25,7 @@ def test_every_draw_is_that_of_jaxs_own_key(x64, partitionable):
         with jax.enable_x64(x64), jax.threefry_partitionable(partitionable):
             return jax.jit(jax.vmap(of))(jax.random.wrap_key_data(WORDS))
 
-    ours, theirs = draws(threefry, threefry.unrolled), draws(jax.random, lambda key: key)
+    ours, theirs = draws(threefry, prng.unrolled), draws(jax.random, lambda key: key)
     jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
@@ -33,4 +33,4 @@ def test_every_draw_is_that_of_jaxs_own_key(x64, partitionable):
     "make", [jax.random.PRNGKey, lambda seed: jax.random.key(seed, impl="rbg")]
 )
 def test_other_kinds_of_key_stay_as_they_are(make):
-    assert (threefry.fold_in(make(3), 5) == jax.random.fold_in(make(3), 5)).all()
+    assert (prng.fold_in(make(3), 5) == jax.random.fold_in(make(3), 5)).all()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.engine.diagnostics import GAP, diagnose
 from jaxcl.engine.frozen import completed, computed_part, passed_through
 from jaxcl.engine.losses import CLIPPED, UNSCORED
@@ -47,7 +47,7 @@ class Keys(NamedTuple):
 
 @jax.jit
 def _keys(key: Key) -> Keys:
-    return Keys(*jax.vmap(threefry.fold_in, (None, 0))(key, jnp.arange(len(Keys._fields))))
+    return Keys(*jax.vmap(prng.fold_in, (None, 0))(key, jnp.arange(len(Keys._fields))))
 
 
 class Carry(NamedTuple):
@@ -111,7 +111,7 @@ def step(
 def build_task(
     stream: Stream, key: Key, number: jax.Array, arrays: Tree, row: Plan
 ) -> Task | MixedTask:
-    return stream.task(threefry.fold_in(Keys.of(key).task, number), number, arrays, row)
+    return stream.task(prng.fold_in(Keys.of(key).task, number), number, arrays, row)
 
 
 def scan_tasks(

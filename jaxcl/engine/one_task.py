@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.engine.online import learn_online
 from jaxcl.engine.scoring import Predictor, Score, Scoring, score
 from jaxcl.types import Batch, Hyper, Key, Learner, Metrics, MixedTask, Task, Totals, Tree
@@ -37,12 +37,12 @@ def learn_and_score(
 ) -> Outcome:
     """The keys are the run's own, and the task's number is folded into them."""
     info, train, online = task.info, task.train, {}
-    prepare_key, fit_key = threefry.split(threefry.fold_in(learner_key, info.number))
-    score_key = threefry.fold_in(score_key, info.number)
+    prepare_key, fit_key = prng.split(prng.fold_in(learner_key, info.number))
+    score_key = prng.fold_in(score_key, info.number)
     holds_out = not scoring.online or len(train.mask) > 0
     if scoring.online:
         examples, test = (train, _none_of(task.test)) if holds_out else (task.sample, task.test)
-        keys = prepare_key, threefry.fold_in(score_key, ORDER)
+        keys = prepare_key, prng.fold_in(score_key, ORDER)
         passed = learn_online(*keys, learner, hyper, scoring, state, info, examples, test)
         state, train, online = passed.state, _none_of(train), dict(passed.metrics)
     state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, train)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.engine.losses import measure
 from jaxcl.engine.scoring import Scoring
 from jaxcl.learners.loops import repeat, settled
@@ -61,7 +61,7 @@ def learn_online(
     chosen = order[places % jnp.maximum(rows, 1)].reshape(most, size)
     is_real = (places < rows).reshape(most, size)
     told = info if scoring.boundaries else info._replace(number=jnp.zeros_like(info.number))
-    begin_key, step_key, end_key = threefry.split(key, 3)
+    begin_key, step_key, end_key = prng.split(key, 3)
 
     def minibatch(index: jax.Array | int) -> Batch:
         return Batch(rows_of(examples.x, chosen[index]), examples.y[chosen[index]], is_real[index])
@@ -74,7 +74,7 @@ def learn_online(
         (during, scored), some = carry, minibatch(index)
         latest = scores(functools.partial(steps.predict, during), some)
         scored = lax.dynamic_update_index_in_dim(scored, latest, index, 0)
-        own_key, progress = threefry.fold_in(step_key, index), Progress(index, count, rows)
+        own_key, progress = prng.fold_in(step_key, index), Progress(index, count, rows)
         return steps.step(own_key, hyper, during, told, some, progress), scored
 
     def tested(carry: Tree, some: Batch) -> jax.Array:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
@@ -274,7 +274,7 @@ def seed_key(seed: Numeric) -> Key:
 
 @jax.jit
 def _seed_key(seed: Numeric) -> Key:
-    return threefry.fold_in(jax.random.key(0), seed)
+    return prng.fold_in(jax.random.key(0), seed)
 
 
 def task_weights(experiment: Experiment, samples: np.ndarray, start: int = 0) -> np.ndarray:

@@ -29,7 +29,7 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
     first = run.experiment.stream.plan(run.key, 0, 1)
     state = {
         "hyper": described(run.hyper),
-        "spec": as_stored(dataclasses.asdict(run.experiment.spec)),
+        "spec": as_stored(vars(run.experiment.spec)),
         "predictor": run.experiment.scoring.predictor,
         "rows": [ids.shape[1] for ids in first[:3]],
         "latest": None if run.carry is None else flatten(run.carry, copies),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
 from jaxcl.engine.losses import measure
 from jaxcl.engine.precision import in_full_precision
@@ -144,7 +144,7 @@ def score(
     shares = jnp.arange(-(-tested // scoring.draws) * scoring.draws).reshape(-1, scoring.draws).T
 
     def one_draw(inputs: tuple[Key, jax.Array]) -> tuple[jax.Array, ...]:
-        weight_key, part_key = threefry.split(inputs[0])
+        weight_key, part_key = prng.split(inputs[0])
         z, part = gaussian_draw(weight_key, posterior), task.sample
         if len(part.mask) > EXAMPLES_PER_DRAW:
             # Each draw needs its own part: one shared part would not average out.
@@ -153,7 +153,7 @@ def score(
         each, counts = losses(z, part)
         return each.sum(), counts, losses(z, test)[0]
 
-    sums, counts, test_losses = lax.map(one_draw, (threefry.split(key, scoring.draws), shares))
+    sums, counts, test_losses = lax.map(one_draw, (prng.split(key, scoring.draws), shares))
     per_draw = jnp.minimum(samples, EXAMPLES_PER_DRAW)
     scored = Score(samples, sums, per_draw, kl, zero, jnp.zeros(0), test_losses.T.ravel()[:tested])
     return (

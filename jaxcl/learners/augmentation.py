@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.models.heads import as_float
 from jaxcl.types import Key, Numeric
@@ -18,7 +18,7 @@ def augmented(
     key: Key, x: jax.Array, crop: int, flip: bool, own: Callable[[Key, jax.Array], jax.Array] | None
 ) -> jax.Array:
     """Inputs cropped, flipped, and then changed by the user's `own` function, in their own type."""
-    crop_key, flip_key, own_key = threefry.split(key, 3)
+    crop_key, flip_key, own_key = prng.split(key, 3)
     x = shift_images(crop_key, x, crop, "crop") if crop else x
     x = flip_images(flip_key, x) if flip else x
     if own is None:

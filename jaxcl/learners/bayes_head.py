@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.learners.gaussian_head import (
@@ -134,7 +134,7 @@ def bayes_head(
     def prepare(
         key: Key, hyper: Hyper, past: Past, info: TaskInfo, train: Batch
     ) -> tuple[Past, Prior, Metrics]:
-        head_key, replay_key, prior_key = threefry.split(key, 3)
+        head_key, replay_key, prior_key = prng.split(key, 3)
         counts = past.counts.at[info.head].add(1)
         if len(train.mask) == 0:
             past, loss = trunk.replay(replay_key, hyper, past, info)

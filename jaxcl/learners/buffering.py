@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 
 from jaxcl.errors import require_count
-from jaxcl.fast_keys import fast_key
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.learners.reservoir import MAX_SIZE, Reservoir
+from jaxcl.prng import fast_key
 from jaxcl.types import Key, Tree
 
 

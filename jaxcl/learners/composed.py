@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.loops import repeat
 from jaxcl.learners.optimizers import typed_like
@@ -64,8 +64,8 @@ class Composed:
     ) -> tuple[Trained, Metrics]:
         part, training = self.part, self.training
         # Stored runs rest on these two ways of dividing a task's key.
-        last_key = threefry.fold_in(key, training.epochs + training.min_steps)
-        train_key, last_key = (key, last_key) if part.replay is None else threefry.split(key)
+        last_key = prng.fold_in(key, training.epochs + training.min_steps)
+        train_key, last_key = (key, last_key) if part.replay is None else prng.split(key)
         now, start = self._before(key, hyper, state, info, batch)
         step, examples = functools.partial(take_step, part, now), batch
         if part.examples is not None:
@@ -92,7 +92,7 @@ class Composed:
 
         def once(number: Any, descent: Descent) -> Descent:
             progress = Progress(at.step * times + number, at.steps * times, at.rows * times)
-            own = key if most == 1 else threefry.fold_in(key, number)
+            own = key if most == 1 else prng.fold_in(key, number)
             return take_step(
                 self.part, now, descent, own, some, Optimise(training, hyper, progress, some)
             )

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.learners.minibatches import fold_minibatches, row_keys, shuffled_rows
 from jaxcl.learners.part import Now
 from jaxcl.learners.penalties import importances
@@ -21,7 +21,7 @@ def diagonal_fisher(now: Now, labels: str = "true", examples: int | None = None)
 
     It uses `examples` random rows, or all. The batch size changes only the rounding.
     """
-    order_key, label_key = threefry.split(now.key)
+    order_key, label_key = prng.split(now.key)
     model, training, batch, part = now.model, now.training, now.batch, now.weights
     apply = model.apply_squaring or model.apply
     # Labels are drawn by row, so the row numbers travel beside them.

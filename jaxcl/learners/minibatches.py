@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.learners.loops import repeat
 from jaxcl.types import Batch, Key, Numeric, Tree
 
@@ -17,12 +17,12 @@ def masked_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
 
 def row_keys(key: Key, rows: int) -> Key:
     """A key for each row, the same however many rows follow."""
-    return jax.vmap(threefry.fold_in, (None, 0))(key, jnp.arange(rows))
+    return jax.vmap(prng.fold_in, (None, 0))(key, jnp.arange(rows))
 
 
 def shuffled_rows(key: Key, mask: jax.Array) -> jax.Array:
     """The rows in random order, with the padding last."""
-    ranks = jax.vmap(jax.random.bits)(row_keys(threefry.unrolled(key), len(mask))) >> 1
+    ranks = jax.vmap(jax.random.bits)(row_keys(prng.unrolled(key), len(mask))) >> 1
     return jnp.argsort(jnp.where(mask, ranks, jnp.uint32(2**31)))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcl import threefry
-from jaxcl.fast_keys import fast_key
+from jaxcl import prng
 from jaxcl.learners.optimizers import typed_like
+from jaxcl.prng import fast_key
 from jaxcl.types import Gaussian, Key, Tree
 
 # The single-precision polynomials of Giles, "Approximating the erfinv function": the coefficients
@@ -45,7 +45,7 @@ def standard_noise(key: Key, draws: int, like: Tree) -> Tree:
     # The loops keep XLA from joining these steps into one slower kernel, and from making a bias's
     # noise again for each example.
     together = None if jax.default_backend() == "cpu" else draws
-    keys = fast_key(jax.random.bits(threefry.unrolled(key), (draws, 2), jnp.uint32))
+    keys = fast_key(jax.random.bits(prng.unrolled(key), (draws, 2), jnp.uint32))
     drawn = lax.map(uniforms, keys, batch_size=together)
     return jax.tree.unflatten(structure, lax.map(normals, drawn, batch_size=together))
 

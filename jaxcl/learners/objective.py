@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import require_count
@@ -65,7 +65,7 @@ def minimise_certificate(
 
     def step(number: jax.Array, carry: Tree) -> Tree:
         parameters, state = carry
-        gradient = jax.grad(objective)(parameters, threefry.fold_in(key, number))
+        gradient = jax.grad(objective)(parameters, prng.fold_in(key, number))
         direction, state = with_finite_slopes(optimizer.update, gradient, state)
         size = learning_rate * (1 - number / steps)
         return optax.tree.add_scale(parameters, -size, direction), state

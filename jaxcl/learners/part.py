@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.learners.training import Training
 from jaxcl.options import Options, recorded
@@ -148,7 +148,7 @@ def chain(*parts: Part) -> Part:
     def own(now: Now, place: int) -> Now:
         held = {name: getattr(now, name) for name in ("memory", "replayed", "replayed_outputs")}
         return now.replace(
-            key=threefry.fold_in(now.key, place),
+            key=prng.fold_in(now.key, place),
             hyper={**now.hyper, **{name: now.hyper[outer] for name, outer in names[place].items()}},
             **{name: value and value[place] for name, value in held.items()},
         )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.optimizers import typed_like
@@ -77,8 +77,7 @@ def _forward(now: Now, in_one_pass: bool) -> dict[str, Tree]:
     inputs = [now.batch.x, *(e.x for e in replayed)]
     infos = [now.batch_info, *(e.info for e in replayed)]
     inputs = [
-        now.training.augmented(threefry.fold_in(now.key, place), x)
-        for place, x in enumerate(inputs)
+        now.training.augmented(prng.fold_in(now.key, place), x) for place, x in enumerate(inputs)
     ]
     if now.model.apply_training is None and not (replayed and in_one_pass):
         outputs, frozen = list(map(now.predict, inputs, infos)), now.frozen

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import sequential_vmap
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.learners.composed import Trained
 from jaxcl.learners.composition import PAPER_SCALE
@@ -123,7 +123,7 @@ def ranpac(
         return mask_classes(features(weights.frozen, x) @ kernel, info)
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        model_key, projection_key = threefry.split(key)
+        model_key, projection_key = prng.split(key)
         own = model.init(model_key, spec)
         if spec.classes < 2 or not (isinstance(own.heads, dict) and "kernel" in own.heads):
             raise InputError(

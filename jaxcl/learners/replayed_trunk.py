@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import drop_inputs, shift_images
 from jaxcl.learners.gaussian_head import head_logits
@@ -99,7 +99,7 @@ class ReplayedTrunk:
 
     def replay(self, key: Key, hyper: Hyper, past: Past, now: TaskInfo) -> tuple[Past, jax.Array]:
         """Trains on `replay_examples` draws from the buffer, and gives their mean loss too."""
-        scaling_key, slot_key, train_key = threefry.split(key, 3)
+        scaling_key, slot_key, train_key = prng.split(key, 3)
         # Pretrained weights expect the inputs as they are.
         if self.model.pretrained_on is None:
             past = past._replace(scaling=Scaling.of(past.random_inputs(scaling_key)))
@@ -128,7 +128,7 @@ class ReplayedTrunk:
         return past._replace(optimizer_state=optimizer_state), mean_loss
 
     def _augment(self, key: Key, hyper: Hyper, scaling: Scaling, x: jax.Array) -> jax.Array:
-        shift_key, drop_key = threefry.split(key)
+        shift_key, drop_key = prng.split(key)
         x = self.training.augmented(key, x)
         x = scaling(shift_images(shift_key, x, self.shift) if self.shift else x)
         return drop_inputs(drop_key, x, hyper["input_dropout"]) if self.drops_inputs else x

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import augmented
 from jaxcl.learners.averaging import head_start, with_leads, without_leads
@@ -57,7 +57,7 @@ class Progress(NamedTuple):
 
 def key_for(use: str, key: Key) -> Key:
     """A key that is apart from those that `split` and small counts derive from `key`."""
-    return threefry.fold_in(key, 2**31 - 1 - KEY_USES.index(use))
+    return prng.fold_in(key, 2**31 - 1 - KEY_USES.index(use))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,12 +222,12 @@ class Training:
             epochs = jnp.where(rows > 0, epochs, 0)
 
         def epoch(number: jax.Array, descent: Descent) -> Descent:
-            order_key, step_key = threefry.split(threefry.fold_in(key, number))
+            order_key, step_key = prng.split(prng.fold_in(key, number))
 
             def on_minibatch(index: jax.Array, descent: Descent, minibatch: Batch) -> Descent:
                 progress = Progress(number * steps + index, epochs * steps, rows)
                 optimise = Optimise(self, hyper, progress, minibatch)
-                return step(descent, threefry.fold_in(step_key, index), minibatch, optimise)
+                return step(descent, prng.fold_in(step_key, index), minibatch, optimise)
 
             order = shuffled_rows(order_key, batch.mask)
             descent = descent._replace(loss=jnp.zeros(()))

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.errors import require_count, require_positive
-from jaxcl.fast_keys import fast_key
 from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.composed import Trained, first_task
 from jaxcl.learners.masks import wide
@@ -23,6 +22,7 @@ from jaxcl.learners.registry import learner
 from jaxcl.learners.training import Descent, Training, key_for, plain_step
 from jaxcl.learners.vi import MAX_DRAWS
 from jaxcl.models.heads import in_training, task_part, with_task_part
+from jaxcl.prng import fast_key
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -144,13 +144,13 @@ def vcl(
 
             def of_draw(noise: Weights, number: jax.Array) -> Tree:
                 drawn = with_noise(posterior, noise)
-                return loss(drawn, frozen, threefry.fold_in(key, number), some)
+                return loss(drawn, frozen, prng.fold_in(key, number), some)
 
             noises = standard_noise(key_for("loss", key), training_draws, posterior.mean)
             values, moved = jax.vmap(of_draw)(noises, jnp.arange(training_draws))
             return values.mean(), jax.tree.map(lambda leaf: leaf[0], moved) if has_modes else frozen
 
-        plain_key, key = threefry.split(key)
+        plain_key, key = prng.split(key)
         mean, only_first = task_part(state.weights, info), batch.mask & ~flags.shared
         start = Descent(mean, options.start(hyper, mean), tracked=state.weights.frozen)
         examples, step = batch._replace(mask=only_first), plain_step(plain_loss)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.averaging import for_another_head
@@ -92,7 +92,7 @@ def vi(
             noises, losses = standard_noise(key, training_draws, posterior.mean), []
             for number in range(training_draws):
                 drawn = with_noise(posterior, jax.tree.map(operator.itemgetter(number), noises))
-                dropout_key = threefry.fold_in(key_for("dropout", key), number)
+                dropout_key = prng.fold_in(key_for("dropout", key), number)
                 outputs, moved = in_training(
                     model, drawn._replace(frozen=frozen), info, x, dropout_key
                 )

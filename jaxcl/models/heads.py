@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.layers import affine
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
@@ -67,13 +67,13 @@ def with_heads(trunk: Trunk, heads: str, name: str) -> Model:
     require_choice("kind of heads", heads, HEADS)
 
     def init(key: Key, spec: Spec) -> Weights:
-        trunk_key, head_key = threefry.split(key)
+        trunk_key, head_key = prng.split(key)
         weights = trunk.init(trunk_key, spec)
         width = jax.eval_shape(trunk.apply, weights, example_input(spec)).size
 
         # Keyed by its number, a head starts the same whatever the capacity.
         def init_head(number: jax.Array) -> Tree:
-            key = threefry.fold_in(threefry.unrolled(head_key), number)
+            key = prng.fold_in(prng.unrolled(head_key), number)
             kernel = nn.initializers.lecun_normal()(key, (width, spec.classes))
             return {"kernel": kernel, "bias": jnp.zeros(spec.classes)}
 

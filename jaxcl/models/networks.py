@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxcl import threefry
+from jaxcl import prng
 from jaxcl.errors import InputError, require_count
 from jaxcl.models.heads import Trunk, as_float, example_input, with_heads
 from jaxcl.models.layers import Dense, LayerNorm, PooledConvolution
@@ -84,7 +84,7 @@ def _layers(weights: Weights) -> list[Layer]:
 
 def _from_trunk(module: nn.Module, heads: str, name: str) -> Model:
     def init(key: Key, spec: Spec) -> Weights:
-        variables = module.init(threefry.unrolled(key), example_input(spec), False)
+        variables = module.init(prng.unrolled(key), example_input(spec), False)
         return Weights(variables.get("params", {}))
 
     def apply(weights: Weights, x: jax.Array, squaring: bool = False) -> Any:

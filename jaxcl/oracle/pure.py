@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.errors import InputError, RunError, require_choice, require_count
-from jaxcl.fast_keys import fast_key, philox
 from jaxcl.oracle.experiment import Outcome, draw_problem, learn, make_model, result_of, score
 from jaxcl.oracle.gibbs import conditioning_message
 from jaxcl.oracle.risk import true_risk
@@ -19,6 +18,7 @@ from jaxcl.oracle.samplers import divergence_message, has_diverged
 from jaxcl.oracle.settings import OracleSettings, all_hyper, applies, with_hyper
 from jaxcl.oracle.sizes import require_room
 from jaxcl.oracle.tracing import is_traced
+from jaxcl.prng import fast_key, philox
 
 Hyper = Mapping[str, Any]
 

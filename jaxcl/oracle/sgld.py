@@ -16,8 +16,8 @@ from numpyro.infer.util import initialize_model
 from numpyro.util import identity, is_prng_key
 
 from jaxcl.errors import InputError, require_positive
-from jaxcl.fast_keys import fast_key
 from jaxcl.oracle.tracing import root, vary_with
+from jaxcl.prng import fast_key
 
 Schedule = ArrayLike | Callable[[jax.Array], ArrayLike]
 Site = dict[str, Any]

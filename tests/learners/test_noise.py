@@ -3,8 +3,8 @@ import numpy as np
 from scipy.special import erfinv
 
 from jaxcl.bounds.gaussian import gaussian_draw
-from jaxcl.fast_keys import fast_key
 from jaxcl.learners.noise import _inverse_erf, standard_noise
+from jaxcl.prng import fast_key
 from jaxcl.types import Gaussian
 
 
