@@ -8,9 +8,7 @@ import pytest
 
 from tests.pages import ROOT
 
-LEDGER = "tests/released/test_ledgers.py::test_a_short_run_gives_the_released_ledger"
 WHERE_ROUNDING_MATTERS = (
-    *(f"{LEDGER}[{name}]" for name in ("ewc_holdout", "vi_self", "bayes_head_self")),
     "tests/bounds/test_traced.py",
     "tests/test_fast_keys.py",
 )

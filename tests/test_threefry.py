@@ -25,7 +25,7 @@ def test_every_draw_is_that_of_jaxs_own_key(x64, partitionable):
         with jax.enable_x64(x64), jax.threefry_partitionable(partitionable):
             return jax.jit(jax.vmap(of))(jax.random.wrap_key_data(WORDS))
 
-    ours, theirs = draws(threefry, prng.unrolled), draws(jax.random, lambda key: key)
+    ours, theirs = draws(prng, prng.unrolled), draws(jax.random, lambda key: key)
     jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
