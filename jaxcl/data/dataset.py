@@ -12,8 +12,9 @@ from jaxcl.data.given_labels import as_column, numbered
 from jaxcl.data.origins import origin
 from jaxcl.data.row_parts import Examples as Examples
 from jaxcl.data.row_parts import are_texts, blocks, chosen
+from jaxcl.data.trees import leaves, map_leaves
 from jaxcl.errors import InputError, require_count
-from jaxcl.types import Numeric
+from jaxcl.types import Numeric, Tree
 
 EXACT_IN_FLOAT32 = 2**24
 SUBSET_SEED = 1
@@ -67,11 +68,30 @@ class Dataset:
         object.__setattr__(self, "failed_premises", failed)
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(leaves(self.y)[0])
+
+    def rows(self, ids: np.ndarray) -> tuple[Tree, Tree]:
+        """The inputs and the targets of these examples, in memory."""
+        x, y = (map_leaves(lambda leaf: np.asarray(leaf[ids]), tree) for tree in (self.x, self.y))
+        return x, y
+
+    @property
+    def has_class_labels(self) -> bool:
+        """Whether `y` is one class for each example."""
+        return isinstance(self.y, np.ndarray) and self.y.ndim == 1 and self.y.dtype.kind != "f"
+
+    @property
+    def outputs(self) -> int:
+        """The length of a model's outputs: one for each class, and for each number to predict."""
+        floats = (leaf for leaf in leaves(self.y) if leaf.dtype.kind == "f")
+        return len(self.class_names) + sum((1, *leaf.shape[1:])[-1] for leaf in floats)
 
     @property
     def in_memory(self) -> bool:
-        return isinstance(self.x, np.ndarray) and not isinstance(self.x, np.memmap)
+        return all(
+            isinstance(leaf, np.ndarray) and not isinstance(leaf, np.memmap)
+            for leaf in leaves(self.x)
+        )
 
     @property
     def has_texts(self) -> bool:
@@ -102,9 +122,11 @@ class Dataset:
 
     @functools.cached_property
     def _has_whole_inputs(self) -> bool:
-        return self.x.dtype == np.uint8 or all(
+        return all(
             ((block == np.floor(block)) & (abs(block) < EXACT_IN_FLOAT32)).all()
-            for block in blocks(self.x)
+            for leaf in leaves(self.x)
+            if leaf.dtype != np.uint8
+            for block in blocks(leaf)
         )
 
 
