@@ -59,7 +59,12 @@ def agem(
     """Steps along g − min(0, g·r) r / ‖r‖², which to first order raises no loss on the past.
 
     g is the minibatch's gradient, and r is that of a batch from a uniform sample of the earlier
-    tasks. Other keyword arguments are those of `Training`.
+    tasks.
+
+    Args:
+        buffer_size: how many old examples are kept.
+        replay_batch_size: old examples in each step. By default, as many as new ones.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> agem(mlp([100, 100]), buffer_size=500, replay_batch_size=128).name

@@ -68,7 +68,10 @@ def align(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any
 
     It never sees a permutation: inputs are matched by their mean in each class, over the first
     examples that a task gives it. That undoes the `permuted` stream, and helps on no stream whose
-    labels change. Keyword arguments are those of `sgd`.
+    labels change.
+
+    Args:
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
     """
     matching = Part("align", init=_nothing_matched, before_task=_match, whole_task=True)
     return compose(_reordering(model), matching, posterior_scale=posterior_scale, **training)

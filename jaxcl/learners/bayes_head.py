@@ -73,11 +73,12 @@ def bayes_head(
     Args:
         model: the trunk. It is made with `head_width` outputs, which are the head's features.
         buffer_size: how many of the latest examples are kept.
-        replay_examples: how many are drawn from those before each task.
+        replay_examples: how many old examples it trains on before each task.
         shift: replayed images move by up to this many pixels.
         input_dropout: the chance that a replayed input value is zeroed.
         prior_tasks: how many earlier heads a vague prior counts for.
-        head_steps, head_learning_rate: for `minimise_certificate`.
+        head_steps: steps that lower the certificate in each task.
+        head_learning_rate: for those steps.
         bound, delta, lam, delta2: the objective. Give the run's own; others are valid but looser.
         training: the options of `Training`, for the replay.
     """

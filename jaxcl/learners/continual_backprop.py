@@ -98,8 +98,14 @@ def continual_backprop(
 
     Fractions of a unit add up, and the least useful go first. A unit's utility is a running mean of
     |activation| · Σ |outgoing weights|, and it is mature after `maturity` steps. A replaced unit
-    gets fresh incoming weights, and outgoing ones of 0. `layers` says where a model of your own has
-    its units. Other keyword arguments are those of `Training`.
+    gets fresh incoming weights, and outgoing ones of 0.
+
+    Args:
+        replacement_rate: the share of the mature units that a step replaces.
+        maturity: steps before a new unit may be replaced.
+        utility_decay: the decay of each unit's running utility.
+        layers: where a model of your own has its units.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> continual_backprop(mlp([100, 100]), replacement_rate=1e-5).hyper["replacement_rate"]

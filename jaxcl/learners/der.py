@@ -62,7 +62,15 @@ def der(
     over logits too, and leaves out any that is masked now or was then. `beta=0` is plain DER.
 
     As in the paper it trains over `all_outputs`, so that an old example's stored logits hold down
-    the classes that came after it. Other keyword arguments are those of `Training`.
+    the classes that came after it.
+
+    Args:
+        buffer_size: how many old examples are kept.
+        alpha: the weight of the stored logits.
+        beta: the weight of the stored labels.
+        replay_batch_size: old examples in each step. By default, as many as new ones.
+        all_outputs: trains the outputs of masked classes too.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> der(mlp([100, 100]), buffer_size=500, alpha=1.0, beta=0.5).hyper["alpha"]

@@ -44,8 +44,13 @@ def er_ace(
 ) -> PlainLearner:
     """Minimises loss(new batch, among its own classes) + loss(replayed batch, among all so far).
 
-    New examples then never push the old classes' logits down. Every step offers its examples to
-    the reservoir. Other keyword arguments are those of `Training`.
+    New examples then never push the old classes' logits down. Every step offers its examples to the
+    reservoir.
+
+    Args:
+        buffer_size: how many old examples are kept.
+        replay_batch_size: old examples in each step. By default, as many as new ones.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> er_ace(mlp([100, 100]), buffer_size=500, batch_size=10).name

@@ -84,7 +84,14 @@ def ewc(
     `true`, `predicted` or `sampled` labels. Code that omits the ½ has half this `strength`.
 
     With a `decay` γ it is online EWC: one penalty (strength / 2) F (w − w_previous)², where each
-    task makes F ← γF + F_s. Other keyword arguments are those of `Training`.
+    task makes F ← γF + F_s.
+
+    Args:
+        strength: the penalty's weight.
+        fisher_labels: takes the Fisher at the `true`, `predicted` or `sampled` labels.
+        fisher_examples: how many examples estimate the Fisher. By default, all.
+        decay: makes it online EWC, which keeps this share of the earlier Fisher.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> ewc(mlp([100]), strength=40.0).hyper["strength"]

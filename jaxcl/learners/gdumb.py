@@ -60,9 +60,15 @@ def gdumb(
 ) -> PlainLearner:
     """After each task, trains a new model on a buffer alone, in which classes have equal shares.
 
-    A class's examples are a uniform sample of those seen, and a rare class leaves its spare room
-    to the others. Tasks before number `train_from` only fill the buffer. Other keyword arguments
-    are those of `Training`.
+    A class's examples are a uniform sample of those seen, and a rare class leaves its spare room to
+    the others.
+
+    Args:
+        buffer_size: how many old examples are kept.
+        train_from: tasks before this one only fill the buffer.
+        epochs: passes over the buffer.
+        reset_optimizer: starts each new model with a fresh optimiser state.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> gdumb(mlp([400, 400]), buffer_size=4400, epochs=10).name

@@ -70,8 +70,13 @@ def joint(
 
     Its buffer is made once, by default with room for the whole stream, and a stream that may not
     fit is refused. T tasks cost as much as T²/2 do for `sgd`. If only the last model matters, set
-    `train_from=T`: earlier tasks then only fill the buffer. Other keyword arguments are those of
-    `Training`.
+    `train_from=T`: earlier tasks then only fill the buffer.
+
+    Args:
+        buffer_size: how many old examples there is room for. By default, all.
+        train_from: tasks before this one only fill the buffer.
+        reset_optimizer: starts each new model with a fresh optimiser state.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> joint(mlp([100, 100]), train_from=20).name

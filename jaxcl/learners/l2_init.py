@@ -31,8 +31,11 @@ def l2_init(
 ) -> PlainLearner:
     """Adds (strength / 2) ‖w − w₀‖² to the loss, for the run's initial weights w₀.
 
-    Weights that the recent tasks do not use drift back to where they could learn. Other keyword
-    arguments are those of `Training`.
+    Weights that the recent tasks do not use drift back to where they could learn.
+
+    Args:
+        strength: the penalty's weight.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> l2_init(mlp([100, 100]), strength=0.01).hyper["strength"]

@@ -103,8 +103,14 @@ def lwf(
     to what it predicts now, on this task's inputs. It is averaged over the earlier tasks' heads or
     groups of classes. Where classes accumulate they are one group, and a new one's target is 0.
 
-    Those weights are van de Ven and Tolias's (2019). Without `weigh_by_tasks` it minimises
-    loss + strength · T² · H. Other keyword arguments are those of `Training`.
+    Those weights are van de Ven and Tolias's (2019). Without `weigh_by_tasks` it minimises loss +
+    strength · T² · H.
+
+    Args:
+        strength: the weight of the distillation.
+        temperature: softens the targets.
+        weigh_by_tasks: gives the loss on task t the weight 1/t.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> lwf(mlp([100], heads="task"), temperature=4.0).hyper["temperature"]

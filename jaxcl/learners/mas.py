@@ -68,9 +68,13 @@ def mas(
     """Adds strength · Σ Ω (w − w_previous)² to the loss.
 
     Each task adds to Ω the mean over its inputs of |∂‖f(x)‖² / ∂w|, where f gives the logits that
-    are not masked. Much published code averages the gradient over a batch before it takes the
-    size, which is faster and gives less: `importance_batch_size` does that. Other keyword
-    arguments are those of `Training`.
+    are not masked. Much published code averages the gradient over a batch before it takes the size,
+    which is faster and gives less: `importance_batch_size` does that.
+
+    Args:
+        strength: the penalty's weight.
+        importance_batch_size: examples in each gradient that estimates importance.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> mas(mlp([100]), strength=0.5, importance_batch_size=128).hyper["strength"]

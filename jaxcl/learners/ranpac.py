@@ -101,6 +101,7 @@ def ranpac(
             A λ that is lost in the rounding of the sums is raised.
         batch_size: how many examples are summed at once. It changes only the rounding,
             except under `online`.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import linear
     >>> ranpac(linear(), width=10_000, ridge=0.01).hyper

@@ -67,8 +67,14 @@ def redo(
 
     h is a unit's activation on the latest minibatches. It waits until those have `scored_examples`
     examples, since on a few a live ReLU would pass for dormant. A replaced unit gets fresh incoming
-    weights, and outgoing ones of 0. `layers` says where a model of your own has its units. Other
-    keyword arguments are those of `Training`.
+    weights, and outgoing ones of 0.
+
+    Args:
+        threshold: units below this share of their layer's mean activation are replaced.
+        interval: steps between renewals.
+        scored_examples: how many examples the activations are measured on.
+        layers: where a model of your own has its units.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> redo(mlp([100, 100]), threshold=0.01, interval=625).hyper["threshold"]

@@ -63,8 +63,14 @@ def replay(
 
     The buffer is a uniform sample of all examples seen, refreshed after each task or, as in the
     paper, at `every_step`. The loss is the mean of the new examples' and, with `replay_weight`, the
-    old ones'. Replayed examples train their own heads. Other keyword arguments are those of
-    `Training`.
+    old ones'. Replayed examples train their own heads.
+
+    Args:
+        buffer_size: how many old examples are kept.
+        replay_weight: the weight of the old examples' loss.
+        every_step: adds to the buffer at every step, and not only after a task.
+        replay_batch_size: old examples in each step. By default, as many as new ones.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> replay(mlp([100]), buffer_size=500, replay_weight=2.0).hyper["replay_weight"]

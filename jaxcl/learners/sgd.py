@@ -11,8 +11,10 @@ from jaxcl.types import Model, PlainLearner
 def sgd(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any) -> PlainLearner:
     """Trains on each task in turn, with nothing against forgetting.
 
-    Keyword arguments are those of `Training`; the default optimiser is Adam, as in the paper.
-    `posterior_scale` is the noise that a `drawn` or `gibbs` predictor adds to the weights.
+    The default optimiser is Adam, as in the paper.
+
+    Args:
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> sgd(mlp([100]), learning_rate=0.01).hyper

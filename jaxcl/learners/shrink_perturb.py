@@ -61,8 +61,13 @@ def shrink_perturb(
     """Every `interval` steps, sets w ← w − shrink · (w − μ) + noise · σε, for a standard normal ε.
 
     μ and σ are the mean and the deviation that w's array started with, so μ is about 0 but for a
-    norm's scale. Ash and Adams do this once a task, and Kumar et al. at every step. Other keyword
-    arguments are those of `Training`.
+    norm's scale. Ash and Adams do this once a task, and Kumar et al. at every step.
+
+    Args:
+        shrink: the share that is taken off each weight.
+        noise: the noise's deviation, over that of the initial weights.
+        interval: steps between renewals.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> shrink_perturb(mlp([100, 100]), shrink=1e-4, noise=0.01, interval=1).hyper["noise"]

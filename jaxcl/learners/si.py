@@ -71,9 +71,14 @@ def si(
 ) -> PlainLearner:
     """Adds strength · Σ Ω (w − w_previous)² to the loss.
 
-    Each task adds to a weight's Ω the fall in loss that the weight earned along the training
-    path, divided by its squared displacement plus `damping`. Ω is kept at or above 0, where some
-    implementations let it go negative. Other keyword arguments are those of `Training`.
+    Each task adds to a weight's Ω the fall in loss that the weight earned along the training path,
+    divided by its squared displacement plus `damping`. Ω is kept at or above 0, where some
+    implementations let it go negative.
+
+    Args:
+        strength: the penalty's weight.
+        damping: keeps Ω finite for a weight that barely moved.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> si(mlp([100]), damping=0.01).hyper["damping"]

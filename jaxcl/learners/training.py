@@ -65,16 +65,23 @@ class Training:
     """The options that every gradient-based learner takes."""
 
     learning_rate: Numeric | Weights = DEFAULT_RATE
-    """A `Weights` gives each layer, or each weight, its own. So it does for `weight_decay`."""
+    """The optimiser's step size.
+
+    A `Weights` gives each layer, or each weight, its own. So it does for `weight_decay`.
+    """
     epochs: int = 1
-    """Under `online` there is one pass, with this many steps on each minibatch."""
+    """Passes over each task. Under `online`, steps on each minibatch of the one pass."""
     min_steps: int = 0
     """A task too small for this many steps gets more epochs."""
     batch_size: int = 128
+    """Examples in each step."""
     optimizer: optax.GradientTransformation | Callable[..., optax.GradientTransformation] = (
         optax.adam
     )
-    """Any optax optimiser, or a function from the learning rate to one, which can be swept."""
+    """One of optax's optimisers.
+
+    It is ready-made, or a function from the learning rate to one, which can be swept.
+    """
     weight_decay: Numeric | Weights = 0.0
     """Each step also shrinks the weights by this times the learning rate, as in AdamW."""
     anneal: bool = False

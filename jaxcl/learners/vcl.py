@@ -95,8 +95,14 @@ def vcl(
     head's, is N(0, `prior_scale`²). The first posterior starts with deviation `initial_scale`,
     around a plain network that is trained on the first task. The latest model averages the
     probabilities of `prediction_draws` networks; a certified predictor is the mean or a draw, as
-    for any learner. The defaults are the authors', who train for 100 epochs. Other keyword
-    arguments are those of `Training`.
+    for any learner. The defaults are the authors', who train for 100 epochs.
+
+    Args:
+        prior_scale: the first prior's deviation.
+        initial_scale: the first posterior's deviation.
+        training_draws: draws of the weights in each step.
+        prediction_draws: draws that the latest model averages.
+        reset_optimizer: starts each task with a fresh optimiser state.
 
     >>> from jaxcl.models import mlp
     >>> vcl(mlp([100, 100]), epochs=100, batch_size=256).hyper["prior_scale"]

@@ -53,10 +53,17 @@ def vi(
 ) -> PlainLearner:
     """Minimises the expected loss plus `kl_weight` × KL(posterior ‖ previous posterior).
 
-    The first prior is centred on the initial weights, with deviation `prior_scale`. Posteriors
-    have deviation `posterior_scale`; with `learn_scale` they start at most there and are trained.
-    `kl_weight` steers training only: the certificate always pays the whole KL. The defaults are
-    the paper's, and other keyword arguments are those of `Training`.
+    The first prior is centred on the initial weights, with deviation `prior_scale`. Posteriors have
+    deviation `posterior_scale`; with `learn_scale` they start at most there and are trained.
+    `kl_weight` steers training only: the certificate always pays the whole KL. The defaults are the
+    paper's.
+
+    Args:
+        kl_weight: the KL's weight in training.
+        prior_scale: the first prior's deviation.
+        posterior_scale: the posteriors' deviation.
+        learn_scale: trains the deviations too.
+        training_draws: draws of the weights in each step.
     """
     options = Training(**training).for_model(model)
     require_positive("kl_weight", kl_weight, or_zero=True)

@@ -99,7 +99,11 @@ def _from_trunk(module: nn.Module, heads: str, name: str) -> Model:
 
 @recorded()
 def linear(*, heads: str = "shared") -> Model:
-    """Multinomial logistic regression on the flattened input."""
+    """Multinomial logistic regression on the flattened input.
+
+    Args:
+        heads: `shared`, or `task` for a head for each task.
+    """
     return _from_trunk(MlpTrunk(()), heads, "linear")
 
 
@@ -107,9 +111,12 @@ def linear(*, heads: str = "shared") -> Model:
 def mlp(
     hidden: Sequence[int] = (400, 400), *, heads: str = "shared", layer_norm: bool = False
 ) -> Model:
-    """A ReLU network on the flattened input. `heads` is `"shared"`, or `"task"` for one each.
+    """A ReLU network on the flattened input.
 
-    `layer_norm` normalises each layer before its ReLU, with a trained scale and bias.
+    Args:
+        hidden: the widths of the hidden layers.
+        heads: `shared`, or `task` for a head for each task.
+        layer_norm: normalises each layer before its ReLU, with a trained scale and bias.
     """
     if not isinstance(hidden, Iterable):
         raise InputError(f"hidden lists the layers' widths: write [{hidden}] for one layer.")
@@ -124,6 +131,10 @@ def cnn(hidden: int | None = None, *, heads: str = "shared") -> Model:
 
     Grey images get its MNIST form (two 5 × 5 blocks, 400 hidden units), and colour images its
     CIFAR form (three 3 × 3 blocks, 800 hidden units).
+
+    Args:
+        hidden: the width of the tanh layer. By default, the paper's.
+        heads: `shared`, or `task` for a head for each task.
     """
     if hidden is not None:
         require_count("the hidden width", hidden)
