@@ -53,8 +53,8 @@ def our_embeddings(name, x, size):
 
 def our_job(name, x):
     """What `with_features` does once it has read the weights, with nothing cached."""
-    from jaxcl.engine.extraction import extract
-    from jaxcl.engine.extractions import image_extractor, of_images, of_tokens
+    from jaxcl.features.extraction import extract
+    from jaxcl.features.networks import image_extractor, of_images, of_tokens
     from jaxcl.models.encoders.reading import read_encoder
     from jaxcl.models.encoders.tokens import tokenise
 

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from jaxcl.bounds.plasticity import Plasticity, plasticity
     from jaxcl.comparing import Comparison, compare
     from jaxcl.engine import DivergenceError, Run, extend, program, run, sweep, tune
-    from jaxcl.engine.features import with_features, with_tokens
     from jaxcl.engine.resumable import resumable_sweep
     from jaxcl.errors import InputError, RunError
+    from jaxcl.features.datasets import with_features, with_tokens
     from jaxcl.report.page import html_report
     from jaxcl.report.plasticity import plasticity_figure
     from jaxcl.runtime.compilation_cache import use_compilation_cache
@@ -72,7 +72,7 @@ _HOMES = {
     "comparing": ("Comparison", "compare"),
     "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),
     "errors": ("InputError", "RunError"),
-    "engine.features": ("with_features", "with_tokens"),
+    "features.datasets": ("with_features", "with_tokens"),
     "report.page": ("html_report",),
     "report.plasticity": ("plasticity_figure",),
     "store.contents": ("read_folder",),

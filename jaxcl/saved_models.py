@@ -12,12 +12,12 @@ import numpy as np
 from jaxcl.bounds.premises import ONLINE
 from jaxcl.data.text_tables import read_texts
 from jaxcl.engine import experiment, run_state
-from jaxcl.engine.precision import in_full_precision
 from jaxcl.engine.results import NO_ONE_PREDICTOR
 from jaxcl.engine.scoring import Scoring
-from jaxcl.engine.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.errors import InputError, require_choice
+from jaxcl.features.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.learners.recipes import build_learner
+from jaxcl.precision import in_full_precision
 from jaxcl.store.contents import Folder, Results, read_folder
 from jaxcl.tabular.prediction import Predictions, TableSource, predict_table
 from jaxcl.tabular.recipe import build_table_learner

@@ -8,7 +8,7 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 SHARED = {"types", "errors", "lazy", "limits", "options", "losses", "progress"}
-SHARED |= {"prng"}
+SHARED |= {"prng", "precision", "threads"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),
@@ -20,11 +20,12 @@ MAY_IMPORT = {
     "audit": {"bounds", "tables", "store"},
     "streams": {"bounds", "data"},
     "learners": {"bounds", "models"},
-    "engine": LEARNING | {"store"},
+    "features": {"data", "models"},
+    "engine": LEARNING | {"store", "features"},
     "oracle": LEARNING | {"engine"},
     "tabular": LEARNING | {"tables", "store", "audit", "engine"},
     "daily": {"store", "audit"},
-    "saved_models": {"bounds", "data", "learners", "store", "engine", "tabular"},
+    "saved_models": {"bounds", "data", "learners", "store", "features", "engine", "tabular"},
     "report": LEARNING | {"store", "audit", "engine", "oracle"},
     "comparing": {"bounds", "store", "engine", "report"},
 }

@@ -35,7 +35,7 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
 def load_images(arguments: argparse.Namespace) -> "Dataset":
     """It also pins the transformers in `arguments.features`, so that their revisions are stored."""
     from jaxcl import data
-    from jaxcl.engine.features import is_transformer, with_features
+    from jaxcl.features.datasets import is_transformer, with_features
     from jaxcl.models.encoders.source import find
 
     names = [] if arguments.features in (None, NO_FEATURES) else arguments.features.split(",")
@@ -59,7 +59,7 @@ def load_images(arguments: argparse.Namespace) -> "Dataset":
 
 
 def _feature_options(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
-    from jaxcl.engine.features import is_transformer
+    from jaxcl.features.datasets import is_transformer
 
     options = {"resolution": arguments.feature_resolution, "max_tokens": arguments.max_tokens}
     if not sum(map(is_transformer, names)) and arguments.feature_resolution is not None:
@@ -77,7 +77,7 @@ def _feature_options(arguments: argparse.Namespace, names: list[str]) -> dict[st
 
 
 def _tokens(texts: "Dataset", arguments: argparse.Namespace) -> "Dataset":
-    from jaxcl.engine.features import with_tokens
+    from jaxcl.features.datasets import with_tokens
 
     if arguments.model != "transformer" or arguments.weights is None:
         raise InputError(

@@ -12,11 +12,12 @@ from jaxcl.engine.bookkeeping import advanced, with_matrix_row
 from jaxcl.engine.compiled import Carry, Keys
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.frozen import sharing_frozen
-from jaxcl.engine.placement import Layout, choose_layout, side_by_side, take
+from jaxcl.engine.placement import Layout, choose_layout, take
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.room import count_bytes, require_room_for_runs
 from jaxcl.errors import RunError, require_count
 from jaxcl.limits import if_memory_runs_out
+from jaxcl.threads import side_by_side
 from jaxcl.types import Hyper, Key, Plan, Tree
 
 RUNS_NAMED = 10

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxcl.engine.precision import in_full_precision
 from jaxcl.errors import InputError
 from jaxcl.losses import soft_error
+from jaxcl.precision import in_full_precision
 from jaxcl.types import Loss, TaskInfo, Tree
 
 EXAMPLES_AT_ONCE = 256

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxcl.engine.driver import Start, begin_all, carry_shapes, layout_of, scan_chunk
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.placement import count_cores, side_by_side
 from jaxcl.engine.results import Run, seed_key
 from jaxcl.engine.room import count_bytes, frozen_bytes
+from jaxcl.threads import count_cores, side_by_side
 
 MOST_SPARE_BYTES = 2**26
 

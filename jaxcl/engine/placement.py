@@ -2,11 +2,8 @@
 
 import functools
 import math
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxcl.engine.blocking import blocks, blocks_if_batched
 from jaxcl.engine.frozen import completed, computed_part, passed_through
 from jaxcl.engine.room import device_limit, program_bytes, require_room_for_program
+from jaxcl.threads import count_cores
 from jaxcl.types import Tree
 
 # On a CPU, `vmap` over runs pays only for states so small that overheads dominate their steps.
@@ -74,24 +72,6 @@ def choose_layout(
     # Even batches waste the least on padding.
     per_device = -(-each // calls)
     return Layout(per_device, devices, per_device > 1 and not is_chosen), min(threads, calls)
-
-
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def side_by_side(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Yields a `map` that uses threads, unless a scope such as `enable_x64` would miss them."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        usable = (
-            threads > 1 and pool.submit(lambda: jax.config.values).result() == jax.config.values
-        )
-        yield pool.map if usable else map
-    finally:
-        # Without waiting, so that Ctrl-C is answered during a long chunk.
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., list[Tree]]:

@@ -23,12 +23,12 @@ from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.online import ONLINE_RISK
-from jaxcl.engine.precision import in_full_precision
 from jaxcl.engine.pretraining import pretraining_of
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
 from jaxcl.losses import ZERO_ONE
+from jaxcl.precision import in_full_precision
 from jaxcl.types import Key, Loss, Numeric, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "an online certificate covers the models along the way, and none is kept."

@@ -12,10 +12,10 @@ from jax import lax
 from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
 from jaxcl.engine.losses import measure
-from jaxcl.engine.precision import in_full_precision
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
 from jaxcl.losses import ZERO_ONE
+from jaxcl.precision import in_full_precision
 from jaxcl.types import (
     Batch,
     Gaussian,

@@ -7,9 +7,9 @@ import jax
 
 from jaxcl.engine.driver import Callback, DivergenceError, Start, advance, begin_all, carry_shapes
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.placement import count_cores
 from jaxcl.engine.results import Run
 from jaxcl.engine.room import bytes_a_run, device_limit
+from jaxcl.threads import count_cores
 
 SHARE_OF_MEMORY = 1 / 8
 MAX_RUNS_IN_WAVES = 10_000

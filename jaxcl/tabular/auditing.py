@@ -13,8 +13,8 @@ from jaxcl.audit.guesses import DEFAULT_DOUBT
 from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.stratified_folder import fresh_seed
 from jaxcl.engine.driver import advance
-from jaxcl.engine.precision import in_full_precision
 from jaxcl.engine.results import Run
+from jaxcl.precision import in_full_precision
 from jaxcl.store.baseline import EXACT_RISK, SAMPLE_RISK
 from jaxcl.store.contents import Folder
 from jaxcl.tables import columns

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxcl.data import from_arrays, image_folders, load
-from jaxcl.engine.features import with_features
+from jaxcl.features.datasets import with_features
 from tests.data.samples import encode, pixels, write_archive, write_folder
 
 IMAGES, LABELS = pixels(8, 8, 8), np.arange(8) % 2

@@ -8,8 +8,8 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError, with_features
-from jaxcl.engine.extractions import image_extractor, of_images, of_tokens
-from jaxcl.engine.own_features import BATCH_SIZE, TRIED
+from jaxcl.features.functions import BATCH_SIZE, TRIED
+from jaxcl.features.networks import image_extractor, of_images, of_tokens
 from jaxcl.models.encoders.reading import read_encoder
 from tests.encoders import write_encoder
 

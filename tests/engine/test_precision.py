@@ -6,7 +6,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, models, streams
-from jaxcl.engine.features import features_of
+from jaxcl.features.datasets import features_of
 from jaxcl.models import extractors
 from jaxcl.tabular import learner as tabular
 

@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 
 import jaxcl
 from jaxcl import InputError
-from jaxcl.engine.extractions import image_extractor, of_images, of_tokens
-from jaxcl.engine.features import features_of
-from jaxcl.engine.stored_inputs import as_inputs, with_pinned_model
+from jaxcl.features.datasets import features_of
+from jaxcl.features.networks import image_extractor, of_images, of_tokens
+from jaxcl.features.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.models import transformer
 from jaxcl.models.encoders.reading import read_encoder
 from jaxcl.models.encoders.source import find
@@ -38,7 +38,7 @@ POOLING, PROCESSOR = "1_Pooling/config.json", "preprocessor_config.json"
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("jaxcl.engine.extractions.TOKENS_AT_ONCE", 32)
+    monkeypatch.setattr("jaxcl.features.networks.TOKENS_AT_ONCE", 32)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import jaxcl
 from jaxcl import InputError
-from jaxcl.engine.features import features_of
+from jaxcl.features.datasets import features_of
 from jaxcl.models import transformer
 from jaxcl.models.encoders.reading import read_encoder
 from jaxcl.models.encoders.source import find
@@ -22,7 +22,7 @@ from tests.hub import serving, use_port
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("jaxcl.engine.extractions.TOKENS_AT_ONCE", 64)
+    monkeypatch.setattr("jaxcl.features.networks.TOKENS_AT_ONCE", 64)
     with jax.default_matmul_precision("highest"):
         yield
 

@@ -22,7 +22,7 @@ def test_an_edge_lands_in_its_own_direction_and_zone():
 
 
 def test_an_image_has_the_same_features_in_any_company(digits, monkeypatch):
-    monkeypatch.setattr("jaxcl.engine.extractions.PIXELS_AT_ONCE", 64 * 500)
+    monkeypatch.setattr("jaxcl.features.networks.PIXELS_AT_ONCE", 64 * 500)
     whole = jaxcl.with_features(digits, "edges")
     last = jaxcl.with_features(jaxcl.data.from_arrays(digits.x[-9:], digits.y[-9:]), "edges")
     np.testing.assert_allclose(whole.x[-9:], last.x, atol=1e-4)

@@ -7,7 +7,7 @@ import huggingface_hub.constants
 import pytest
 
 from jaxcl import InputError
-from jaxcl.engine.pretraining import failed_by_overlap
+from jaxcl.features.overlap import failed_by_overlap
 from jaxcl.models import pretraining, transformer
 from jaxcl.models.encoders.source import SHORT_NAMES, find
 from tests.encoders import COMMIT, add_modules, edit, write_encoder

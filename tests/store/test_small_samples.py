@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import jaxcl
-from jaxcl.data.feature_cache import FeatureCache, content_keys
+from jaxcl.features.cache import FeatureCache, content_keys
 
 SAMPLES = Path(__file__).parent / "samples"
 KEYS = content_keys([b"first", b"second"])

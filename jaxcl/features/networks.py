@@ -1,4 +1,4 @@
-"""How each built-in kind of features is cut into batches, and what its cache is keyed by."""
+"""Features from jaxcl's own networks: their batches, and what their cache is keyed by."""
 
 import functools
 import hashlib
@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.data.feature_cache import content_keys
 from jaxcl.data.row_parts import Examples
-from jaxcl.engine.extraction import Extraction, Job
-from jaxcl.engine.precision import in_full_precision
+from jaxcl.features.cache import content_keys, keys_of
+from jaxcl.features.extraction import Extraction, batches_of
 from jaxcl.models.encoders.network import Architecture, encode, encode_packed
 from jaxcl.models.encoders.reading import Encoder
 from jaxcl.models.encoders.tokens import laid_out, packed
 from jaxcl.models.extractors import Extractor
+from jaxcl.precision import in_full_precision
 from jaxcl.types import PADDING, Tree
 
 FEATURES_VERSION = 1
@@ -26,23 +26,24 @@ TOKENS_AT_ONCE, TOKENS_AT_ONCE_ON_ACCELERATORS = 1024, 16_384
 ROW_WIDTHS = (32, 128, 256)
 """Texts are packed into the narrowest rows that fit them, so few shapes are compiled."""
 
+Packed = tuple[list[np.ndarray], tuple[int, int]]
+"""The ids of the texts in each row of a batch, and the batch's shape."""
+
 
 def of_images(name: str, extractor: Extractor, images: Examples) -> Extraction:
     count, height, width = images.shape[:3]
     size = extractor.at_once or min(math.ceil(PIXELS_AT_ONCE / (height * width)), count)
     apply, weights = in_full_precision(jax.jit(extractor.apply)), _on_first_use(extractor.weights)
 
-    def job(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compute(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Batches have one shape, so that one compilation serves and rounding never differs.
         batch = images[np.resize(ids, size)].reshape(size, height, width, -1)
         return ids, np.asarray(apply(weights(), batch), np.float32)[: len(ids)]
 
-    def jobs(ids: np.ndarray) -> Iterator[Job]:
-        return (functools.partial(job, some) for some in np.split(ids, range(size, len(ids), size)))
-
     settings = extractor.settings or name, size, images.shape[1:], images.dtype.name
     identity = _identity(settings, extractor.weights)
-    return Extraction(name, jobs, keys_of(images), identity, extractor.pretrained_on)
+    keys = keys_of(images)
+    return Extraction(name, batches_of(size), compute, keys, identity, extractor.pretrained_on)
 
 
 def image_extractor(encoder: Encoder) -> Extractor:
@@ -60,29 +61,24 @@ def of_tokens(name: str, encoder: Encoder, tokens: np.ndarray) -> Extraction:
     apply = in_full_precision(jax.jit(_bound(encode_packed, encoder.architecture, encoder.variant)))
     at_once = _tokens_at_once()
 
-    def job(rows: list[np.ndarray], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def compute(batch: Packed) -> tuple[np.ndarray, np.ndarray]:
+        rows, shape = batch
         ids, starts, places = laid_out([[texts[i] for i in row] for row in rows], shape)
         every = np.asarray(apply(weights(), ids, starts), np.float32)
         return np.concatenate(rows), to_unit_length(every.reshape(ids.size, -1)[places])
 
-    def jobs(ids: np.ndarray) -> Iterator[Job]:
+    def batches(ids: np.ndarray) -> Iterator[Packed]:
         widths = np.array([*ROW_WIDTHS, len(encoder.weights["positions"])])
         own = widths[np.searchsorted(ROW_WIDTHS, lengths[ids])]
         for width in np.unique(own).tolist():
             alike, height = ids[own == width], max(at_once // width, 1)
             rows = [alike[row] for row in packed(lengths[alike], width)]
             for first in range(0, len(rows), height):
-                yield functools.partial(job, rows[first : first + height], (height, width))
+                yield rows[first : first + height], (height, width)
 
     identity = _identity((_settings(encoder), at_once), encoder.weights)
     keys = content_keys(text.tobytes() for text in texts)
-    return Extraction(name, jobs, keys, identity, encoder.pretrained_on)
-
-
-def keys_of(examples: Examples) -> np.ndarray:
-    step = max(PIXELS_AT_ONCE // math.prod(examples.shape[1:]), 1)
-    parts = np.split(np.arange(examples.shape[0]), range(step, examples.shape[0], step))
-    return content_keys(row.tobytes() for ids in parts for row in np.asarray(examples[ids]))
+    return Extraction(name, batches, compute, keys, identity, encoder.pretrained_on)
 
 
 def to_unit_length(rows: np.ndarray) -> np.ndarray:

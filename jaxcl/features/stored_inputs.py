@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxcl.data.texts import as_texts
-from jaxcl.engine.features import TOKENS_FOR_TRAINING, features_of
 from jaxcl.errors import InputError
+from jaxcl.features.datasets import TOKENS_FOR_TRAINING, features_of
 from jaxcl.models.encoders.source import as_pinned, find
 from jaxcl.models.encoders.tokens import tokenise
 

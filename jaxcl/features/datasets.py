@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxcl.data.dataset import Dataset, Examples
 from jaxcl.data.row_parts import are_texts
-from jaxcl.engine.extraction import Extraction, extract, extract_quietly
-from jaxcl.engine.extractions import image_extractor, of_images, of_tokens, to_unit_length
-from jaxcl.engine.own_features import of_function, require_same
-from jaxcl.engine.pretraining import failed_by_overlap
 from jaxcl.errors import InputError, require_choice
+from jaxcl.features.extraction import Extraction, extract, extract_quietly
+from jaxcl.features.functions import of_function, require_same
+from jaxcl.features.networks import image_extractor, of_images, of_tokens, to_unit_length
+from jaxcl.features.overlap import failed_by_overlap
 from jaxcl.models.encoders import reading
 from jaxcl.models.encoders.source import SHORT_NAMES, find, names_an_encoder
 from jaxcl.models.encoders.tokens import tokenise, tokeniser_of

@@ -3,21 +3,18 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxcl.data.feature_cache import FeatureCache
-from jaxcl.engine.placement import count_cores, side_by_side
 from jaxcl.errors import InputError
+from jaxcl.features.cache import FeatureCache
 from jaxcl.progress import progress_bar
+from jaxcl.threads import count_cores, side_by_side
 
 SAVE_EVERY_SECONDS = 10.0
 MOST_THREADS = 16
-
-Job = Callable[[], tuple[np.ndarray, np.ndarray]]
-"""Computes one batch, and gives its examples' ids and their features."""
 
 _log = logging.getLogger(__name__)
 
@@ -26,14 +23,20 @@ class Extraction(NamedTuple):
     """One kind of features, of given examples."""
 
     name: str
-    jobs: Callable[[np.ndarray], Iterable[Job]]
+    batches: Callable[[np.ndarray], Iterable[Any]]
     """Shares out the examples with these ids."""
+    compute: Callable[[Any], tuple[np.ndarray, np.ndarray]]
+    """Gives the ids of one batch's examples, and their features."""
     keys: np.ndarray
     """A hash of each example."""
     identity: str | None
     """All else that changes the features. Without it they are not cached."""
     pretrained_on: str | None
     in_threads: bool = True
+
+
+def batches_of(size: int) -> Callable[[np.ndarray], list[np.ndarray]]:
+    return lambda ids: np.split(ids, range(size, len(ids), size))
 
 
 def extract(extraction: Extraction, title: str) -> np.ndarray:
@@ -62,13 +65,13 @@ def extract(extraction: Extraction, title: str) -> np.ndarray:
 
     cached = ", which are then cached" if cache else ""
     _log.warning("%s: computing %s features%s", title, extraction.name, cached)
-    jobs, done = extraction.jobs(np.sort(firsts[~known])), int(known.sum())
+    batches, done = extraction.batches(np.sort(firsts[~known])), int(known.sum())
     with (
         progress_bar(len(keys), done, "features") as show,
         side_by_side(_threads(extraction)) as in_turn,
     ):
         try:
-            for ids, rows in in_turn(lambda job: job(), jobs):
+            for ids, rows in in_turn(extraction.compute, batches):
                 keep(place_of[ids], _finite(rows, ids, extraction.name, title))
                 show(done := done + len(ids))
                 if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
@@ -81,8 +84,8 @@ def extract(extraction: Extraction, title: str) -> np.ndarray:
 
 def extract_quietly(extraction: Extraction) -> np.ndarray:
     """`extract` for a few examples, with no cache and no progress bar."""
-    jobs = extraction.jobs(np.arange(len(extraction.keys)))
-    ids, rows = map(np.concatenate, zip(*(job() for job in jobs), strict=True))
+    batches = extraction.batches(np.arange(len(extraction.keys)))
+    ids, rows = map(np.concatenate, zip(*map(extraction.compute, batches), strict=True))
     return rows[np.argsort(ids)]
 
 

@@ -1,16 +1,14 @@
 """Features from a user's function, which is checked for letting examples affect one another."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxcl.data.feature_cache import content_keys
 from jaxcl.data.row_parts import Examples, are_texts
-from jaxcl.engine.extraction import Extraction, Job
-from jaxcl.engine.extractions import keys_of
 from jaxcl.errors import InputError
+from jaxcl.features.cache import keys_of
+from jaxcl.features.extraction import Extraction, batches_of
 
 BATCH_SIZE = 64
 TRIED = 8
@@ -24,7 +22,7 @@ def of_function(
     name = cache_as or getattr(function, "__name__", type(function).__name__)
     width = None
 
-    def job(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compute(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nonlocal width
         rows = _as_rows(function(x[ids].tolist() if are_texts(x) else x[ids]), len(ids), name)
         if (width := width or rows.shape[1]) != rows.shape[1]:
@@ -34,27 +32,25 @@ def of_function(
             )
         return ids, rows
 
-    def jobs(ids: np.ndarray) -> Iterator[Job]:
-        batches = np.split(ids, range(BATCH_SIZE, len(ids), BATCH_SIZE))
-        return (functools.partial(job, some) for some in batches)
-
-    if are_texts(x):
-        keys = content_keys(text.encode() for text in x[np.arange(x.shape[0])].tolist())
-    else:
-        keys = keys_of(x)
+    keys = keys_of(x)
     different = np.sort(np.unique(keys, return_index=True)[1])
     tried = different[np.unique(np.linspace(0, len(different) - 1, TRIED).astype(int))]
-    _require_independent(name, job(tried)[1], np.vstack([job(one)[1] for one in tried[:, None]]))
+    together, alone = compute(tried)[1], np.vstack([compute(one)[1] for one in tried[:, None]])
+    if _differ(together, alone):
+        raise InputError(
+            f"{name} gives an example other features alone than in a batch, so bound examples "
+            "could leak into training. Make it use no statistic of the batch, no padding and no "
+            "randomness: put a network in its evaluation mode."
+        )
     identity = cache_as and ascii(("a function", cache_as, width, x.shape[1:], x.dtype.name))
     seen = f"{pretrained_on or 'no data'} (the function {name})"
-    return Extraction(name, jobs, keys, identity, seen, in_threads=False)
+    return Extraction(name, batches_of(BATCH_SIZE), compute, keys, identity, seen, in_threads=False)
 
 
 def require_same(extraction: Extraction, features: np.ndarray) -> None:
     """Refuses cached features that the function would not give now."""
     tried = np.unique(np.linspace(0, len(features) - 1, TRIED).astype(int))
-    ((_, now),) = (job() for job in extraction.jobs(tried))
-    if _differ(now, features[tried]):
+    if _differ(extraction.compute(tried)[1], features[tried]):
         raise InputError(
             f"the features that are cached as {extraction.name!r} came from another function. "
             "Give cache_as a new name whenever the function changes."
@@ -76,15 +72,6 @@ def _as_rows(output: Any, examples: int, name: str) -> np.ndarray:
             "of features for each example."
         )
     return rows.reshape(examples, -1)
-
-
-def _require_independent(name: str, together: np.ndarray, alone: np.ndarray) -> None:
-    if _differ(together, alone):
-        raise InputError(
-            f"{name} gives an example other features alone than in a batch, so bound examples "
-            "could leak into training. Make it use no statistic of the batch, no padding and no "
-            "randomness: put a network in its evaluation mode."
-        )
 
 
 # Values that are not finite are for `extract` to refuse.

@@ -7,6 +7,7 @@ written atomically and never changed.
 
 import contextlib
 import hashlib
+import math
 import uuid
 from collections.abc import Iterable, Iterator
 
@@ -15,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from jaxcl.data.cache import cache_failure, cache_folder
+from jaxcl.data.row_parts import VALUES_AT_ONCE, Examples, are_texts
 
 FORMAT_VERSION = "1"
 KEY = np.dtype("V16")
@@ -23,6 +25,15 @@ KEY = np.dtype("V16")
 def content_keys(examples: Iterable[bytes]) -> np.ndarray:
     digests = (hashlib.sha256(example).digest()[: KEY.itemsize] for example in examples)
     return np.frombuffer(b"".join(digests), KEY)
+
+
+def keys_of(examples: Examples) -> np.ndarray:
+    ids = np.arange(examples.shape[0])
+    if are_texts(examples):
+        return content_keys(text.encode() for text in examples[ids].tolist())
+    step = max(VALUES_AT_ONCE // math.prod(examples.shape[1:]), 1)
+    parts = np.split(ids, range(step, len(ids), step))
+    return content_keys(row.tobytes() for some in parts for row in np.asarray(examples[some]))
 
 
 class FeatureCache:

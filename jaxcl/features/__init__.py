@@ -1,0 +1,1 @@
+"""Fixed features or tokens in place of images and texts, computed once and cached."""
