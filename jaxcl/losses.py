@@ -1,4 +1,7 @@
-"""Losses in [0, 1] to certify. All but `zero_one` are smooth, and so have gradients."""
+"""Bounded losses to certify. All but `zero_one` have gradients.
+
+An example's loss is the mean over its labelled positions, and the full loss if it has none.
+"""
 
 import functools
 import math
@@ -6,17 +9,45 @@ import math
 import jax
 import jax.numpy as jnp
 
+from jaxcl.bounds.named_losses import POWERS, loss_name
 from jaxcl.errors import InputError, require_positive
-from jaxcl.types import Loss
+from jaxcl.outputs import MASKED_LOGIT, PositionLoss, are_classes, are_numbers, mean_over_positions
+from jaxcl.types import Loss, Spec, Tree
 
-__all__ = ["bounded_cross_entropy", "brier", "soft_error", "zero_one"]
+__all__ = [
+    "absolute_error",
+    "bounded_cross_entropy",
+    "brier",
+    "soft_error",
+    "squared_error",
+    "zero_one",
+]
+
+FOR_NUMBERS = (
+    "Give loss=jaxcl.losses.squared_error(largest) or absolute_error(largest), with the value at "
+    "which to clip it, or a jaxcl.Loss of your own."
+)
 
 
-def _misclassified(logits: jax.Array, y: jax.Array) -> jax.Array:
-    return logits.argmax(-1) != y
+def default_for(spec: Spec) -> Loss:
+    """The loss to certify if none is given. Only classes have one, since errors have no range."""
+    if not are_classes(jax.eval_shape(spec.padding).y):
+        raise InputError(
+            f"the targets are floats, and a regression has no default loss. {FOR_NUMBERS}"
+        )
+    return ZERO_ONE
 
 
-ZERO_ONE = Loss(_misclassified, 1.0, "0-1")
+def _of_classes(at_position: PositionLoss, name: str) -> Loss:
+    def function(logits: Tree, y: Tree) -> jax.Array:
+        if not are_classes(y):
+            raise InputError(f"the loss {name!r} is for classes, not floats. {FOR_NUMBERS}")
+        return mean_over_positions(at_position, logits, y, otherwise=1.0)
+
+    return Loss(function, 1.0, name)
+
+
+ZERO_ONE = _of_classes(lambda logits, y: (logits.argmax(-1) != y).astype(float), "0-1")
 
 
 def zero_one() -> Loss:
@@ -25,10 +56,8 @@ def zero_one() -> Loss:
 
 
 def _chance_of_label(logits: jax.Array, y: jax.Array) -> jax.Array:
-    """A label that is no class, as a missing one is, has none."""
-    return (jax.nn.softmax(logits) * jax.nn.one_hot(y, logits.shape[-1], dtype=logits.dtype)).sum(
-        -1
-    )
+    is_label = jax.nn.one_hot(y, logits.shape[-1], dtype=logits.dtype)
+    return (jax.nn.softmax(logits) * is_label).sum(-1)
 
 
 # Cached, so that a loss made again finds its compiled programs.
@@ -44,21 +73,19 @@ def soft_error(temperature: float = 1.0) -> Loss:
     require_positive("temperature", temperature)
     name = "soft error" + f" at temperature {temperature!r}" * (temperature != 1)
     # A masked logit over a low temperature would overflow.
-    floor = -1e30 * min(temperature, 1)
-    return Loss(
-        lambda logits, y: 1 - _chance_of_label(logits.clip(floor) / temperature, y), 1.0, name
-    )
+    floor = MASKED_LOGIT * min(temperature, 1)
+    return _of_classes(lambda z, y: 1 - _chance_of_label(z.clip(floor) / temperature, y), name)
 
 
 @functools.cache
 def brier() -> Loss:
     """Half the squared distance from the softmax to the one-hot label."""
 
-    def function(logits: jax.Array, y: jax.Array) -> jax.Array:
+    def at_position(logits: jax.Array, y: jax.Array) -> jax.Array:
         distance = (jax.nn.softmax(logits) ** 2).sum(-1) + 1 - 2 * _chance_of_label(logits, y)
-        return jnp.where(y < 0, 1, distance.clip(0, 2) / 2)
+        return distance.clip(0, 2) / 2
 
-    return Loss(function, 1.0, "half Brier score")
+    return _of_classes(at_position, "half Brier score")
 
 
 @functools.cache
@@ -71,8 +98,38 @@ def bounded_cross_entropy(floor: float = 1e-3) -> Loss:
     if floor >= 1:
         raise InputError(f"floor must be a probability below 1, not {floor!r}.")
 
-    def function(logits: jax.Array, y: jax.Array) -> jax.Array:
+    def at_position(logits: jax.Array, y: jax.Array) -> jax.Array:
         chance = floor + (1 - floor) * _chance_of_label(logits, y)
         return (jnp.log(chance) / math.log(floor)).clip(0, 1)
 
-    return Loss(function, 1.0, f"cross-entropy bounded by a floor of {floor!r}")
+    return _of_classes(at_position, f"cross-entropy bounded by a floor of {floor!r}")
+
+
+def squared_error(largest: float) -> Loss:
+    """For regression: an example's mean squared error, which counts for at most `largest`.
+
+    >>> print(squared_error(9).function(jnp.array([[1.0, 5.0]]), jnp.array([[3.0, jnp.nan]])))
+    [4.]
+    """
+    require_positive("largest", largest)
+    return _of_numbers("squared", float(largest))
+
+
+def absolute_error(largest: float) -> Loss:
+    """For regression: an example's mean absolute error, which counts for at most `largest`."""
+    require_positive("largest", largest)
+    return _of_numbers("absolute", float(largest))
+
+
+@functools.cache
+def _of_numbers(kind: str, largest: float) -> Loss:
+    def function(outputs: Tree, y: Tree) -> jax.Array:
+        if not are_numbers(y):
+            raise InputError(
+                f"the {kind} error is for float targets, and whole numbers are classes. Make the "
+                "targets floats, or use zero_one()."
+            )
+        # The engine clips it, and so can count how often.
+        return mean_over_positions(lambda z, y: abs(z - y) ** POWERS[kind], outputs, y, largest)
+
+    return Loss(function, largest, loss_name(kind, largest))

@@ -8,10 +8,11 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 SHARED = {"types", "errors", "lazy", "limits", "options", "losses", "progress"}
-SHARED |= {"prng", "precision", "threads"}
+SHARED |= {"outputs", "prng", "precision", "threads"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),
+    "losses": {"bounds"},
     "tables": set(),
     "data": {"tables"},
     "models": set(),

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxcl.errors import InputError
 from jaxcl.losses import soft_error
+from jaxcl.outputs import are_classes, are_finite, has_label, without_missing_slopes
 from jaxcl.precision import in_full_precision
 from jaxcl.types import Loss, TaskInfo, Tree
 
@@ -30,71 +31,71 @@ class Measured(NamedTuple):
     unscored: jax.Array
 
 
-def example_losses(
-    loss: Loss, predict: Callable[[jax.Array], jax.Array], x: jax.Array, y: jax.Array
-) -> jax.Array:
+def example_losses(loss: Loss, predict: Callable[[Tree], Tree], x: Tree, y: Tree) -> jax.Array:
     """Each example's loss, in [0, `loss.range`]. One that is not finite counts in full."""
     return measure(loss, lambda _, x: predict(x), None, x, y).losses
 
 
 @in_full_precision
 def measure(
-    loss: Loss, predict: Callable[..., jax.Array], info: TaskInfo | None, x: jax.Array, y: jax.Array
+    loss: Loss, predict: Callable[..., Tree], info: TaskInfo | None, x: Tree, y: Tree
 ) -> Measured:
     """The losses of `predict(info, x)`. `info` is one for all examples, or has a row for each."""
     is_mixed = info is not None and jnp.ndim(info.number) > 0
+    examples, count = (x, y, info if is_mixed else None), len(jax.tree.leaves(y)[0])
 
     # Each example is predicted alone, so that batch statistics cannot carry the sample around
     # the KL. `vmap` puts the batch back together.
-    def one(x: jax.Array, y: jax.Array, own: TaskInfo | None) -> Measured:
-        outputs = predict(own if is_mixed else info, x[None])
-        # A missing label's loss is full whatever is predicted, and its slope must not be NaN.
-        outputs = jnp.where(jnp.isfinite(y).all(), outputs, lax.stop_gradient(outputs))
-        value = jnp.asarray(loss.function(outputs, y[None]), jnp.result_type(float))
+    def one(x: Tree, y: Tree, own: TaskInfo | None) -> Measured:
+        x, y = jax.tree.map(lambda leaf: leaf[None], (x, y))
+        outputs = without_missing_slopes(predict(own if is_mixed else info, x), y)
+        value = jnp.asarray(loss.function(outputs, y), jnp.result_type(float))
         if value.shape != (1,):
             raise InputError(
                 f"the loss {loss.name!r} must give one value per example, but for a batch of one "
-                f"it gave the shape {value.shape}. Do not average it."
+                f"it gave the shape {value.shape}. Average over an example's positions, and not "
+                "over the batch."
             )
-        finite = jnp.isfinite(outputs).all() & jnp.isfinite(value[0])
+        is_scored = (has_label(y) & are_finite(outputs, y) & jnp.isfinite(value))[0]
         clipped = (value[0] < 0) | (value[0] > loss.range)
-        value = _never_flat(loss, value, outputs, y[None])[0]
-        full = ~finite | (value > loss.range)
+        value = _never_flat(loss, value, outputs, y)[0]
+        full = ~is_scored | (value > loss.range)
         value = jnp.where(full, loss.range, jnp.where(value < 0, 0, value))
-        is_missing = (y < 0).any() if jnp.issubdtype(y.dtype, jnp.integer) else jnp.isnan(y).any()
-        return Measured(value, clipped, ~finite | is_missing)
+        return Measured(value, clipped, ~is_scored)
 
     def block(rows: jax.Array) -> Measured:
-        chosen = jax.tree.map(lambda leaf: leaf[rows], (x, y, info if is_mixed else None))
-        return jax.vmap(one)(*chosen)
+        return jax.vmap(one)(*jax.tree.map(lambda leaf: leaf[rows], examples))
 
-    if len(y) == 0:
+    if count == 0:
         return Measured(jnp.zeros(0), jnp.zeros(0, bool), jnp.zeros(0, bool))
+    if (blocks := -(-count // EXAMPLES_AT_ONCE)) == 1:
+        return jax.vmap(one)(*examples)
     # Equal blocks, since a shorter last one would be compiled a second time.
-    blocks = -(-len(y) // EXAMPLES_AT_ONCE)
-    size = -(-len(y) // blocks)
-    rows = jnp.minimum(jnp.arange(blocks * size), len(y) - 1).reshape(blocks, size)
-    if blocks == 1:
-        return jax.vmap(one)(x, y, info if is_mixed else None)
-    return Measured(*(leaf.ravel()[: len(y)] for leaf in lax.map(block, rows)))
+    rows = jnp.minimum(jnp.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
+    return Measured(*(leaf.ravel()[:count] for leaf in lax.map(block, rows)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _never_flat(loss: Loss, value: jax.Array, outputs: jax.Array, y: jax.Array) -> jax.Array:
+def _never_flat(loss: Loss, value: jax.Array, outputs: Tree, y: Tree) -> jax.Array:
     return value
 
 
 @functools.partial(_never_flat.defjvp, symbolic_zeros=True)
 def _own_slope_or_soft_errors(loss: Loss, primals: Tree, tangents: Tree) -> Tree:
     (value, outputs, y), (slope, change, _) = primals, tangents
-    if not isinstance(slope, SymbolicZero) or isinstance(change, SymbolicZero):
+    if not _is_zero(slope) or all(map(_is_zero, jax.tree.leaves(change))):
         return value, slope
-    if outputs.ndim != 2 or not jnp.issubdtype(y.dtype, jnp.integer):
+    if not are_classes(y) or jax.tree.structure(outputs) != jax.tree.structure(y):
         raise InputError(f"the loss {loss.name!r} has no gradient. Differentiate a smooth one.")
     warnings.warn(
         f"the loss {loss.name!r} has no gradient, so that of jaxcl.losses.soft_error() stands in. "
         "For an exact gradient, give the program a smooth loss.",
         stacklevel=1,
     )
+    change = jax.tree.map(lambda z, by: jnp.zeros_like(z) if _is_zero(by) else by, outputs, change)
     slope = jax.jvp(lambda logits: soft_error().function(logits, y), (outputs,), (change,))[1]
     return value, loss.range * slope.astype(value.dtype)
+
+
+def _is_zero(tangent: Tree) -> bool:
+    return isinstance(tangent, SymbolicZero)

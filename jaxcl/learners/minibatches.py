@@ -26,10 +26,14 @@ def shuffled_rows(key: Key, mask: jax.Array) -> jax.Array:
     return jnp.argsort(jnp.where(mask, ranks, jnp.uint32(2**31)))
 
 
-def rows_of(x: jax.Array, rows: jax.Array) -> jax.Array:
-    """`x[rows]`, for rows that exist. XLA copies an image faster as one row than as many."""
-    flat = jnp.asarray(x).reshape(len(x), math.prod(x.shape[1:]))
-    return flat.at[rows].get(wrap_negative_indices=False).reshape(*rows.shape, *x.shape[1:])
+def rows_of(tree: Tree, rows: jax.Array) -> Tree:
+    """Each array's `rows`, which must exist. XLA copies an image faster as one row than as many."""
+
+    def of_leaf(x: jax.Array) -> jax.Array:
+        flat = jnp.asarray(x).reshape(len(x), math.prod(x.shape[1:]))
+        return flat.at[rows].get(wrap_negative_indices=False).reshape(*rows.shape, *x.shape[1:])
+
+    return jax.tree.map(of_leaf, tree)
 
 
 def count_minibatches(rows: Numeric, size: int) -> Numeric:
@@ -53,6 +57,6 @@ def fold_minibatches(
         places = index * size + jnp.arange(size)
         # Padding may hold anything, even NaN. Real rows stand in, which batch statistics can use.
         chosen = order[places % jnp.maximum(rows, 1)]
-        return step(index, carry, Batch(rows_of(batch.x, chosen), batch.y[chosen], places < rows))
+        return step(index, carry, Batch(*rows_of((batch.x, batch.y), chosen), places < rows))
 
     return repeat(count_minibatches(rows, size), count_minibatches(len(order), size), body, carry)

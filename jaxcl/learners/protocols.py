@@ -81,4 +81,4 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit, **choices: bool) -> L
     # Without `hyper`, so that it can be hashed.
     bare = plain._replace(hyper=None)  # type: ignore[arg-type]
     history = plain.model.pretrained_on, options, plain.tuned_on, bare
-    return Learner(plain.hyper, *functions, plain.name, *history)
+    return Learner(plain.hyper, *functions, plain.name, *history, plain.model.pretrained)

@@ -1,0 +1,210 @@
+"""The kinds of outputs: classes and numbers, for a whole example or for each of its positions.
+
+Whole-number targets of shape (rows, *positions) are classes, with logits of shape
+(rows, *positions, classes). Float targets are numbers, each a position of its own, with outputs of
+their shape, or with one more axis of length 1. Outputs for a pytree of targets are a pytree like
+it. A class of −1, or a NaN, marks a position without a target.
+
+No other module tests a target's type, or knows how a class is masked.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from jaxcl.errors import InputError
+from jaxcl.types import Key, Spec, TaskInfo, Tree
+
+# Finite, since an output that is not counts as a full loss.
+MASKED_LOGIT = -1e30
+
+PositionLoss = Callable[[jax.Array, jax.Array], jax.Array]
+"""From one array of outputs and its targets, a value for each target."""
+
+
+def are_classes(y: Tree) -> bool:
+    return all(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in jax.tree.leaves(y))
+
+
+def are_numbers(y: Tree) -> bool:
+    return not any(map(are_classes, jax.tree.leaves(y)))
+
+
+def is_one_class(y: Tree) -> bool:
+    """Whether each example has one class, and no other target."""
+    return hasattr(y, "ndim") and y.ndim == 1 and are_classes(y)
+
+
+def require_one_class(y: Tree, method: str) -> None:
+    if not is_one_class(y):
+        kind = "several labels each" if are_classes(y) else "regression"
+        raise InputError(
+            f"{method} is for examples of one class each, not {kind}: use replay or der, for one."
+        )
+
+
+def shapes_for(spec: Spec) -> Tree:
+    """One example's outputs, as a `jax.ShapeDtypeStruct` for each array of targets."""
+
+    def of_leaf(dtype: str, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+        if jnp.issubdtype(dtype, jnp.integer):
+            shape = (*shape, spec.classes)
+        elif not shape:
+            shape = (spec.classes if isinstance(spec.label_dtype, str) else 1,)
+        elif spec.classes == 1 and shape[-1] != 1 and isinstance(spec.label_dtype, str):
+            shape = (*shape, 1)
+        return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+    return jax.tree.map(of_leaf, spec.label_dtype, spec.label_shape)
+
+
+def wide(values: jax.Array) -> jax.Array:
+    """In float32 at least, which squares and sums of small terms need."""
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+
+
+def mask_classes(outputs: Tree, info: TaskInfo) -> Tree:
+    """Rules out, at every position, the classes that the task may not predict.
+
+    `info` is one for all rows, or has a row for each. Its mask is for a lone array of outputs.
+    """
+    if not isinstance(outputs, jax.Array) or outputs.shape[-1] != info.classes.shape[-1]:
+        return outputs
+    *rows, classes = info.classes.shape
+    return masked(
+        outputs, info.classes.reshape(*rows, *[1] * (outputs.ndim - len(rows) - 1), classes)
+    )
+
+
+def masked(logits: jax.Array, allowed: jax.Array) -> jax.Array:
+    # In float16 the masked logit would be infinite.
+    logits = logits.astype(jnp.float32) if logits.dtype == jnp.float16 else logits
+    return jnp.where(jnp.broadcast_to(allowed, logits.shape), logits, MASKED_LOGIT)
+
+
+def is_masked(logits: jax.Array) -> jax.Array:
+    """Which logits stand for a class that may not be predicted. No distance may include those."""
+    return wide(logits) <= MASKED_LOGIT / 2
+
+
+def labelled(y: Tree) -> Tree:
+    """Which positions have a target."""
+    return jax.tree.map(lambda leaf: leaf >= 0 if are_classes(leaf) else ~jnp.isnan(leaf), y)
+
+
+def has_label(y: Tree) -> jax.Array:
+    """Which examples have any target."""
+    return _row_sums(labelled(y)) > 0
+
+
+def labelled_mean(values: Tree, y: Tree, otherwise: float = 0.0) -> jax.Array:
+    """Each example's mean of `values` over its labelled positions, or `otherwise` without any."""
+    flags = labelled(y)
+    total = _row_sums(jax.tree.map(lambda flag, each: jnp.where(flag, each, 0), flags, values))
+    count = _row_sums(flags)
+    return jnp.where(count > 0, total / jnp.maximum(count, 1).astype(total.dtype), otherwise)
+
+
+def mean_over_positions(
+    loss: PositionLoss, outputs: Tree, y: Tree, otherwise: float = 0.0
+) -> jax.Array:
+    """The `labelled_mean` of a loss. It gets numbers in the targets' shape, and no missing one."""
+
+    def of_leaf(y: jax.Array, outputs: jax.Array) -> jax.Array:
+        if not are_classes(y) and outputs.shape == (*y.shape, 1):
+            outputs = outputs[..., 0]
+        if outputs.shape[: -1 if are_classes(y) else None] != y.shape:
+            raise InputError(
+                f"outputs of shape {outputs.shape[1:]} do not fit targets of shape {y.shape[1:]} "
+                f"and type {y.dtype}. A class needs a row of logits, and a number one output."
+            )
+        return loss(outputs, jnp.where(labelled(y), y, 0))
+
+    return labelled_mean(jax.tree.map(of_leaf, y, outputs), y, otherwise)
+
+
+def training_loss(outputs: Tree, y: Tree) -> jax.Array:
+    """Each example's mean cross-entropy for classes, and mean squared error for numbers."""
+
+    def loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
+        if are_classes(y):
+            return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
+        return (outputs - y) ** 2
+
+    return mean_over_positions(loss, outputs, y)
+
+
+def without_missing_slopes(outputs: Tree, y: Tree) -> Tree:
+    """The outputs, through which a target that is not finite cannot send back a slope of NaN."""
+    if are_classes(y):
+        return outputs
+    flags = _over_outputs(jax.tree.map(jnp.isfinite, y), outputs)
+    return jax.tree.map(lambda flag, z: jnp.where(flag, z, lax.stop_gradient(z)), flags, outputs)
+
+
+def are_finite(outputs: Tree, y: Tree) -> jax.Array:
+    """For each example, whether its outputs are finite wherever it has a target."""
+    flags = _over_outputs(labelled(y), outputs)
+    return _row_sums(jax.tree.map(lambda flag, z: flag & ~jnp.isfinite(z), flags, outputs)) == 0
+
+
+def squared_distance(outputs: Tree, others: Tree, y: Tree) -> tuple[jax.Array, jax.Array]:
+    """For each example, Σ (outputs − others)² and how many terms that has.
+
+    It leaves out the positions without a target in `y`, and the classes that either side masks.
+    """
+    counted = jax.tree.map(
+        lambda flag, one, other: flag & ~(is_masked(one) | is_masked(other)),
+        *(_over_outputs(labelled(y), outputs), outputs, others),
+    )
+    squares = jax.tree.map(
+        lambda flag, one, other: jnp.where(flag, wide(one) - wide(other), 0) ** 2,
+        *(counted, outputs, others),
+    )
+    return _row_sums(squares), _row_sums(counted)
+
+
+def predicted_labels(outputs: Tree, y: Tree) -> Tree:
+    """The likeliest class, wherever `y` has one."""
+    return jax.tree.map(lambda y, z: jnp.where(labelled(y), z.argmax(-1), y), y, outputs)
+
+
+def sampled_labels(key: Key, outputs: Tree, y: Tree) -> Tree:
+    """Wherever `y` has a target, a draw from the law whose log-loss is `training_loss`.
+
+    That is the softmax for a class, and a normal of variance ½ for a number.
+    """
+
+    def draw(y: jax.Array, z: jax.Array, key: Key) -> jax.Array:
+        if are_classes(y):
+            drawn = jax.random.categorical(key, z)
+        else:
+            drawn = z.reshape(y.shape) + math.sqrt(0.5) * jax.random.normal(key, y.shape)
+        return jnp.where(labelled(y), drawn.astype(y.dtype), y)
+
+    return jax.tree.map(draw, y, lax.stop_gradient(outputs), optax.tree.split_key_like(key, y))
+
+
+def _row_sums(tree: Tree) -> jax.Array:
+    first, *rest = (leaf.sum(tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(tree))
+    return sum(rest, first)
+
+
+def _over_outputs(flags: Tree, outputs: Tree) -> Tree:
+    """Flags of the targets' positions, in the outputs' shapes.
+
+    Outputs that a user's own loss reads in its own way get one flag for the whole example.
+    """
+    whole = _row_sums(flags) > 0
+    if jax.tree.structure(flags) != jax.tree.structure(outputs):
+        flags = jax.tree.map(lambda _: whole, outputs)
+
+    def spread(flag: jax.Array, z: jax.Array) -> jax.Array:
+        flag = flag if z.shape[: flag.ndim] == flag.shape else whole
+        return jnp.broadcast_to(flag.reshape(flag.shape + (1,) * (z.ndim - flag.ndim)), z.shape)
+
+    return jax.tree.map(spread, flags, outputs)
