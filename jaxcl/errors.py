@@ -39,10 +39,15 @@ def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
     """Refuses a name that is not one of `choices`."""
     choices = sorted(choices) if isinstance(choices, Mapping) else list(choices)
     if name not in choices:
-        meant = OTHER_NAMES.get(str(name).lower(), str(name).lower())
-        close = difflib.get_close_matches(meant, choices, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
+        hint = did_you_mean(name, choices)
         raise InputError(f"unknown {kind} {name!r}: choose from {', '.join(choices)}.{hint}")
+
+
+def did_you_mean(name: object, choices: Iterable[str]) -> str:
+    """A sentence, after a space, that names the nearest choice. It is empty if none is near."""
+    meant = OTHER_NAMES.get(str(name).lower(), str(name).lower())
+    close = difflib.get_close_matches(meant, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def require_count(name: str, value: object, minimum: int = 1, maximum: int = LARGEST_COUNT) -> None:

@@ -8,17 +8,17 @@ import atexit
 import gc
 import io
 import os
-import shutil
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from jaxcl import __version__
 from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
+from jaxcl.cli.parser import Parser
 from jaxcl.cli.without_pandas import without_pandas
 from jaxcl.errors import InputError, RunError, local_path
 
@@ -44,26 +44,6 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 BAD_INPUT, RUN_FAILED, INTERRUPTED = 2, 3, 130
 
 
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
-
-    def print_help(self, file: Any = None) -> None:
-        """In a terminal, long help goes through the pager, so that its start is seen first."""
-        text = self.format_help()
-        if file is None and _overflows_the_terminal(text):
-            import pydoc  # Slow to import.
-
-            pydoc.pager(text)
-        else:
-            super().print_help(file)
-
-
-def _overflows_the_terminal(text: str) -> bool:
-    is_terminal = sys.stdout is not None and sys.stdout.isatty()
-    return is_terminal and text.count("\n") >= shutil.get_terminal_size().lines
-
-
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
         print(__version__)
@@ -83,8 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in COMMANDS:
         module = import_module(f"jaxcl.cli.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
-        # Abbreviated flags would stop working whenever a flag is added.
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     return parser

@@ -66,7 +66,7 @@ def _suited(flags: Mapping[str, Any], method: str) -> dict[str, Any]:
 
 
 def _parsed(options: Mapping[str, Any]) -> dict[str, Any]:
-    parser = Parser(prog="jaxcl compare", allow_abbrev=False)
+    parser = Parser(prog="jaxcl compare")
     add_learner_flags(parser)
     parsed = vars(parser.parse_args(as_flags(parser, options)))
     # A switch that is off gives no flag, and must still override one that is shared.
