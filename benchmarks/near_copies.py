@@ -12,8 +12,8 @@ from unittest import mock
 import psutil
 
 from jaxcl.cli import main
-from jaxcl.data.near_copies import find_near_copies
-from jaxcl.streams.freshness import failed_across_roles
+from jaxcl.data.copies import check_for_copies
+from jaxcl.data.copies.near import find_near_copies
 
 seconds, findings = [], []
 
@@ -35,9 +35,9 @@ def noted(*arguments):
 
 
 with (
-    mock.patch("jaxcl.streams.freshness.find_near_copies", noted),
-    mock.patch("jaxcl.streams.dataset_stream.failed_across_roles", timed(failed_across_roles)),
-    mock.patch("jaxcl.tabular.suspicions.find_near_copies", timed(noted)),
+    mock.patch("jaxcl.data.copies.check.find_near_copies", noted),
+    mock.patch("jaxcl.streams.freshness.check_for_copies", timed(check_for_copies)),
+    mock.patch("jaxcl.tabular.suspicions.check_for_copies", timed(check_for_copies)),
     contextlib.redirect_stdout(io.StringIO()),
 ):
     status = main(["run", *sys.argv[1:]])

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxcl.data.copies import premise_on_copies
-from jaxcl.data.near_copies import find_near_copies
+from jaxcl.data import Dataset
+from jaxcl.data.copies.near import find_near_copies
 
 Random = np.random.Generator
 Source = Callable[[Random, int], np.ndarray]
@@ -86,6 +86,10 @@ COPYING: dict[str, Callable[[Random, np.ndarray], np.ndarray]] = {
 }
 
 
+def has_copies(x: np.ndarray, y: np.ndarray) -> bool:
+    return bool(Dataset(x, y, ()).failed_premises)
+
+
 def has_near_copies(x: np.ndarray, y: np.ndarray, random: Random) -> bool:
     """With the pools of `holdout`."""
     ids = random.permutation(len(y))[len(y) // 7 :]
@@ -110,7 +114,7 @@ def false_alarms(source: Source, rows: int, runs: int) -> int:
         x = source(random, rows)
         score = x.reshape(rows, -1) @ random.normal(size=x[0].size)
         y = random.integers(2, size=rows) if seed % 2 else score > np.median(score)
-        alarms += bool(premise_on_copies(x, y)) or has_near_copies(x, y, random)
+        alarms += has_copies(x, y) or has_near_copies(x, y, random)
     return alarms
 
 
@@ -120,7 +124,7 @@ def misses(source: Source, copying: str, rows: int, runs: int) -> int:
         random = np.random.default_rng([rows, seed])
         x, y = source(random, rows), random.permutation(rows) < rows // 10
         ids = random.permutation(COPYING[copying](random, y))
-        missed += not premise_on_copies(x[ids], y[ids])
+        missed += not has_copies(x[ids], y[ids])
     return missed
 
 

@@ -1,7 +1,7 @@
 """Decoded examples on disk, so that each is decoded once and only a few are ever in memory.
 
-An entry is two files: the raw rows, and an index with the labels, the test split and a checksum of
-each row.
+An entry is two files: the raw rows, and an index with the labels, the test split, any groups
+and a checksum of each row.
 """
 
 import contextlib
@@ -21,10 +21,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.origins import origin
+from jaxcl.data.images import resize
 from jaxcl.errors import InputError, local_path
 
 FORMAT_VERSION = 1
+
+Loaded = tuple[Dataset, Sequence[str]]
+"""A data set that is not yet checked for copies, and notes on what was left out of it."""
 
 
 class Contents(NamedTuple):
@@ -40,6 +43,7 @@ class Contents(NamedTuple):
     dtype: str = "uint8"
     test_ids: np.ndarray | None = None
     label_numbers: Sequence[int] = ()
+    groups: np.ndarray | None = None
 
 
 def cache_folder() -> Path:
@@ -104,66 +108,47 @@ class DiskRows:
         return rows.reshape(*positions.shape, *self.shape[1:])
 
 
-class _Entry(NamedTuple):
-    rows: DiskRows
-    labels: np.ndarray
-    header: dict[str, Any]
-    test_ids: np.ndarray | None
+def contents_of(dataset: Dataset, image_size: int | None) -> Contents:
+    """Those of a data set in memory, with its images at that size."""
+    x = np.asarray(dataset.x)
+    shape = x.shape[1:] if image_size is None else (image_size, image_size, *x.shape[3:])
+    rows = enumerate(row if image_size is None else resize(row, image_size) for row in x)
+    return Contents(shape, dataset.y, dataset.class_names, rows, (), x.dtype.name, dataset.test_ids)
 
 
-def cached(
-    name: str, identity: str, fingerprint: str, read: Callable[[], Contents]
-) -> tuple[Dataset, Sequence[str]]:
-    """The entry for `identity` and its notes. `read` fills it, unless `fingerprint` is current."""
-    rows, labels, header, test_ids = _entry(name, identity, fingerprint, read, with_split=True)
-    names = tuple(header["class_names"])
-    dataset = Dataset(
-        rows,
-        labels,
-        names,
-        name,
-        derived_from=origin(names),
-        label_numbers=tuple(header["label_numbers"]),
-        test_ids=test_ids,
-    )
-    return dataset, header["notes"]
-
-
-def cached_rows(
-    name: str, identity: str, fingerprint: str, read: Callable[[], Contents]
-) -> DiskRows:
-    """As `cached`, for new inputs to a data set that keeps its own labels and test split."""
-    return _entry(name, identity, fingerprint, read, with_split=False).rows
-
-
-def _entry(
-    name: str, identity: str, fingerprint: str, read: Callable[[], Contents], *, with_split: bool
-) -> _Entry:
+def cached(name: str, identity: str, fingerprint: str, read: Callable[[], Contents]) -> Loaded:
+    """The entry for `identity`. `read` fills it, unless `fingerprint` is current."""
     path = cache_folder() / "arrays" / f"{hashlib.sha256(os.fsencode(identity)).hexdigest()}.rows"
     stamp = [FORMAT_VERSION, fingerprint]
-    if (entry := _open(path, stamp, with_split)) is None:
+    if (entry := _open(path, stamp, name)) is None:
         _write(path, stamp, name, read())
-        entry = _open(path, stamp, with_split)
+        entry = _open(path, stamp, name)
     if entry is None:
         raise InputError(f"{name} changed while it was being read. Run again.")
     return entry
 
 
-def _open(path: Path, stamp: list[Any], with_split: bool) -> _Entry | None:
+def _open(path: Path, stamp: list[Any], name: str) -> Loaded | None:
     try:
-        with path.with_suffix(".npz").open("rb") as file, np.load(file) as index:
-            header, labels, checksums = (index[key] for key in ("header", "labels", "checksums"))
-            # An older entry has no record of the split. It is rebuilt only where that matters.
-            test_ids = index["test_ids"] if with_split else np.empty(0)
-        header = json.loads(header.item())
-        if header["stamp"] != stamp:
-            return None
-        rows = DiskRows(path, checksums, header["row_shape"], header["dtype"])
-        if path.stat().st_size != rows.nbytes:
+        with path.with_suffix(".npz").open("rb") as file, np.load(file) as stored:
+            index = dict(stored)
+        header, test_ids = json.loads(index["header"].item()), index["test_ids"]
+        rows = DiskRows(path, index["checksums"], header["row_shape"], header["dtype"])
+        if header["stamp"] != stamp or path.stat().st_size != rows.nbytes:
             return None
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
-    return _Entry(rows, labels, header, test_ids if test_ids.size else None)
+    dataset = Dataset(
+        rows,
+        index["labels"],
+        tuple(header["class_names"]),
+        name,
+        allow_repeats=True,
+        label_numbers=tuple(header["label_numbers"]),
+        test_ids=test_ids if test_ids.size else None,
+        groups=index.get("groups"),
+    )
+    return dataset, header["notes"]
 
 
 def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
@@ -190,12 +175,14 @@ def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
         partial.replace(path)
         # The index goes last: until it is there, the entry does not count.
         with partial.open("wb") as file:
+            groups: dict[str, Any] = {} if contents.groups is None else {"groups": contents.groups}
             np.savez(
                 file,
                 header=json.dumps(header).encode(),
                 labels=contents.labels.astype(np.int32),
                 checksums=checksums,
                 test_ids=np.array([] if contents.test_ids is None else contents.test_ids, np.int32),
+                **groups,
             )
         partial.replace(path.with_suffix(".npz"))
     except OSError as error:

@@ -75,9 +75,8 @@ def read_cifar(container: Path, name: str) -> Dataset:
     batches = [_parse(files.pop(file), edition, f"{file} in {name}") for file in edition.batches]
     images, labels = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
     test_ids = held_out_ids(edition.batches, [len(batch) for batch, _ in batches])
-    return from_arrays(
-        np.ascontiguousarray(images), labels, names or edition.classes, name=name, test_ids=test_ids
-    )
+    x, classes = np.ascontiguousarray(images), names or edition.classes
+    return from_arrays(x, labels, classes, name=name, allow_repeats=True, test_ids=test_ids)
 
 
 def _parse(content: bytes, edition: Edition, place: str) -> tuple[np.ndarray, np.ndarray]:

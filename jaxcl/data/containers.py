@@ -12,7 +12,8 @@ from typing import NamedTuple
 from jaxcl.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-MAX_FILE_BYTES = 2**28
+PARQUET_SUFFIXES = (".parquet", ".pq")
+MAX_FILE_BYTES, MAX_ARRAY_BYTES = 2**28, 4 * 2**30
 # What the tar reader and its three decompressors raise on bad data.
 _DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 
@@ -39,6 +40,22 @@ def is_hidden(name: str) -> bool:
 def members(container: Path) -> Iterator[Member]:
     """The files of a directory in sorted order, or of an archive in its own. None is hidden."""
     return _walk(container, "", ()) if container.is_dir() else _stream(container)
+
+
+def parquet_files(source: Path) -> dict[str, Path]:
+    """The file itself or those in the folder, by their paths inside it."""
+    if source.is_dir():
+        found = (m for m in members(source) if m.name.lower().endswith(PARQUET_SUFFIXES))
+        return {member.name: Path(member.place) for member in found}
+    if not source.is_file():
+        return {}
+    # A file in a snapshot links to a blob, whose name is only a hash.
+    try:
+        with source.open("rb") as file:
+            is_parquet = source.name.lower().endswith(PARQUET_SUFFIXES) or file.read(4) == b"PAR1"
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}.") from None
+    return {source.name: source} if is_parquet else {}
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[Member]:

@@ -1,4 +1,4 @@
-"""A pool of labelled examples, checked once when it is made."""
+"""A pool of examples, checked once when it is made."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.data.copies import COPIES, premise_on_copies
-from jaxcl.data.given_labels import as_column, numbered
+from jaxcl.data.copies import check_for_copies
+from jaxcl.data.labels import as_column, given_arrays, given_targets
 from jaxcl.data.origins import origin
-from jaxcl.data.row_parts import Examples as Examples
-from jaxcl.data.row_parts import are_texts, blocks, chosen
-from jaxcl.data.trees import leaves, map_leaves
+from jaxcl.data.row_parts import Examples, are_texts, blocks, chosen
+from jaxcl.data.trees import leaves, map_leaves, map_named_leaves, named_leaves
 from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric, Tree
 
@@ -22,12 +21,14 @@ SUBSET_SEED = 1
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Examples and their labels. An example's id is its position."""
+    """Examples and their targets. An example's id is its position."""
 
-    x: Examples
-    """The inputs. Texts are one array of strings, which streams take as features or tokens."""
-    y: np.ndarray
-    """Labels from 0, as indices into `class_names`."""
+    x: Tree
+    """The inputs: an array with a row for each example, or a dict of those. Texts are one array
+    of strings, which streams take as features or tokens."""
+    y: Tree
+    """The targets, likewise. Integers are places in `class_names`, with −1 for a position that has
+    no label. Floats are for regression."""
     class_names: tuple[str, ...]
     name: str = "arrays"
     failed_premises: Mapping[int, str] = field(default_factory=dict)
@@ -60,12 +61,7 @@ class Dataset:
             object.__setattr__(self, "groups", _checked_groups(self.groups, len(self), self.name))
         if self.has_texts or (self.made_from is not None and self.made_from.shape[0] != len(self)):
             object.__setattr__(self, "made_from", self.x if self.has_texts else None)
-        failed = dict(self.failed_premises)
-        if self.allow_repeats and failed.get(1, "").endswith(COPIES):
-            del failed[1]
-        elif not self.allow_repeats and 1 not in failed:
-            failed |= premise_on_copies(self.x, self.y, groups=self.groups)
-        object.__setattr__(self, "failed_premises", failed)
+        object.__setattr__(self, "failed_premises", check_for_copies(self))
 
     def __len__(self) -> int:
         return len(leaves(self.y)[0])
@@ -76,9 +72,14 @@ class Dataset:
         return x, y
 
     @property
+    def has_classes(self) -> bool:
+        """Whether `y` is one array of classes: one for each example, or for each position."""
+        return isinstance(self.y, np.ndarray) and self.y.dtype.kind != "f"
+
+    @property
     def has_class_labels(self) -> bool:
         """Whether `y` is one class for each example."""
-        return isinstance(self.y, np.ndarray) and self.y.ndim == 1 and self.y.dtype.kind != "f"
+        return self.has_classes and self.y.ndim == 1
 
     @property
     def outputs(self) -> int:
@@ -108,13 +109,16 @@ class Dataset:
         if self.groups is not None:
             names, which = np.unique(self.groups, return_inverse=True)
             ids = ids[np.argsort(random.permutation(len(names))[which[ids]], kind="stable")]
-        ids = ids[:examples]
+        return replace(self.take(ids[:examples]), name=f"a random subset of {self.name}")
+
+    def take(self, ids: np.ndarray) -> "Dataset":
+        """The examples with these ids, in that order and in memory."""
+        x, y = self.rows(ids)
         tested = np.flatnonzero(np.isin(ids, () if self.test_ids is None else self.test_ids))
         return replace(
             self,
-            x=np.asarray(self.x[ids]),
-            y=self.y[ids],
-            name=f"a random subset of {self.name}",
+            x=x,
+            y=y,
             test_ids=tested if len(tested) else None,
             groups=None if self.groups is None else self.groups[ids],
             made_from=None if self.made_from is None else chosen(self.made_from, ids),
@@ -131,7 +135,7 @@ class Dataset:
 
 
 def from_arrays(
-    x: Numeric,
+    x: Any,
     y: Any,
     classes: int | Sequence[str] | None = None,
     *,
@@ -139,13 +143,17 @@ def from_arrays(
     allow_repeats: bool = False,
     test_ids: Numeric | None = None,
     groups: Any = None,
+    regression: bool = False,
 ) -> Dataset:
-    """A data set from inputs and their labels.
+    """A data set from inputs and their targets.
 
     Args:
         x: a row for each example. Inputs of type uint8 are pixels, and stay as they are. Others
             become float32. A `np.memmap` stays on disk, and is read a few tasks at a time.
-        y: whole numbers or names.
+            It may be a dict of such arrays, in which integers and booleans keep their kind.
+        y: a class for each example, as whole numbers or names; a class for each position of a
+            padded sequence, as integers from 0, with −1 for padding; or a number or a vector of
+            floats, for regression. In a dict of arrays, integers are classes and floats are not.
         classes: their number or their names. Labels that are numbers then count from 0. By
             default, the classes are the labels that occur, in order.
         name: what messages and results call the data set.
@@ -154,37 +162,56 @@ def from_arrays(
         groups: a name or number for each example, which related examples share: one patient's
             visits, say, or an image and its augmented copies. A group takes one role and gives at
             most one bound example, so the certified risk is a mean over groups.
+        regression: declares that `y` holds numbers to predict, even if they are whole.
     """
-    try:
-        x = x if isinstance(x, np.memmap) else np.asarray(x)
-    except ValueError:
-        raise InputError(f"{name}: every example must have the same shape.") from None
-    if x.dtype.kind not in "biuf":
-        hint = " For texts, use from_texts." * (x.ndim == 1 and x.dtype.kind in "OTU")
-        raise InputError(f"{name}: x must hold numbers, not {x.dtype}.{hint}")
-    y = as_column(y, name, "label")
-    if x.ndim < 2 or y.ndim != 1 or len(x) != len(y) or x.size == 0:
-        raise InputError(
-            f"{name}: x has shape {x.shape} and y has shape {y.shape}. Give one row of x and "
-            "one label for each example."
-        )
-    if x.dtype != np.uint8 and not isinstance(x, np.memmap):
-        with np.errstate(over="ignore"):
-            x = x.astype(np.float32, copy=False)
-    if x.dtype.kind == "f":
-        _require_finite(x, name)
-
-    y, names, renumbered = numbered(y, classes, name)
-    if len(names) < 2:
+    x = given_inputs(x, name)
+    y, names, numbers = given_targets(y, classes, regression, name)
+    require_paired(x, y, name)
+    if len(names) == 1:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")
-    ids = None if test_ids is None else _sorted_test_ids(test_ids, name)
-    if ids is not None and (ids[-1] >= len(y) or len(ids) == len(y)):
+    ids, examples = (
+        None if test_ids is None else _sorted_test_ids(test_ids, name),
+        len(leaves(y)[0]),
+    )
+    if ids is not None and (ids[-1] >= examples or len(ids) == examples):
         raise InputError(
             f"{name}: test_ids has {len(ids):,} ids, up to {ids[-1]}. Give some of the ids from 0 "
-            f"to {len(y) - 1}, and leave the others for training."
+            f"to {examples - 1}, and leave the others for training."
         )
-    source = origin(names)
-    return Dataset(x, y, names, name, {}, source, allow_repeats, renumbered, ids, groups=groups)
+    return Dataset(x, y, names, name, {}, origin(names), allow_repeats, numbers, ids, groups=groups)
+
+
+def given_inputs(x: Any, name: str) -> Tree:
+    """Inputs in the types that models get."""
+
+    def typed(path: str, array: np.ndarray) -> np.ndarray:
+        if array.dtype.kind not in "biuf":
+            hint = " For texts, use from_texts." * (array.ndim == 1 and array.dtype.kind in "OTU")
+            raise InputError(f"{name}: {path} must hold numbers, not {array.dtype}.{hint}")
+        if array.dtype != np.uint8 and not isinstance(array, np.memmap):
+            # In a dict, ids and masks can stand beside floats, so each array keeps its kind.
+            if isinstance(x, Mapping) and array.dtype.kind != "f":
+                return _as_ids(array, f"{name}: {path}")
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, copy=False)
+        if array.dtype.kind == "f" and array.ndim and array.size:
+            finite = np.concatenate([np.isfinite(block).all(1) for block in blocks(array)])
+            if not finite.all():
+                raise InputError(
+                    f"{name}: example {finite.argmin()} has a value that is not finite in {path}."
+                )
+        return array
+
+    return map_named_leaves(typed, given_arrays(x, name, "x"), "x")
+
+
+def require_paired(x: Tree, y: Tree, name: str) -> None:
+    arrays = named_leaves(x, "x") | named_leaves(y, "y")
+    is_flat = not isinstance(x, Mapping) and x.ndim < 2
+    is_empty = not (leaves(x) and leaves(y) and all(a.size and a.ndim for a in arrays.values()))
+    if is_flat or is_empty or len({len(array) for array in arrays.values()}) > 1:
+        shapes = " and ".join(f"{path} has shape {array.shape}" for path, array in arrays.items())
+        raise InputError(f"{name}: {shapes}. Give one row of x and one label for each example.")
 
 
 def require_numbers(dataset: Dataset) -> None:
@@ -224,7 +251,7 @@ def _checked_groups(groups: Any, examples: int, name: str) -> np.ndarray:
     return column.astype(int) if is_whole else column
 
 
-def _require_finite(x: np.ndarray, name: str) -> None:
-    finite = np.concatenate([np.isfinite(block).all(1) for block in blocks(x)])
-    if not finite.all():
-        raise InputError(f"{name}: example {finite.argmin()} has a value that is not finite.")
+def _as_ids(array: np.ndarray, place: str) -> np.ndarray:
+    if array.dtype.kind in "iu" and not np.array_equal(array, array := array.astype(np.int32)):
+        raise InputError(f"{place} has integers that need more than 32 bits. Give floats.")
+    return array

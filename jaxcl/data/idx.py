@@ -9,11 +9,11 @@ from typing import IO
 
 import numpy as np
 
+from jaxcl.data.containers import MAX_ARRAY_BYTES
 from jaxcl.data.dataset import Dataset, from_arrays
 from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 
-MAX_BYTES = 4 * 2**30
 UNSIGNED_BYTE = 0x08
 FILE_NAME = re.compile(r"(?!\.)(.*?)(images|labels)[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)
 # torchvision keeps its copy two folders down, in MNIST/raw.
@@ -55,7 +55,8 @@ def read_idx_files(files: list[Path], name: str) -> Dataset:
             f"({classes[0]} to {classes[gaps[0]]}). Replace the labels file with a sound copy."
         )
     test_ids = held_out_ids(splits, [len(part) for part, _ in pairs])
-    return from_arrays(images, indices, list(map(str, classes)), name=name, test_ids=test_ids)
+    names = list(map(str, classes))
+    return from_arrays(images, indices, names, name=name, allow_repeats=True, test_ids=test_ids)
 
 
 def _scattered(files: list[Path]) -> bool:
@@ -103,8 +104,9 @@ def _parse(file: IO[bytes] | gzip.GzipFile, ranks: tuple[int, ...]) -> np.ndarra
         kind = "labels" if ranks == (1,) else "images"
         raise InputError(f"is not an IDX file of {kind}. Download it again.")
     shape = np.frombuffer(read(4 * magic[3]), ">u4").tolist()
-    if math.prod(shape) > MAX_BYTES:
-        raise InputError(f"declares the shape {shape}, above the limit of {MAX_BYTES >> 30} GiB.")
+    if math.prod(shape) > MAX_ARRAY_BYTES:
+        limit = MAX_ARRAY_BYTES >> 30
+        raise InputError(f"declares the shape {shape}, above the limit of {limit} GiB.")
     array = np.frombuffer(read(math.prod(shape)), np.uint8).reshape(shape)
     if file.read(1):
         raise InputError("is longer than its header says. Download it again.")

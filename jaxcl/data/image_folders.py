@@ -1,18 +1,13 @@
 """Class-per-folder images, in a directory or in tar archives."""
 
-import io
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from jaxcl.data.cache import Contents
+from jaxcl.data.class_folders import SPLIT_NAME, Folder, class_names, folder_classes, split_path
 from jaxcl.data.containers import Member, is_archive, members
-from jaxcl.data.images import SUFFIXES, Encoded, Survey, decode_all
-from jaxcl.data.layout import SPLIT_NAME, Folder, class_names, folder_classes, split_path
-from jaxcl.data.numbering import left_out, number_classes
-from jaxcl.data.splits import held_out_ids
+from jaxcl.data.images import SUFFIXES
+from jaxcl.data.records import Record, read_records
 from jaxcl.errors import InputError
 from jaxcl.tables.labels import LabelRule
 
@@ -41,46 +36,27 @@ def read_images(
     classes = folder_classes(
         [{_folder(file) for file, image in listing if image} for listing in listings]
     )
-    examples, strays = [], []
-    for number, (container, listing) in enumerate(zip(containers, listings, strict=True)):
-        archive = "" if container.is_dir() else container.name
-        splits = {f: split_path(archive, f, top) for f, top in classes[number].items()}
-        for place, (file, image) in enumerate(listing):
-            top = classes[number].get(folder := _folder(file))
-            if image and top is not None:
-                examples.append((file, number, place, splits[folder], top[-1]))
-            elif top is not None or file.lower().endswith(SUFFIXES) or _packs(container, file):
-                strays.append(file)
-    if beside is not None:
-        strays += [member.name for member in members(beside) if is_image(member)]
+    strays = [m.name for m in members(beside) if is_image(m)] if beside is not None else []
+    for container, listing, tops in zip(containers, listings, classes, strict=True):
+        for file, image in listing:
+            is_in_a_class = _folder(file) in tops
+            could_be_data = (
+                is_in_a_class or file.lower().endswith(SUFFIXES) or _packs(container, file)
+            )
+            strays += [file] * (could_be_data and not (image and is_in_a_class))
+    _require_classes(sorted(set().union(*map(class_names, classes))), name)
 
-    examples.sort()
-    names, every_label, _ = number_classes([label for *_, label in examples], rule, name)
-    _require_classes(names, name)
-    examples = list(itertools.compress(examples, every_label >= 0))
-    labels = every_label[every_label >= 0]
-    notes = [*_describe_strays(strays), *left_out(len(every_label) - len(labels))]
-    positions = [np.full(len(listing), -1) for listing in listings]
-    for position, (_, number, place, *_) in enumerate(examples):
-        positions[number][place] = position
+    def records() -> Iterator[Record]:
+        for container, tops in zip(containers, classes, strict=True):
+            archive = "" if container.is_dir() else container.name
+            splits = {folder: split_path(archive, folder, top) for folder, top in tops.items()}
+            for member in filter(is_image, members(container)):
+                if (folder := _folder(member.name)) in tops and member.read is not None:
+                    # An empty file is a damaged image, and not a record without one.
+                    content, label = member.read() or b"\0", tops[folder][-1]
+                    yield Record(member.place, content, label, splits[folder], rank=member.name)
 
-    def encoded() -> Iterator[Encoded]:
-        for container, listing, wanted in zip(containers, listings, positions, strict=True):
-            for member, listed, position in itertools.zip_longest(
-                members(container), listing, wanted.tolist()
-            ):
-                if member is None or (member.name, is_image(member)) != listed:
-                    raise InputError(f"{container} changed while it was being read. Run again.")
-                if position >= 0 and member.read is not None:
-                    yield Encoded(position, member.place, member.read())
-
-    survey = Survey()
-    for image_file in encoded():
-        survey.add(io.BytesIO(image_file.content), image_file.place)
-    shape = survey.shape(image_size)
-    rows = decode_all(encoded(), shape, len(labels))
-    test_ids = held_out_ids([split for *_, split, _ in examples])
-    return Contents(shape, labels, names, rows, notes, test_ids=test_ids)
+    return read_records(records, name, image_size, rule, notes=_describe_strays(strays))
 
 
 def _folder(file: str) -> Folder:

@@ -3,185 +3,188 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.data.copies import TOLERATED_SHARE
-from jaxcl.data.dataset import Dataset, from_arrays, require_numbers
-from jaxcl.data.given_labels import MAX_CLASSES, as_column, numbered
-from jaxcl.data.row_parts import digests
+from jaxcl.data.dataset import Dataset, given_inputs, require_numbers, require_paired
+from jaxcl.data.labels import as_column, given_arrays, given_targets
+from jaxcl.data.origins import origin
+from jaxcl.data.trees import leaves, map_leaves, named_leaves
 from jaxcl.errors import InputError
 from jaxcl.limits import require_fits
+from jaxcl.types import PADDING, Tree
 
 FORMS = "(x, y), (x, y, x_test, y_test) or a Dataset"
-BEYOND_CHANCE = 5
 
 
-class _Part(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    """Indices into `names`."""
-    names: tuple[str, ...]
-    test_ids: np.ndarray | None
-    groups: np.ndarray | None = None
-    made_from: np.ndarray | None = None
+class Joined(NamedTuple):
+    dataset: Dataset
+    """The tasks one after another."""
+    lengths: list[int]
+    classes: np.ndarray
+    """For each task, a mask of the outputs that are its own."""
 
 
-def join(
-    tasks: Iterable[Any], allow_repeats: bool, own_tests: bool = False
-) -> tuple[Dataset, list[int], np.ndarray]:
-    """The tasks one after another, how long each is, and a mask of each one's classes.
-
-    With `own_tests`, a task's test set loses the classes that only other tasks train on.
-    """
+def join(tasks: Iterable[Any], allow_repeats: bool, regression: bool, own_tests: bool) -> Joined:
+    """With `own_tests`, a task's test set loses the classes that only other tasks train on."""
     if not isinstance(tasks, Iterable) or not (
         listed := list(tasks.values() if isinstance(tasks, Mapping) else tasks)
     ):
         raise InputError(f"give a list of tasks, each as {FORMS}.")
     sources = [task for task in listed if isinstance(task, Dataset)]
-    size = sum(math.prod(source.x.shape) * source.x.dtype.itemsize for source in sources)
+    size = sum(math.prod(x.shape) * x.dtype.itemsize for task in sources for x in leaves(task.x))
     require_fits(2 * size, "joining these tasks", "Use smaller images, or write a DatasetStream.")
-    parts = [_part(task, number) for number, task in enumerate(listed, 1)]
-    _require_alike({f"task {number}": part.x for number, part in enumerate(parts, 1)})
-    if own_tests:
-        trained = set().union(*map(_trained, parts))
-        parts = [_without(part, trained - _trained(part)) for part in parts]
-
-    names = list(dict.fromkeys(name for part in parts for name in part.names))
-    names = sorted(names, key=int) if all(n.lstrip("-").isdecimal() for n in names) else names
-    place = {name: position for position, name in enumerate(names)}
-    classes = [np.array([place[name] for name in part.names]) for part in parts]
-    y = np.concatenate([own[part.y] for own, part in zip(classes, parts, strict=True)])
-    lengths = [len(part.y) for part in parts]
-    starts = np.cumsum([0, *lengths[:-1]])
-    tested = [
-        p.test_ids + at for p, at in zip(parts, starts, strict=True) if p.test_ids is not None
-    ]
-    dataset = from_arrays(
-        np.concatenate([part.x for part in parts]),
-        y,
-        names,
-        name=f"{len(parts):,} tasks",
-        allow_repeats=allow_repeats or (len(sources) == len(parts) and _all_allow(sources)),
-        test_ids=np.concatenate(tested) if tested else None,
-        groups=_joined_groups([part.groups for part in parts]),
-    )
-    failed = {n: why for source in sources for n, why in source.failed_premises.items()}
-    origins = (each.derived_from for each in (dataset, *sources))
-    made_from = [part.made_from for part in parts if part.made_from is not None]
-    forms = {(each.shape[1:], each.dtype.kind) for each in made_from}
+    parts = [_as_dataset(task, f"task {n}", regression) for n, task in enumerate(listed, 1)]
+    _require_alike({part.name: part.x for part in parts}, "x")
+    _require_alike({part.name: part.y for part in parts}, "y")
     if len(tokenisers := {source.tokeniser for source in sources} or {None}) > 1:
         raise InputError(
             "the tasks hold token ids of different tokenisers. Give with_tokens the same weights "
             "for each."
         )
-    dataset = dataclasses.replace(
-        dataset,
-        x=dataset.x if tokenisers == {None} else np.asarray(dataset.x, np.int32),
-        tokeniser=tokenisers.pop(),
-        made_from=np.concatenate(made_from)
-        if (len(made_from), len(forms)) == (len(parts), 1)
-        else None,
-        pooled=all(s.pooled for s in sources) and len(sources) == len(parts),
-        failed_premises=failed | dict(dataset.failed_premises),
-        derived_from=next(filter(None, origins), None),
+    if own_tests and parts[0].has_class_labels:
+        trained = set().union(*map(_trained, parts))
+        parts = [_without(part, trained - _trained(part)) for part in parts]
+
+    names = list(dict.fromkeys(name for part in parts for name in part.class_names))
+    names = sorted(names, key=int) if all(n.lstrip("-").isdecimal() for n in names) else names
+    if len(names) == 1:
+        raise InputError("every example of the tasks has the same label; two classes are needed.")
+    place = {name: position for position, name in enumerate(names)}
+    places = [np.array([*map(place.get, part.class_names), PADDING], np.int32) for part in parts]
+    ys = list(map(_renumbered, parts, places))
+    lengths = list(map(len, parts))
+    starts = zip(parts, np.cumsum([0, *lengths[:-1]]), strict=True)
+    tested = [part.test_ids + start for part, start in starts if part.test_ids is not None]
+    are_sources = len(sources) == len(parts)
+    x, tokeniser, name = (
+        _stacked([part.x for part in parts]),
+        tokenisers.pop(),
+        f"{len(parts):,} tasks",
+    )
+    dataset = Dataset(
+        given_inputs(x, name) if tokeniser is None else np.asarray(x, np.int32),
+        _stacked(ys),
+        tuple(names),
+        name,
+        {number: why for source in sources for number, why in source.failed_premises.items()},
+        next(filter(None, [origin(names), *(source.derived_from for source in sources)]), None),
+        allow_repeats or (are_sources and all(source.allow_repeats for source in sources)),
+        test_ids=np.concatenate(tested) if tested else None,
         pretrained_on=tuple(dict.fromkeys(seen for s in sources for seen in s.pretrained_on)),
+        tokeniser=tokeniser,
+        groups=_joined_groups(parts),
+        pooled=are_sources and all(source.pooled for source in sources),
+        made_from=_joined_originals(parts),
     )
-    return dataset, lengths, np.array([np.isin(np.arange(len(names)), own) for own in classes])
+    own = places if dataset.has_class_labels else ys if dataset.has_classes else None
+    outputs = np.arange(dataset.outputs)
+    masks = [np.isin(outputs, each) for each in own or [outputs] * len(parts)]
+    return Joined(dataset, lengths, np.array(masks))
 
 
-def share_examples(dataset: Dataset, ids: np.ndarray, task_of: np.ndarray) -> bool:
-    """Whether tasks hold equal examples, up to the order of their values, beyond chance.
-
-    How often two examples of one task are equal tells what chance would give.
-    """
-    values = np.asarray(dataset.x)[ids].reshape(len(ids), -1)
-    values.sort(axis=1, kind="stable")
-    (hashes,), tasks = digests(values, [slice(None)], np.arange(len(ids))), task_of[ids]
-    kinds = np.unique(hashes, return_inverse=True)[1]
-
-    def pairs(keys: np.ndarray) -> float:
-        counts = np.unique(keys, return_counts=True)[1].astype(float)
-        return float(counts @ (counts - 1) / 2)
-
-    equal_within, within = pairs(kinds * (tasks.max() + 1) + tasks), pairs(tasks)
-    by_chance = (equal_within + 1) / (within + 1) * (pairs(0 * tasks) - within)
-    return pairs(kinds) - equal_within > max(BEYOND_CHANCE * by_chance, TOLERATED_SHARE * len(ids))
-
-
-def _trained(part: _Part) -> set[str]:
-    labels = part.y if part.test_ids is None else np.delete(part.y, part.test_ids)
-    return {part.names[label] for label in np.unique(labels)}
-
-
-def _without(part: _Part, names: set[str]) -> _Part:
-    """Leaves out those of these classes that have examples, which are all in the test set."""
-    is_left_out = np.isin(part.names, list(names)) & np.isin(range(len(part.names)), part.y)
-    if part.test_ids is None or not is_left_out.any():
-        return part
-    kept = np.flatnonzero(~is_left_out[part.y])
-    tested = np.flatnonzero(np.isin(kept, part.test_ids))
-    return _Part(
-        part.x[kept],
-        (np.cumsum(~is_left_out) - 1)[part.y[kept]],
-        tuple(itertools.compress(part.names, ~is_left_out)),
-        tested if len(tested) else None,
-        *(None if column is None else column[kept] for column in (part.groups, part.made_from)),
-    )
-
-
-def _joined_groups(groups: list[Any]) -> np.ndarray | None:
-    if len(lacking := [n for n, each in enumerate(groups, 1) if each is None]) == len(groups):
-        return None
-    if lacking:
-        raise InputError(
-            f"task {lacking[0]} has no groups, though another has. Give each task as "
-            "from_arrays(x, y, groups=...)."
-        )
-    return np.concatenate([as_column(each.astype(str), "tasks", "group") for each in groups])
-
-
-def _all_allow(sources: list[Dataset]) -> bool:
-    return all(source.allow_repeats for source in sources)
-
-
-def _part(task: Any, number: int) -> _Part:
+def _as_dataset(task: Any, name: str, regression: bool) -> Dataset:
+    """In memory. Copies are looked for later, in all the tasks together."""
     if isinstance(task, Dataset):
         require_numbers(task)
-        x = task.x[np.arange(len(task))]
-        made_from = task.made_from if type(task.made_from) is np.ndarray else None
-        return _Part(x, task.y, task.class_names, task.test_ids, task.groups, made_from)
+        if regression and task.class_names:
+            raise InputError(f"{name} has classes. Give regression=True to from_arrays too.")
+        x = task.x if task.in_memory else task.rows(np.arange(len(task)))[0]
+        return dataclasses.replace(task, x=x, name=name, allow_repeats=True)
     if not (isinstance(task, tuple | list) and len(task) in (2, 4)):
-        raise InputError(f"task {number} must be {FORMS}, not {type(task).__name__}.")
-    try:
-        xs = [np.asarray(array) for array in task[::2]]
-    except ValueError:
-        raise InputError(f"task {number}: every example must have the same shape.") from None
-    titles = f"task {number}", f"task {number}'s test set"
-    ys = [as_column(y, title, "label") for y, title in zip(task[1::2], titles, strict=False)]
-    for x, y in zip(xs, ys, strict=True):
-        if x.ndim < 2 or y.shape != x.shape[:1] or x.size == 0:
+        raise InputError(f"{name} must be {FORMS}, not {type(task).__name__}.")
+    titles = [name, f"{name}'s test set"][: len(task) // 2]
+    xs = {title: given_inputs(x, title) for title, x in zip(titles, task[::2], strict=True)}
+    ys = {title: _as_arrays(y, title) for title, y in zip(titles, task[1::2], strict=True)}
+    for title in titles:
+        require_paired(xs[title], ys[title], title)
+    _require_alike(xs, "x")
+    _require_alike(ys, "y", by_type=False)
+    y = map_leaves(_joined_labels, *ys.values())
+    y, names, _ = given_targets(y, None, regression, name, codes=True)
+    tested = np.arange(len(leaves(xs[name])[0]), len(leaves(y)[0])) if titles[1:] else None
+    return Dataset(_stacked([*xs.values()]), y, names, name, allow_repeats=True, test_ids=tested)
+
+
+def _as_arrays(y: Any, title: str) -> Tree:
+    """Each keeps its shape, and a missing label is named by its place in its own array."""
+    if isinstance(y, Mapping):
+        return given_arrays(y, title, "y")
+    return as_column(y, title, "label").reshape(np.shape(y))
+
+
+def _joined_labels(*ys: np.ndarray) -> np.ndarray:
+    has_names = any(y.dtype.kind == "U" for y in ys)
+    return np.concatenate(ys, dtype=object if has_names else None)
+
+
+def _stacked(trees: Sequence[Tree]) -> Tree:
+    return map_leaves(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def _renumbered(part: Dataset, places: np.ndarray) -> Tree:
+    return map_leaves(lambda y: y if y.dtype.kind == "f" else places[y], part.y)
+
+
+def _trained(part: Dataset) -> set[str]:
+    labels = part.y if part.test_ids is None else np.delete(part.y, part.test_ids)
+    return {part.class_names[label] for label in np.unique(labels)}
+
+
+def _without(part: Dataset, names: set[str]) -> Dataset:
+    """Leaves out those of these classes that have examples, which are all in the test set."""
+    has_examples = np.isin(range(len(part.class_names)), part.y)
+    is_kept = ~(np.isin(part.class_names, list(names)) & has_examples)
+    if is_kept.all():
+        return part
+    part = part.take(np.flatnonzero(is_kept[part.y]))
+    kept = tuple(itertools.compress(part.class_names, is_kept))
+    return dataclasses.replace(part, y=(np.cumsum(is_kept) - 1)[part.y], class_names=kept)
+
+
+def _joined_groups(parts: list[Dataset]) -> np.ndarray | None:
+    groups = [part.groups.astype(str) for part in parts if part.groups is not None]
+    for part in parts:
+        if groups and part.groups is None:
             raise InputError(
-                f"task {number}: x has shape {x.shape} and y has shape {y.shape}. Give one row of "
-                "x and one label for each example."
+                f"{part.name} has no groups, though another has. Give each task as "
+                "from_arrays(x, y, groups=...)."
             )
-    _require_alike({f"task {number}": xs[0], "its test split": xs[-1]})
-    labels = as_column(np.concatenate([y.astype(object) for y in ys]), titles[0], "label")
-    if labels.dtype.kind != "U" and (labels >= MAX_CLASSES).any() and (labels % 1 == 0).all():
-        labels = labels.astype(int).astype(str)  # Such numbers are codes, and so names.
-    y, names, _ = numbered(labels, None, titles[0])
-    test_ids = np.arange(len(ys[0]), len(labels)) if len(ys) > 1 else None
-    return _Part(np.concatenate(xs), y, names, test_ids)
+    return (
+        np.concatenate([as_column(each, "tasks", "group") for each in groups]) if groups else None
+    )
 
 
-def _require_alike(inputs: Mapping[str, np.ndarray]) -> None:
-    """Pixels are scaled by their type, so bytes beside floats would be 255 times off."""
-    (first, like), *others = inputs.items()
-    for name, x in others:
-        if x.shape[1:] != like.shape[1:] or (x.dtype == np.uint8) != (like.dtype == np.uint8):
+def _joined_originals(parts: list[Dataset]) -> np.ndarray | None:
+    arrays = [part.made_from for part in parts if type(part.made_from) is np.ndarray]
+    forms = {(each.shape[1:], each.dtype.kind) for each in arrays}
+    return np.concatenate(arrays) if (len(arrays), len(forms)) == (len(parts), 1) else None
+
+
+def _require_alike(trees: Mapping[str, Tree], what: str, by_type: bool = True) -> None:
+    def form(array: np.ndarray) -> tuple[Any, ...]:
+        # Pixels are scaled by their type, so bytes beside floats would be 255 times off.
+        kind = array.dtype == np.uint8 if what == "x" else array.dtype.kind == "f"
+        return array.shape[1:], kind and by_type
+
+    (first, like), *others = ((name, named_leaves(tree, what)) for name, tree in trees.items())
+    for name, arrays in others:
+        if list(arrays) != list(like):
             raise InputError(
-                f"{first} has {like.dtype} inputs of shape {like.shape[1:]}, but {name} has "
-                f"{x.dtype} of shape {x.shape[1:]}. Give them all alike."
+                f"{first} has {', '.join(like)}, but {name} has {', '.join(arrays)}. Give them "
+                "all alike."
+            )
+        for (path, one), other in zip(like.items(), arrays.values(), strict=True):
+            if form(one) == form(other):
+                continue
+            remedy = "Give them all alike"
+            if one.ndim == other.ndim > 1 and one.shape[1] != other.shape[1]:
+                remedy += ". Pad sequences to one length: x as your model expects, and y with -1"
+            elif what == "y" and one.dtype != other.dtype:
+                remedy += ": integers for classes, or set regression=True"
+            raise InputError(
+                f"{first} has {one.dtype} of shape {one.shape[1:]} in {path}, but {name} has "
+                f"{other.dtype} of shape {other.shape[1:]}. {remedy}."
             )

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxcl.data.containers import MAX_ARRAY_BYTES
 from jaxcl.data.dataset import Dataset, from_arrays
-from jaxcl.data.idx import MAX_BYTES
-from jaxcl.data.numbering import left_out, number_classes
+from jaxcl.data.labels import as_label, left_out, stored_targets
 from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
-from jaxcl.tables.labels import LabelRule, label_text, marks_among
+from jaxcl.tables.labels import LabelRule
 
 INPUTS, LABELS = "x|images?|inputs|features|data", "y|labels?|targets?"
 GROUPS = "groups?"
@@ -48,49 +48,26 @@ def read_npz(
             "the same split. Add it, or name another with `group` (--group)."
         )
     x, y = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
-    declared = class_lists.pop() if class_lists else None
-    is_kept, y, classes, numbers = _labelled(y, declared, rule, name)
-    if not is_kept.any() and len(is_kept):
+    declared = class_lists.pop() if class_lists else ()
+    cells, which = np.unique(y, return_inverse=True)
+    labels = [as_label(cell, name, "For a regression, use from_arrays.") for cell in cells.tolist()]
+    y, names, numbers = stored_targets([labels[each] for each in which], rule, name, declared)
+    if not (is_kept := y >= 0).any() and len(is_kept):
         raise InputError(f"{name} has no example with a label. Check its arrays.")
     parts = np.repeat(np.arange(len(pairs)), [len(labels) for _, labels in pairs])
     test_ids = held_out_ids(splits, np.bincount(parts[is_kept], minlength=len(pairs)).tolist())
-    x, y = (x, y) if is_kept.all() else (x[is_kept], y[is_kept])
+    x, y = _as_pixels(x if is_kept.all() else x[is_kept]), y[is_kept]
     groups = np.concatenate(group_parts)[is_kept] if group_parts else None
-    dataset = from_arrays(_as_pixels(x), y, classes, name=name, test_ids=test_ids, groups=groups)
-    dataset = dataclasses.replace(dataset, label_numbers=numbers) if numbers else dataset
-    numbers, last = dataset.label_numbers, dataset.y == dataset.y.max()
+    dataset = from_arrays(
+        x, y, names, name=name, allow_repeats=True, test_ids=test_ids, groups=groups
+    )
+    last = y == y.max()
     if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
         raise InputError(
             f"{name}: example {last.argmax()} has the label {numbers[-1]}, far from the others, "
             f"and is alone in it. Correct it, or list every class in `{CLASS_NAMES}`."
         )
-    return dataset, left_out(int((~is_kept).sum()))
-
-
-def _labelled(
-    y: np.ndarray, declared: Sequence[str] | None, rule: LabelRule, name: str
-) -> tuple[np.ndarray, np.ndarray, Sequence[str] | None, tuple[int, ...]]:
-    """Which examples have a label; `y` and `classes` for `from_arrays`; and any label numbers."""
-    distinct, codes = np.unique(y, return_inverse=True)
-    texts = list(map(label_text, distinct.tolist()))
-    is_text = y.dtype.kind in "US"
-    # Arrays number their classes from 0, so negative numbers need numbering as texts do.
-    has_negatives = any(text.startswith("-") and text[1:].isdecimal() for text in texts)
-    if declared is None and (is_text or (has_negatives and (y[y == y] % 1 == 0).all())):
-        names, places, numbers = number_classes(texts, rule, name, by_value=not is_text)
-        return places[codes] >= 0, places[codes], names, numbers
-    marks = marks_among(texts, rule.missing)
-    is_kept = np.array([text not in marks for text in texts], bool)[codes]
-    if declared is not None:
-        index = {label_text(word): place for place, word in enumerate(declared)}
-        unknown = sorted({*texts} - {*index, *marks})
-        if unknown := [text for text in unknown if is_text or text == "-1"]:
-            raise InputError(
-                f"{name}: the label {unknown[0]!r} is not among its class names. Add it to them "
-                "or, if it stands for no label, name it in `missing` (--missing)."
-            )
-        y = np.array([index.get(text, -1) for text in texts])[codes] if is_text else y
-    return is_kept, y, declared, ()
+    return dataclasses.replace(dataset, label_numbers=numbers), left_out(int((~is_kept).sum()))
 
 
 def _as_pixels(x: np.ndarray) -> np.ndarray:
@@ -173,10 +150,10 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
             raise InputError(
                 f"{name} holds Python objects, which are never unpickled. Save numbers or text."
             )
-        if math.prod(shape) * dtype.itemsize > MAX_BYTES:
+        if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
             raise InputError(
-                f"{name} has the shape {shape}, above the limit of {MAX_BYTES >> 30} GiB. Pass a "
-                "np.memmap to jaxcl.data.from_arrays instead."
+                f"{name} has the shape {shape}, above the limit of {MAX_ARRAY_BYTES >> 30} GiB. "
+                "Pass a np.memmap to jaxcl.data.from_arrays instead."
             )
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)

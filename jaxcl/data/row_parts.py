@@ -1,17 +1,18 @@
-"""Hashes of rows and of their parts, and how a row's columns are shared out among the parts."""
+"""Examples as rows of numbers, in memory or on disk, and hashes of those rows."""
 
 import hashlib
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 
+from jaxcl.data.trees import leaves
+from jaxcl.types import Tree
+
 VALUES_AT_ONCE = 2**18
 SAMPLED_ROWS, SAMPLED_VALUES = 2000, 2**21
-MAX_COMPARED_COLUMNS = 256
-CLOSE_CORRELATION = 0.7
 
 
 class Examples(Protocol):
@@ -37,13 +38,31 @@ class Rows:
         return self._x[self._ids[ids]]
 
 
+class _SideBySide:
+    """Several arrays as one, in which an example has a row of all its values."""
+
+    def __init__(self, arrays: Sequence[Examples]) -> None:
+        self._widths = [(each, math.prod(each.shape[1:])) for each in arrays]
+        self.shape = arrays[0].shape[0], sum(width for _, width in self._widths)
+        self.dtype = np.dtype(np.float32)
+
+    def __getitem__(self, ids: np.ndarray, /) -> np.ndarray:
+        parts = [each[ids].reshape(len(ids), width) for each, width in self._widths]
+        return np.concatenate(parts, axis=1, dtype=self.dtype)
+
+
+def as_one(x: Tree) -> Examples:
+    first, *others = leaves(x)
+    return _SideBySide([first, *others]) if others else first
+
+
 def chosen(x: Examples, ids: np.ndarray) -> Examples:
     """These examples. Those on disk stay there."""
     return x[ids] if type(x) is np.ndarray else Rows(x, ids)
 
 
-def are_texts(x: Examples) -> bool:
-    return len(x.shape) == 1 and x.dtype.kind in "OTU"
+def are_texts(x: Tree) -> bool:
+    return not isinstance(x, Mapping) and len(x.shape) == 1 and x.dtype.kind in "OTU"
 
 
 def bare(text: str) -> str:
@@ -51,9 +70,9 @@ def bare(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def row_keys(x: Examples, ids: np.ndarray) -> np.ndarray:
+def row_keys(x: Tree, ids: np.ndarray) -> np.ndarray:
     """64 bits for each of these examples, which are equal for copies."""
-    if are_texts(x):
+    if are_texts(x := as_one(x)):
         hashes = (hashlib.sha256(bare(text).encode()).digest()[:8] for text in x[ids].tolist())
         return np.frombuffer(b"".join(hashes), np.uint64)
     # The cache has hashed its rows already.
@@ -92,49 +111,3 @@ def digests(
             block = block ^ (block >> 16)
         found.append([np.einsum("ij,j->i", block[:, part], factors[part]) for part in parts])
     return np.concatenate(found, axis=1)
-
-
-def counters(sample: np.ndarray) -> np.ndarray:
-    """Which columns could be an id or a time: they are in order, or are distinct whole numbers."""
-    steps = np.diff(sample.astype(float), axis=0)
-    in_order = (steps >= 0).all(0) != (steps <= 0).all(0)
-    distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).all(0)
-    return in_order | (distinct & (sample == np.floor(sample)).all(0))
-
-
-class Columns:
-    """What samples of the different rows, and of the repeated ones, tell of `kept` columns."""
-
-    def __init__(self, sample: np.ndarray, repeated: np.ndarray, kept: np.ndarray) -> None:
-        self.kept = kept
-        shares = (np.unique(c, return_counts=True)[1] / len(sample) for c in sample.T[kept])
-        self.bits = np.array([-np.log2(share) @ share for share in shares])
-        self.leaders = np.arange(len(kept))
-        """For each column, the first one that it closely follows, which may be itself."""
-        if len(kept) <= MAX_COMPARED_COLUMNS:
-            ranks = [np.unique(column, return_inverse=True)[1] for column in repeated.T[kept]]
-            self._find_leaders(np.array(ranks))
-
-    def _find_leaders(self, ranks: np.ndarray) -> None:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            correlated = abs(np.atleast_2d(np.corrcoef(ranks))) > CLOSE_CORRELATION
-        for column in range(len(ranks)):
-            free = self.leaders == np.arange(len(ranks))
-            others = np.flatnonzero(free & correlated[column])
-            if free[column] and len(others := others[others > column]):
-                # Correlated columns with many levels still differ freely in their last digits.
-                steps = np.diff(ranks[others][:, np.argsort(ranks[column], kind="stable")])
-                self.leaders[others[np.median(abs(steps), axis=1) <= 1]] = column
-
-    @property
-    def finest(self) -> int:
-        return int(self.kept[self.bits.argmax()])
-
-    def parts(self, most: int, least_bits: float = 0.0) -> list[np.ndarray]:
-        """Runs of columns that vary about equally. A column stays with the one that it follows."""
-        bits = np.zeros(len(self.kept))
-        np.maximum.at(bits, self.leaders, self.bits)
-        count = max(min(most, int(bits.sum() / least_bits)), 1) if least_bits else most
-        middles = (np.cumsum(bits) - bits / 2) / bits.sum()
-        numbers = np.minimum(middles * count, count - 1).astype(int)[self.leaders]
-        return [self.kept[numbers == number] for number in np.unique(numbers)]

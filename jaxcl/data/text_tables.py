@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.numbering import Classes, number_classes
+from jaxcl.data.labels import Targets, stored_targets
 from jaxcl.data.splits import held_out_ids
 from jaxcl.data.texts import from_texts
 from jaxcl.errors import InputError
@@ -38,7 +38,7 @@ def read_text_table(
     texts, cells = table.text(text_at).to_pylist(), label_cells(table, label_at).to_pylist()
     labels = [cell if text else "" for text, cell in zip(texts, cells, strict=True)]
     source = f"{table.path}, column {table.names[label_at]!r}"
-    classes = number_classes(labels, rule, source, by_value=True)
+    classes = stored_targets(labels, rule, source, by_value=True)
     if not len(kept := np.flatnonzero(is_kept := classes.y >= 0).tolist()):
         raise InputError(f"{name} has no row with both a text and a label. Check the columns.")
     if not rule.as_written:
@@ -48,7 +48,6 @@ def read_text_table(
         test_ids = held_out_ids(table.text(split_at).take(kept).to_pylist())
     texts = [texts[row] for row in kept]
     groups = None if group_at is None else _groups(table, group_at, kept)
-    # `load` looks for copies, once it has the user's word on them.
     dataset = from_texts(
         texts,
         classes.y[kept],
@@ -96,7 +95,7 @@ def _groups(table: Table, place: int, rows: list[int]) -> list[str]:
     return groups
 
 
-def _require_one_spelling(table: Table, place: int, classes: Classes) -> None:
+def _require_one_spelling(table: Table, place: int, classes: Targets) -> None:
     """A class that is split in two would count right predictions as wrong."""
     firsts = zip(*np.unique(classes.y, return_index=True), strict=True)
     rows = {classes.names[y]: row for y, row in firsts if y >= 0}

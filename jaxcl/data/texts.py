@@ -21,8 +21,9 @@ def from_texts(
     allow_repeats: bool = False,
     test_ids: Numeric | None = None,
     groups: Any = None,
+    regression: bool = False,
 ) -> Dataset:
-    """A data set from texts and their labels, which are names or whole numbers.
+    """A data set from texts and their labels, or the numbers to predict from them.
 
     Named classes are sorted, unless `classes` lists them. Other arguments are as for `from_arrays`.
 
@@ -37,7 +38,14 @@ def from_texts(
     # Labels, test ids and groups are checked as for any inputs.
     stand_in = np.zeros((len(x), 1), np.uint8)
     dataset = from_arrays(
-        stand_in, given, classes, name=name, allow_repeats=True, test_ids=test_ids, groups=groups
+        stand_in,
+        given,
+        classes,
+        name=name,
+        allow_repeats=True,
+        test_ids=test_ids,
+        groups=groups,
+        regression=regression,
     )
     source = origin(dataset.class_names, name)
     return dataclasses.replace(dataset, x=x, allow_repeats=allow_repeats, derived_from=source)

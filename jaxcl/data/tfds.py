@@ -1,6 +1,5 @@
 """Image data sets that tensorflow-datasets has prepared, read without TensorFlow."""
 
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,15 +7,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from jaxcl.data.cache import Contents, cache_folder, cached, fingerprint_files
+from jaxcl.data.cache import Contents, cached, fingerprint_files
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.images import Encoded, Survey, decode_all
-from jaxcl.data.splits import held_out_ids
+from jaxcl.data.records import Record, read_records
 from jaxcl.data.tfds_download import DOWNLOADABLE, read_published
 from jaxcl.data.tfds_shards import read_examples
 from jaxcl.errors import InputError
+from jaxcl.tables.labels import LabelRule
 
 NAME = re.compile(r"[a-z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", re.ASCII)
 UNLABELLED = -1
@@ -33,11 +30,7 @@ def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]
     if name in DOWNLOADABLE:
         # These never change, so a cached copy needs no import of tensorflow-datasets.
         def read() -> Contents:
-            # A cache that jaxcl 0.1 filled holds a prepared copy.
-            builder = _find_prepared(name, _data_dir()) or _find_prepared(
-                name, cache_folder() / "tfds"
-            )
-            if builder is None:
+            if (builder := _find_prepared(name, _data_dir())) is None:
                 return read_published(_import_tfds(), name, image_size)
             return _read_prepared(builder, source, image_size)
 
@@ -116,34 +109,12 @@ def _read_prepared(builder: Any, source: str, image_size: int | None) -> Content
     info = builder.info
     image_key, label_key = _choose_features(info, source)
     class_names = info.features[label_key].names
-    if len(class_names) < 2:
-        raise InputError(f"{source} has fewer than two classes. Use another data set.")
 
-    def labelled() -> Iterator[tuple[str, bytes, int, str]]:
+    def records() -> Iterator[Record]:
         for split in sorted(info.splits, key=lambda split: (split != "train", split)):
             shards = info.splits[split]
             for path, count in zip(shards.filepaths, shards.shard_lengths, strict=True):
                 for place, image, label in read_examples(Path(path), count, image_key, label_key):
-                    if not UNLABELLED <= label < len(class_names):
-                        raise InputError(
-                            f"{place} has the label {label}, but labels go from 0 to "
-                            f"{len(class_names) - 1}. Prepare the data set again."
-                        )
-                    if label != UNLABELLED:
-                        yield place, image, label, split
+                    yield Record(place, image, None if label == UNLABELLED else label, split)
 
-    survey, labels, splits = Survey(), [], []
-    for place, image, label, split in labelled():
-        survey.add(io.BytesIO(image), place)
-        labels.append(label)
-        splits.append(split)
-    if not labels:
-        raise InputError(f"{source} has no labelled examples. Use another data set.")
-    shape = survey.shape(image_size)
-    images = (Encoded(i, place, image) for i, (place, image, *_) in enumerate(labelled()))
-    unlabelled = info.splits.total_num_examples - len(labels)
-    notes = [f"left out {unlabelled:,} examples that have no label."] if unlabelled else []
-    rows = decode_all(images, shape, len(labels))
-    return Contents(
-        shape, np.array(labels), class_names, rows, notes, test_ids=held_out_ids(splits)
-    )
+    return read_records(records, source, image_size, LabelRule(), class_names)

@@ -5,18 +5,15 @@ Its own builders for them need TensorFlow, so our readers parse the files.
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-import numpy as np
-
-from jaxcl.data.cache import Contents, cache_failure, cache_folder
+from jaxcl.data.cache import Contents, cache_failure, cache_folder, contents_of
 from jaxcl.data.cifar import read_cifar
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.idx import find_idx_files, read_idx_files
-from jaxcl.data.images import resize
 from jaxcl.errors import InputError
 
 DOWNLOADABLE = ("mnist", "fashion_mnist", "cifar10")
@@ -49,13 +46,10 @@ def read_published(tfds: ModuleType, name: str, image_size: int | None) -> Conte
         dataset = _download(name, files, cache_folder() / "downloads" / name)
     except OSError as error:
         raise cache_failure(error) from None
-    classes: Sequence[str] = dataset.class_names
-    if name == "fashion_mnist":
-        classes = [FASHION_CLASSES[int(label)] for label in classes]
-    images = np.asarray(dataset.x)
-    shape = images.shape[1:] if image_size is None else (image_size, image_size, *images.shape[3:])
-    rows = (image if image_size is None else resize(image, image_size) for image in images)
-    return Contents(shape, dataset.y, classes, enumerate(rows), test_ids=dataset.test_ids)
+    contents = contents_of(dataset, image_size)
+    if name != "fashion_mnist":
+        return contents
+    return contents._replace(class_names=[FASHION_CLASSES[int(n)] for n in dataset.class_names])
 
 
 def _locate(files: dict[str, Published], name: str) -> dict[str, Published]:

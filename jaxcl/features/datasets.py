@@ -2,13 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxcl.data.dataset import Dataset, Examples
-from jaxcl.data.row_parts import are_texts
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.row_parts import Examples, are_texts
 from jaxcl.errors import InputError, require_choice
 from jaxcl.features.extraction import Extraction, extract, extract_quietly
 from jaxcl.features.functions import of_function, require_same
@@ -113,6 +113,8 @@ def is_transformer(name: object) -> bool:
 def _require_dataset(dataset: object) -> None:
     if not isinstance(dataset, Dataset):
         raise InputError("give a Dataset first: use jaxcl.data.load, from_arrays or from_texts.")
+    if isinstance(dataset.x, Mapping):
+        raise InputError(f"{dataset.name} has a dict of inputs. Give one array, or texts.")
 
 
 def _require_use(

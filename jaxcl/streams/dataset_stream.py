@@ -219,7 +219,13 @@ class DatasetStream(ABC):
         pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
         # Classes that no task has are never scored.
         pools = pools._replace(bound=pools.bound[self._group_of[pools.bound] < self._period])
-        return failed_across_roles(self.dataset, pools, self.roles.given_pools, self._group_of)
+        return failed_across_roles(
+            self.dataset,
+            pools,
+            self.roles.given_pools,
+            self._group_of,
+            getattr(self, "_disguisable", None),
+        )
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,7 +1,8 @@
 """A stream of the user's own tasks, each with its own examples."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.joining import join, share_examples
+from jaxcl.data.joining import join
+from jaxcl.data.trees import leaves
 from jaxcl.errors import InputError, require_choice
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
@@ -30,10 +32,7 @@ class GivenTasks(GroupedStream):
         self.incremental, self.lengths = incremental, lengths
         self._starts = np.append(0, np.cumsum(lengths))
         self._group_of = np.repeat(np.arange(len(lengths)), lengths)
-        firsts: dict[bytes, int] = {}
-        marks = [column for column in (dataset.y, dataset.groups) if column is not None]
-        labels = enumerate(np.split(np.rec.fromarrays(marks), self._starts[1:-1]))
-        self._firsts = np.array([firsts.setdefault(y.tobytes(), task) for task, y in labels])
+        self._firsts = _first_views(dataset, self._starts)
         so_far = np.logical_or.accumulate(own)
         self._own = own
         self._active = {"task": own, "class": so_far, "domain": np.ones_like(own)}[incremental]
@@ -94,32 +93,28 @@ class GivenTasks(GroupedStream):
         """A mask that only the bound examples could have given would tell of their labels."""
         if self._active.all():
             return
-        ids = self._units.with_relatives(np.concatenate([self.pools.train, self.pools.test]))
-        known, certified = np.zeros((2, *self._own.shape), bool)
-        known[self._group_of[ids], self.dataset.y[ids]] = True
-        ids = self._units.with_relatives(np.concatenate([self.pools.bound, self.pools.reserve]))
-        certified[self._group_of[ids], self.dataset.y[ids]] = True
+        known = self._classes_among(self.pools.train, self.pools.test)
+        certified = self._classes_among(self.pools.bound, self.pools.reserve)
         if (lone := certified & ~known).any():
             task, label = np.argwhere(lone)[0]
             raise InputError(
                 f"task {task + 1} has the class {self.dataset.class_names[label]!r} only among its "
                 "bound or reserve examples, so its list of classes would rest on them. Leave that "
-                "class out, or set a larger test_pool."
+                'class out, set a larger test_pool, or set incremental="domain".'
             )
 
-    @functools.cached_property
-    def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        failed = super().failed_premises
+    def _classes_among(self, *pools: np.ndarray) -> np.ndarray:
+        """For each task, a mask."""
+        ids = self._units.with_relatives(np.concatenate(pools))
+        # The spare column takes the positions that have no label.
+        found = np.zeros((len(self._own), self._own.shape[1] + 1), bool)
+        found[self._group_of[ids], self.dataset.y[ids].T] = True
+        return found[:, :-1]
+
+    @property
+    def _disguisable(self) -> np.ndarray:
         ids = np.sort(np.concatenate([self.pools.train, self.pools.bound, self.pools.reserve]))
-        ids = self._units.drawn(ids[self._views(ids) == ids])
-        if self.dataset.allow_repeats or not share_examples(self.dataset, ids, self._group_of):
-            return failed
-        reuse = (
-            "several tasks hold the same examples, perhaps with their inputs permuted, so the "
-            "samples are not fresh. Give each such task all of them, in the same order and with "
-            "the same labels, or write a DatasetStream"
-        )
-        return {1: reuse, **failed}
+        return self._units.drawn(ids[self._views(ids) == ids])
 
     @property
     def caveats(self) -> list[str]:
@@ -137,17 +132,35 @@ class GivenTasks(GroupedStream):
         return TaskInfo(number, number if self.heads > 1 else jnp.zeros_like(number), description)
 
 
+def _first_views(dataset: Dataset, starts: np.ndarray) -> np.ndarray:
+    """For each task, the first one that has the same targets and groups, in the same order."""
+    marks = leaves(dataset.y) + ([] if dataset.groups is None else [dataset.groups])
+    firsts: dict[tuple[bytes, ...], int] = {}
+    keys = (tuple(each[a:b].tobytes() for each in marks) for a, b in itertools.pairwise(starts))
+    return np.array([firsts.setdefault(key, task) for task, key in enumerate(keys)])
+
+
 @checked(Roles)
 def from_tasks(
-    tasks: Iterable[Any], *, incremental: str = "task", allow_repeats: bool = False, **roles: Any
+    tasks: Iterable[Any],
+    *,
+    incremental: str = "task",
+    allow_repeats: bool = False,
+    regression: bool = False,
+    **roles: Any,
 ) -> DatasetStream:
     """A stream from a list of tasks: `(x, y)`, `(x, y, x_test, y_test)` or a `Dataset` for each.
 
-    A label means the same class in every task. `incremental` says what a prediction chooses from:
-    the task's own classes (`task`), all so far (`class`), or all there are (`domain`). Only under
-    `task` can a model have a head for each. A task's own test set is what it is tested on, and
-    never trains. A group's name, too, means the same in every task. Other keyword arguments are
-    those of `Roles`.
+    Args:
+        tasks: their inputs and targets are as for `from_arrays`, and have one shape in all. A label
+            means the same class in every task, and a group's name the same group. A task's own
+            test set is what it is tested on, and never trains.
+        incremental: what a prediction chooses from: the task's own classes (`task`), all so far
+            (`class`), or all there are (`domain`). Only under `task` can a model have a head for
+            each.
+        allow_repeats: declares that equal or nearly equal examples are independent observations.
+        regression: declares that the targets are numbers to predict, even if they are whole.
+        roles: the options of `Roles`.
 
     >>> random = np.random.default_rng(0)
     >>> tasks = [(random.normal(size=(n, 4)), random.integers(2, size=n)) for n in (70, 140)]
@@ -157,8 +170,10 @@ def from_tasks(
     """
     require_choice("incremental form", incremental, INCREMENTAL)
     own_tests = incremental != "domain" and roles.get("official_test") is not False
-    dataset, lengths, own = join(tasks, allow_repeats, own_tests)
-    if incremental == "task" and (lone := own.sum(1) < 2).any():
+    dataset, lengths, own = join(tasks, allow_repeats, regression, own_tests)
+    if incremental == "class" and not dataset.has_classes:
+        raise InputError('these targets are not one array of classes. Set incremental="domain".')
+    if incremental == "task" and dataset.has_classes and (lone := own.sum(1) < 2).any():
         raise InputError(
             f"task {lone.argmax() + 1} has one class, so it has nothing to choose from. Set "
             'incremental="class".'

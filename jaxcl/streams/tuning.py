@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxcl.data.copies import TOLERATED_SHARE
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.row_parts import digests
+from jaxcl.data.row_parts import as_one, digests
+from jaxcl.data.trees import leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,8 @@ class TunedOn:
 
 
 def _labels(dataset: Dataset) -> bytes:
-    return hashlib.sha256(dataset.y.tobytes()).digest()
+    return hashlib.sha256(b"".join(y.tobytes() for y in leaves(dataset.y))).digest()
 
 
 def _contents(dataset: Dataset, ids: np.ndarray) -> np.ndarray:
-    return digests(dataset.x, [slice(None)], ids)[0]
+    return digests(as_one(dataset.x), [slice(None)], ids)[0]

@@ -1,6 +1,8 @@
 """A Parquet file's columns, in their own types. Sizes are checked before anything is inflated."""
 
 import base64
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,17 +20,28 @@ ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**7
 
 
 def read_parquet(path: Path, content: bytes, limits: Limits) -> Table:
+    with refusing_damage(path, "Save it again."):
+        try:
+            return _read(path, pa.BufferReader(content), limits)
+        except (pa.ArrowException, OSError, MemoryError) as error:
+            if isinstance(error, MemoryError | pa.ArrowCapacityError) or "expansion" in str(error):
+                check_size(path, MAX_BYTES + 1)
+            raise
+
+
+@contextlib.contextmanager
+def refusing_damage(path: Path, remedy: str) -> Iterator[None]:
     try:
-        return _read(path, pa.BufferReader(content), limits)
+        yield
     except InputError:
         raise
+    except PermissionError:
+        raise InputError(f"cannot read {path}: Permission denied.") from None
     # Damaged metadata raise errors of Python's own, too.
-    except (pa.ArrowException, OSError, MemoryError, ValueError, LookupError, TypeError) as error:
-        if isinstance(error, MemoryError | pa.ArrowCapacityError) or "expansion" in str(error):
-            check_size(path, MAX_BYTES + 1)
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError) as why:
+        reason = str(why).strip().partition("\n")[0][:200]
         raise InputError(
-            f"{path} is a truncated or damaged Parquet file ({str(error).strip()[:200]!r}). "
-            "Save it again."
+            f"{path} is a truncated or damaged Parquet file ({reason!r}). {remedy}"
         ) from None
 
 

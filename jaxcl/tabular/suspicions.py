@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jaxcl.data.copies import COPIES, premise_on_copies
-from jaxcl.data.near_copies import find_near_copies
+from jaxcl.data.copies import Use, check_for_copies
+from jaxcl.data.dataset import Dataset
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.ordering import premise_on_order
 from jaxcl.tabular.rows import Rows
@@ -23,14 +23,10 @@ def failed_by_table(rows: Rows, options: TableOptions, allow_repeats: bool) -> d
     # A random subset stands for its window's rows, whatever they are.
     if options.labelled is not None:
         return {}
-    if not allow_repeats:
-        x, y = rows.x[rows.canonical], rows.y[rows.canonical]
-        if failed := premise_on_copies(x, y, options.is_regression):
-            return failed
-        ids, classes = np.arange(len(y)), np.zeros(len(y)) if options.is_regression else y
-        if (found := find_near_copies(x, classes, ids, ids)).are_many:
-            return {1: f"{found}. {FOR_RELATED_ROWS}"}
-    return premise_on_order(rows, options)
+    ids, order = np.arange(len(rows.y)), rows.canonical
+    data = Dataset(rows.x[order], rows.y[order], (), allow_repeats=allow_repeats)
+    use = Use(ids, ids[:0], ids[:0], np.zeros_like(ids), remedy=FOR_RELATED_ROWS)
+    return check_for_copies(data, use) or premise_on_order(rows, options)
 
 
 def table_warnings(rows: Rows, options: TableOptions, failed: Mapping[int, str]) -> list[str]:
@@ -76,6 +72,4 @@ def _of_windows(rows: Rows) -> Iterator[str]:
 def _with_remedy(failure: str) -> str:
     if failure.endswith(FOR_RELATED_ROWS):
         return f"{failure}."
-    if failure.endswith(COPIES):
-        return f"{failure}. Remove them or, if they are new observations, give --allow-repeats."
     return f"{failure} If the file was sorted, undo that. --labelled needs no independence."

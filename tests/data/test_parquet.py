@@ -11,7 +11,7 @@ from PIL import Image
 from jaxcl import InputError
 from jaxcl.cli import build_parser
 from jaxcl.cli.images import load_images
-from jaxcl.data import containers, load, parquet_images
+from jaxcl.data import containers, load, parquet
 from tests.data.samples import encode, pixels
 
 IMAGES, LABELS = pixels(12, 6, 5, 3), [2, 0, 1] * 4
@@ -181,7 +181,7 @@ TWO = {"artist": class_label(NAMES), "genre": class_label(NAMES)}
         (None, {"caption": ["a"] * 12}, "it has caption. .*--label"),
         (TWO, {"artist": LABELS, "genre": LABELS, "id": LABELS}, "it has artist, genre. "),
         (None, {"img": records(ENCODED), "label": LABELS}, "columns image, img"),
-        (None, {"labels": [[0, 1]] * 12}, r"example 0 of .* has \[0, 1\] as its labels"),
+        (None, {"labels": [[0, 1]] * 12}, r"example 0 of .* has \[0, 1\] as its label"),
         (None, {"label": [0.5] * 12}, "not a whole number"),
         (None, {"label": [0, -1] * 6}, "'-1' may be a class, or a mark"),
         ({"label": class_label(["a", "b"])}, {"label": LABELS}, "label 2, but .* 0 to 1"),
@@ -202,7 +202,7 @@ def test_a_truncated_shard_is_named(tmp_path, kept):
     shard(tmp_path / "train.parquet")
     path = shard(tmp_path / "test.parquet")
     path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(InputError, match=r"test\.parquet is truncated"):
+    with pytest.raises(InputError, match=r"test\.parquet is a truncated"):
         load(tmp_path)
 
 
@@ -222,8 +222,8 @@ def test_shards_of_different_data_sets_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (parquet_images, "MAX_ROWS", "limit of 11 rows"),
-        (parquet_images, "MAX_BYTES", "smaller row_group_size"),
+        (parquet, "MAX_ROWS", "limit of 11 rows"),
+        (parquet, "MAX_ARRAY_BYTES", "smaller row_group_size"),
         (containers, "MAX_FILE_BYTES", "example 0 of .* above the limit"),
     ],
 )
@@ -238,13 +238,13 @@ def test_only_a_few_row_groups_are_ever_in_memory(tmp_path, monkeypatch):
     columns = {"image": records(contents), "label": [0, 1] * 500}
     path = write(tmp_path / "a.parquet", columns, row_group_size=50)
     del columns
-    held, as_label = [], parquet_images.as_label
+    held, as_label = [], parquet.as_label
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes())
         return as_label(*arguments)
 
-    monkeypatch.setattr(parquet_images, "as_label", watched)
+    monkeypatch.setattr(parquet, "as_label", watched)
     before = pa.total_allocated_bytes()
     assert len(load(path, in_memory=False)) == 1000
     # The file holds 12 MB.

@@ -105,7 +105,7 @@ def test_a_task_that_is_another_with_noise_is_found():
 def test_data_on_disk_and_past_the_limit_is_searched(tmp_path, monkeypatch):
     x, y, _ = jittered(400)
     np.save(tmp_path / "x.npy", x)
-    monkeypatch.setattr("jaxcl.data.near_copies.MOST_ROWS", 500)
+    monkeypatch.setattr("jaxcl.data.copies.near.MOST_ROWS", 500)
     assert "near copies" in failure(from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), y))
 
 

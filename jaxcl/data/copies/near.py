@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcl.data.likeness import placings
+from jaxcl.data.copies.likeness import placings
 from jaxcl.data.row_parts import Examples, row_keys
 
 QUERIES, QUERIES_AT_ONCE = 512, 32

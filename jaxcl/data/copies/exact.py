@@ -25,17 +25,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcl.data.row_parts import (
-    Columns,
-    Examples,
-    Rows,
-    are_texts,
-    blocks,
-    counters,
-    digests,
-    row_keys,
-    sample_rows,
-)
+from jaxcl.data.copies.columns import Columns, counters
+from jaxcl.data.row_parts import Examples, Rows, are_texts, blocks, digests, row_keys, sample_rows
 
 # Public data sets hold a few accidental copies. In one class they must not add up to much.
 TOLERATED_SHARE, TOLERATED_SHARE_OF_CLASS = 0.01, 0.1
@@ -73,28 +64,28 @@ class _Classes(NamedTuple):
 
 # Values that are not finite are for the caller to refuse.
 @np.errstate(invalid="ignore")
-def premise_on_copies(
+def exact_copies(
     x: Examples,
-    y: np.ndarray,
-    regression: bool = False,
-    groups: np.ndarray | None = None,
-    tolerated: float = TOLERATED_SHARE,
-) -> dict[int, str]:
-    """Premise 1's failure, if so many rows are copies that fresh ids are not fresh examples.
+    labels: np.ndarray,
+    class_of: np.ndarray,
+    groups: np.ndarray | None,
+    tolerated: float,
+) -> str | None:
+    """A sentence, if so many rows are copies that fresh ids are not fresh examples.
 
-    Copies within one of the `groups` do not count, and a share of `tolerated` others may pass.
+    Equal targets have equal `labels`, which like classes count from 0. Copies within one of the
+    `groups` do not count, and a share of `tolerated` others may pass.
     """
-    if 0 in x.shape or len(y) != x.shape[0]:
-        return {}
-    labels = np.unique(y, return_inverse=True)[1].ravel()
-    ids, width = np.arange(len(y)), math.prod(x.shape[1:])
+    if 0 in x.shape or len(labels) != x.shape[0]:
+        return None
+    ids, width = np.arange(len(labels)), math.prod(x.shape[1:])
 
     def count(keys: np.ndarray, kept: np.ndarray | None) -> int:
         """Without `kept` columns to look for chance in, every repeat is a copy."""
         own = ids
         if groups is not None:
             own = np.sort(np.unique(np.rec.fromarrays([groups, keys]), return_index=True)[1])
-        classes = _Classes(np.zeros_like(own) if regression else labels[own], tolerated)
+        classes = _Classes(class_of[own], tolerated)
         if kept is not None:
             return _count_copies(Rows(x, own), keys[own], kept, labels[own], classes)
         rows = _distinct(keys[own], labels[own])
@@ -102,13 +93,13 @@ def premise_on_copies(
 
     if are_texts(x) or are_images(x):
         copies, kind = count(row_keys(x, ids), None), "texts" if are_texts(x) else "images"
-        return {1: f"{copies:,} of the data set's {len(y):,} {kind} are {COPIES}"} if copies else {}
+        return f"{copies:,} of the data set's {len(ids):,} {kind} are {COPIES}" if copies else None
     if copies := count(row_keys(x, ids), np.arange(width)):
-        return {1: f"{copies:,} of {len(y):,} rows are exact {COPIES}"}
+        return f"{copies:,} of {len(ids):,} rows are exact {COPIES}"
     kept = np.flatnonzero(~counters(sample_rows(x, ids)))
     if 0 < len(kept) < width and (copies := count(digests(x, [kept])[0], kept)):
-        return {1: f"{copies:,} of {len(y):,} rows are, but for an id or a time, {COPIES}"}
-    return {}
+        return f"{copies:,} of {len(ids):,} rows are, but for an id or a time, {COPIES}"
+    return None
 
 
 def are_images(x: Examples) -> bool:
