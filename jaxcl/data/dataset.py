@@ -83,9 +83,8 @@ class Dataset:
 
     @property
     def outputs(self) -> int:
-        """The length of a model's outputs: one for each class, and for each number to predict."""
-        floats = (leaf for leaf in leaves(self.y) if leaf.dtype.kind == "f")
-        return len(self.class_names) + sum((1, *leaf.shape[1:])[-1] for leaf in floats)
+        """The length of a model's outputs: the classes or, with none, the numbers to predict."""
+        return len(self.class_names) or sum((1, *y.shape[1:])[-1] for y in leaves(self.y))
 
     @property
     def in_memory(self) -> bool:

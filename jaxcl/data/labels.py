@@ -114,7 +114,7 @@ def stored_targets(
             raise InputError(
                 f"{source}: example {first} has the label {text:.40}, but its class names go from "
                 f"0 to {len(declared) - 1}, and it is not among them. Correct it or, if it stands "
-                "for no label, name it in `missing` (--missing)."
+                "for no label, name it in `missing`."
             )
     else:
         refuse_doubtful(found, rule, source)

@@ -44,8 +44,8 @@ def read_npz(
         )
     if (group or group_parts) and len(group_parts) < len(pairs):
         raise InputError(
-            f"{name} needs an array `{group or 'groups'}` beside each of inputs, with the name of "
-            "the same split. Add it, or name another with `group` (--group)."
+            f"{name} needs an array {group or 'groups'!r} beside each of inputs, with the name of "
+            "the same split. Add it, or name another with `group`."
         )
     x, y = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
     declared = class_lists.pop() if class_lists else ()
@@ -65,7 +65,7 @@ def read_npz(
     if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
         raise InputError(
             f"{name}: example {last.argmax()} has the label {numbers[-1]}, far from the others, "
-            f"and is alone in it. Correct it, or list every class in `{CLASS_NAMES}`."
+            f"and is alone in it. Correct it, or list every class in {CLASS_NAMES!r}."
         )
     return dataclasses.replace(dataset, label_numbers=numbers), left_out(int((~is_kept).sum()))
 
@@ -95,13 +95,13 @@ def _pair_up(
         if found := _role(key, roles):
             role, split = found
             if (other := splits.setdefault(split, {}).setdefault(role, key)) != key:
-                raise InputError(f"{path} has both `{other}` and `{key}` as {role}. Keep one.")
+                raise InputError(f"{path} has both {other!r} and {key!r} as {role}. Keep one.")
     # Further labels, such as `coarse_labels`, leave no example out. Unlabelled inputs would.
     splits = {split: keys for split, keys in splits.items() if "inputs" in keys}
     if not splits or any("labels" not in keys for keys in splits.values()):
         raise InputError(
             f"{path} holds {', '.join(sorted(arrays)) or 'no arrays'}. It needs inputs and labels "
-            "in pairs: `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`."
+            "in pairs: x and y, or x_train, y_train, x_test and y_test."
         )
     pairs = {}
     for split in sorted(splits, key=lambda split: (split != "train", split)):
@@ -109,12 +109,12 @@ def _pair_up(
         x, y = arrays[inputs], arrays[labels]
         if x.ndim < 2 or y.shape not in ((len(x),), (len(x), 1)):
             raise InputError(
-                f"{path}: `{inputs}` has shape {x.shape} and `{labels}` has shape {y.shape}. Give "
+                f"{path}: {inputs!r} has shape {x.shape} and {labels!r} has shape {y.shape}. Give "
                 "one row of inputs and one label for each example."
             )
         if (groups := splits[split].get("groups")) and arrays[groups].size != len(x):
             raise InputError(
-                f"{path}: `{groups}` has shape {arrays[groups].shape}. Give one group for each "
+                f"{path}: {groups!r} has shape {arrays[groups].shape}. Give one group for each "
                 "example or, if it holds something else, rename it."
             )
         pairs[split] = splits[split]

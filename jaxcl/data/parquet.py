@@ -23,7 +23,7 @@ from jaxcl.tables.parquet import refusing_damage
 USUAL_IMAGES = ("image", "img")
 USUAL_LABELS = ("label", "labels", "fine_label")
 BYTES_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view(), pa.null())
-NAME_THE_LABEL = "Name the column of classes with `label` (--label)."
+NAME_THE_LABEL = "Name the column of classes with `label`."
 NUMBERED = re.compile(r"(.*)-\d+-of-(\d+)\b.*")
 ROWS_AT_ONCE = 32
 BUFFER_BYTES = 2**20
@@ -115,7 +115,7 @@ def _find_images(files: dict[str, Path], source: str) -> tuple[list[_Shard], lis
                 )
     if not shards:
         raise InputError(
-            f"found no images in {source}: no Parquet column holds records of `bytes` and `path`, "
+            f"found no images in {source}: no Parquet column holds records of bytes and a path, "
             "as Hugging Face writes images. For a table, use jaxcl run table."
         )
     if rows > MAX_ROWS:

@@ -106,7 +106,7 @@ def _read(
     if asked.label is not None and not (path and parquet_files(path)):
         raise InputError(
             f"a label column can be named only for Parquet files, and {name} has none. Drop "
-            "`label` (--label). For a table of texts, give `text` (--text) too."
+            "`label`. For a table of texts, give `text` too."
         )
     if path is not None:
         loaded = None if asked.label is not None else _read_path(path, name, asked)
@@ -142,14 +142,14 @@ def _existing(source: str | os.PathLike[str]) -> Path:
 
 def _refuse_marks_and_groups(asked: Asked, name: str) -> None:
     if asked.rule.missing:
-        raise InputError(f"{name} has a format with no such marks. Drop `missing` (--missing).")
+        raise InputError(f"{name} has a format with no such marks. Drop `missing`.")
     _refuse_groups(asked, name)
 
 
 def _refuse_groups(asked: Asked, name: str) -> None:
     if asked.group is not None:
         raise InputError(
-            f"{name} has no column {asked.group!r}, nor any other. Drop `group` (--group), or save "
+            f"{name} has no column {asked.group!r}, nor any other. Drop `group`, or save "
             "the examples with their groups as Parquet or .npz."
         )
 
@@ -209,7 +209,7 @@ def _read_path(path: Path, name: str, asked: Asked) -> Loaded | None:
         f"found no data in {name}. Give IDX files' folder, CIFAR's binary archive, an .npz file, "
         "Parquet files of images, or a directory or tar archive with a folder of images for each "
         "of at least two classes. For a table, use jaxcl run table or, if it holds texts, name "
-        "their column with `text` (--text)."
+        "their column with `text`."
     )
 
 
@@ -217,7 +217,7 @@ def _read_texts(source: str | os.PathLike[str] | None, text_column: str, asked: 
     from jaxcl.data.text_tables import read_text_table  # Slow to import.
 
     if source is None:
-        raise InputError("texts come from a table: give its path as the source (--data).")
+        raise InputError("texts come from a table: give its path as `source`.")
     if asked.image_size is not None:
         raise InputError("texts have no image size. Drop it.")
     path, name = _existing(source), str(source)

@@ -12,6 +12,7 @@ from jaxcl.data.texts import from_texts
 from jaxcl.errors import InputError
 from jaxcl.tables.class_spellings import is_code, loose_forms
 from jaxcl.tables.columns import label_cells
+from jaxcl.tables.ids import read_groups
 from jaxcl.tables.labels import LabelRule, why_alike
 from jaxcl.tables.table import read_table
 from jaxcl.tables.table_file import Table, TableSource
@@ -39,7 +40,7 @@ def read_text_table(
     labels = [cell if text else "" for text, cell in zip(texts, cells, strict=True)]
     source = f"{table.path}, column {table.names[label_at]!r}"
     classes = stored_targets(labels, rule, source, by_value=True)
-    if not len(kept := np.flatnonzero(is_kept := classes.y >= 0).tolist()):
+    if not len(kept := np.flatnonzero(is_kept := classes.y >= 0)):
         raise InputError(f"{name} has no row with both a text and a label. Check the columns.")
     if not rule.as_written:
         _require_one_spelling(table, label_at, classes)
@@ -47,7 +48,7 @@ def read_text_table(
     if split_at not in (None, text_at, label_at):
         test_ids = held_out_ids(table.text(split_at).take(kept).to_pylist())
     texts = [texts[row] for row in kept]
-    groups = None if group_at is None else _groups(table, group_at, kept)
+    groups = None if group_at is None else read_groups(table.take(kept), group_at)
     dataset = from_texts(
         texts,
         classes.y[kept],
@@ -84,15 +85,9 @@ def _label_place(table: Table, text_at: int, group_at: int | None, label_column:
     if len(found := named or others) != 1:
         raise InputError(
             f"{table.path}: cannot tell the column of labels among {', '.join(table.names[:20])}. "
-            "Name it with `label` (--label)."
+            "Name it with `label`."
         )
     return found[0]
-
-
-def _groups(table: Table, place: int, rows: list[int]) -> list[str]:
-    if "" in (groups := label_cells(table, place).take(rows).to_pylist()):
-        raise table.error(rows[groups.index("")], place, "the group is missing. Fill it in.")
-    return groups
 
 
 def _require_one_spelling(table: Table, place: int, classes: Targets) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxcl.data.cache import Contents, cached, fingerprint_files
+from jaxcl.data.cache import Contents, cache_folder, cached, fingerprint_files
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.records import Record, read_records
 from jaxcl.data.tfds_download import DOWNLOADABLE, read_published
@@ -30,7 +30,8 @@ def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]
     if name in DOWNLOADABLE:
         # These never change, so a cached copy needs no import of tensorflow-datasets.
         def read() -> Contents:
-            if (builder := _find_prepared(name, _data_dir())) is None:
+            copies = (_find_prepared(name, at) for at in (_data_dir(), cache_folder() / "tfds"))
+            if (builder := next(filter(None, copies), None)) is None:
                 return read_published(_import_tfds(), name, image_size)
             return _read_prepared(builder, source, image_size)
 
@@ -40,7 +41,7 @@ def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]
         raise InputError(
             f"{source} is not prepared in {_data_dir()}, and only {', '.join(DOWNLOADABLE)} can "
             f"be prepared without TensorFlow. Check the name, prepare it with `tfds build {name}`, "
-            "set TFDS_DATA_DIR, or give local files with --data PATH."
+            "set TFDS_DATA_DIR, or give local files as `source`."
         )
     folder = Path(builder.data_dir)
     return cached(
@@ -59,7 +60,7 @@ def _import_tfds() -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"tensorflow-datasets cannot be imported ({error}). Install it with `pip install "
-            "tensorflow-datasets`, or give local files with --data PATH."
+            "tensorflow-datasets`, or give local files as `source`."
         ) from None
     return tensorflow_datasets
 

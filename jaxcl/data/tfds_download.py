@@ -61,7 +61,7 @@ def _locate(files: dict[str, Published], name: str) -> dict[str, Published]:
 
 def _download_failure(name: str, reason: str) -> InputError:
     return InputError(
-        f"cannot download tfds:{name}: {reason}. Give a local copy with --data PATH, or set "
+        f"cannot download tfds:{name}: {reason}. Give a local copy as `source`, or set "
         f"{MIRROR_VARIABLE} to a mirror."
     )
 

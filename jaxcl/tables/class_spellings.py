@@ -19,8 +19,8 @@ TRUTH = {"true": "1", "false": "0"}
 TRUTH_WORDS = TRUTH | {"yes": "1", "no": "0"}
 TRUTH_LETTERS = {word[0]: value for word, value in TRUTH_WORDS.items()}
 CHOICE = (
-    "If they are one class, mend the file or give --match-spellings. If they really differ, give "
-    "--as-written. Nothing was changed."
+    "If they are one class, mend the file or give `match_spellings`. If they really differ, give "
+    "`as_written`. Nothing was changed."
 )
 
 
@@ -51,7 +51,7 @@ def common_forms(
 ) -> dict[str, str]:
     """For each spelling, a form that it shares with those taken to be the same class."""
     if match_spellings and as_written:
-        raise InputError("give either --match-spellings or --as-written, not both.")
+        raise InputError("give either `match_spellings` or `as_written`, not both.")
     if match_spellings or as_written:
         return loose_forms(classes) if match_spellings else {text: text for text in classes}
     forms = {text: _whole_number(text) for text in classes}

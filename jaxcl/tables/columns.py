@@ -1,6 +1,5 @@
 """A table's column as numbers, categories or times. `column` is a position in `table.names`."""
 
-import weakref
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -44,7 +43,6 @@ CURRENCY = "[$€£¥₹]"
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]|###+|Err:\d+"
 NEARLY_ALL = 0.9
 ROWS_THAT_SHOW_THE_MARK = 2_000
-_marks_of_tables: weakref.WeakKeyDictionary[Table, set[str]] = weakref.WeakKeyDictionary()
 
 
 class Categories(NamedTuple):
@@ -107,7 +105,7 @@ def numbers(table: Table, column: int, missing: Sequence[str] | None = None) -> 
         wrong = present & ~np.isfinite(values)
     if wrong.any():
         row = int(wrong.argmax())
-        naming = "" if missing is None else " name it in `missing` (--missing),"
+        naming = "" if missing is None else " name it in `missing`,"
         remedy = f" Mend it,{naming} or leave it empty."
         raise table.error(row, column, why_unreadable(table.cell(row, column), remedy))
     return values
@@ -194,7 +192,7 @@ def times(
             return Times(from_numbers(values), True) if calendar else Times(values, False)
         values = from_timestamps(stored) if is_dated else from_text(table.text(column), date_order)
         if calendar is False:
-            raise CellError(0, "is a date, not a number. Give --every a unit, such as 1d.")
+            raise CellError(0, "is a date, not a number. Give `every` a unit, such as 1d.")
     except CellError as error:
         problem = f"{table.cell(error.row, column)[:60]!r} {error.problem}"
         raise table.error(error.row, column, problem) from None
@@ -253,23 +251,17 @@ def _mark(table: Table, cells: pa.ChunkedArray) -> str | None:
             return mark
     marks = marks_shown(cells)
     if not marks and matches(cells, AMBIGUOUS).any():
-        marks = set(_marks_of(table))
+        marks = set(table.derived(_marks_of))
         if marks != {","} and table.separator == "," and not contains(cells, ","):
             return "."
     return marks.pop() if len(marks) == 1 else None
 
 
 def _marks_of(table: Table) -> set[str]:
-    if table not in _marks_of_tables:
-        texts = (cells for cells in table.columns if cells.type == pa.string())
-        samples = (_bare(cells[:ROWS_THAT_SHOW_THE_MARK])[0] for cells in texts)
-        _marks_of_tables[table] = {
-            mark
-            for sample in samples
-            if (matches(sample, NUMBER) | _among(sample, MISSING)).all()
-            for mark in marks_shown(sample)
-        }
-    return _marks_of_tables[table]
+    texts = (cells for cells in table.columns if cells.type == pa.string())
+    samples = (_bare(cells[:ROWS_THAT_SHOW_THE_MARK])[0] for cells in texts)
+    numeric = (each for each in samples if (matches(each, NUMBER) | _among(each, MISSING)).all())
+    return set().union(*map(marks_shown, numeric))
 
 
 def _bare(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:

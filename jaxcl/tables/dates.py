@@ -77,7 +77,7 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
             return np.round(values * (SECOND / per_second)).astype(np.int64)
     raise CellError(
         0,
-        "is a number, not a date. Give --every as a plain number in the column's own units, or "
+        "is a number, not a date. Give `every` as a plain number in the column's own units, or "
         "write dates like 2024-03-05 (in a spreadsheet, format the column as dates).",
     )
 
@@ -159,11 +159,11 @@ def _days(cells: pa.DictionaryArray, date_order: str | None) -> np.ndarray:
     _refuse(np.isnan(day_first) & np.isnan(month_first), NOT_A_DATE)
     readings = {"dmy": day_first, "mdy": month_first}
     if date_order is not None:
-        problem = f"is not a date in the order {date_order}. Mend it, or change --date-order."
+        problem = f"is not a date in the order {date_order}. Mend it, or change `date_order`."
         _refuse(np.isnan(readings[date_order]), problem)
         return readings[date_order]
     if could_be_year_first.all():
-        remedy = "Write years in full, or pass --date-order dmy|mdy."
+        remedy = "Write years in full, or pass `date_order`, dmy or mdy."
         raise CellError(0, f"could begin or end with its year. {remedy}")
     possible = [days for days in readings.values() if not np.isnan(days).any()]
     if not possible:
@@ -178,7 +178,7 @@ def _days(cells: pa.DictionaryArray, date_order: str | None) -> np.ndarray:
         row = int(differing.argmax())
         one, other = (EPOCH + datetime.timedelta(days[row]) for days in possible)
         raise CellError(
-            row, f"could be {_in_words(one)} or {_in_words(other)}. Pass --date-order dmy|mdy."
+            row, f"could be {_in_words(one)} or {_in_words(other)}. Pass `date_order`, dmy or mdy."
         )
     return possible[0]
 

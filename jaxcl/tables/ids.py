@@ -29,6 +29,14 @@ def read_ids(table: Table, name: str) -> Categories:
     return ids
 
 
+def read_groups(table: Table, column: int) -> np.ndarray:
+    """A column of names that related rows share."""
+    names = np.array(columns.label_cells(table, column).to_pylist(), str)
+    if (is_missing := names == "").any():
+        raise table.error(int(is_missing.argmax()), column, "the group is missing. Fill it in.")
+    return names
+
+
 def refuse_used_ids(table: Table, name: str, ids: np.ndarray, used: np.ndarray) -> None:
     """`ids` are digests, in the file's order."""
     if (again := _among(ids, used)).any():
@@ -53,7 +61,7 @@ def refuse_copied_rows(table: Table, digests: np.ndarray, earlier: np.ndarray) -
     if copied > FEWEST_COPIES + TIMES_CHANCE * chance:
         raise InputError(
             f"{copied:,} of the {len(digests):,} rows of {table.path} were in earlier batches, "
-            "and the model has learned them. Give only new rows, or --allow-repeats if these are "
+            "and the model has learned them. Give only new rows, or `allow_repeats` if these are "
             "new and merely equal. Nothing was changed."
         )
 

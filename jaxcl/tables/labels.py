@@ -91,8 +91,8 @@ def _is_mark(text: str) -> bool:
 def class_or_mark(text: str) -> str:
     """The two remedies for a doubtful word."""
     return (
-        f"If it stands for no label, name it in `missing` (--missing={text[:40]!r}). If it is a "
-        "class, give `as_written` (--as-written)."
+        f"If it stands for no label, give `missing={text[:40]!r}`. If it is a class, give "
+        "`as_written`."
     )
 
 
@@ -103,7 +103,7 @@ def why_doubtful(text: str) -> str:
 def why_alike(text: str, other: str) -> str:
     return (
         f"{text[:40]!r} looks like the class {other[:40]!r}. Spell them alike or, if they differ, "
-        "give `as_written` (--as-written)."
+        "give `as_written`."
     )
 
 

@@ -6,9 +6,10 @@ import json
 import os
 import re
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TextIO
+from typing import Any, NamedTuple, Protocol, TextIO, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +46,7 @@ class Frame(Protocol):
 
 
 TableSource = str | os.PathLike[str] | Frame
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +63,20 @@ class Table:
     """The names of the columns that a Parquet file or a frame declares to be categories."""
     is_typed: bool = False
     """Whether its text may have been stored numbers, whose point tells nothing of other cells."""
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def derived(self, function: Callable[["Table"], Result]) -> Result:
+        """`function(self)`, which is computed once however many columns ask for it."""
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        return self._derived[function]
+
+    def take(self, positions: np.ndarray) -> "Table":
+        columns = [cells.take(positions) for cells in self.columns]
+        return replace(self, columns=columns, rows=self.rows[positions])
 
     def find(self, name: str) -> int | None:
         """The column of that name, or the only one like it but for case and spacing."""

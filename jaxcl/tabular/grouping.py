@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcl.data.groups import one_of_each
 from jaxcl.errors import InputError
-from jaxcl.tables.columns import label_cells
+from jaxcl.tables.ids import read_groups
 from jaxcl.tables.table_file import Table
 from jaxcl.tabular.options import TableOptions
 
@@ -15,15 +15,8 @@ def one_row_a_group(table: Table, options: TableOptions, group: str) -> tuple[Ta
     """Every row of a window is scored, so a second one of its group would not be fresh."""
     if options.labelled is not None:
         raise InputError(
-            "a random subset of each window needs no independence, so with labelled (--labelled) "
-            "there is no need for group (--group). Put that column in ignore (--ignore)."
+            "a random subset of each window needs no independence, so with `labelled` there is no "
+            "need for `group`. Put that column in `ignore`."
         )
-    names = np.array(label_cells(table, column := table.require(group)).to_pylist(), str)
-    if (is_missing := names == "").any():
-        raise table.error(int(is_missing.argmax()), column, "the group is missing. Fill it in.")
-    rows = one_of_each(names, np.arange(len(table)))
-    columns = [cells.take(rows) for cells in table.columns]
-    return (
-        dataclasses.replace(table, columns=columns, rows=table.rows[rows]),
-        dataclasses.replace(options, ignore=(*options.ignore, group)),
-    )
+    rows = one_of_each(read_groups(table, table.require(group)), np.arange(len(table)))
+    return table.take(rows), dataclasses.replace(options, ignore=(*options.ignore, group))

@@ -40,7 +40,7 @@ def cut_windows(table: Table, options: TableOptions) -> Cut:
             table, table.require(options.time), options.date_order, calendar=wanted
         )
         if calendar and wanted is False:
-            raise InputError(f"{options.time!r} holds dates: give --every a unit, such as 1d.")
+            raise InputError(f"{options.time!r} holds dates: give `every` a unit, such as 1d.")
         order = np.argsort(times, kind="stable")
     numbers = np.arange(len(table)) // min(options.rows_per_task or len(table), len(table))
     if times is not None and period is not None:
@@ -94,9 +94,9 @@ def first_schema(table: Table, options: TableOptions, cut: Cut) -> Schema:
             if pa.types.is_nested(table.columns[column].type):
                 raise InputError(
                     f"{table.path}, column {name!r} holds nested values, not numbers, text or "
-                    "times. Convert it, or name it in --ignore."
+                    "times. Convert it, or name it in `ignore`."
                 )
-            remedy = "Mend it, or name the column in --categorical or --ignore."
+            remedy = "Mend it, or name the column in `categorical` or `ignore`."
             kind = "text" if column in as_text else columns.kind(table, column, first, remedy)
             features.append(Feature(name, kind, kind))
     if not features:
@@ -117,7 +117,7 @@ def require_same_columns(table: Table, options: TableOptions, schema: Schema, on
         raise InputError(
             f"the columns have changed: {table.path} {' and '.join(told)}. Give it the columns "
             "that the model was made with, in any order."
-            + " A new column can go in --ignore."
+            + " A new column can go in `ignore`."
             * bool(new and only)
         )
 

@@ -43,7 +43,7 @@ def parse_period(text: str) -> Period:
     word = word if word in UNITS or word == "ms" else word.removesuffix("s")
     if word not in UNITS or length < 1 or not length.is_integer():
         raise InputError(
-            f"--every {text!r} is not a length such as 30min, 6h, 1d, 2w, 1mo or 1y, nor a "
+            f"`every` {text!r} is not a length such as 30min, 6h, 1d, 2w, 1mo or 1y, nor a "
             "positive number for a time column of numbers."
         )
     return Period(length, word)

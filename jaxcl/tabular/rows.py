@@ -118,7 +118,7 @@ def _read_feature(table: Table, feature: Feature) -> np.ndarray | Categories:
     except InputError as error:
         raise InputError(
             f"{error} The column began as numbers; if they are names, start over with it in "
-            "--categorical."
+            "`categorical`."
         ) from None
 
 
@@ -154,7 +154,7 @@ def _inputs(
             if surplus > 0:
                 warnings.append(
                     f"{feature.name!r} has more than {options.max_categories} categories, and the "
-                    "later ones are treated as one. Start with a larger --max-categories, or "
+                    "later ones are treated as one. Start with a larger `max_categories`, or "
                     "without that column."
                 )
         else:
@@ -177,7 +177,7 @@ def _check_size(values: int, category_inputs: int) -> None:
     if category_inputs > MAX_CATEGORY_INPUTS:
         raise InputError(
             f"the columns of text have room for {category_inputs:,} categories in all, and the "
-            f"limit is {MAX_CATEGORY_INPUTS:,}. Lower --max-categories, or use --ignore."
+            f"limit is {MAX_CATEGORY_INPUTS:,}. Lower `max_categories`, or use `ignore`."
         )
 
 
@@ -197,8 +197,8 @@ def _labels(
     if len(classes) > options.max_classes:
         raise InputError(
             f"{options.label!r} has {len(classes):,} different labels, and there is room for "
-            f"{options.max_classes}. Start with a larger --max-classes or, for regression, with "
-            "--loss absolute --loss-range K."
+            f"{options.max_classes}. Start with a larger `max_classes` or, for regression, with "
+            '`loss="absolute"` and `loss_range`.'
         )
     return y, classes
 

@@ -12,9 +12,8 @@ from jaxcl.tabular.ordering import premise_on_order
 from jaxcl.tabular.rows import Rows
 
 FOR_RELATED_ROWS = (
-    "Give labelled (--labelled), which needs no independence, or in a run, name the column that "
-    "related rows share as group (--group). If they really are independent, set allow_repeats "
-    "(--allow-repeats)"
+    "Give `labelled`, which needs no independence, or in a run, name the column that "
+    "related rows share as `group`. If they really are independent, set `allow_repeats`"
 )
 
 
@@ -64,12 +63,12 @@ def _of_windows(rows: Rows) -> Iterator[str]:
         yield f"{empty:,} windows have no rows, and so are not tasks."
     if times is not None and (times[order[edges[1:-1] - 1]] == times[order[edges[1:-1]]]).any():
         yield (
-            "rows with one time fall in different windows, in the order of the file. With --every "
-            "in place of --rows-per-task, that order would not matter."
+            "rows with one time fall in different windows, in the order of the file. With `every` "
+            "in place of `rows_per_task`, that order would not matter."
         )
 
 
 def _with_remedy(failure: str) -> str:
     if failure.endswith(FOR_RELATED_ROWS):
         return f"{failure}."
-    return f"{failure} If the file was sorted, undo that. --labelled needs no independence."
+    return f"{failure} If the file was sorted, undo that. `labelled` needs no independence."

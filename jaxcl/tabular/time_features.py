@@ -17,7 +17,7 @@ HOURS = [str(hour) for hour in range(24)]
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 HINT = (
     "{time!r} has times of day, which the model does not see. If the label follows the clock or "
-    "the week, start with --time-features."
+    "the week, start with `time_features`."
 )
 
 
@@ -30,7 +30,7 @@ def with_time_features(table: Table, options: TableOptions) -> Table:
         times = columns.times(table, column, options.date_order, calendar=True).values
         local = times + dates.offsets(table.columns[column])
     except (InputError, pa.ArrowInvalid) as error:
-        raise InputError(f"--time-features needs dates and a known time zone: {error}") from None
+        raise InputError(f"`time_features` needs dates and a known time zone: {error}") from None
     added = {
         f"hour of {options.time}": pa.array(HOURS).take(local // HOUR % 24),
         f"weekday of {options.time}": pa.array(WEEKDAYS).take(
@@ -40,7 +40,7 @@ def with_time_features(table: Table, options: TableOptions) -> Table:
     for name in added:
         if table.find(name) is not None:
             raise InputError(
-                f"{table.path} has a column {name!r}, as --time-features adds. Rename it."
+                f"{table.path} has a column {name!r}, as `time_features` adds. Rename it."
             )
     return replace(
         table,

@@ -49,7 +49,7 @@ def test_an_npz_file_has_groups_for_every_split_or_for_none(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays, groups_test=[3, 4], groups_train=[1, 2])
     assert load(tmp_path / "a.npz").groups.tolist() == [1, 2, 3, 4]
     np.savez(tmp_path / "a.npz", **arrays, groups_train=[1, 2])
-    with pytest.raises(InputError, match="`groups` beside each"):
+    with pytest.raises(InputError, match="'groups' beside each"):
         load(tmp_path / "a.npz")
 
 

@@ -58,8 +58,8 @@ def test_classes_come_from_text_labels_or_a_list(tmp_path):
     [
         ({"arr_0": X, "arr_1": Y}, "holds arr_0, arr_1"),
         ({"x_train": X, "y_train": Y, "x_test": X}, "in pairs"),
-        ({"x": X, "images": X, "y": Y}, "both `images` and `x`"),
-        ({"x_train": X[:5], "y_train": Y[:4], "x_test": X[5:], "y_test": Y[4:]}, "`y_train` has"),
+        ({"x": X, "images": X, "y": Y}, "both 'images' and 'x'"),
+        ({"x_train": X[:5], "y_train": Y[:4], "x_test": X[5:], "y_test": Y[4:]}, "'y_train' has"),
         ({"x_train": X, "y_train": Y, "x_test": X / 255, "y_test": Y}, "differ"),
         ({"x": X, "y": Y, "class_names": ["a", "b"]}, "data.npz: example 2 has the label 2"),
         ({"x": X, "y": np.where(np.arange(9) == 4, 255, Y)}, "example 4 has the label 255"),

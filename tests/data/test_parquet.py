@@ -178,7 +178,7 @@ TWO = {"artist": class_label(NAMES), "genre": class_label(NAMES)}
     [
         (None, {"image": LABELS, "label": LABELS}, "no images.*jaxcl run table"),
         (None, {}, "no labels"),
-        (None, {"caption": ["a"] * 12}, "it has caption. .*--label"),
+        (None, {"caption": ["a"] * 12}, "it has caption. .*`label`"),
         (TWO, {"artist": LABELS, "genre": LABELS, "id": LABELS}, "it has artist, genre. "),
         (None, {"img": records(ENCODED), "label": LABELS}, "columns image, img"),
         (None, {"labels": [[0, 1]] * 12}, r"example 0 of .* has \[0, 1\] as its label"),

@@ -53,8 +53,8 @@ def test_numbers_are_sorted_as_numbers_and_rows_without_a_label_are_counted(tmp_
         (TABLE, {"text": "query"}, "query"),
         (TABLE, {"label": "text"}, "a column each"),
         (TABLE, {"image_size": 8}, "no image size"),
-        (TABLE, {"text": None}, "--text"),
-        (TABLE, {"text": None, "label": "category"}, "--text"),
+        (TABLE, {"text": None}, "`text`"),
+        (TABLE, {"text": None, "label": "category"}, "`text`"),
         ("text,topic,author\nhi,a,b\n", {}, "cannot tell the column of labels"),
         (
             "text,label\nhi,spam\nho,ham\nhey,Spam\n",

@@ -123,7 +123,7 @@ def test_a_file_that_the_mirror_lacks_is_named(trusted_mirror, tmp_path, file):
 
 
 def test_offline_it_names_the_alternative(tfds):
-    with pytest.raises(InputError, match=r"offline.*--data PATH"):
+    with pytest.raises(InputError, match=r"offline.*`source`"):
         load("tfds:cifar10")
 
 

@@ -149,7 +149,7 @@ def test_a_table_of_related_rows_fails_until_each_group_gives_one():
     kept = frame.a.to_numpy(np.float32)[:, None] == stream.rows.x[:, 0]
     assert sorted(patient[kept.any(1)]) == list(range(300)) and stream.spec.input_shape == (12,)
     assert not stream.failed_premises and "mean over groups" in stream.outline.caveat
-    with pytest.raises(InputError, match="no need for group"):
+    with pytest.raises(InputError, match="no need for `group`"):
         streams.table(frame, group="patient", labelled=20, **options)
     frame.loc[4, "patient"] = None
     with pytest.raises(InputError, match="column 'patient': the group is missing"):

@@ -38,7 +38,7 @@ def test_the_failure_names_a_true_pair_and_a_remedy_that_works():
     why = failure(from_arrays(x, y))
     one, other = map(int, why.partition("such as examples ")[2].partition(".")[0].split(" and "))
     assert one != other and groups[one] == groups[other]
-    assert "groups=" in why and "allow_repeats" in why
+    assert "`groups`" in why and "allow_repeats" in why
     assert not failure(from_arrays(x, y, groups=groups))
     assert not failure(from_arrays(x, y, allow_repeats=True))
 

@@ -74,7 +74,7 @@ def test_classes_are_read_as_they_were_written(read, classes):
 def test_a_doubtful_word_is_named_and_both_remedies_work(read, word):
     labels = ["cat", "dog", word] * 3
     assert read(labels, as_written=True) == sorted(labels)
-    with pytest.raises(InputError, match=r"`missing`.*`as_written`") as refusal:
+    with pytest.raises(InputError, match=r"`missing=.*`as_written`") as refusal:
         read(labels)
     assert repr(word) in str(refusal.value)
     assert read(labels, missing=[word]) == sorted(["cat", "dog"] * 3)

@@ -194,7 +194,7 @@ def test_plain_numbers_are_not_dates_unless_asked(column):
 @pytest.mark.parametrize(
     ("cells", "options", "problem"),
     [
-        (["1/1/24", "3/5/24"], {}, r"row 3.*3 May 2024 or 5 March 2024.*--date-order dmy\|mdy"),
+        (["1/1/24", "3/5/24"], {}, r"row 3.*3 May 2024 or 5 March 2024.*`date_order`"),
         (["13/1/24", "1/13/24"], {}, "row 3.*month first, unlike"),
         (["1/1/24", "1/13/24"], {"date_order": "dmy"}, "row 3.*in the order dmy"),
         (["24-03-05"], {}, "begin or end with its year"),

@@ -86,13 +86,13 @@ def test_the_hour_and_the_weekday_are_local(when):
 def test_they_are_suggested_for_times_of_day_alone():
     stream = timed(pd.date_range("2024-03-30", periods=5, freq="h"))
     assert [feature.name for feature in stream.rows.schema.features] == ["x"]
-    assert "--time-features" in stream.warnings[0]
+    assert "`time_features`" in stream.warnings[0]
     assert not timed(pd.date_range("2024-03-30", periods=5, tz="Europe/Berlin")).warnings
     assert not timed([1, 2, 3]).warnings
 
 
 def test_they_need_dates():
-    with pytest.raises(InputError, match="--time-features needs dates"):
+    with pytest.raises(InputError, match="`time_features` needs dates"):
         timed([1, 2, 3], time_features=True)
     with pytest.raises(InputError, match="goes with --time"):
         guessed([*"ab"], 1, time_features=True)

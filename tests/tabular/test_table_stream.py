@@ -182,7 +182,7 @@ def test_dependent_losses_are_noticed_and_independent_ones_are_not():
         ({"rows_per_task": 5}, "not with --rows-per-task"),
         ({"ignore": ["sise"]}, "'size'"),
         ({"ignore": ["size", "colour"]}, "no column left"),
-        ({"label": "size"}, "--loss absolute"),
+        ({"label": "size"}, 'loss="absolute"'),
         ({"loss": "absolute"}, "--loss-range"),
         ({"loss": "squared", "loss_range": 1}, "row 2, column 'label'"),
         ({"id": "colour"}, "is there twice"),

@@ -19,8 +19,8 @@ from jaxcl.types import Tree
 __all__ = ["TOLERATED_SHARE", "Use", "check_for_copies"]
 
 REMEDY = (
-    "Give related examples one name in groups= (--group), and augment only in training. If they "
-    "really are independent, set allow_repeats (--allow-repeats)"
+    "Give related examples one name in `groups`, and augment only in training. If they really "
+    "are independent, set `allow_repeats`"
 )
 SHARED = (
     "several tasks hold the same examples, perhaps with their inputs permuted, so the samples are "
