@@ -12,7 +12,7 @@ import re
 import sys
 import textwrap
 import types
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, Union, cast, get_args, get_origin
 
 from jaxcl.errors import InputError, require_choice
@@ -23,7 +23,7 @@ Options: TypeAlias = Callable[[], Mapping[str, Any]]
 
 REQUIRED = inspect.Parameter.empty
 PLAIN = (bool, int, float, str)
-MOST_NAMED = 4
+MOST_NAMED = 6
 """A refusal names the factories that do take an option, if they are no more than this."""
 # A Google-style section, and an entry in it with the lines that continue it.
 SECTION = re.compile(r"^(?:Args|Attributes):\n((?: +.*\n?)+)", re.MULTILINE)
@@ -74,6 +74,11 @@ def merged(*sources: Source, without: Collection[str] = ()) -> dict[str, Option]
     for source in sources:
         options |= {n: o for n, o in declared(source).items() if n not in {*options, *without}}
     return options
+
+
+def picked(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of `names` that `values` has."""
+    return {name: values[name] for name in names if name in values}
 
 
 def entry_kinds(annotation: Any) -> tuple[Any, ...]:

@@ -1,13 +1,13 @@
 """Lists the public interface. `python -m tests.interface` writes it into docs/api.md."""
 
-import argparse
 import functools
 import inspect
 import textwrap
 from pathlib import Path
 
 import jaxcl
-from jaxcl.cli import build_parser
+from jaxcl.cli import COMMANDS, parser_for
+from jaxcl.cli.messages import flag
 from jaxcl.saved_models import SavedModel
 from jaxcl.store.contents import Event, Folder, Results
 from jaxcl.tabular.prediction import Predictions
@@ -65,8 +65,20 @@ def signature(function):
         default = parameter.default if plain else _Anything()
         return parameter.replace(annotation=parameter.empty, default=default)
 
-    parameters = inspect.signature(function).parameters.values()
+    own = inspect.unwrap(function) if hasattr(function, "sources") else function
+    parameters = inspect.signature(own).parameters.values()
     return str(inspect.Signature([shown(p) for p in parameters if p.name != "self"]))
+
+
+def passed_on(function):
+    """Names the groups of options that its `**` takes. Each is listed where it is declared."""
+    groups = (
+        ", ".join(f"`{name}`" for name in source)
+        if isinstance(source, dict)
+        else f"the options of `{source.__name__}`"
+        for source in getattr(function, "sources", ())
+    )
+    return f" It also takes {listed}." if (listed := " and ".join(groups)) else ""
 
 
 def is_made(thing):
@@ -99,7 +111,7 @@ def members(cls, with_fields):
 def entry(name, thing):
     documented = thing.__doc__ and not thing.__doc__.startswith(f"{name}(")
     summary = f" {thing.__doc__.strip().splitlines()[0]}" if documented else ""
-    made = is_made(thing)
+    made, summary = is_made(thing), summary + passed_on(thing)
     listed = ", ".join(members(thing, with_fields=not made)) if inspect.isclass(thing) else ""
     return f"- `{name}{signature(thing) if made else ''}`{summary}" + f" Has {listed}." * bool(
         listed
@@ -129,16 +141,33 @@ def python_sections():
 
 
 def commands():
-    (found,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    return found.choices
+    return {name: parser_for(name) for name in COMMANDS}
 
 
 def command_lines():
+    """Each command's main flags, and then its topics. A topic that came before is only named."""
+    first_in = {}
     for command, parser in commands().items():
         places = [action.dest.upper() for action in parser._actions if not action.option_strings]
-        flags = sorted(flag for action in parser._actions[1:] for flag in action.option_strings)
-        line = f"- `{' '.join(['jaxcl', command, *places])}`: " + " ".join(f"`{f}`" for f in flags)
-        yield textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
+        yield _flags(f"- `{' '.join(['jaxcl', command, *places])}`", parser.main_flags)
+        repeated = {}
+        for topic in (topic for topic in parser.topics if topic.options):
+            home = first_in.setdefault((topic.name, *topic.options), command)
+            if home == command:
+                yield _flags(f"    - {topic.name}", topic.options)
+            else:
+                repeated.setdefault(home, []).append(topic.name)
+        for home, names in repeated.items():
+            yield _wrapped(f"    - as in `jaxcl {home}`: {', '.join(names)}")
+
+
+def _flags(start, names):
+    return _wrapped(f"{start}: " + " ".join(f"`{flag(name)}`" for name in sorted(names)))
+
+
+def _wrapped(line):
+    indent = " " * (line.index("-") + 2)
+    return textwrap.fill(line, 100, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def listing():

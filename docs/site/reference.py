@@ -37,7 +37,7 @@ def _pages() -> Iterator[tuple[str, str]]:
     returned = {cls.__name__: cls for cls in interface.RETURNED_ONLY}
     yield "returned", "\n\n".join(["# Types that are only returned", *_entries(returned)])
     helps = (
-        f"## jaxcl {name}\n\n```text\n{parser.format_help()}```"
+        f"## jaxcl {name}\n\n```text\n{parser.format_help(['all'])}```"
         for name, parser in interface.commands().items()
     )
     yield "commands", "\n\n".join(["# The commands", *helps])

@@ -1,9 +1,8 @@
 """The command line. Each command is a module with `add_arguments` and `execute`.
 
-Commands import JAX inside `execute`, so that `--help` answers at once.
+Only the module of the command at hand is imported, so those that need no JAX do not wait for it.
 """
 
-import argparse
 import atexit
 import gc
 import io
@@ -11,61 +10,51 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 from jaxcl import __version__
 from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
+from jaxcl.cli.failures import INTERRUPTED, explain, leave
+from jaxcl.cli.messages import with_flags
 from jaxcl.cli.parser import Parser
 from jaxcl.cli.without_pandas import without_pandas
-from jaxcl.errors import InputError, RunError, local_path
+from jaxcl.errors import local_path
 
 __all__ = ["main"]
 
-COMMANDS = (
-    "run",
-    "compare",
-    "update",
-    "sample",
-    "record",
-    "predict",
-    "report",
-    "certify",
-    "plasticity",
-    "plan",
-    "oracle",
-)
+COMMANDS = {
+    "run": "Learn a stream of tasks, and certify the result.",
+    "compare": "Run several learners on the same tasks, and prove which is better.",
+    "update": "Certify a model on a new batch of rows, then train it on them.",
+    "sample": "Store any model's predictions, then draw the rows to label.",
+    "record": "Take the labels of the rows that sample drew, and extend the certificate.",
+    "predict": "Predict a file's rows with a model from a folder.",
+    "report": "Write one self-contained HTML page about a folder, or compare several.",
+    "certify": "Certify a ledger from any training loop.",
+    "plasticity": "Test whether late tasks' error rose, and whether it is above a fresh learner's.",
+    "plan": "Find how many labels each task needs.",
+    "oracle": "Compare oracle bounds with a sampler's loss on synthetic regression tasks.",
+}
 WITHOUT_PANDAS = ("sample", "record", "certify", "update")
 # Importing and tracing make millions of objects that stay, which Python would keep examining.
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
-BAD_INPUT, RUN_FAILED, INTERRUPTED = 2, 3, 130
 
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        print(__version__)
-        parser.exit()
-
-
-def build_parser() -> argparse.ArgumentParser:
+def parser_for(command: str | None) -> Parser:
+    """The parser of one command. For `None`, the one that lists the commands."""
+    if command is not None:
+        module = import_module(f"jaxcl.cli.{command}")
+        parser = Parser(prog=f"jaxcl {command}", description=COMMANDS[command])
+        module.add_arguments(parser)
+        parser.set_defaults(execute=module.execute)
+        return parser
     parser = Parser(prog="jaxcl", description="Continual learning with risk certificates.")
-    parser.add_argument(
-        "--version",
-        action=_Version,
-        nargs=0,
-        default=argparse.SUPPRESS,
-        help="show the version and exit",
-    )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = import_module(f"jaxcl.cli.{name}")
-        summary = (module.__doc__ or "").partition("\n")[0]
-        command = commands.add_parser(name, help=summary, description=summary)
-        module.add_arguments(command)
-        command.set_defaults(execute=module.execute)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
     return parser
 
 
@@ -74,28 +63,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     Python exits with 1 on any exception, and 1 means that a gate failed, so none gets out.
     """
+    words = list(sys.argv[1:] if argv is None else argv)
+    command, parser = words.pop(0) if words and words[0] in COMMANDS else None, None
     if argv is None:
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)  # which also spares the collections on the way out
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            arguments = build_parser().parse_args(argv)
-            if names_a_file(arguments):
-                words = list(sys.argv[1:] if argv is None else argv)
-                arguments = with_experiment_file(arguments, words[1:])
-            for value in vars(arguments).values():
-                if isinstance(value, Path):
-                    local_path(value)
-            is_brief = argv is None and sys.argv[1] in WITHOUT_PANDAS
-            with without_pandas() if is_brief else nullcontext():
-                return arguments.execute(arguments)
-        finally:
-            if sys.stdout is not None:
-                sys.stdout.flush()
+        with without_pandas() if argv is None and command in WITHOUT_PANDAS else nullcontext():
+            return _execute(parser := parser_for(command), words)
     except KeyboardInterrupt:
-        status = _leave(INTERRUPTED, "interrupted")
+        status = leave(INTERRUPTED, "interrupted")
         if argv is None:
             # On its way out, Python would wait for the compiled program that is running.
             os._exit(status)
@@ -103,39 +82,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if sys.flags.dev_mode:
             traceback.print_exc()
-        status, message = _explain(error)
-        return _leave(status, f"error: {message}")
+        status, message = explain(error)
+        return leave(status, f"error: {with_flags(message, parser.options if parser else ())}")
 
 
-def _explain(error: Exception) -> tuple[int, str]:
-    from jaxcl.limits import is_out_of_memory, out_of_memory_message
-
-    if is_out_of_memory(error):
-        remedy = "Use a smaller model or --batch-size. With several seeds, lower --runs-at-once."
-        return RUN_FAILED, out_of_memory_message(remedy)
-    if isinstance(error, InputError | RunError):
-        return BAD_INPUT if isinstance(error, InputError) else RUN_FAILED, str(error)
-    if isinstance(error, BrokenPipeError):
-        return RUN_FAILED, "the output was closed before all was written. What was saved stands."
-    if isinstance(error, OSError) and error.filename is not None:
-        return BAD_INPUT, f"cannot use {error.filename!s:.300}: {error.strerror}."
-    if isinstance(error, OSError) and error.strerror:
-        return RUN_FAILED, f"cannot read or write: {error.strerror}. What was saved stands."
-    if isinstance(error, MemoryError):
-        return RUN_FAILED, "there is not enough memory. Use a smaller input, or smaller sizes."
-    cause = " ".join(str(error).split())[:300]
-    return RUN_FAILED, (
-        f"unexpected {type(error).__name__}: {cause} (python -X dev -m jaxcl shows where)."
-    )
-
-
-def _leave(status: int, message: str) -> int:
-    with suppress(OSError):
-        print(f"jaxcl: {message}", file=sys.stderr)
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
-            stream.flush()
-        except OSError:
-            # Python flushes again as it exits, and would then change the status.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    return status
+def _execute(parser: Parser, words: list[str]) -> int:
+    try:
+        arguments = parser.parse_args(words)
+        if names_a_file(arguments):
+            arguments = with_experiment_file(arguments)
+        for value in vars(arguments).values():
+            if isinstance(value, Path):
+                local_path(value)
+        return arguments.execute(arguments)
+    finally:
+        if sys.stdout is not None:
+            sys.stdout.flush()

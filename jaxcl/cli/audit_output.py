@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from jaxcl.cli.daily_output import OTHER_AGE, print_status
-from jaxcl.cli.options import evidence_limits
+from jaxcl.cli.gate import evidence_limits
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 
@@ -12,11 +12,6 @@ if TYPE_CHECKING:
     from jaxcl.daily import AuditStatus, Status
 
 UNDECIDED = 4
-
-
-def add_verdict_flag(parser: argparse.ArgumentParser) -> None:
-    text = "for a stratified audit: exit with 1 only if proved bad, and with 4 if undecided"
-    parser.add_argument("--three-way", action="store_true", help=text)
 
 
 def check_verdict_flag(arguments: argparse.Namespace, makes_one: bool = False) -> None:

@@ -1,22 +1,30 @@
-"""Run several learners on the same tasks, and prove which is better."""
+"""`jaxcl compare`."""
 
 import argparse
 import sys
 from typing import Any
 
-from jaxcl.cli import run
-from jaxcl.cli.first_screen import lead_with
-from jaxcl.cli.options import listing
-from jaxcl.cli.presets import apply_preset
-from jaxcl.cli.runtime import set_up_jax
+from jaxcl.cli.cluster import set_up_jax
+from jaxcl.cli.entries import list_entries
+from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
+from jaxcl.cli.job import load_source, seeds_and_options
+from jaxcl.cli.parser import Parser
 from jaxcl.cli.terminal import print_json, progress_bar, warn
+from jaxcl.cli.values import Form
+from jaxcl.comparing.running import compare, compare_entries
+from jaxcl.errors import require_choice
+from jaxcl.options import declared
 
-MAIN_FLAGS = "--learners --grid --data --model --tasks --seeds --scope --epochs --format --out"
+FORMATS = ("text", "csv", "latex")
 EXAMPLES = (
     "split --learners sgd,ewc,replay --out runs/three",
     "classes --incremental class --scope seen --learners sgd,der",
     "--learners sgd --grid learning-rate=0.001,0.01 --format latex",
 )
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _axis(text: str) -> tuple[str, list[str]]:
@@ -26,35 +34,28 @@ def _axis(text: str) -> tuple[str, list[str]]:
     return name.strip().lstrip("-"), [value.strip() for value in values.split(",")]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    about = "Any flag of the model or of training goes to each learner that takes it."
-    add = parser.add_argument_group("the comparison", about).add_argument
-    add("--learners", type=listing(str, "sgd,ewc"), metavar="A,B", help="such as sgd,ewc,der")
-    text = "values to try for a flag; repeat it for several"
-    add("--grid", type=_axis, action="append", metavar="FLAG=V,V", help=text)
-    add("--last", type=int, metavar="N", help="bound the differences on the last N tasks only")
-    text = "print the table alone, as text, csv or latex"
-    add("--format", choices=("text", "csv", "latex"), metavar="NAME", help=text)
-    run.add_experiment_flags(parser)
+def add_arguments(parser: Parser) -> None:
+    text = "Such as sgd,ewc,der. A flag of a model or a learner goes to each that takes it."
+    parser.flag("learners", Form(_names, "A,B"), text)
+    parser.flag("grid", Form(_axis, "FLAG=V,V", "append"), "Values to try. Repeat it for several.")
+    parser.add_options(declared(compare, "last"))
+    parser.flag("format", str, f"Prints the table alone, as one of {', '.join(FORMATS)}.")
+    add_experiment_flags(parser, EXAMPLES)
     parser.set_defaults(tables={})
-    lead_with(parser, "[STREAM | FILE.toml]", MAIN_FLAGS, EXAMPLES)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.cli.entries import list_entries
-    from jaxcl.cli.job import load_source, seeds_and_options
-    from jaxcl.comparing.running import compare_entries
-
-    apply_preset(arguments)
-    writes = set_up_jax(arguments)
-    seeds, options = seeds_and_options(arguments)
-    entries = list_entries(arguments)
-    source = load_source(arguments)
+    flags = experiment_flags(arguments)
+    require_choice("format", flags.get("format", "text"), FORMATS)
+    writes = set_up_jax(flags)
+    seeds, options = seeds_and_options(flags)
+    entries = list_entries(flags, arguments.tables)
+    source = load_source(flags)
     entries = [
         entry._replace(configuration={**source.configuration, **(entry.configuration or {})})
         for entry in entries
     ]
-    about = f"{len(entries)} learners on the {arguments.stream} stream, {arguments.protocol}"
+    about = f"{len(entries)} learners on the {flags['stream']} stream, {source.stream.protocol}"
     print(f"{source.name}: {about}.\n{source.shape}", file=sys.stderr)
     tasks = options.get("tasks", source.stream.tasks)
     with progress_bar(tasks * len(seeds) * len(entries)) as show:
@@ -64,7 +65,6 @@ def execute(arguments: argparse.Namespace) -> int:
             reached[run.experiment, run.seed] = run.tasks
             show(sum(reached.values()))
 
-        options |= {name: getattr(arguments, name) for name in ("runs_at_once", "tensorboard")}
         comparison = compare_entries(
             source.stream,
             entries,

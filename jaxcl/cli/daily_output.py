@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from jaxcl.cli.options import evidence_limits
+from jaxcl.cli.gate import evidence_limits
 from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 
@@ -14,16 +14,6 @@ if TYPE_CHECKING:
 
 RECENT = " over the recent tasks"
 OTHER_AGE = "Give the folder new batches. --max-age DAYS sets another limit, and inf none."
-
-
-def add_recent_flag(group: "argparse._ArgumentGroup") -> None:
-    group.add_argument("--recent", type=int, metavar="N", help="tasks in the recent window (30)")
-
-
-def add_spelling_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--match-spellings", action="store_true", help="labels such as Spam and spam are one class")
-    add("--as-written", action="store_true", help="they are two; NA or 0.5 is a class too")
 
 
 def check_gate(arguments: argparse.Namespace) -> None:

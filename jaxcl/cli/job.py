@@ -1,35 +1,26 @@
 """Turns the flags of `jaxcl run` into a stream and a learner, checked before any training."""
 
-import argparse
 import dataclasses
-from collections.abc import Iterable
+import inspect
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
-from jaxcl.cli.images import IMAGE_OPTIONS, load_images
-from jaxcl.cli.options import fill_unset, given
+from jaxcl.cli.datasets import READING, Inputs, load_dataset
+from jaxcl.cli.experiment_flags import DEFAULT_SEEDS, DEFAULT_TASKS, SWEEP, TABLE
 from jaxcl.cli.presets import preset_roles
 from jaxcl.engine.running import list_seeds
-from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.learners.recipes import (
-    build_learner,
-    defaults_of,
-    describe_learner,
-    factory_options,
-    learner_option_names,
-)
+from jaxcl.errors import InputError, require_count
+from jaxcl.learners.recipes import build_learner, describe_learner
+from jaxcl.options import declared, merged, picked, refuse_strays
 from jaxcl.store.contents import Folder
 from jaxcl.store.stored_runs import former_label_flags, pooled_its_test_split, stored_run
 from jaxcl.streams import STREAMS, Roles, table
-from jaxcl.tabular.options import TABLE_OPTIONS
+from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.types import Learner, PlainLearner, Stream
 
-DEFAULTS = {"stream": "permuted", "protocol": "holdout", "seeds": 3}
-DEFAULT_TASKS = 10
-ROLES = tuple(Roles.__dataclass_fields__)
-OF_ANY_DATA = {"protocol", "label", "missing", "as_written", "group"}
-STREAM_OPTIONS = {name for factory in STREAMS.values() for name in defaults_of(factory)}
+Flags = Mapping[str, Any]
 
 
 class Job(NamedTuple):
@@ -37,7 +28,7 @@ class Job(NamedTuple):
     learner: Learner | PlainLearner
     seeds: list[int]
     options: dict[str, Any]
-    """The keyword arguments of `begin_sweep`."""
+    """Keyword arguments of `sweep`."""
     configuration: dict[str, Any]
     """Every choice, defaults included."""
     title: str
@@ -51,61 +42,58 @@ class Source(NamedTuple):
     shape: str
 
 
-def prepare_job(arguments: argparse.Namespace) -> Job:
+def prepare_job(flags: Flags) -> Job:
     # Cheap checks first, so that a slip does not wait for the data to load.
-    seeds, options = seeds_and_options(arguments)
-    learner, described = make_learner(arguments.stream, given(arguments, learner_option_names()))
-    source = load_source(arguments)
+    seeds, options = seeds_and_options(flags)
+    learner, described = make_learner(flags["stream"], flags)
+    source = load_source(flags)
     names = described["learner"]["name"], described["model"]["name"]
-    title = "{} stream, {} on {}, {}".format(arguments.stream, *names, arguments.protocol)
+    title = "{} stream, {} on {}, {}".format(flags["stream"], *names, source.stream.protocol)
     description = f"{source.name}: {title}.\n{source.shape}"
     configuration = source.configuration | described
     return Job(source.stream, learner, seeds, options, configuration, title, description)
 
 
-def seeds_and_options(arguments: argparse.Namespace) -> tuple[list[int], dict[str, Any]]:
-    """The seeds, and the keyword arguments of `begin_sweep`. It fills in the defaults."""
-    fill_unset(arguments, DEFAULTS | ({"seeds": 1} if arguments.stream == "table" else {}))
-    require_choice("stream", arguments.stream, [*STREAMS, "table"])
-    require_count("seeds", arguments.seeds)
-    seeds = list_seeds(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
-    settings = given(arguments, set(SETTING_NAMES) - {"loss_range"})
-    Settings(**{name: value for name, value in settings.items() if name != "planned_risk"})
-    if arguments.runs_at_once is not None:
-        require_count("runs_at_once", arguments.runs_at_once)
-    options = "tasks", "predictor", "draws", "matrix", "diagnostics", "fresh_gap"
-    return seeds, given(arguments, options) | settings
+def seeds_and_options(flags: Flags) -> tuple[list[int], dict[str, Any]]:
+    """The seeds, and the keyword arguments of `sweep`."""
+    streams = {name: merged(factory, READING, Inputs) for name, factory in STREAMS.items()}
+    streams[TABLE] = merged(TableOptions, table)
+    of_streams = {name: value for name, value in flags.items() if name not in SWEEP}
+    refuse_strays("stream", [flags["stream"]], streams, of_streams)
+    count = flags.get("seeds", 1 if flags["stream"] == TABLE else DEFAULT_SEEDS)
+    require_count("seeds", count)
+    seeds = list_seeds(range(flags["first_seed"], flags["first_seed"] + count))
+    options = picked(flags, SWEEP)
+    # The engine completes a plan, from the stream's sizes.
+    Settings(**picked(options, set(SETTING_NAMES) - {"planned_risk", "planned_samples"}))
+    require_count("runs_at_once", options.get("runs_at_once", 1))
+    return seeds, options
 
 
-def make_learner(
-    stream: str, flags: dict[str, Any]
-) -> tuple[Learner | PlainLearner, dict[str, Any]]:
+def make_learner(stream: str, flags: Flags) -> tuple[Learner | PlainLearner, dict[str, Any]]:
     """The learner, and every choice that made it."""
-    if stream == "table":
+    if stream == TABLE:
         return build_table_learner(described := describe_table_learner(flags)), described
     return build_learner(described := describe_learner(flags)), described
 
 
-def load_source(arguments: argparse.Namespace) -> Source:
-    if stored := arguments.out and stored_run(arguments.out):
-        fill_unset(arguments, former_label_flags(stored))
-    return _table(arguments) if arguments.stream == "table" else _images(arguments, stored)
+def load_source(flags: Flags) -> Source:
+    if stored := stored_run(flags["out"]) if "out" in flags else None:
+        flags = former_label_flags(stored) | dict(flags)
+    return _table(flags) if flags["stream"] == TABLE else _images(flags, stored)
 
 
-def _images(arguments: argparse.Namespace, stored: Folder | None) -> Source:
-    _refuse(arguments, set(TABLE_OPTIONS) - OF_ANY_DATA, "the table stream")
-    flags = given(arguments, ("stream", *STREAM_OPTIONS - {"tasks"}))
-    options = factory_options("stream", STREAMS, flags)
-    roles = given(arguments, ROLES)
+def _images(flags: Flags, stored: Folder | None) -> Source:
+    factory, roles = STREAMS[flags["stream"]], picked(flags, declared(Roles))
     if stored and pooled_its_test_split(stored):
         roles.setdefault("official_test", False)
     Roles(**roles)
-    if arguments.tasks is not None or "tasks" not in options:
-        by_default = len(options.get("angles") or ()) or DEFAULT_TASKS
-        options["tasks"] = by_default if arguments.tasks is None else arguments.tasks
-    dataset = load_images(arguments)
-    roles = preset_roles(arguments, dataset, **roles)
-    stream = STREAMS[options.pop("name")](dataset, **options, **roles)
+    own = declared(inspect.unwrap(factory))
+    options = {name: flags.get(name, option.default) for name, option in own.items()}
+    if "tasks" not in options:
+        options["tasks"] = flags.get("tasks", len(flags.get("angles", ())) or DEFAULT_TASKS)
+    dataset, reading = load_dataset(flags)
+    stream = factory(dataset, **options, **preset_roles(flags, dataset, roles))
     sizes = stream.sizes
     configuration = {
         "data": {
@@ -113,9 +101,9 @@ def _images(arguments: argparse.Namespace, stored: Folder | None) -> Source:
             "examples": len(dataset),
             "shape": stream.spec.input_shape,
             "classes": dataset.class_names,
-            **given(arguments, IMAGE_OPTIONS),
+            **reading,
         },
-        "stream": {"name": arguments.stream, **options, "tasks": stream.tasks},
+        "stream": {"name": flags["stream"], **options, "tasks": stream.tasks},
         "examples_per_task": sizes._asdict(),
         "pools": {role: len(ids) for role, ids in stream.pools._asdict().items()},
     }
@@ -126,26 +114,18 @@ def _images(arguments: argparse.Namespace, stored: Folder | None) -> Source:
     return Source(stream, configuration, f"{dataset.name} ({len(dataset):,} examples)", shape)
 
 
-def _table(arguments: argparse.Namespace) -> Source:
-    others = {*ROLES, *STREAM_OPTIONS, *IMAGE_OPTIONS} - {*OF_ANY_DATA, "tasks"}
-    _refuse(arguments, others, "streams of images")
-    if arguments.data is None:
+def _table(flags: Flags) -> Source:
+    if "data" not in flags:
         raise InputError("name the table with --data FILE.")
-    stream = table(arguments.data, **given(arguments, (*TABLE_OPTIONS, "allow_repeats", "group")))
+    stream = table(flags["data"], **picked(flags, merged(TableOptions, table)))
     features, sizes = stream.rows.schema.features, stream.windows.sizes
     configuration = {
         "data": {"rows": stream.examples, "features": [[f.name, f.kind] for f in features]},
-        "stream": {"name": "table", **dataclasses.asdict(stream.options)},
+        "stream": {"name": TABLE, **dataclasses.asdict(stream.options)},
     }
     rows = f"{sizes.min():,} to {sizes.max():,}" if sizes.min() < sizes.max() else f"{sizes[0]:,}"
     labelled = stream.options.labelled
     used = "all of them" if labelled is None else f"up to {labelled:,} random ones"
     shape = f"{stream.tasks:,} windows of {rows} rows, with the labels of {used}."
-    name = f"{arguments.data} ({stream.examples:,} rows, {len(features):,} features)"
+    name = f"{flags['data']} ({stream.examples:,} rows, {len(features):,} features)"
     return Source(stream, configuration, name, shape)
-
-
-def _refuse(arguments: argparse.Namespace, names: Iterable[str], meant_for: str) -> None:
-    if stray := given(arguments, names):
-        flag = "--" + min(stray).replace("_", "-")
-        raise InputError(f"{flag} is for {meant_for}, not {arguments.stream}. Drop it.")

@@ -26,6 +26,8 @@ class Topic(NamedTuple):
     """The first screen lists the topics by this."""
     title: str
     options: Mapping[str, Option]
+    also: Sequence[str]
+    """The topics that are shown with it."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -39,6 +41,7 @@ class Parser(argparse.ArgumentParser):
         self.main_flags: list[str] = []
         self.examples: Sequence[str] = ()
         self.words: Sequence[str] = ()
+        self.set_defaults(parser=self)
 
     def flag(self, name: str, annotation: Any, text: str, default: Any = None) -> None:
         """Adds a flag of the command's own. Its `annotation` may be a `Form`."""
@@ -49,9 +52,11 @@ class Parser(argparse.ArgumentParser):
         """Adds a flag for each option of the `sources` that text can give."""
         self.main_flags += self._add(merged(*sources, without=[*without, *self.options]))
 
-    def add_topic(self, name: str, kind: str, title: str, *sources: Source) -> None:
+    def add_topic(
+        self, name: str, kind: str, title: str, *sources: Source, also: Sequence[str] = ()
+    ) -> None:
         """Like `add_options`, for flags that the first screen leaves out."""
-        self.topics.append(Topic(name, kind, title, self._add(merged(*sources))))
+        self.topics.append(Topic(name, kind, title, self._add(merged(*sources)), also))
 
     def _add(self, options: Mapping[str, Option]) -> dict[str, Option]:
         options = {n: o for n, o in options.items() if _is_switch(o) or form_of(o)}
@@ -106,9 +111,11 @@ class Parser(argparse.ArgumentParser):
         if not self.options:
             return super().format_help()
         topics = [topic for topic in self.topics if {topic.name, EVERYTHING} & set(named)]
+        beside = {name for topic in topics for name in topic.also}
+        topics += [topic for topic in self.topics if topic.name in beside and topic not in topics]
         parts = self._first_screen() if EVERYTHING in named or not topics else []
         for topic in topics:
-            rows = self._rows(topic.options.values()) or ["  It has no flags of its own."]
+            rows = self._rows(topic.options.values())
             parts.append("\n".join([_wrapped("", self._prose(topic.title)), *rows]))
         return "\n\n".join(parts) + "\n"
 

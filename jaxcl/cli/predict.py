@@ -1,41 +1,41 @@
-"""Predict a file's rows with a model from a folder."""
+"""`jaxcl predict`."""
 
 import argparse
+import secrets
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from jaxcl.cli.options import add_json_flag
+import jax
+import numpy as np
+
+from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.cli.terminal import print_json, print_or_write, require_new_file
+from jaxcl.cli.values import FILE
 from jaxcl.errors import InputError
+from jaxcl.options import declared
+from jaxcl.saved_models import Predictions, SavedModel, load_model
+from jaxcl.store.files import csv_bytes
 
-if TYPE_CHECKING:
-    from jaxcl.saved_models import Predictions, SavedModel
+READING = declared(SavedModel.predict_table, "whole_windows", "date_order")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="DIR", help="a folder that jaxcl run or update made")
-    add("data", type=Path, help="a table with the model's features or texts, or .npy images")
-    add("--certified", action="store_true", help="the last certified predictor, not the latest")
-    add("--whole-windows", action="store_true", help="with --labelled: scale each by its own rows")
-    add("--date-order", metavar="ORDER", help="dmy or mdy, for dates that could be either")
-    add("--seed", type=int, metavar="S", help="whose model (default: the first seed's)")
-    add("--out", type=Path, metavar="FILE", help="a new file for them (default: print them)")
-    add_json_flag(parser)
+    add("folder", type=Path, metavar="DIR", help="A folder that jaxcl run or update made.")
+    add("data", type=Path, help="A table with the model's features or texts, or .npy images.")
+    parser.flag("certified", bool, "Uses the last certified predictor, not the latest.", False)
+    parser.add_options(declared(load_model, "seed"), READING)
+    parser.flag("out", FILE, "A new file for the predictions. By default they are printed.")
+    parser.add_options(JSON)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.saved_models import load_model
-    from jaxcl.store.files import csv_bytes
 
     require_new_file(arguments.out)
     which = "certified" if arguments.certified else "latest"
     model = load_model(arguments.folder, which, seed=arguments.seed)
     if model.reads_tables:
-        predicted = model.predict_table(
-            arguments.data, whole_windows=arguments.whole_windows, date_order=arguments.date_order
-        )
+        predicted = model.predict_table(arguments.data, **given(arguments, READING))
     else:
         predicted = _classes(model, arguments.data)
     values, ids, id_column = predicted
@@ -50,13 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _classes(model: "SavedModel", path: Path) -> "Predictions":
-    import secrets
-
-    import jax
-    import numpy as np
-
-    from jaxcl.saved_models import Predictions
+def _classes(model: SavedModel, path: Path) -> Predictions:
 
     key = jax.random.key(secrets.randbits(31))
     if model.reads_texts:

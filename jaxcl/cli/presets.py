@@ -1,15 +1,11 @@
 """Named sets of flags for `jaxcl run`. docs/optimisation.md says how they were tuned."""
 
-import argparse
-import textwrap
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from jaxcl.cli.options import fill_unset
+from jaxcl.data import Dataset
 from jaxcl.errors import InputError, require_choice
-
-if TYPE_CHECKING:
-    from jaxcl.data import Dataset
+from jaxcl.streams import Roles
 
 TASKS = 120
 SELF_SAMPLES = 500
@@ -111,48 +107,40 @@ PRESETS = {
 }
 
 
-def add_preset_flag(parser: argparse.ArgumentParser) -> None:
-    about = textwrap.fill(f"The presets are {', '.join(PRESETS)}.", 76, break_on_hyphens=False)
-    group = parser.add_argument_group("presets", about)
-    group.add_argument(
-        "--preset", metavar="NAME", help="tuned flags for a benchmark, such as split-mnist"
-    )
-
-
-def apply_preset(arguments: argparse.Namespace) -> None:
+def with_preset(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Flags that the user gave win, and another learner, model or protocol gets its defaults."""
-    if arguments.preset is None:
-        return
-    require_choice("preset", arguments.preset, PRESETS)
-    preset = PRESETS[arguments.preset]
-    if arguments.stream not in (None, preset.stream):
+    if "preset" not in flags:
+        return dict(flags)
+    require_choice("preset", flags["preset"], PRESETS)
+    preset, model = PRESETS[flags["preset"]], flags.get("model")
+    if flags.get("stream", preset.stream) != preset.stream:
         raise InputError(
-            f"the preset {arguments.preset} is for the {preset.stream} stream, not "
-            f"{arguments.stream}. Drop one of the two."
+            f"the preset {flags['preset']} is for the {preset.stream} stream, not "
+            f"{flags['stream']}. Drop one of the two."
         )
     values: dict[str, Any] = {"stream": preset.stream, **(preset.flags or {"tasks": TASKS})}
     if preset.stream == "split":
         values["heads"] = "task"
-    if arguments.model not in MODELS_OF_RAW_INPUTS:
+    if preset.features and model not in MODELS_OF_RAW_INPUTS:
         values["features"] = preset.features
-    elif arguments.model == "transformer" and preset.features == "minilm":
+    elif model == "transformer" and preset.features == "minilm":
         values["weights"] = preset.features
     for name in ("protocol", "model", "learner"):
-        flags = getattr(preset, name)
-        values |= flags if getattr(arguments, name) in (None, flags[name]) else {}
-    fill_unset(arguments, values)
+        group = getattr(preset, name)
+        values |= group if flags.get(name, group[name]) == group[name] else {}
+    return values | dict(flags)
 
 
-def preset_roles(arguments: argparse.Namespace, dataset: "Dataset", **given: Any) -> dict[str, Any]:
+def preset_roles(
+    flags: Mapping[str, Any], dataset: Dataset, given: dict[str, Any]
+) -> dict[str, Any]:
     """The `given` options of `Roles`, and the preset's sizes, cut down to what the data has."""
-    from jaxcl.streams import Roles
-
-    if arguments.preset is None:
+    if "preset" not in flags:
         return given
-    preset, examples, test_ids = PRESETS[arguments.preset], len(dataset), dataset.test_ids
+    preset, examples, test_ids = PRESETS[flags["preset"]], len(dataset), dataset.test_ids
     # A preset was tuned on the training pool that pooling gives, in whatever form the data comes.
     given = {"official_test": False} | given
-    if preset.pool_shares and arguments.protocol == "holdout":
+    if preset.pool_shares and flags["protocol"] == "holdout":
         bound, test = (max(examples // share, 1) for share in preset.pool_shares)
         test_pool = None if given.get("official_test") else test
         pool: int | list[int] = bound
@@ -167,6 +155,6 @@ def preset_roles(arguments: argparse.Namespace, dataset: "Dataset", **given: Any
     if roles.protocol == "holdout":
         return {"train": min(preset.train, len(pools.train))} | given
     if roles.protocol == "self":
-        each = len(pools.bound) // max(arguments.tasks, 1)
+        each = len(pools.bound) // max(flags["tasks"], 1)
         return {"samples": max(min(SELF_SAMPLES, each) - (roles.train or 0), 1)} | given
     return given

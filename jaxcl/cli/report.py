@@ -1,34 +1,33 @@
-"""Write one self-contained HTML page about a folder, or compare several."""
+"""`jaxcl report`."""
 
 import argparse
 import hashlib
 import re
 from pathlib import Path
 
-from jaxcl.cli.options import days, fraction
+from jaxcl.cli.parser import Parser, given
+from jaxcl.cli.values import FILE
 from jaxcl.errors import InputError
+from jaxcl.options import declared
+from jaxcl.report.page import GENERATOR, html_report
+from jaxcl.store.files import write_atomically
 
 CHECKSUM = re.compile(rb'<meta name="sha256" content="(\w+)">')
 """A page may lie anywhere, so it carries the digest by which it is known to be unedited."""
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folders", type=Path, nargs="+", metavar="DIR", help="made by run, update or sample")
-    add("--out", type=Path, metavar="FILE", help="default: report.html in DIR, or here if several")
-    text = "for a stratified audit: the limit of its verdict (default: its --alarm-above)"
-    add("--max-risk", type=fraction, metavar="R", help=text)
-    text = "and how old its evidence may be (default: by the pace of the batches)"
-    add("--max-age", type=days, metavar="DAYS", help=text)
+def add_arguments(parser: Parser) -> None:
+    text = "Made by run, update or sample."
+    parser.add_argument("folders", type=Path, nargs="+", metavar="DIR", help=text)
+    parser.flag("out", FILE, "By default report.html, in DIR or, if there are several, here.")
+    parser.add_options(html_report)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.report.page import GENERATOR, html_report
-    from jaxcl.store.files import write_atomically
 
     folders = arguments.folders
     out = arguments.out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
-    page = html_report(folders, max_risk=arguments.max_risk, max_age=arguments.max_age)
+    page = html_report(folders, **given(arguments, declared(html_report)))
     if out.is_file():
         with out.open("rb") as file:
             if GENERATOR.encode() not in file.read(1024):

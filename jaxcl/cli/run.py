@@ -1,32 +1,32 @@
-"""Learn a stream of tasks, and certify the result."""
+"""`jaxcl run`."""
 
 import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jaxcl.cli.audit_flags import add_audit_flags, asks_for_audit
-from jaxcl.cli.backtest import backtest
-from jaxcl.cli.first_screen import lead_with
-from jaxcl.cli.images import add_image_flags
-from jaxcl.cli.learner_flags import add_learner_flags
-from jaxcl.cli.options import add_bound_flags, fraction
-from jaxcl.cli.presets import add_preset_flag, apply_preset
-from jaxcl.cli.runtime import add_cluster_flags, set_up_jax, warn_if_resuming_is_inexact
-from jaxcl.cli.stream_flags import add_stream_flags
-from jaxcl.cli.table_flags import add_table_flags
+from jaxcl.cli.backtest import AUDIT, asks_for_audit, backtest
+from jaxcl.cli.cluster import set_up_jax, warn_if_resuming_is_inexact
+from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
+from jaxcl.cli.job import Job, prepare_job
+from jaxcl.cli.parser import Parser
 from jaxcl.cli.terminal import print_json, progress_bar, warn
+from jaxcl.engine import Run
+from jaxcl.engine.driver import Callback, advance, begin_all
+from jaxcl.engine.resumable import announce_loaded, saved_in
+from jaxcl.engine.running import plan_sweep
+from jaxcl.engine.tensorboard import logging_to
+from jaxcl.engine.waves import sweep_in_waves
+from jaxcl.report.plasticity import plasticity_figure
+from jaxcl.report.plots import png, risk_figure
+from jaxcl.report.runs import describe_runs, summarise
+from jaxcl.store.checkpoint_file import FORMAT_VERSION
+from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.contents import read_folder
+from jaxcl.store.files import json_bytes, write_together
 
-if TYPE_CHECKING:
-    from jaxcl.cli.job import Job
-    from jaxcl.engine import Run
-    from jaxcl.engine.driver import Callback
-
-MAIN_FLAGS = (
-    "--data --learner --model --tasks --seeds --protocol --epochs --learning-rate --preset --out"
-)
 EXAMPLES = (
     "split --learner ewc --tasks 5 --out runs/ewc",
     "classes --incremental class --scope seen --learner der",
@@ -35,60 +35,20 @@ EXAMPLES = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_experiment_flags(parser)
-    add_audit_flags(parser)
-    lead_with(parser, "[STREAM | FILE.toml]", MAIN_FLAGS, EXAMPLES)
-
-
-def add_experiment_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    text = "permuted (default), rotated, split, classes or table"
-    add("stream", nargs="?", metavar="STREAM", help=text)
-    add("--data", metavar="PATH", help="a file, folder or tfds:NAME (default: 5,000 digits)")
-    add_image_flags(parser)
-    add_preset_flag(parser)
-    add("--protocol", metavar="NAME", help="holdout (default), online, self or paper")
-    text = "online: tell the learner where tasks change (default)"
-    add("--boundaries", action=argparse.BooleanOptionalAction, help=text)
-    add("--scope", metavar="NAME", help="current (default), or seen: score all tasks so far")
-    add("--tasks", type=int, metavar="T", help="how many (default 10, or one per group of classes)")
-    add("--seeds", type=int, metavar="N", help="how many runs (default 3, or 1 for a table)")
-    text = "the seeds count up from this (default 0)"
-    add("--first-seed", type=int, default=0, metavar="S", help=text)
-    add("--matrix", action="store_true", help="measure forgetting and transfer, at a cost of T²")
-    text = "measure each layer after each task, and test whether the error rose"
-    add("--diagnostics", action="store_true", help=text)
-    text = "learn each task from scratch too, to test for loss of plasticity"
-    add("--fresh-gap", action="store_true", help=text)
-    add("--out", type=Path, metavar="DIR", help="a folder to save to; repeat the command to resume")
-    add("--tensorboard", type=Path, metavar="DIR", help="a folder to log each task's metrics to")
-
-    add = add_bound_flags(parser).add_argument
-    text = "fixed (default), drawn (default under self and paper) or gibbs"
-    add("--predictor", metavar="NAME", help=text)
-    add("--draws", type=int, metavar="N", help="Monte Carlo draws a task for gibbs (default 64)")
-    add("--planned-risk", type=fraction, metavar="R", help="tune anytime to this empirical risk")
-
-    add_stream_flags(parser)
-    add_table_flags(parser)
-    add_learner_flags(parser)
-    add_cluster_flags(parser)
-    parser.set_defaults(parser=parser)  # to parse an experiment's file with
+def add_arguments(parser: Parser) -> None:
+    add_experiment_flags(parser, EXAMPLES)
+    title = "A table's stratified audit needs fewer labels. Any of these flags starts one."
+    parser.add_topic("audit", "topics", title, AUDIT)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.cli.job import prepare_job
-    from jaxcl.report.runs import describe_runs, summarise
-    from jaxcl.store.checkpoints import Checkpoints
-
-    if asks_for_audit(arguments):
-        return backtest(arguments)
-    apply_preset(arguments)
-    if (out := arguments.out) is not None:
+    flags, out = experiment_flags(arguments), arguments.out
+    if asks_for_audit(flags):
+        return backtest(flags)
+    if out is not None:
         Checkpoints(out).load_or_claim()
-    writes = set_up_jax(arguments)
-    job = prepare_job(arguments)
+    writes = set_up_jax(flags)
+    job = prepare_job(flags)
     runs = _learn(job, arguments, quiet=not writes)
     if not writes:
         return 0
@@ -106,14 +66,10 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _learn(job: "Job", arguments: argparse.Namespace, quiet: bool) -> list["Run"]:
-    from jaxcl.engine.driver import advance, begin_all
-    from jaxcl.engine.resumable import announce_loaded, saved_in
-    from jaxcl.engine.running import plan_sweep
-    from jaxcl.engine.tensorboard import logging_to
-    from jaxcl.engine.waves import sweep_in_waves
+def _learn(job: Job, arguments: argparse.Namespace, quiet: bool) -> list[Run]:
 
-    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
+    options = {n: v for n, v in job.options.items() if n not in ("runs_at_once", "tensorboard")}
+    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **options)
     out, runs_at_once = arguments.out, arguments.runs_at_once
     if out is None:
         with (
@@ -137,9 +93,7 @@ def _learn(job: "Job", arguments: argparse.Namespace, quiet: bool) -> list["Run"
 
 
 @contextmanager
-def _progress(
-    job: "Job", tasks: int, resumed: list["Run"], quiet: bool
-) -> Iterator["Callback | None"]:
+def _progress(job: Job, tasks: int, resumed: list[Run], quiet: bool) -> Iterator[Callback | None]:
     if quiet:
         yield None
         return
@@ -150,7 +104,7 @@ def _progress(
         warn_if_resuming_is_inexact()
     with progress_bar(tasks * len(job.seeds), done) as show:
 
-        def on_chunk(_: "Run", rows: list[Any]) -> None:
+        def on_chunk(_: Run, rows: list[Any]) -> None:
             nonlocal done
             done += len(rows)
             show(done)
@@ -159,11 +113,6 @@ def _progress(
 
 
 def _write_summary(out: Path, summary: dict[str, Any], title: str) -> None:
-    from jaxcl.report.plasticity import plasticity_figure
-    from jaxcl.report.plots import png, risk_figure
-    from jaxcl.store.checkpoint_file import FORMAT_VERSION
-    from jaxcl.store.contents import read_folder
-    from jaxcl.store.files import json_bytes, write_together
 
     results = read_folder(out).results
     files = {

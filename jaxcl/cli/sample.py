@@ -1,44 +1,34 @@
-"""Store any model's predictions, then draw the rows to label."""
+"""`jaxcl sample`."""
 
 import argparse
 import os
 import sys
 from pathlib import Path
 
-from jaxcl.cli.audit_flags import add_audit_flags, add_column_flags, add_question_flags
-from jaxcl.cli.daily_output import add_recent_flag
-from jaxcl.cli.options import add_delta_flags, given
-from jaxcl.cli.table_flags import add_missing_flag, add_regression_flags
+from jaxcl.audit.commands import sample, was_sampled
+from jaxcl.audit.questions import Questions
+from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.cli.terminal import print_json, print_or_write, require_new_file, warn
+from jaxcl.cli.values import FILE
 from jaxcl.errors import InputError
+from jaxcl.options import merged
+from jaxcl.store.files import csv_bytes
 
-NOT_OPTIONS = {"folder", "predictions", "out", "json", "execute"}
+OPTIONS = merged(sample, Questions)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="DIR", help="made by the first call, which fixes the options")
-    add("predictions", type=Path, help="a table with an id and a prediction for every row")
-    add("--labelled", type=int, metavar="M", help="how many rows to draw (default: as last time)")
-    add("--model-id", metavar="NAME", help="the model's name or version, for the history")
-    add("--out", type=Path, metavar="FILE", help="a new file for the rows (default: print them)")
-    add("--allow-repeats", action="store_true", help="without ids: rows equal to old ones are new")
-    add_column_flags(parser)
-    add_missing_flag(parser)
-    add_question_flags(group := add_audit_flags(parser))
-    add = group.add_argument
-    add("--date", metavar="DAY", help="of the batch, as in 2026-03-05 or 2026-03 (default: today)")
-    group = add_delta_flags(parser)
-    add_recent_flag(group)
-    add_regression_flags(group)
+    add("folder", type=Path, metavar="DIR", help="Made by the first call, which fixes the options.")
+    add("predictions", type=Path, help="A table with an id and a prediction for every row.")
+    parser.flag("out", FILE, "A new file for the rows to label. By default they are printed.")
+    parser.add_options(OPTIONS, JSON)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from jaxcl.audit.commands import sample, was_sampled
-    from jaxcl.store.files import csv_bytes
 
     require_new_file(arguments.out)
-    options = given(arguments, vars(arguments).keys() - NOT_OPTIONS)
+    options = given(arguments, OPTIONS)
     is_taken = arguments.out is not None and os.path.lexists(arguments.out)
     if is_taken and not was_sampled(arguments.folder, arguments.predictions, options):
         raise InputError(f"{arguments.out} exists already: choose another --out, or move it.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jaxcl.cli.messages import with_flags
 from jaxcl.errors import InputError
 from jaxcl.progress import progress_bar as progress_bar
 
@@ -19,7 +20,7 @@ def print_json(document: dict[str, Any]) -> None:
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"jaxcl: warning: {warning}", file=sys.stderr)
+        print(f"jaxcl: warning: {with_flags(warning)}", file=sys.stderr)
 
 
 def require_new_file(path: Path | None) -> None:

@@ -2,11 +2,12 @@
 
 import csv
 import math
+import os
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from jaxcl.errors import InputError
 from jaxcl.options import Option, entry_kinds
@@ -29,6 +30,8 @@ def form_of(option: Option) -> Form | None:
     if option.name in SPECIAL:
         return SPECIAL[option.name]
     entries = [kind for each in option.kinds for kind in entry_kinds(each)]
+    if os.PathLike[str] in get_args(option.annotation):
+        return Form(str, "PATH")
     if option.name.endswith("_pool") and int in entries:
         return Form(_pool, "N|FILE" if int in option.kinds else "FILE")
     if entries and str in option.kinds:
@@ -122,5 +125,9 @@ def _cost(text: str) -> str | dict[str, float | str]:
 
 # An option that takes several of these is read as the first.
 SINGLE = {str: Form(str, "NAME"), float: Form(_number, "X"), int: Form(_whole, "N")}
-SPECIAL = {"cost": Form(_cost, "COLUMN|KIND=COST,..."), "max_age": Form(_days, "DAYS")}
+SPECIAL = {
+    "cost": Form(_cost, "COLUMN|KIND=COST,..."),
+    "max_age": Form(_days, "DAYS"),
+    "segment": Form(str, "COLUMN", "append"),
+}
 COUNT, FILE, FOLDER = Form(_count, "N"), Form(Path, "FILE"), Form(Path, "DIR")

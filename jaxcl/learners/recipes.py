@@ -1,6 +1,5 @@
 """A learner as JSON: the names of its factories, and every one of their arguments."""
 
-import dataclasses
 import functools
 import inspect
 import json
@@ -12,41 +11,56 @@ import optax
 
 from jaxcl.bounds.settings import SETTING_NAMES
 from jaxcl.errors import InputError, require_choice
-from jaxcl.learners import LEARNERS, Training
+from jaxcl.learners import LEARNERS
 from jaxcl.models import MODELS
 from jaxcl.models.encoders.source import find
+from jaxcl.options import Option, declared, entry_kinds, refuse_strays
 from jaxcl.types import Learner, PlainLearner
 
 OPTIMIZERS = ("adam", "adamw", "adagrad", "adabelief", "lamb", "lion", "nadam", "rmsprop", "sgd")
-NOT_JSON = ("surrogate", "augment", "initial_weights")
-TRAINING = {f.name: f.default for f in dataclasses.fields(Training) if f.name not in NOT_JSON}
-TRAINING["optimizer"] = "adam"
+OPTIMIZER = Option("optimizer", str, "adam", f"One of optax's: {', '.join(OPTIMIZERS)}.")
 FACTORIES = {"model": MODELS, "learner": LEARNERS}
+DEFAULTS = {"model": "mlp", "learner": "sgd"}
+
+
+def json_options(factory: Callable[..., Any]) -> dict[str, Option]:
+    """Those of a factory's options that a recipe holds. An optimiser goes by its name."""
+    own = declared(inspect.unwrap(factory))
+    return {
+        name: OPTIMIZER if option.default is optax.adam else option
+        for name, option in declared(factory).items()
+        if option.kinds or option.default is optax.adam or (name in own and option.default is None)
+    }
 
 
 def learner_option_names() -> list[str]:
     factories = [factory for table in FACTORIES.values() for factory in table.values()]
-    return [*FACTORIES, *TRAINING, *(name for each in factories for name in defaults_of(each))]
+    return [*FACTORIES, *dict.fromkeys(name for each in factories for name in json_options(each))]
 
 
 def describe_learner(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Sorts flat options, such as a command's flags, into `model` and `learner`, with defaults."""
-    options = {"model": "mlp", "learner": "sgd", **options}
-    model, learner = (factory_options(kind, FACTORIES[kind], options) for kind in FACTORIES)
-    if model["name"] == "cnn" and isinstance(hidden_widths := model["hidden"], list | tuple):
-        if len(hidden_widths) > 1:
-            raise InputError("the cnn has one hidden layer: give --hidden one width.")
-        model["hidden"] = hidden_widths[0]
+    """Sorts flat options, such as a command's flags, into `model` and `learner`, with defaults.
+
+    An option of another model or learner is refused, and one of none is ignored.
+    """
+    options, described = DEFAULTS | dict(options), {}
+    for kind, factories in FACTORIES.items():
+        refuse_strays(kind, [options[kind]], factories, without_settings(options))
+        described[kind] = {"name": options[kind]} | {
+            name: _as_declared(options.get(name, option.default), option)
+            for name, option in json_options(factories[options[kind]]).items()
+        }
+    model = described["model"]
     if model["name"] == "transformer":
         model["weights"] = find(model["weights"]).pinned
     if model.get("weights") == "random":
         model["weights"] = None
-    taken = inspect.signature(LEARNERS[learner["name"]]).parameters
-    if stray := options.keys() & TRAINING.keys() - taken.keys():
-        flag = "--" + min(stray).replace("_", "-")
-        raise InputError(f"{flag} is for learners that take steps, not {learner['name']}. Drop it.")
-    training = {name: options.get(name, TRAINING[name]) for name in TRAINING if name in taken}
-    return {"model": model, "learner": training | learner}
+    return described
+
+
+def without_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings are for every run, though a learner that descends the bound takes them too."""
+    return {name: value for name, value in options.items() if name not in SETTING_NAMES}
 
 
 def flat_options(described: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,22 +87,10 @@ def _build(described: str, call: Callable[..., Any]) -> Learner | PlainLearner:
     return call(method, built, **learner)
 
 
-def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(inspect.unwrap(factory)).parameters.values()
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-
-def factory_options(
-    kind: str, factories: Mapping[str, Callable[..., Any]], options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The name and arguments of the factory `options[kind]`. One meant for another is refused."""
-    require_choice(kind, name := options[kind], factories)
-    # The settings are for every run, though a learner that descends the bound takes them too.
-    taken = {*inspect.signature(factories[name]).parameters, *TRAINING, *SETTING_NAMES}
-    for other, factory in factories.items():
-        if stray := options.keys() & defaults_of(factory).keys() - taken:
-            flag = "--" + min(stray).replace("_", "-")
-            remedy = f"Drop it, or choose {other}."
-            raise InputError(f"{flag} is for the {kind} {other}, not {name}. {remedy}")
-    defaults = defaults_of(factories[name])
-    return {"name": name} | {key: options.get(key, value) for key, value in defaults.items()}
+def _as_declared(value: Any, option: Option) -> Any:
+    """One flag may serve a factory that takes a list and one that takes a single value."""
+    if not isinstance(value, list | tuple) or any(map(entry_kinds, option.kinds)):
+        return value
+    if len(value) != 1:
+        raise InputError(f"`{option.name}` takes one value here, not {len(value)}.")
+    return value[0]

@@ -17,31 +17,37 @@ class TableOptions:
     """The options of a stream over a table. Every column not named here is a feature."""
 
     label: str
+    """The column to predict."""
     time: str | None = None
     """A column of dates or numbers that orders the rows."""
     every: str | None = None
     """The length of a window: `30min`, `6h`, `1d`, `2w`, `1mo`, `1y`, or a number."""
     rows_per_task: int | None = None
+    """Cuts the table into windows of so many rows."""
     labelled: int | None = None
     """This many random rows of each window are its sample, and no other label is used."""
     id: str | None = None
     """A column that tells rows apart, so that one given twice is refused."""
     ignore: Sequence[str] = ()
+    """Columns that are not features."""
     categorical: Sequence[str] = ()
     """Columns whose numbers are names, such as postcodes."""
-    missing: Sequence[str] = ()
+    missing: str | Sequence[str] = ()
     """Marks that stand for no label, as an empty cell does."""
     as_written: bool = False
     """Declares that labels such as `NA` or `pending` are classes."""
     date_order: str | None = None
     """`dmy` or `mdy`, for dates that could be either."""
     loss: str = "0-1"
-    """Or, for regression, `absolute` or `squared`, clipped to `loss_range`."""
+    """`0-1` or, for regression, `absolute` or `squared`, clipped to `loss_range`."""
     loss_range: float | None = None
+    """For regression: the value at which the loss is clipped."""
     protocol: str = "holdout"
+    """`holdout` scores a window before it trains on it. `self` scores it after, and pays the KL."""
     max_classes: int = 32
+    """There is room for so many classes."""
     max_categories: int = 32
-    """In each column. Those that appear after that are treated as one."""
+    """So many are told apart in each column. Later ones are treated as one."""
     time_features: bool = False
     """Adds the hour and the weekday of `time` as features."""
 
@@ -63,9 +69,9 @@ class TableOptions:
         if self.every is not None:
             parse_period(self.every)
             if self.time is None or self.rows_per_task is not None:
-                raise InputError("--every goes with --time COLUMN, and not with --rows-per-task.")
+                raise InputError("`every` goes with `time=COLUMN`, and not with `rows_per_task`.")
         if self.time_features and self.time is None:
-            raise InputError("--time-features goes with --time COLUMN.")
+            raise InputError("`time_features` goes with `time=COLUMN`.")
         check_loss(self.loss, self.loss_range)
 
     @property
@@ -80,5 +86,5 @@ def table_options(given: Mapping[str, Any]) -> TableOptions:
     for name in given:
         require_choice("option", name, TABLE_OPTIONS)
     if given.get("label") is None:
-        raise InputError("name the column to predict with --label COLUMN.")
+        raise InputError("name the column to predict with `label=COLUMN`.")
     return TableOptions(**given)

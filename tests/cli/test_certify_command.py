@@ -74,6 +74,6 @@ def test_plan(jaxcl_command):
 
 def test_help_does_not_import_jax():
     script = (
-        "import sys, jaxcl.cli; jaxcl.cli.build_parser().format_help(); print('jax' in sys.modules)"
+        "import sys, jaxcl.cli as c; c.parser_for(None).format_help(); print('jax' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -6,21 +6,21 @@ import socket
 import jax
 import pytest
 
-from jaxcl.cli import build_parser, runtime
+from jaxcl.cli import cluster
 
 MANUAL = "--processes 2 --process-id 1 --coordinator"
 
 
 @pytest.fixture
-def told(monkeypatch):
+def told(monkeypatch, run_flags):
     def told(words):
         given = {}
         monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
-        runtime.set_up_jax(build_parser().parse_args(["run", *words.split()]))
+        cluster.set_up_jax(run_flags(*words.split()))
         return given
 
-    monkeypatch.setattr(runtime, "add_xla_flags", lambda *_: None)
-    monkeypatch.setattr(runtime, "_keep_standard_output_for_python", lambda: None)
+    monkeypatch.setattr(cluster, "add_xla_flags", lambda *_: None)
+    monkeypatch.setattr(cluster, "_keep_standard_output_for_python", lambda: None)
     return told
 
 
@@ -73,7 +73,7 @@ def test_a_port_in_use_is_refused(jaxcl_command):
         (f"{MANUAL} localhost", "--coordinator HOST:PORT, with a port"),
         (f"{MANUAL} localhost:1234 --bind localhost:65536", "--bind HOST:PORT"),
         (f"{MANUAL} localhost:1234 --join-timeout 0", "--join-timeout must be"),
-        (f"{MANUAL} localhost:1234 --local-devices 0,-1", "not a whole number"),
+        (f"{MANUAL} localhost:1234 --local-devices 0,-1", "--local-devices must be a whole number"),
     ],
 )
 def test_bad_flags(jaxcl_command, words, message):
@@ -87,6 +87,6 @@ def test_bad_flags(jaxcl_command, words, message):
 )
 def test_only_an_inexact_resumption_warns(monkeypatch, capsys, backend, is_deterministic, warns):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setenv("XLA_FLAGS", " ".join(runtime.DETERMINISTIC * is_deterministic))
-    runtime.warn_if_resuming_is_inexact()
+    monkeypatch.setenv("XLA_FLAGS", " ".join(cluster.DETERMINISTIC * is_deterministic))
+    cluster.warn_if_resuming_is_inexact()
     assert ("--deterministic" in capsys.readouterr().err) == warns

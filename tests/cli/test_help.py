@@ -1,48 +1,81 @@
-import importlib
 import pydoc
+import re
 import shlex
 import sys
 
 import pytest
 
-from jaxcl.cli import build_parser, main
-from jaxcl.cli.first_screen import REST
+from jaxcl.cli import COMMANDS, main, parser_for
 from jaxcl.learners import LEARNERS
-from tests.interface import commands
-
-LONG = ["run", "compare", "update"]
+from jaxcl.models import MODELS
+from jaxcl.streams import STREAMS
 
 
 @pytest.fixture(autouse=True)
-def small_terminal(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+def terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.setenv("LINES", "24")
 
 
-@pytest.mark.parametrize("command", LONG)
-def test_the_first_screen_has_the_main_flags_and_examples(command):
-    screen = commands()[command].format_help().splitlines()[:24]
-    flags = [line.split()[0] for line in screen if line.startswith("  --")]
-    assert flags == importlib.import_module(f"jaxcl.cli.{command}").MAIN_FLAGS.split()
-    assert max(map(len, screen)) <= 80 and REST in map(str.strip, screen)
-    examples = [shlex.split(line) for line in screen if line.startswith("  jaxcl ")]
-    parsed = [build_parser().parse_args(words[1:]) for words in examples]
-    assert {each.execute.__module__ for each in parsed} == {f"jaxcl.cli.{command}"}
+@pytest.fixture
+def shown(capsys):
+    def shown(words):
+        with pytest.raises(SystemExit, match="0"):
+            main(words.split())
+        return capsys.readouterr().out
+
+    return shown
 
 
-@pytest.mark.parametrize("command", LONG)
-def test_every_flag_is_explained_once(command):
-    parser = commands()[command]
-    lines = parser.format_help().splitlines()
-    explained = [line.split()[0].rstrip(",") for line in lines if line.startswith("  -")]
-    assert sorted(explained) == sorted(
-        a.option_strings[0] for a in parser._actions if a.option_strings
-    )
+def flags_in(text):
+    return {name.replace("-", "_") for name in re.findall(r"^  --(?:\[no-])?(\S+)", text, re.M)}
 
 
-def test_every_learner_is_named():
-    words = commands()["run"].format_help().replace(",", " ").replace(".", " ").split()
-    assert set(LEARNERS) <= set(words)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_it_fits_two_screens_and_its_examples_parse(shown, command):
+    lines = shown(f"{command} --help").splitlines()
+    assert len(lines) <= 60 and max(map(len, lines)) <= 100
+    examples = [shlex.split(line)[2:] for line in lines if line.startswith("  jaxcl ")]
+    assert examples or command not in ("run", "compare", "update")
+    for words in examples:
+        parser_for(command).parse_args(words)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_all_lists_every_flag(shown, command):
+    assert flags_in(shown(f"{command} --help all")) >= parser_for(command).options.keys()
+
+
+def test_every_learner_model_and_stream_is_named(shown):
+    assert {*LEARNERS, *MODELS, *STREAMS, "table"} <= set(re.findall(r"\w+", shown("run --help")))
+
+
+@pytest.mark.parametrize(
+    ("words", "there", "absent"),
+    [
+        ("run --learner der --help", "alpha buffer_size epochs", "strength hidden samples"),
+        ("run --help --learner=ranpac", "ridge batch_size", "epochs alpha"),
+        ("run classes --help", "incremental samples image_size", "angles every"),
+        ("run table --model cnn --help", "every hidden", "samples layer_norm"),
+        ("compare --learners ewc,der --help", "strength alpha", "ridge"),
+        ("update --help replay", "replay_weight min_steps", "alpha crop"),
+    ],
+)
+def test_a_name_shows_the_flags_that_apply_to_it(shown, words, there, absent):
+    flags = flags_in(shown(words))
+    assert flags >= set(there.split()) and not flags & set(absent.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "default"),
+    [
+        ("run --help ewc", r"--strength X .* Default: 100\."),
+        ("run --help si", r"--strength X .* Default: 1\."),
+        ("update --help training", r"--batch-size N .* Default: 64\."),
+    ],
+)
+def test_the_default_is_that_of_what_was_named(shown, words, default):
+    assert re.search(default, shown(words))
 
 
 @pytest.mark.parametrize(
@@ -55,5 +88,5 @@ def test_only_long_help_in_a_terminal_is_paged(command, is_terminal, is_paged, m
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    whole = commands()[command].format_help()
+    whole = parser_for(command).format_help()
     assert (paged, capsys.readouterr().out) == (([whole], "") if is_paged else ([], whole))

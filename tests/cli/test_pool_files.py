@@ -1,7 +1,6 @@
 import pytest
 
-from jaxcl.cli import build_parser
-from jaxcl.cli.job import load_source, seeds_and_options
+from jaxcl.cli.job import load_source
 
 
 @pytest.mark.parametrize(
@@ -13,11 +12,10 @@ from jaxcl.cli.job import load_source, seeds_and_options
     ],
     ids=range(3),
 )
-def test_a_file_of_ids_is_the_test_pool(content, digits_folder, tmp_path):
+def test_a_file_of_ids_is_the_test_pool(content, run_flags, digits_folder, tmp_path):
     (path := tmp_path / "ids").write_bytes(content.encode())
-    words = ["run", "--tasks", "1", "--data", str(digits_folder), "--test-pool", str(path)]
-    seeds_and_options(arguments := build_parser().parse_args(words))
-    pools = load_source(arguments).stream.pools
+    flags = run_flags("--tasks", 1, "--data", digits_folder, "--test-pool", path)
+    pools = load_source(flags).stream.pools
     assert sorted(pools.test) == [3, 17, 1024]
     assert not {3, 17, 1024} & {*pools.train, *pools.bound}
 

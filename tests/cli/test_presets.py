@@ -1,26 +1,20 @@
-import argparse
 import json
 
 import numpy as np
 import pytest
 
-from jaxcl.cli.presets import PRESETS, apply_preset, preset_roles
-from jaxcl.cli.run import add_arguments
+from jaxcl.cli.job import prepare_job
+from jaxcl.cli.presets import PRESETS, preset_roles
 from jaxcl.data import from_arrays
 
 
-def flags(*words):
-    parser = argparse.ArgumentParser()
-    add_arguments(parser)
-    arguments = parser.parse_args(["--preset", *map(str, words)])
-    apply_preset(arguments)
-    return arguments
+@pytest.fixture
+def flags(run_flags):
+    return lambda *words: run_flags("--preset", *words)
 
 
 @pytest.mark.parametrize("name", [name for name in PRESETS if name != "banking77"])
-def test_presets_fit_small_data_and_every_flag_is_taken(name, digits_folder):
-    from jaxcl.cli.job import prepare_job
-
+def test_presets_fit_small_data_and_every_flag_is_taken(name, flags, digits_folder):
     job = prepare_job(flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none"))
     assert job.stream.tasks == 120
     assert PRESETS[name].learner.keys() - {"learner"} <= job.configuration["learner"].keys()
@@ -46,21 +40,20 @@ def test_presets_fit_small_data_and_every_flag_is_taken(name, digits_folder):
         (["split-mnist"], 700, {"train": 500}),
     ],
 )
-def test_sizes_follow_the_flags_and_the_data(words, examples, roles):
+def test_sizes_follow_the_flags_and_the_data(flags, words, examples, roles):
     arguments = flags(*words)
-    given = {n: v for n in ("protocol", "train", "samples") if (v := getattr(arguments, n))}
+    given = {n: arguments[n] for n in ("protocol", "train", "samples") if n in arguments}
     dataset = from_arrays(np.zeros((examples, 1)), np.arange(examples) % 2, allow_repeats=True)
-    fixed = {"protocol": arguments.protocol, "official_test": False}
-    assert preset_roles(arguments, dataset, **given) == roles | fixed
+    fixed = {"protocol": arguments["protocol"], "official_test": False}
+    assert preset_roles(arguments, dataset, given) == roles | fixed
 
 
-def test_another_learner_model_or_protocol_leaves_the_presets_options_behind():
-    assert flags("split-mnist", "--learner", "bayes_head").input_dropout > 0
-    assert flags("split-mnist", "--learner", "ewc").input_dropout is None
-    assert flags("split-mnist", "--no-anneal").anneal is False
-    convolutional = flags("split-mnist", "--model", "cnn")
-    assert (convolutional.hidden, convolutional.features) == (None, None)
-    assert flags("split-cifar10", "--protocol", "self").planned_risk is None
+def test_another_learner_model_or_protocol_leaves_the_presets_options_behind(flags):
+    assert flags("split-mnist", "--learner", "bayes_head")["input_dropout"] > 0
+    assert "input_dropout" not in flags("split-mnist", "--learner", "ewc")
+    assert flags("split-mnist", "--no-anneal")["anneal"] is False
+    assert not flags("split-mnist", "--model", "cnn").keys() & {"hidden", "features"}
+    assert "planned_risk" not in flags("split-cifar10", "--protocol", "self")
 
 
 @pytest.mark.slow

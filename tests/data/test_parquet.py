@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 from jaxcl import InputError
-from jaxcl.cli import build_parser
-from jaxcl.cli.images import load_images
+from jaxcl.cli.datasets import load_dataset
 from jaxcl.data import containers, load, parquet
 from tests.data.samples import encode, pixels
 
@@ -137,8 +136,7 @@ def test_the_fine_label_is_taken_unless_another_is_named(tmp_path):
     path = table(tmp_path, features, coarse_label=[0, 1] * 6, fine_label=LABELS)
     assert load(path).y.tolist() == LABELS
     assert load(path, label="coarse_label").class_names == ("a", "b")
-    flags = build_parser().parse_args(["run", "--data", str(path), "--label", "coarse_label"])
-    assert load_images(flags).y.tolist() == [0, 1] * 6
+    assert load_dataset({"data": str(path), "label": "coarse_label"})[0].y.tolist() == [0, 1] * 6
     with pytest.raises(InputError, match="Did you mean 'coarse_label'"):
         load(path, label="coarse")
 

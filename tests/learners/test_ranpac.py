@@ -71,7 +71,7 @@ def test_it_forgets_no_class(digits):
     [
         (lambda: learners.ranpac(SCALAR).init(KEY, {}, Spec((1,), 3)), "linear head"),
         (lambda: learners.ranpac(SCALAR, width=10**6), "limit of 46,340"),
-        (lambda: describe_learner({"learner": "ranpac", "epochs": 2}), "--epochs is for"),
+        (lambda: describe_learner({"learner": "ranpac", "epochs": 2}), "`epochs` is not for"),
         (lambda: describe_table_learner({"learner": "ranpac"}), "not for tables"),
         (lambda: learners.tabular(learners.ranpac), "not for tables"),
     ],

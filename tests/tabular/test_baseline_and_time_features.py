@@ -94,7 +94,7 @@ def test_they_are_suggested_for_times_of_day_alone():
 def test_they_need_dates():
     with pytest.raises(InputError, match="`time_features` needs dates"):
         timed([1, 2, 3], time_features=True)
-    with pytest.raises(InputError, match="goes with --time"):
+    with pytest.raises(InputError, match="goes with `time"):
         guessed([*"ab"], 1, time_features=True)
 
 

@@ -1,0 +1,68 @@
+"""The flags that `run` and `compare` share."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from jaxcl.bounds.settings import SETTING_NAMES
+from jaxcl.cli.cluster import Cluster
+from jaxcl.cli.datasets import READING, Inputs
+from jaxcl.cli.learner_flags import add_learner_flags, summary_of
+from jaxcl.cli.parser import JSON, Parser, given
+from jaxcl.cli.presets import PRESETS, with_preset
+from jaxcl.cli.values import FOLDER, Form
+from jaxcl.engine import sweep
+from jaxcl.learners import Training
+from jaxcl.options import declared, merged, picked
+from jaxcl.streams import STREAMS, Roles, table
+from jaxcl.tabular.options import TableOptions
+from jaxcl.tabular.recipe import TABLE_DEFAULTS
+
+DEFAULT_STREAM, TABLE = "permuted", "table"
+DEFAULT_TASKS, DEFAULT_SEEDS = 10, 3
+# `loss_range` comes with the loss, which only a table's flags choose.
+SWEEP = {n: option for n, option in merged(sweep, without=["loss_range"]).items() if option.kinds}
+
+
+def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
+    text = f"One of the streams below (default: {DEFAULT_STREAM}), or a file of flags."
+    parser.add_argument("stream", nargs="?", metavar="STREAM|FILE.toml", help=text)
+    parser.flag("data", Form(str, "PATH"), "A file, a folder or tfds:NAME. Default: 5,000 digits.")
+    parser.flag("learner", str, "One of the learners below. Default: sgd, or replay for a table.")
+    parser.flag("model", str, "One of the models below. Default: mlp.")
+    parser.flag("tasks", int, f"Default: {DEFAULT_TASKS}, or one for each group of classes.")
+    parser.flag("seeds", int, f"How many runs. Default: {DEFAULT_SEEDS}, or 1 for a table.")
+    parser.flag("first_seed", int, "The seeds count up from this.", default=0)
+    parser.add_options(declared(Roles, "protocol", "scope"))
+    parser.add_options(declared(Training, "epochs", "learning_rate", "batch_size"))
+    parser.flag("preset", str, f"Tuned flags for a benchmark: {', '.join(PRESETS)}.")
+    parser.flag("out", FOLDER, "A folder to save to. Repeat the command to resume.")
+    parser.add_options(JSON)
+    parser.examples = examples
+
+    parser.add_topic("data", "topics", "Reading images and texts.", READING, Inputs)
+    pools = "A pool is a number of examples, or a table whose column id lists them."
+    parser.add_topic("roles", "topics", f"Which examples train, certify and test. {pools}", Roles)
+    running = merged(SWEEP, without=[*SETTING_NAMES, "tasks"])
+    parser.add_topic("running", "topics", "What a run scores and measures, and how.", running)
+    parser.add_topic("certificate", "topics", "The certificate.", picked(SWEEP, SETTING_NAMES))
+    parser.add_topic("machines", "topics", "Devices, and several machines.", Cluster)
+    for name, factory in STREAMS.items():
+        own = merged(inspect.unwrap(factory), without=["tasks"])
+        title = f"The stream {name}. {summary_of(factory)}"
+        parser.add_topic(name, "streams", title, own, also=["data", "roles"])
+    training = ", ".join(f"`{name}` {_shown(value)}" for name, value in TABLE_DEFAULTS.items())
+    title = f"The stream {TABLE}. {summary_of(table)} Its defaults are {training}."
+    parser.add_topic(TABLE, "streams", title, TableOptions, table)
+    add_learner_flags(parser)
+
+
+def experiment_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What was given, by flags, by a file or by a preset, and the stream's name."""
+    flags = given(arguments, ["stream", *arguments.parser.options])
+    return {"stream": DEFAULT_STREAM} | with_preset(flags)
+
+
+def _shown(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
