@@ -1,5 +1,6 @@
 """Certifying and auditing load none of the libraries that learning needs."""
 
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ pytest.importorskip("bs4")
 
 HEAVY = {"jax", "jaxlib", "flax", "optax", "chex", "matplotlib"}
 COMMANDS = """
+import contextlib
 import sys
 from jaxcl.cli import main
 
@@ -16,6 +18,9 @@ def command(line):
     sys.argv[1:] = line.split()
     assert main() == 0, line
 
+with contextlib.suppress(SystemExit):
+    command("--help")
+assert "numpy" not in sys.modules
 command("plan --slack 0.01 --risk 0.05 --tasks 365 --tuned")
 command("sample audit predictions.csv --labelled 3")
 command("record audit labels.csv --max-risk 1")
@@ -50,3 +55,10 @@ def test_commands(tmp_path):
 
 def test_functions(tmp_path):
     assert not modules_after(FUNCTIONS, tmp_path) & HEAVY
+
+
+def test_no_command_starts_a_device_as_it_is_imported():
+    """After that, it would be too late for `--deterministic`, and to join other processes."""
+    program = "from jaxcl import cli; list(map(cli.parser_for, cli.COMMANDS))\n"
+    program += "import jaxcl; jaxcl.use_deterministic_gpu()"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"XLA_FLAGS": ""}, check=True)

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -70,10 +68,3 @@ def test_a_folder_in_place_of_a_ledger_is_named(jaxcl_command, tmp_path):
 def test_plan(jaxcl_command):
     out = jaxcl_command("plan", "--slack", "1%", "--risk", "5%", "--tasks", 365, "--json").out
     assert json.loads(out)["samples_per_task"] == samples_needed(0.01, 0.05, 365)
-
-
-def test_help_does_not_import_jax():
-    script = (
-        "import sys, jaxcl.cli as c; c.parser_for(None).format_help(); print('jax' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jaxcl import learners, read_ledger
+from jaxcl import read_ledger
 from jaxcl.engine import placement
 from tests.pages import ROOT
 
@@ -61,21 +61,6 @@ def assert_same_ledgers(folder, other):
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-@pytest.mark.parametrize("stream", ["rotated(data[0], 2", "from_tasks(data"])
-def test_other_streams_on_two_devices(stream):
-    script = f"""
-import numpy as np, jaxcl
-x = np.random.default_rng(0).normal(size=(1400, 4, 4))
-data = [jaxcl.data.from_arrays(half, half[:, 1, 1] > 0) for half in np.split(x, 2)]
-stream = jaxcl.streams.{stream}, scope="seen")
-learner = jaxcl.learners.sgd(jaxcl.models.linear(), learning_rate=0.1)
-spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, 1)
-assert spread.ledger.empirical_risk.tolist() == alone.ledger.empirical_risk.tolist()
-"""
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_five_seeds_on_three_devices(start, alone, tmp_path):
@@ -155,25 +140,31 @@ def test_only_small_runs_are_batched_on_two_cores(
 
 
 ON_TWO_DEVICES = """
-import sys
 import jax
 import numpy as np
 import jaxcl
+from jaxcl import learners, models, streams
 
 assert jax.device_count() == 2
+x = np.random.default_rng(0).normal(size=(1400, 4, 4))
+data = [jaxcl.data.from_arrays(half, half[:, 1, 1] > 0) for half in np.split(x, 2)]
+learner = learners.sgd(models.linear(), learning_rate=0.1)
+for stream in streams.rotated(data[0], 2, scope="seen"), streams.from_tasks(data, scope="seen"):
+    spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, 1)
+    assert spread.ledger.empirical_risk.tolist() == alone.ledger.empirical_risk.tolist()
+
 x = np.random.default_rng(0).normal(size=(200, 3))
-stream = jaxcl.streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self")
-learner = jaxcl.learners.LEARNERS[sys.argv[1]](jaxcl.models.linear())
-_, spread = jaxcl.sweep(stream, learner, 2)
-alone = jaxcl.run(stream, learner, seed=1)
-for name in ("train_loss", "kl"):
-    np.testing.assert_allclose(spread.metrics[name], alone.metrics[name], rtol=1e-2)
+stream = streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self")
+for name, factory in learners.LEARNERS.items():
+    learner = factory(models.linear())
+    spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, seed=1)
+    for metric in ("train_loss", "kl"):
+        ours, theirs = spread.metrics[metric], alone.metrics[metric]
+        np.testing.assert_allclose(ours, theirs, rtol=1e-2, err_msg=name)
 """
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", learners.LEARNERS)
-def test_every_learner_on_two_devices(name):
+def test_other_streams_and_every_learner_on_two_devices():
+    """In one process, since each takes seconds to start."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    command = [sys.executable, "-c", ON_TWO_DEVICES, name]
-    finish(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
+    subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], env=environment, check=True, timeout=900)

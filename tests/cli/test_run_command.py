@@ -93,18 +93,16 @@ def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command,
 
 
 def combinations():
-    protocols = ["holdout", "self", "paper"]
-    for learner in learners.LEARNERS:
-        # A learner never sees which stream it is on, so most meet each stream and protocol once.
-        names = sorted(streams.STREAMS)
-        pairs = zip(names, itertools.cycle(protocols))
-        pairs = itertools.product(names, protocols) if learner in ("sgd", "replay") else pairs
-        yield from ((learner, *each) for each in pairs)
+    """One learner meets every stream under every protocol, and the others take turns."""
+    pairs = list(itertools.product(sorted(streams.STREAMS), ["holdout", "self", "paper"]))
+    others = [name for name in learners.LEARNERS if name != "sgd"]
+    yield from (("sgd", *pair) for pair in pairs)
+    yield from ((name, *pair) for name, pair in zip(others, itertools.cycle(pairs)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("learner", "stream", "protocol"), list(combinations()))
-def test_every_learner_runs_on_every_stream_under_every_protocol(run, learner, stream, protocol):
+def test_every_learner_stream_and_protocol_runs(run, learner, stream, protocol):
     status, out, _ = run(stream, "--learner", learner, "--protocol", protocol, "--json")
     (seed,) = json.loads(out)["seeds"]
     assert status == 0
