@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxcl.bounds.plasticity import Plasticity, plasticity
     from jaxcl.comparing import Comparison, compare
     from jaxcl.engine import DivergenceError, Run, extend, program, run, sweep, tune
-    from jaxcl.engine.resumable import resumable_sweep
+    from jaxcl.engine.running import resumable_sweep
     from jaxcl.errors import InputError, RunError
     from jaxcl.features.datasets import with_features, with_tokens
     from jaxcl.report.page import html_report
@@ -77,7 +77,7 @@ _HOMES = {
     "report.plasticity": ("plasticity_figure",),
     "store.contents": ("read_folder",),
     "store.ledger_file": ("read_ledger", "write_ledger"),
-    "engine.resumable": ("resumable_sweep",),
+    "engine.running": ("resumable_sweep",),
     "runtime.compilation_cache": ("use_compilation_cache",),
     "runtime.xla_flags": ("use_deterministic_gpu",),
     "saved_models": ("load_model",),

@@ -1,6 +1,7 @@
 """The two models that a folder stores, ready to predict."""
 
 import functools
+import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +12,10 @@ import numpy as np
 
 from jaxcl.bounds.premises import ONLINE
 from jaxcl.data.text_tables import read_texts
-from jaxcl.engine import experiment, run_state
-from jaxcl.engine.results import NO_ONE_PREDICTOR
+from jaxcl.engine import run_state
+from jaxcl.engine.results import NO_ONE_PREDICTOR, checked_inputs
 from jaxcl.engine.scoring import Scoring
+from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_choice
 from jaxcl.features.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.learners.recipes import build_learner
@@ -50,14 +52,19 @@ class SavedModel:
 
     def outputs(self, x: Numeric, key: Key | None = None) -> np.ndarray:
         """The logits of inputs as the last task presents them. Only `gibbs` needs a fresh `key`."""
-        x, spec = as_inputs(x, self._folder.configuration), self.spec
-        if x.shape[1:] != spec.input_shape or len(x) == 0:
-            raise InputError(f"x must be a batch of shape {spec.input_shape}, not {x.shape}.")
-        # Pixels are scaled by their type, so the other type would silently be 255 times off.
-        if x.dtype.kind not in "biuf" or (x.dtype == np.uint8) != (spec.input_dtype == "uint8"):
-            raise InputError(f"the model takes inputs of type {spec.input_dtype}, not {x.dtype}.")
-        blocks = np.split(x, range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
-        return np.concatenate([self._outputs(b.astype(spec.input_dtype), key) for b in blocks])
+        spec, configuration = self.spec, self._folder.configuration
+        x = checked_inputs(
+            spec, as_inputs(x, configuration) if isinstance(spec.input_dtype, str) else x
+        )
+        if (rows := len(jax.tree.leaves(x)[0])) == 0:
+            raise InputError("x must be a batch of at least one example.")
+        x = jax.tree.map(_as_type, spec.input_dtype, x)
+        starts = range(0, rows, ROWS_AT_ONCE)
+        blocks = (
+            jax.tree.map(operator.itemgetter(slice(at, at + ROWS_AT_ONCE)), x) for at in starts
+        )
+        outputs = [self._outputs(block, key) for block in blocks]
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs)
 
     def predict_texts(self, path: TableSource, key: Key | None = None) -> Predictions:
         """The class of each text in a table that has the model's column of texts."""
@@ -111,22 +118,28 @@ def load_model(
     protocol, scope = str(ledger.provenance.protocol), ledger.provenance.scope
     if which == "certified" and protocol == ONLINE:
         raise InputError(f"{NO_ONE_PREDICTOR} Use the latest model.")
-    bare = learner._replace(hyper=None)  # type: ignore[arg-type]
-    wrapped = experiment.wrapped(bare, protocol, scope, state["predictor"], state["rows"][0] > 0)
+    driven = wrapped(learner, protocol, scope, state["predictor"], state["rows"][0] > 0)
 
     info = TaskInfo(**state["last_task"])
     if which == "latest":
-        weights = run_state.latest(wrapped, learner.hyper, state).state
-        predict = in_full_precision(jax.jit(wrapped.predict_latest))
+        weights = run_state.latest(driven, learner.hyper, state).state
+        predict = in_full_precision(jax.jit(driven.predict_latest))
 
         def outputs(x: jax.Array, key: Key | None) -> jax.Array:
             return predict(weights, info, x)
     else:
-        predictor = run_state.certified(wrapped, learner.hyper, Scoring(state["predictor"]), state)
-        outputs = functools.partial(predictor.outputs, jax.jit(wrapped.predict), info)
+        predictor = run_state.certified(driven, learner.hyper, Scoring(state["predictor"]), state)
+        outputs = functools.partial(predictor.outputs, jax.jit(driven.predict), info)
     description = DESCRIPTIONS[which].format(tasks=len(ledger) or len(stored.task_names))
     description += ": a certificate covers the past, not new rows."
     return SavedModel(which, description, run_state.stored_spec(state), outputs, stored)
+
+
+def _as_type(dtype: str, x: Numeric) -> Numeric:
+    # Pixels are scaled by their type, so the other type would silently be 255 times off.
+    if x.dtype.kind not in "biuf" or (x.dtype == np.uint8) != (dtype == "uint8"):
+        raise InputError(f"the model takes inputs of type {dtype}, not {x.dtype}.")
+    return x.astype(dtype)
 
 
 def _choose_seed(stored: Folder, path: object, seed: int | None) -> Results:

@@ -1,11 +1,14 @@
 """The tuples and protocols that the packages share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from jaxcl.errors import InputError
 from jaxcl.options import Factory, Options
 
 # Certifying a ledger needs these types, and should not wait for JAX.
@@ -16,13 +19,15 @@ else:
 
 __all__ = [
     "Batch",
+    "Drawn",
     "Gaussian",
     "Layer",
     "Learner",
     "Loss",
     "Model",
+    "Needs",
+    "Outline",
     "PlainLearner",
-    "Plan",
     "Prior",
     "Spec",
     "Stream",
@@ -30,7 +35,6 @@ __all__ = [
     "TaskInfo",
     "Totals",
     "Weights",
-    "Windows",
 ]
 
 Tree: TypeAlias = Any
@@ -44,6 +48,9 @@ Metrics: TypeAlias = Mapping[str, Array]
 
 PADDING = -1
 """The id of a row that only fills a fixed shape."""
+
+ROLES = ("train", "sample", "test", "reserve")
+"""What a task's examples are for. A reserve influences nothing, and certifies the final model."""
 
 UNKNOWN_DATA = "unknown data"
 """`Model.pretrained_on`, for weights whose training data jaxcl cannot tell."""
@@ -153,78 +160,115 @@ class Task(NamedTuple):
     sample: Batch
     """The bound sample."""
     test: Batch
+    sample_info: TaskInfo | None = None
+    """Where the sample comes from several tasks: that of each example. So for the test."""
+    test_info: TaskInfo | None = None
 
 
-class MixedTask(NamedTuple):
-    """A `Task` whose bound and test examples come from several tasks. Each has its own info."""
+class Drawn(NamedTuple):
+    """A task's examples in one role."""
 
+    batch: Batch
     info: TaskInfo
-    train: Batch
-    sample: Batch
-    test: Batch
-    sample_info: TaskInfo
-    test_info: TaskInfo
+    """The task's, or with a row for each example."""
+    ids: Array | None = None
+    """The base example behind each, by which the engine notices any that is used again."""
 
 
-class Plan(NamedTuple):
-    """The ids of the base examples in each role, with one row per task.
+class Needs(NamedTuple):
+    """The draws that the host is about to ask for."""
 
-    Rows are filled up with `PADDING`. `extras` holds whatever else the stream needs to build
-    the tasks, also with one row per task.
-    """
-
-    train: Numeric
-    sample: Numeric
-    test: Numeric
-    extras: Tree = None
-    reserve: Numeric | None = None
-    """Examples that influence nothing, kept to certify the final model."""
+    keys: Sequence[Key]
+    tasks: Sequence[int]
+    roles: Sequence[str] = ROLES[:3]
 
 
-class Stream(Protocol):
-    """A sequence of tasks that knows which base examples each task uses.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outline:
+    """What a stream declares about its tasks."""
 
-    It may also have a `fingerprint`, a text that changes with its data, and, over a table,
-    `windows`.
-    """
+    tuning: bool = False
+    """It certifies nothing, so gradients may pass through its bound samples."""
+    develops_on_test: bool = False
+    """Gradients may use its test examples, which have no other role and are no official set."""
+    samples: np.ndarray | None = None
+    """The size of each task's bound sample, if they differ."""
+    weights: np.ndarray | None = None
+    """How much each task counts in the certified mean, if not as the settings say."""
+    sampling: str | None = None
+    """As in `Provenance`, for tasks that are disjoint windows. Each is tested on all its rows."""
+    loss: "Loss | None" = None
+    """The loss that the targets call for."""
+    largest_task: int = 0
+    """The examples in the largest task, if the first does not show it."""
+    boundaries: bool = True
+    """Whether an online learner is told where tasks change."""
+    old_classes_compete: bool = False
+    """Whether a prediction must tell a task's classes from those that only others have."""
+    scope: str | None = None
+    """As in `Provenance`, as is the next."""
+    caveat: str | None = None
+    pretrained_on: tuple[str, ...] = ()
+    """The data that the makers of its features have seen."""
+    notes: Sequence[str] = ()
+    """What a reader of its figures should know."""
+    warnings: Sequence[str] = ()
+    for_folder: Mapping[str, Any] = field(default_factory=dict)
+    """Any `task_names` and `state` that a run's folder should keep."""
+    contents: Callable[[], Tree] | None = None
+    """Stands for all the data, where `Stream.arrays` has only some of it."""
+    metrics: Callable[[Key], Mapping[str, np.ndarray]] = lambda key: {}
+    """Figures of its own for each task, in the run with that key."""
+    certifies_any: Callable[[Any], bool] = lambda tuned_on: False
+    """Whether it may certify or test on examples that `tune` used, as far as can be told."""
+    check: Callable[[Any, str], None] = lambda learner, predictor: None
+    """Refuses a learner or predictor that cannot be certified on this stream."""
 
-    def __hash__(self) -> int:
-        """Compiled programs are cached by stream. The default, by identity, will do."""
 
-    @property
-    def spec(self) -> Spec: ...
+class Stream(ABC):
+    """A sequence of tasks. A subclass sets `tasks` and `spec`, and says how to `draw`."""
 
-    @property
-    def protocol(self) -> str:
-        """`holdout`, `online`, `self` or `paper`."""
+    tasks: int
+    spec: Spec
+    protocol: str = "holdout"
+    """`holdout`, `online`, `self` or `paper`."""
+    examples: int = 0
+    """How many base examples there are, if `draw` gives ids. They lie below this."""
+    outline: Outline = Outline()
+    failed_premises: Mapping[int, str] = MappingProxyType({})
+    """Faults of the data that ids cannot show, by the number of the premise."""
+    derived_from: str | None = None
+    """A data set that these examples come from, which pretrained weights may have seen."""
+    identity: Mapping[str, Any] = MappingProxyType({})
+    """The options that are not at their defaults, by which a folder knows its stream."""
+    fingerprint: str | None = None
+    """A text that changes with the data."""
 
-    @property
-    def tasks(self) -> int:
-        """How many tasks it has."""
+    @abstractmethod
+    def draw(self, key: Key, task: Array, role: str, arrays: Tree) -> Drawn | None:
+        """Pure: the task's examples in a role, or `None` if the stream has no such role.
 
-    @property
-    def examples(self) -> int:
-        """How many base examples there are. Ids lie below this."""
-
-    @property
-    def failed_premises(self) -> Mapping[int, str]:
-        """Faults of the data that ids cannot show, by the number of the premise."""
-
-    @property
-    def derived_from(self) -> str | None:
-        """A data set that these examples come from, which pretrained weights may have seen."""
-
-    def plan(self, key: Key, start: int, stop: int) -> Plan:
-        """On the host: the ids for tasks `start` to `stop`, whatever other tasks are asked for."""
-
-    def load(self, plan: Plan) -> tuple[Tree, Plan]:
-        """On the host: the arrays that `plan` needs, and the plan as positions in those arrays.
-
-        The plan's leading axes are (runs, tasks).
+        Args:
+            key: the run's. It is the same for every task and role.
+            task: its number, from 0.
+            role: `train`, `sample`, `test` or `reserve`.
+            arrays: what the method `arrays` gave.
         """
 
-    def task(self, key: Key, number: Array, arrays: Tree, plan: Plan) -> Task | MixedTask:
-        """Traced: builds one task from its row of the loaded plan."""
+    def arrays(self, needs: Needs | None = None) -> Tree:
+        """On the host: the data that `draw` takes, for all draws or at least those in `needs`."""
+        return None
+
+    def unmixed(self) -> "Stream":
+        """The stream with each task's test examples all its own."""
+        return self
+
+    def for_tuning(self, tasks: int | None = None) -> "Stream":
+        """A stream like this one, on other examples, which certifies nothing."""
+        raise InputError(
+            "this stream keeps no examples to tune on. Make another from data that you will not "
+            "certify, and declare it: tuning=True, in streams.table or in the stream's Outline."
+        )
 
 
 class Weights(NamedTuple):
@@ -331,8 +375,11 @@ class Learner(NamedTuple):
     """`init(key, hyper, spec) -> state`"""
     prepare: Callable[[Key, Hyper, Tree, TaskInfo, Batch], tuple[Tree, Prior, Metrics]]
     """`prepare(key, hyper, state, info, train) -> state, prior, metrics`"""
-    fit: Fit
-    """`fit(key, hyper, state, info, prior, sample, totals) -> state, posterior, metrics`"""
+    fit: Fit | None
+    """`fit(key, hyper, state, info, prior, sample, totals) -> state, posterior, metrics`
+
+    With `None` the samples are sealed: the learner never gets them, and its posterior is its prior.
+    """
     predict: Callable[[Tree, Tree, TaskInfo, Array], Array]
     """`predict(context, z, info, x) -> outputs`. It never sees the state."""
     predict_latest: Callable[[Tree, TaskInfo, Array], Array]
@@ -346,6 +393,8 @@ class Learner(NamedTuple):
     """The plain learner that it wraps, which `online` and the diagnostics need."""
     pretrained: Callable[[], Tree] | None = None
     """Its model's."""
+    absorbs: bool = True
+    """If false, a fixed predictor under `holdout` with training examples skips `fit`."""
 
 
 class PlainLearner(NamedTuple):
@@ -379,18 +428,3 @@ class Loss(NamedTuple):
     function: Callable[[Array, Array], Array]
     range: float = 1.0
     name: str = "loss"
-
-
-class Windows(NamedTuple):
-    """A stream's tasks, where each is a window of a table's rows."""
-
-    sizes: np.ndarray
-    """The rows in each."""
-    labelled: int | None
-    """How many random rows of each form its sample. `None`: all do, and must be i.i.d."""
-    loss: Loss | None = None
-    """The loss that the labels call for, if not 0-1."""
-
-    @property
-    def samples(self) -> np.ndarray:
-        return self.sizes if self.labelled is None else np.minimum(self.sizes, self.labelled)

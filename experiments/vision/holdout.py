@@ -9,10 +9,10 @@ import functools
 
 import jax
 import numpy as np
+from jaxcl.engine.compiled import Keys
 
 from jaxcl.bounds import gaussian_draw
 from jaxcl.engine import Run
-from jaxcl.engine.compiled import Keys
 from jaxcl.engine.losses import example_losses
 from jaxcl.engine.scoring import Predictor
 from jaxcl.losses import ZERO_ONE

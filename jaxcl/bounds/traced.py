@@ -69,15 +69,15 @@ def traced_certificate(
     objective = value + largest * jax.nn.relu(reach - FLATTENS_FROM)
     certificate = jnp.where(ok, jnp.minimum(value, largest), largest)
     guide = jnp.where(certificate < SATURATED * largest, value, objective)
-    return Traced(_with_slope_of(certificate, guide), objective, ok)
+    return Traced(with_slope_of(certificate, guide), objective, ok)
 
 
 @jax.custom_jvp
-def _with_slope_of(value: jax.Array, guide: jax.Array) -> jax.Array:
+def with_slope_of(value: jax.Array, guide: jax.Array) -> jax.Array:
     return value
 
 
-_with_slope_of.defjvp(lambda values, slopes: (_with_slope_of(*values), slopes[1]))
+with_slope_of.defjvp(lambda values, slopes: (with_slope_of(*values), slopes[1]))
 
 
 def _weighted(

@@ -14,11 +14,8 @@ from jaxcl.cli.job import Job, prepare_job
 from jaxcl.cli.parser import Parser
 from jaxcl.cli.terminal import print_json, progress_bar, warn
 from jaxcl.engine import Run
-from jaxcl.engine.driver import Callback, advance, begin_all
-from jaxcl.engine.resumable import announce_loaded, saved_in
-from jaxcl.engine.running import plan_sweep
-from jaxcl.engine.tensorboard import logging_to
-from jaxcl.engine.waves import sweep_in_waves
+from jaxcl.engine.experiment import Callback
+from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
 from jaxcl.report.plasticity import plasticity_figure
 from jaxcl.report.plots import png, risk_figure
 from jaxcl.report.runs import describe_runs, summarise
@@ -49,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
         Checkpoints(out).load_or_claim()
     writes = set_up_jax(flags)
     job = prepare_job(flags)
-    runs = _learn(job, arguments, quiet=not writes)
+    runs = _learn(job, out, quiet=not writes)
     if not writes:
         return 0
 
@@ -66,30 +63,17 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _learn(job: Job, arguments: argparse.Namespace, quiet: bool) -> list[Run]:
+def _learn(job: Job, out: Path | None, quiet: bool) -> list[Run]:
+    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
 
-    options = {n: v for n, v in job.options.items() if n not in ("runs_at_once", "tensorboard")}
-    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **options)
-    out, runs_at_once = arguments.out, arguments.runs_at_once
-    if out is None:
-        with (
-            _progress(job, experiment.tasks, [], quiet) as shown,
-            logging_to(arguments.tensorboard, starts, shown) as callback,
-        ):
-            return sweep_in_waves(experiment, starts, runs_at_once, callback)
-    with (
-        saved_in(out, begin_all(experiment, starts), job.configuration) as (
-            runs,
-            after_chunk,
-            same,
-        ),
-        _progress(job, experiment.tasks, runs, quiet) as shown,
-        logging_to(arguments.tensorboard, starts, shown) as callback,
-    ):
-        # The progress line has told of stored tasks already.
-        if not (same or quiet):
-            announce_loaded(out, "the finished tasks", same)
-        return advance(runs, experiment.tasks, runs_at_once, callback, after_chunk)
+    def watcher(stored: list[Run], is_checked: bool) -> Any:
+        # The progress line tells of stored tasks anyway.
+        if not (is_checked or quiet):
+            announce_loaded(out, "the finished tasks", is_checked)
+        return _progress(job, experiment.tasks, stored, quiet)
+
+    kept: dict[str, Any] = {"folder": out, "configuration": job.configuration}
+    return carry_out(experiment, starts, **kept, keep_models=False, watcher=watcher)
 
 
 @contextmanager

@@ -3,18 +3,24 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxcl.bounds.settings import Settings
 from jaxcl.comparing.differences import KINDS_OF_STATEMENT, all_differences
 from jaxcl.comparing.results import Comparison
-from jaxcl.engine.driver import Callback, DivergenceError, advance, begin_all
+from jaxcl.engine.driver import DivergenceError
+from jaxcl.engine.experiment import Callback
 from jaxcl.engine.results import Run
-from jaxcl.engine.resumable import announce_loaded, saved_in
-from jaxcl.engine.running import combinations, list_seeds, plan_sweep, sweep
-from jaxcl.engine.tensorboard import logging_to
+from jaxcl.engine.running import (
+    announce_loaded,
+    carry_out,
+    combinations,
+    list_seeds,
+    plan_sweep,
+    sweep,
+)
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
 from jaxcl.store.comparison_folder import claim_for_comparison
@@ -111,7 +117,6 @@ def compare_entries(
     last: int | None = None,
     *,
     configurations: int = 1,
-    runs_at_once: int | None = None,
     callback: Callback | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -124,9 +129,13 @@ def compare_entries(
         )
     require_count("configurations", configurations)
     seeds, tried = list_seeds(seeds), configurations * len(entries)
-    options |= {"configurations": KINDS_OF_STATEMENT * tried, "keep_losses": True}
+    options |= {"configurations": KINDS_OF_STATEMENT * tried, "is_compared": True}
     # All are planned first, so that a slip in the last does not wait for the others to train.
-    planned = [plan_sweep(stream, entry.learner, seeds, **options) for entry in entries]
+    places = [_folder_name(number, name) for number, name in enumerate(names, 1)]
+    planned = [
+        plan_sweep(stream, entry.learner, seeds, tensorboard=_within(tensorboard, place), **options)
+        for entry, place in zip(entries, places, strict=True)
+    ]
     if last is not None:
         require_count("last", last, maximum=planned[0][0].tasks)
     if folder is not None:
@@ -134,19 +143,19 @@ def compare_entries(
 
     runs: dict[str, list[Run]] = {}
     loaded: list[bool] = []
-    for number, (entry, (experiment, starts)) in enumerate(zip(entries, planned, strict=True), 1):
-        place, after_chunk = _folder_name(number, entry.name), None
-        logs = None if tensorboard is None else Path(tensorboard, place)
+
+    def watcher(stored: list[Run], is_checked: bool) -> AbstractContextManager[Callback | None]:
+        if any(run.tasks or run.diverged for run in stored):
+            loaded.append(is_checked)
+        return nullcontext(callback)
+
+    for entry, place, plan in zip(entries, places, planned, strict=True):
+        kept: dict[str, Any] = {
+            "folder": _within(folder, place),
+            "configuration": entry.configuration,
+        }
         try:
-            with ExitStack() as stack:
-                own = begin_all(experiment, starts)
-                if folder is not None:
-                    saved = saved_in(Path(folder, place), own, entry.configuration or {})
-                    own, after_chunk, same_program = stack.enter_context(saved)
-                    if any(run.tasks or run.diverged for run in own):
-                        loaded.append(same_program)
-                report = stack.enter_context(logging_to(logs, starts, callback))
-                runs[entry.name] = advance(own, experiment.tasks, runs_at_once, report, after_chunk)
+            runs[entry.name] = carry_out(*plan, **kept, watcher=watcher)
         except DivergenceError as error:
             runs[entry.name] = error.runs
 
@@ -159,6 +168,10 @@ def compare_entries(
             what = f"the finished tasks of {len(loaded):,} of {len(entries):,} rows"
             announce_loaded(folder, what, all(loaded))
     return comparison
+
+
+def _within(folder: str | os.PathLike[str] | None, name: str) -> Path | None:
+    return None if folder is None else Path(folder, name)
 
 
 def _folder_name(number: int, name: str) -> str:

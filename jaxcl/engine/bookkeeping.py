@@ -8,27 +8,27 @@ import numpy as np
 
 from jaxcl.bounds.dependence import serial_moments
 from jaxcl.bounds.premises import IID
-from jaxcl.engine.compiled import Carry, Keys, Record
 from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.results import Run, task_weights
-from jaxcl.engine.scoring import Predictor
-from jaxcl.errors import InputError
+from jaxcl.engine.task_scan import Scanned
+from jaxcl.engine.task_step import Keys
 from jaxcl.losses import ZERO_ONE
-from jaxcl.types import PADDING, Metrics, Plan
+from jaxcl.types import PADDING, Metrics
 
 
-def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Predictor) -> Run:
-    """The run after the planned tasks, or after those before the first that diverged."""
-    finished = int(np.logical_and.accumulate(record.finite[: len(plan.sample)]).sum())
-    survivor = carry if finished == len(plan.sample) else None
+def advanced(run: Run, scanned: Scanned, tasks: int) -> Run:
+    """The run after so many more tasks, or after those before the first that diverged."""
+    record, usage, seen = jax.device_get((scanned.records, scanned.usage, scanned.seen))
+    finished = int(np.logical_and.accumulate(record.finite[:tasks]).sum())
+    survivor = scanned.carry if finished == tasks else None
     if finished == 0:
         return dataclasses.replace(run, carry=survivor)
-    plan, record = jax.tree.map(lambda leaf: leaf[:finished], (plan, record))
-    score, scoring, sampling = record.score, run.experiment.scoring, run.experiment.outline.sampling
-    if (score.samples != (plan.sample != PADDING).sum(1)).any():
-        raise InputError("the stream's masks do not match its plan: padding must be masked out.")
+    record, usage = jax.tree.map(lambda leaf: leaf[:finished], (record, usage))
+    audit = run.audit.after(usage, seen, run.tasks)
+    score, scoring, outline = record.score, run.experiment.scoring, run.experiment.outline
+    own = outline.metrics(Keys.of(run.key).stream).items()
 
-    tested = plan.test != PADDING
+    tested = usage.test != PADDING
     counts = np.maximum(tested.sum(1), 1)
     test_risk = score.test_losses.sum(1, dtype=float) / counts
     exact = score.sample_losses.sum(1, dtype=float, keepdims=True)
@@ -40,9 +40,9 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
         "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
         "kl": score.kl.astype(float),
         **({"log_ratio": score.log_ratio.astype(float)} if scoring.predictor == "drawn" else {}),
-        **({"test_risk": test_risk} if plan.test.size else {}),
-        **(serial_moments(score.sample_losses, plan.sample) if sampling == IID else {}),
-        **run.experiment.outline.metrics(Keys.of(run.key).plan, run.tasks, run.tasks + finished),
+        **({"test_risk": test_risk} if tested.size else {}),
+        **(serial_moments(score.sample_losses, usage.sample) if outline.sampling == IID else {}),
+        **{name: values[run.tasks :][:finished] for name, values in own},
     }
     for name in latest.keys() & {CLIPPED, UNSCORED}:
         latest[name] = np.minimum(latest[name].astype(float), score.samples)
@@ -51,23 +51,25 @@ def advanced(run: Run, plan: Plan, record: Record, carry: Carry, predictor: Pred
     }
 
     weights, residuals = task_weights(run.experiment, score.samples, run.tasks), run.test_residuals
-    if len(residuals):
-        pulls = (weights / counts)[:, None] * (score.test_losses - test_risk[:, None])
-        residuals = residuals.copy()
-        np.add.at(residuals, plan.test[tested], pulls[tested])
+    pulls = ((weights / counts)[:, None] * (score.test_losses - test_risk[:, None]))[tested]
     # Under gibbs, test examples share draws too. The spread of the draws' risks covers that.
-    draw_variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
-    pairs = zip(score.sample_losses, plan.sample != PADDING, strict=True)
-    kept = [losses[mask] for losses, mask in pairs] if run.experiment.keep_losses else []
+    variance = (weights**2 * risks.var(1)).sum() / max(risks.shape[1] - 1, 1)
+    if len(residuals):
+        residuals = residuals + np.bincount(usage.test[tested], pulls, len(residuals))
+    elif outline.sampling is None:  # Each is fresh. Over all of a window's rows, a risk is exact.
+        variance += pulls @ pulls
+    pairs = zip(score.sample_losses, usage.sample != PADDING, strict=True)
+    is_paired = run.experiment.is_compared and scoring.predictor == "fixed"
+    kept = [losses[mask] for losses, mask in pairs] if is_paired else []
     return dataclasses.replace(
         run,
         carry=survivor,
-        predictor=None if survivor is None else predictor,
-        audit=run.audit.after(plan, run.tasks, run.experiment.outline),
+        predictor=None if survivor is None else scanned.predictor,
+        audit=audit,
         test_residuals=residuals,
         metrics=metrics,
         last_task=jax.tree.map(lambda leaf: leaf[-1], record.info),
-        draw_variance=run.draw_variance + draw_variance,
+        draw_variance=run.draw_variance + variance,
         sample_losses=(*run.sample_losses, *kept),
     )
 

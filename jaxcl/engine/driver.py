@@ -1,27 +1,30 @@
-"""The host's loop: plans and loads a chunk of tasks, runs the compiled scan, and repeats."""
+"""The host's loop: loads a chunk of tasks, runs the compiled scan, and repeats."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcl.engine.audit import Audit, check_plan
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
-from jaxcl.engine.compiled import Carry, Keys
-from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.experiment import Callback, Experiment
 from jaxcl.engine.frozen import sharing_frozen
-from jaxcl.engine.placement import Layout, choose_layout, take
-from jaxcl.engine.results import Run, seed_key
-from jaxcl.engine.room import count_bytes, require_room_for_runs
-from jaxcl.errors import RunError, require_count
+from jaxcl.engine.memory import count_bytes, frozen_bytes, require_room_for_runs
+from jaxcl.engine.placement import Layout, choose_layout
+from jaxcl.engine.results import Run
+from jaxcl.engine.reuse import Audit
+from jaxcl.engine.task_scan import Scanned
+from jaxcl.engine.task_step import Carry, Keys, seed_key
+from jaxcl.errors import RunError
 from jaxcl.limits import if_memory_runs_out
-from jaxcl.threads import side_by_side
-from jaxcl.types import Hyper, Key, Plan, Tree
+from jaxcl.threads import count_cores, side_by_side
+from jaxcl.types import Hyper, Needs, Tree
 
 RUNS_NAMED = 10
-Callback = Callable[[Run, list[dict[str, float]]], None]
+MOST_SPARE_BYTES = 2**26
 Start = tuple[int, Mapping[str, float]]
 """A run's seed and hyperparameters."""
 
@@ -45,118 +48,108 @@ def begin(
     """A run with no task finished. It may start from the `carry` of another."""
     if carry is None:
         return begin_all(experiment, [(seed, hyper)])[0]
-    examples = experiment.stream.examples
-    audit = Audit(np.zeros(examples, bool))
-    # A test risk over all of a task's rows is exact, so it needs no residuals.
-    residuals = np.zeros(examples if experiment.outline.sampling is None else 0)
+    audit, residuals = Audit(np.zeros(experiment.audited, bool)), np.zeros(experiment.audited)
     return with_matrix_row(Run(experiment, seed, hyper, carry, audit, residuals))
 
 
 @if_memory_runs_out("Run fewer seeds at a time, or use a smaller model or buffer.")
 def begin_all(experiment: Experiment, starts: Sequence[Start]) -> list[Run]:
     """Fresh runs, if they fit in memory. They share the frozen weights that they have alike."""
-    require_room_for_runs(
-        carry_shapes(experiment, starts[0][1]), experiment.stream.examples, len(starts)
-    )
+    require_room_for_runs(carry_shapes(experiment, starts[0][1]), experiment.audited, len(starts))
     runs: list[Run] = []
     for seed, hyper in starts:
-        carry = experiment.init(seed_key(seed), traceable(hyper))
-        runs.append(
-            begin(experiment, seed, hyper, sharing_frozen(carry, runs[0].carry) if runs else carry)
-        )
+        carry = experiment.init(seed_key(seed), traceable(hyper), experiment.pretrained)
+        carry = sharing_frozen(carry, runs[0].carry) if runs else carry
+        runs.append(begin(experiment, seed, hyper, carry))
+    return runs
+
+
+def begin_while_compiling(experiment: Experiment, starts: Sequence[Start]) -> list[Run]:
+    """`begin_all`. XLA compiles mostly on one core, so another has time for the scan."""
+    shapes = carry_shapes(experiment, starts[0][1])
+    layout, _ = _layout(experiment, shapes, len(starts))
+    # Zeros cannot stand in for keys, nor show which frozen weights the runs will share.
+    has_stand_in = all(isinstance(leaf.dtype, np.dtype) for leaf in jax.tree.leaves(shapes)) and (
+        not frozen_bytes(shapes) and layout.runs * count_bytes(shapes) <= MOST_SPARE_BYTES
+    )
+    has_spare_core = count_cores() > 1 and jax.device_count() == 1
+    if experiment.scan(layout).has_run or not (has_stand_in and has_spare_core):
+        return begin_all(experiment, starts)
+
+    def scan_no_task() -> None:
+        def stand_in() -> Run:
+            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+            audit = Audit(np.zeros(experiment.audited, bool))
+            return Run(experiment, *starts[0], jax.device_put(zeros), audit, np.zeros(0))
+
+        _scan([stand_in() for _ in range(layout.runs)], 0, layout)
+
+    with side_by_side(2) as both:
+        runs, _ = both(operator.call, [lambda: begin_all(experiment, starts), scan_no_task])
     return runs
 
 
 def carry_shapes(experiment: Experiment, hyper: Mapping[str, float]) -> Carry:
-    return experiment.init.eval_shape(seed_key(0), traceable(hyper))
+    return experiment.init.eval_shape(seed_key(0), traceable(hyper), experiment.pretrained)
 
 
-@if_memory_runs_out("Lower runs_at_once, or use a smaller model, buffer or batch_size.")
+@if_memory_runs_out("Lower `runs_at_once`, or use a smaller model, buffer or `batch_size`.")
 def advance(
     runs: Sequence[Run],
     stop: int,
-    runs_at_once: int | None,
-    callback: Callback | None,
+    callback: Callback | None = None,
     after_chunk: Callable[[list[Run]], None] | None = None,
 ) -> list[Run]:
-    """Takes runs that stand at the same task up to task `stop`. A diverged one stops alone.
+    """Takes runs up to task `stop`, those that are behind first. A diverged one stops alone.
 
-    `after_chunk` gets all the runs, whenever they stand at the same task again.
+    `after_chunk` gets all the runs, each time that some have moved on.
     """
     runs = list(runs)
-    leader = next((run for run in runs if not run.diverged), runs[0])
-    experiment, start = leader.experiment, leader.tasks
-    layout, threads = layout_of(experiment, leader.carry, len(runs), runs_at_once)
-    experiment.scan(layout)  # made once, before any thread asks for it
-    with side_by_side(threads) as map_groups:
-        while start < stop and (alive := [i for i, run in enumerate(runs) if not run.diverged]):
-            # The first task goes alone, so that progress shows early.
-            end = min(start + experiment.chunk, stop) if start else 1
-            # By their places, so that each old state is let go as soon as it has been replaced.
-            groups = [
-                alive[first : first + layout.runs] for first in range(0, len(alive), layout.runs)
-            ]
-            results = map_groups(
-                lambda group, end=end: _chunk([runs[i] for i in group], end, layout), groups
-            )
-            for i, run in zip(alive, itertools.chain.from_iterable(results), strict=True):
+    while behind := [i for i, run in enumerate(runs) if not run.diverged and run.tasks < stop]:
+        start = min(runs[i].tasks for i in behind)
+        experiment = next(runs[i].experiment for i in behind if runs[i].tasks == start)
+        alike = [i for i, run in enumerate(runs) if run.experiment is experiment]
+        due = sorted(i for i in set(alike).intersection(behind) if runs[i].tasks == start)
+        layout, threads = _layout(experiment, runs[due[0]].carry, len(alike))
+        experiment.scan(layout)  # made once, before any thread asks for it
+        # The first task goes alone, so that progress shows early.
+        end = min(start + experiment.chunk, stop) if start else 1
+        # By their places, so that each old state is let go as soon as it has been replaced.
+        groups = [due[first : first + layout.runs] for first in range(0, len(due), layout.runs)]
+        with side_by_side(threads) as map_groups:
+            results = map_groups(functools.partial(_chunk, runs, end, layout), groups)
+            for i, run in zip(due, itertools.chain.from_iterable(results), strict=True):
                 runs[i] = run
                 if callback is not None:
                     callback(run, run.rows(start))
-            start = end
-            if after_chunk is not None:
-                after_chunk(list(runs))
+        if after_chunk is not None:
+            after_chunk(list(runs))
     if any(run.diverged for run in runs):
         raise DivergenceError(runs)
     return runs
-
-
-def layout_of(
-    experiment: Experiment, carry: Tree, runs: int, runs_at_once: int | None
-) -> tuple[Layout, int]:
-    """`choose_layout`, for a `carry` that need only have a run's shapes."""
-    if runs_at_once is not None:
-        require_count("runs_at_once", runs_at_once)
-    return choose_layout(runs, count_bytes(carry), experiment.task_values, runs_at_once)
 
 
 def traceable(hyper: Mapping[str, float]) -> Hyper:
     return jax.tree.map(lambda value: np.asarray(value, jnp.result_type(value)), dict(hyper))
 
 
-def _pad(tree: Tree, length: int) -> Tree:
-    """Repeats the last entry along the leading axis."""
-    return jax.tree.map(lambda leaf: leaf[np.minimum(np.arange(length), len(leaf) - 1)], tree)
+def _layout(experiment: Experiment, carry: Tree, runs: int) -> tuple[Layout, int]:
+    """`choose_layout`, for a `carry` that need only have a run's shapes."""
+    at_once = experiment.options.runs_at_once
+    return choose_layout(runs, count_bytes(carry), experiment.task_values, at_once)
 
 
-def _chunk(runs: Sequence[Run], stop: int, layout: Layout) -> list[Run]:
+def _chunk(everyone: Sequence[Run], stop: int, layout: Layout, places: list[int]) -> list[Run]:
+    runs = [everyone[place] for place in places]
+    pairs = zip(runs, _scan(runs, stop, layout), strict=True)
+    return [with_matrix_row(advanced(run, scanned, stop - run.tasks)) for run, scanned in pairs]
+
+
+def _scan(runs: Sequence[Run], stop: int, layout: Layout) -> list[Scanned]:
     experiment, start = runs[0].experiment, runs[0].tasks
-    stream = experiment.stream
-    plans = [stream.plan(Keys.of(run.key).plan, start, stop) for run in runs]
-    for plan in plans:
-        check_plan(plan, start, stream.examples)
-    states = [(run.key, run.hyper, run.carry) for run in runs]
-    results = scan_chunk(experiment, layout, states, plans, start, stop)
-    return [
-        with_matrix_row(advanced(run, plan, jax.device_get(record), carry, predictor))
-        for run, plan, (carry, record, predictor) in zip(runs, plans, results, strict=True)
-    ]
-
-
-def scan_chunk(
-    experiment: Experiment,
-    layout: Layout,
-    states: Sequence[tuple[Key, Mapping[str, float], Tree]],
-    plans: Sequence[Plan],
-    start: int,
-    stop: int,
-) -> list[Tree]:
-    """Each run's carry, records and predictor, from its key, hyperparameters, carry and plan."""
-    padded = [_pad(plan, experiment.chunk) for plan in plans]
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
-    arrays, loaded = experiment.stream.load(_pad(stacked, layout.runs))
-    owns = [
-        (key, traceable(hyper), carry, take(loaded, place))
-        for place, (key, hyper, carry) in enumerate(states)
-    ]
-    return experiment.scan(layout)(owns, (arrays, np.int32(start), np.int32(stop)))
+    numbers = np.arange(start, start + experiment.chunk, dtype=np.int32)
+    # As many keys and tasks as in a full chunk, so that the arrays always have the same shapes.
+    keys = [Keys.of(runs[min(place, len(runs) - 1)].key).stream for place in range(layout.runs)]
+    arrays = experiment.stream.arrays(Needs(keys, np.minimum(numbers, max(stop - 1, 0)).tolist()))
+    owns = [(run.key, traceable(run.hyper), run.carry, run.audit.seen) for run in runs]
+    return experiment.scan(layout)(owns, (arrays, numbers, np.int32(stop)))

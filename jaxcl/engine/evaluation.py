@@ -1,18 +1,18 @@
 """The latest model on any of the stream's tasks. None of this reaches the learner."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcl.engine.compiled import Keys, build_task
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import measure
-from jaxcl.streams.outline import outline_of
-from jaxcl.types import PADDING, Key, Learner, Loss, Plan, Stream, Task, TaskInfo, Tree
+from jaxcl.engine.task_scan import Draw, draw_role
+from jaxcl.engine.task_step import Keys
+from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
 
 class Scored(NamedTuple):
@@ -23,50 +23,35 @@ class Scored(NamedTuple):
     unscored: int
 
 
-def load_for_testing(
-    stream: Stream, key: Key, number: int, role: str = "test"
-) -> tuple[np.ndarray, Task]:
-    """A task's ids in one role, and the task with those examples alone, as its test batch."""
-    stream = outline_of(stream).unmixed
-    plan = stream.plan(Keys.of(key).plan, number, number + 1)
-    ids = getattr(plan, role)
-    plan = Plan(plan.train[:, :0], plan.sample[:, :0], ids, plan.extras)
-    arrays, loaded = stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
-    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
-    return ids[ids != PADDING], _builder(outline_of(stream).builder)(
-        key, np.int32(number), arrays, row
+def own_examples(experiment: Experiment, key: Key, number: int, role: str) -> Drawn:
+    """A task's examples in one role, with none of other tasks among them."""
+    stream = experiment.stream.unmixed()
+    arrays = stream.arrays(Needs([Keys.of(key).stream], [number], [role]))
+    return _drawer(stream.draw)(key, np.int32(number), role, arrays)
+
+
+def latest_risk(
+    learner: Learner, state: Tree, now: TaskInfo | None, drawn: Drawn, loss: Loss
+) -> Scored:
+    """The mean loss on a task's examples, as that task is met during the task `now`."""
+    total, clipped, unscored = _evaluator(learner, loss)(state, drawn, now or drawn.info)
+    ids = np.asarray(drawn.ids)[np.asarray(drawn.ids) != PADDING]
+    return Scored(
+        ids, min(float(total) / max(len(ids), 1), loss.range), int(clipped), int(unscored)
     )
 
 
-def latest_risks(
-    experiment: Experiment,
-    key: Key,
-    state: Tree,
-    now: TaskInfo | None,
-    tasks: int,
-    role: str,
-    loss: Loss,
-) -> Iterator[Scored]:
-    """For each of the first `tasks` tasks, the ids in `role` and the mean loss on them."""
-    total_loss = _evaluator(experiment.learner, loss)
-    for number in range(tasks):
-        ids, task = load_for_testing(experiment.stream, key, number, role)
-        total, clipped, unscored = total_loss(state, task, task.info if now is None else now)
-        risk = min(float(total) / max(len(ids), 1), loss.range)
-        yield Scored(ids, risk, int(clipped), int(unscored))
-
-
 @functools.lru_cache(maxsize=4)
-def _builder(stream: Stream) -> Callable[..., Task]:
-    return jax.jit(functools.partial(build_task, stream))
+def _drawer(draw: Draw) -> Callable[..., Drawn]:
+    return jax.jit(functools.partial(draw_role, draw), static_argnums=2)
 
 
 @functools.lru_cache(maxsize=4)
 def _evaluator(learner: Learner, loss: Loss) -> Callable[..., Tree]:
     @jax.jit
-    def total_loss(state: Tree, task: Task, now: TaskInfo) -> Tree:
-        predict = functools.partial(learner.predict_latest, state)
-        measured = measure(loss, predict, task.info.as_of(now), task.test.x, task.test.y)
-        return [jnp.where(task.test.mask, each, 0).sum() for each in measured]
+    def total_loss(state: Tree, drawn: Drawn, now: TaskInfo) -> Tree:
+        predict, (x, y, mask) = functools.partial(learner.predict_latest, state), drawn.batch
+        measured = measure(loss, predict, drawn.info.as_of(now), x, y)
+        return [jnp.where(mask, each, 0).sum() for each in measured]
 
     return total_loss

@@ -3,35 +3,37 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxcl import losses
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger, Provenance
-from jaxcl.bounds.premises import ONLINE, SEEN
+from jaxcl.bounds.premises import ONLINE
 from jaxcl.bounds.settings import Settings
-from jaxcl.engine import compiled
-from jaxcl.engine.audit import check_plan
-from jaxcl.engine.every_task import for_every_task
-from jaxcl.engine.placement import Layout, place
-from jaxcl.engine.pretraining import failed_by_pretraining
+from jaxcl.engine import task_step
+from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
+from jaxcl.engine.task_scan import Draw, draw_task, scan_tasks
+from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_count
-from jaxcl.learners.protocols import held_out, self_certified
-from jaxcl.losses import ZERO_ONE
-from jaxcl.streams.outline import Outline, outline_of
+from jaxcl.features.overlap import failed_by_overlap
 from jaxcl.types import (
+    ROLES,
     Hyper,
     Key,
     Learner,
     Loss,
     Model,
+    Needs,
+    Outline,
     PlainLearner,
-    Plan,
     Spec,
     Stream,
     Tree,
@@ -40,70 +42,187 @@ from jaxcl.types import (
 # A chunk holds about this many input values, so that progress shows and loading stays small.
 VALUES_PER_CHUNK = 2**27
 MAX_CHUNK = 16
+WITHOUT_IDS = "The stream gives no ids, so its examples are assumed to be fresh and independent."
+
+Callback = Callable[[Any, list[dict[str, float]]], None]
+"""Gets a `Run`, and its new tasks' metrics."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The options of every way to run, beside the certificate's `Settings`."""
+
+    hyper: Mapping[str, Sequence[float]] | None = None
+    """Values to try for entries of the learner's `hyper`. The combinations share δ, so the best of
+    them may be picked afterwards. The best seed may not."""
+    tasks: int | None = None
+    """How many tasks to run. By default all of the stream's."""
+    predictor: str | None = None
+    """What is certified: fixed, drawn or gibbs. By default drawn under self and paper."""
+    loss: Loss | None = None
+    """The certified loss. By default 0-1, or a regression table's own."""
+    draws: int | None = None
+    """Monte Carlo draws a task, for the gibbs predictor. By default 64."""
+    matrix: bool = False
+    """Tests every task after every task, for forgetting and transfer. It costs T²."""
+    diagnostics: bool = False
+    """Adds each layer's dead units, effective rank and norms to the metrics."""
+    fresh_gap: bool = False
+    """Learns each task from the initial weights too, to measure lost plasticity."""
+    chunk: int | None = None
+    """Tasks for each call of the compiled scan. It changes no result."""
+    runs_at_once: int | None = None
+    """How many runs go through vmap together on each device. It changes the rounding only.
+
+    By default it follows from the device, the model and memory.
+    """
+    callback: Callback | None = None
+    """Is called after each chunk, with the run and the new tasks' metrics."""
+    tensorboard: str | os.PathLike[str] | None = None
+    """A folder in which to log each task's metrics and certificate, for up to 100 runs."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Experiment:
     stream: Stream
     outline: Outline
     spec: Spec
-    """The stream's, with the shape and types in which its tasks really come."""
+    """The stream's, with the shapes and types in which its tasks really come."""
+    rows: Mapping[str, int]
+    """The first task's, in each role, with their padding."""
     tasks: int
     """How many are to be run."""
     learner: Learner
     """With `hyper` left out, so that it can be hashed: each run has its own."""
     scoring: Scoring
     settings: Settings
+    options: RunOptions
     chunk: int
-    """Tasks per call of the compiled scan. It changes no result."""
     failed_premises: Mapping[int, str]
     """Those that fail whatever the samples are."""
-    matrix: bool
-    """Whether every task is tested after every task."""
     task_values: int
     """How many input values one task holds."""
-    keep_losses: bool = False
-    """Whether runs keep each bound example's loss, for a paired comparison."""
-    protocol: str | None = None
+    protocol: str
     """The one that the certificate rests on. `online` with training examples rests on `holdout`."""
+    is_compared: bool = False
+    """Whether it is one row of a comparison. Its runs then keep each bound example's loss."""
+
+    @property
+    def matrix(self) -> bool:
+        return self.options.matrix
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether no seed's learner ever gets an example of the bound pool."""
+        return self.protocol == "holdout" and self.learner.fit is None
+
+    @property
+    def audited(self) -> int:
+        """How many base examples are watched for reuse. Windows are disjoint by construction."""
+        return self.stream.examples if self.outline.sampling is None else 0
+
+    @property
+    def pretrained_on(self) -> str | None:
+        """As in `Provenance`."""
+        seen = filter(None, [*self.outline.pretrained_on, self.learner.pretrained_on])
+        return " and on ".join(dict.fromkeys(seen)) or None
 
     @property
     def known_failures(self) -> Mapping[int, str]:
         """`failed_premises`, and what the protocol adds."""
-        if self.stream.protocol != "paper":
-            return self.failed_premises
         stale = {1: "the paper protocol does not keep its bound samples fresh"}
-        return {**stale, **self.failed_premises}
+        return {**(stale if self.protocol == "paper" else {}), **self.failed_premises}
 
     def given_weights(self, tasks: int) -> np.ndarray | None:
         return None if self.outline.weights is None else self.outline.weights[:tasks]
 
+    @functools.cached_property
+    def pretrained(self) -> Tree:
+        """The model's own arrays, which `init` takes."""
+        with jax.ensure_compile_time_eval():
+            return self.learner.pretrained and jax.device_put(self.learner.pretrained())
+
     @property
     def init(self) -> Any:
-        """Jitted `(key, hyper) -> carry`."""
+        """Jitted `(key, hyper, pretrained) -> carry`."""
         return _init_program(self.learner, self.spec)
 
-    def scan(self, layout: Layout) -> Callable[..., list[Tree]]:
-        """`scan_tasks` for a list of runs' (key, hyper, carry, plan), and (arrays, start, stop)."""
-        return _scan_program(self.outline.builder, self.learner, self.scoring, layout)
+    def scan(self, layout: Layout) -> Placed:
+        """`scan_tasks` for runs' (key, hyper, carry, seen), and (arrays, numbers, stop)."""
+        return _scan_program(self.stream.draw, self.learner, self.scoring, layout)
 
 
 def make_experiment(
     stream: Stream,
     learner: Learner | PlainLearner,
-    tasks: int,
-    *,
-    loss: Loss | None = None,
-    predictor: str | None = None,
-    draws: int | None = None,
-    chunk: int | None = None,
-    matrix: bool = False,
-    keep_losses: bool = False,
-    diagnostics: bool = False,
-    fresh_gap: bool = False,
+    options: RunOptions = RunOptions(),
+    is_compared: bool = False,
     **settings: Any,
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
+    _require_parts(stream, learner)
+    tasks, outline = count_tasks(stream, options.tasks), stream.outline
+    if not (stream.examples or outline.caveat):
+        outline = dataclasses.replace(outline, caveat=WITHOUT_IDS)
+    spec, rows = _first_task(stream)
+    is_online = stream.protocol == ONLINE
+    protocol = "holdout" if is_online and rows["train"] else stream.protocol
+    scoring = _scoring(stream, outline, spec, rows, options)
+    outline.check(learner, scoring.predictor)
+    learner = wrapped(learner, protocol, outline.scope, scoring.predictor, rows["train"] > 0)
+    if learner.plain is None and (is_online or options.diagnostics):
+        needs = "the online protocol needs" if is_online else "diagnostics need"
+        raise InputError(
+            f"{needs} a plain learner, such as sgd or replay, and {learner.name} is not one."
+        )
+    shapes = jax.tree.leaves(jax.eval_shape(spec.padding).x)
+    values = max(sum(rows[role] for role in ROLES[:3]), outline.largest_task)
+    values *= max(sum(math.prod(leaf.shape) for leaf in shapes), 1)
+    chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)
+    chunk = chunk if options.chunk is None else options.chunk
+    require_count("chunk", chunk, maximum=MAX_TASKS)
+    if options.runs_at_once is not None:
+        require_count("runs_at_once", options.runs_at_once)
+    sizes = np.full(tasks, rows["sample"]) if outline.samples is None else outline.samples[:tasks]
+    experiment = Experiment(
+        stream=stream,
+        outline=outline,
+        spec=spec,
+        rows=rows,
+        tasks=tasks,
+        learner=learner,
+        scoring=scoring,
+        settings=_settings(settings, scoring.loss, sizes, rows["reserve"] > 0),
+        options=options,
+        chunk=1 if options.matrix else chunk,
+        failed_premises=_failed_premises(stream, outline, learner),
+        task_values=values,
+        protocol=protocol,
+        is_compared=is_compared,
+    )
+    # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
+    planned = {"weight": experiment.given_weights(tasks), "provenance": Provenance(protocol)}
+    planned |= dataclasses.asdict(experiment.settings)
+    certify(Ledger(sizes, np.zeros(tasks), unscored=0, **planned))  # type: ignore[arg-type]
+    return experiment
+
+
+def count_tasks(stream: Stream, tasks: int | None) -> int:
+    tasks = stream.tasks if tasks is None else tasks
+    require_count("tasks", tasks, maximum=MAX_TASKS)
+    if tasks > stream.tasks:
+        raise InputError(
+            f"the stream has {stream.tasks} tasks, not {tasks}. Ask for fewer, or make it longer."
+        )
+    return tasks
+
+
+def _require_parts(stream: object, learner: object) -> None:
+    if not isinstance(stream, Stream):
+        raise InputError(
+            "give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10). For one of "
+            "your own, use streams.generated, or subclass jaxcl.types.Stream."
+        )
     if not isinstance(learner, Learner | PlainLearner):
         raise InputError("the learner must come from a factory, such as jaxcl.learners.sgd(model).")
     if isinstance(learner, PlainLearner) and not isinstance(learner.model, Model):
@@ -111,94 +230,71 @@ def make_experiment(
             "the model must come from a factory, such as jaxcl.models.mlp(). For a module of your "
             "own, use models.from_nnx, from_linen or from_equinox."
         )
+
+
+def _first_task(stream: Stream) -> tuple[Spec, dict[str, int]]:
+    """A `transform` may crop bytes or make them floats, and buffers must hold what it gives."""
+
+    def drawn(key: Key, number: jax.Array, arrays: Tree) -> Tree:
+        given = {role: stream.draw(key, number, role, arrays) for role in ROLES}
+        return draw_task(lambda _, __, role, ___: given[role], key, number, None)[0], given
+
+    key = task_step.seed_key(0)
+    task, given = jax.eval_shape(drawn, key, np.int32(0), stream.arrays(Needs([key], [0], ROLES)))
+    if stream.examples and any(each and each.ids is None for each in given.values()):
+        raise InputError("a stream that counts its examples must give their ids in every draw.")
+    rows = {role: len(each.batch.mask) if each else 0 for role, each in given.items()}
+    spec = stream.spec.like(task.sample)
+    if stream.outline.sampling is None:  # A table may grow.
+        most = stream.tasks * (rows["train"] + rows["sample"])
+        spec = dataclasses.replace(spec, most_examples=int(most))
+    return spec, rows
+
+
+def _scoring(
+    stream: Stream, outline: Outline, spec: Spec, rows: Mapping[str, int], options: RunOptions
+) -> Scoring:
+    predictor, draws = options.predictor, options.draws
     if predictor is None:
         predictor = "fixed" if stream.protocol in ("holdout", ONLINE) else "drawn"
     if draws is not None and predictor != "gibbs":
-        raise InputError(f"draws is for the gibbs predictor, not {predictor}: drop it.")
-    outline = outline_of(stream)
-    if loss is None:
-        loss = outline.loss or ZERO_ONE
-    is_online, draws = stream.protocol == ONLINE, DEFAULT_DRAWS if draws is None else draws
-    scoring = Scoring(predictor, loss, draws, is_online, outline.boundaries, bool(diagnostics))
-    first = stream.plan(jax.random.key(0), 0, 1)
-    if (matrix or fresh_gap) and first.test.size == 0:
+        raise InputError(f"`draws` is for the gibbs predictor, not {predictor}: drop it.")
+    if (options.matrix or options.fresh_gap) and not rows["test"]:
         raise InputError(
-            f"{'the matrix' if matrix else 'fresh_gap'} needs test examples, and this stream has "
-            "none. For a table, set labelled."
+            f"{'the matrix' if options.matrix else '`fresh_gap`'} needs test examples, and this "
+            "stream has none. For a table, set `labelled`."
         )
-    outline.check(learner, predictor)
-    check_plan(first, 0, stream.examples)
+    loss = outline.loss if options.loss is None else options.loss
+    return Scoring(
+        predictor,
+        losses.default_for(spec) if loss is None else loss,
+        DEFAULT_DRAWS if draws is None else draws,
+        online=stream.protocol == ONLINE,
+        boundaries=outline.boundaries,
+        diagnostics=bool(options.diagnostics),
+        fresh=spec if options.fresh_gap else None,
+        fresh_is_rival=not (options.fresh_gap and outline.old_classes_compete),
+    )
 
+
+def _failed_premises(stream: Stream, outline: Outline, learner: Learner) -> dict[int, str]:
     failed = dict(stream.failed_premises)
-    learner = learner._replace(hyper=None)  # type: ignore[arg-type]
-    protocol = "holdout" if is_online and first.train.size else stream.protocol
-    learner = wrapped(learner, protocol, outline.scope, predictor, first.train.size > 0)
-    if learner.plain is None and (is_online or diagnostics):
-        needs = "the online protocol needs" if is_online else "diagnostics need"
-        raise InputError(
-            f"{needs} a plain learner, such as sgd or replay, and {learner.name} is not one."
-        )
-    failed |= failed_by_pretraining(stream, learner)
+    failed |= failed_by_overlap(stream.derived_from, outline.pretrained_on, "features")
+    failed |= failed_by_overlap(stream.derived_from, [learner.pretrained_on], "weights")
     if any(map(outline.certifies_any, learner.tuned_on)):
         failed[2] = (
             "the learner was tuned on examples of this stream's bound, test or reserve pool, or "
-            "on equal ones. If examples may be equal by chance, set allow_repeats"
+            "on equal ones. If examples may be equal by chance, set `allow_repeats`"
         )
-    examples = first.train.size + first.sample.size + first.test.size
-    spec = _presented(stream, first)
-    if outline.sampling is None:  # A table may grow.
-        most = stream.tasks * (first.train.size + first.sample.size)
-        spec = dataclasses.replace(spec, most_examples=int(most))
-    values = max(examples, outline.largest_task) * math.prod(spec.input_shape)
-    if chunk is None:
-        chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)
-    require_count("chunk", chunk, maximum=MAX_TASKS)
-    require_count("tasks", tasks, maximum=MAX_TASKS)
-    sizes = (
-        np.full(tasks, first.sample.size) if outline.samples is None else outline.samples[:tasks]
-    )
-    chosen = _settings(settings, loss, sizes, first)
-    if fresh_gap:
-        is_rival = not outline.old_classes_compete
-        scoring = dataclasses.replace(scoring, fresh=spec, fresh_is_rival=is_rival)
-    experiment = Experiment(
-        stream,
-        outline,
-        spec,
-        tasks,
-        learner,
-        scoring,
-        chosen,
-        1 if matrix else chunk,
-        failed,
-        matrix,
-        values,
-        keep_losses and predictor == "fixed",
-        protocol,
-    )
-    # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
-    weight = experiment.given_weights(tasks)
-    planned = {"weight": weight, "unscored": 0, "provenance": Provenance(protocol)}
-    certify(Ledger(sizes, np.zeros(tasks), **planned, **dataclasses.asdict(chosen)))  # type: ignore[arg-type]
-    return experiment
+    return failed
 
 
-def _presented(stream: Stream, first: Plan) -> Spec:
-    """A `transform` may crop bytes or make them floats, and buffers must hold what it gives."""
-    arrays, loaded = stream.load(jax.tree.map(lambda leaf: leaf[None], first))
-    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
-    x, y, _ = jax.eval_shape(stream.task, jax.random.key(0), np.int32(0), arrays, row).sample
-    spec = dataclasses.replace(stream.spec, input_shape=x.shape[1:], input_dtype=x.dtype.name)
-    is_regression = jax.numpy.issubdtype(y.dtype, jax.numpy.floating)
-    return dataclasses.replace(spec, label_dtype=y.dtype.name) if is_regression else spec
-
-
-def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan) -> Settings:
+def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, has_reserve: bool) -> Settings:
     defaults: dict[str, Any] = {"planned_tasks": len(sizes), "loss_range": loss.range}
     if given.get("planned_risk") is not None:
         defaults["planned_samples"] = int(sizes.sum())
     settings = Settings().replace(**defaults | given)
-    if first.reserve is not None:
+    if has_reserve:
         # The final model's certificate is asserted beside the run's, so the two share δ.
         settings = settings.asserting(certificates=2)
     if settings.largest_loss != loss.range:
@@ -209,60 +305,28 @@ def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, first: Plan)
     return settings
 
 
-def wrapped(
-    learner: Learner | PlainLearner,
-    protocol: str,
-    scope: str | None,
-    predictor: str,
-    has_training_data: bool,
-) -> Learner:
-    """The learner as the engine drives it. Its `hyper` must be left out, so that it has a hash."""
-    if scope == SEEN:
-        if predictor != "fixed":
-            raise InputError(f"the scope seen is for the fixed predictor, not {predictor}.")
-        return for_every_task(learner)
-    if protocol == ONLINE and predictor != "fixed":
-        raise InputError("online scores the model as it stands, so its predictor is fixed.")
-    if isinstance(learner, Learner):
-        return learner
-    return _wrap_for_protocol(learner, protocol, predictor, has_training_data)
-
-
-# Cached, so that running the same learner again finds its compiled program.
-@functools.lru_cache(maxsize=16)
-def _wrap_for_protocol(
-    plain: PlainLearner, protocol: str, predictor: str, has_training_data: bool
-) -> Learner:
-    if protocol == "holdout":
-        return held_out(plain, stochastic=predictor != "fixed", absorb=not has_training_data)
-    if protocol == ONLINE:
-        return held_out(plain)
-    return held_out(plain, absorb=True) if predictor == "fixed" else self_certified(plain)
-
-
 @functools.lru_cache(maxsize=8)
-def _init_program(learner: Learner, spec: Spec) -> Callable[[Key, Hyper], compiled.Carry]:
+def _init_program(learner: Learner, spec: Spec) -> Callable[..., task_step.Carry]:
     @jax.jit
-    def init(key: Key, hyper: Hyper) -> compiled.Carry:
+    def init(key: Key, hyper: Hyper, pretrained: Tree) -> task_step.Carry:
+        carry = task_step.init(
+            key, learner, hyper, dataclasses.replace(spec, pretrained=pretrained)
+        )
         # A weakly typed leaf would change type in the first chunk, and compile the scan twice.
-        return jax.tree.map(_strongly_typed, compiled.init(key, learner, hyper, spec))
+        return jax.tree.map(_strongly_typed, carry)
 
     return init
 
 
 @functools.lru_cache(maxsize=8)
-def _scan_program(
-    stream: Stream, learner: Learner, scoring: Scoring, layout: Layout
-) -> Callable[..., list[Tree]]:
+def _scan_program(draw: Draw, learner: Learner, scoring: Scoring, layout: Layout) -> Placed:
     def scan(own: Tree, shared: Tree) -> Tree:
-        (key, hyper, carry, plan), (arrays, start, stop) = own, shared
-        return compiled.scan_tasks(
-            key, stream, learner, hyper, scoring, carry, arrays, plan, start, stop
-        )
+        key, hyper, *so_far = own
+        return scan_tasks(key, draw, learner, hyper, scoring, *so_far, *shared)
 
-    return place(scan, layout)
+    return Placed(scan, layout)
 
 
 def _strongly_typed(leaf: Tree) -> jax.Array:
-    array = jax.numpy.asarray(leaf)
+    array = jnp.asarray(leaf)
     return array.astype(array.dtype) if getattr(array, "weak_type", False) else array

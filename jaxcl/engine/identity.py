@@ -16,7 +16,7 @@ import numpy as np
 from jaxcl.engine.results import Run
 from jaxcl.learners.part import Part
 from jaxcl.store.configurations import CODE
-from jaxcl.types import Model, Weights
+from jaxcl.types import ROLES, Model, Weights
 
 PLAIN = (bool, int, float, str, type(None))
 DEEPEST = 16
@@ -31,15 +31,15 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
         "stream": type(stream).__name__,
         "learner": experiment.learner.name,
         "options": {
-            "stream": described(outline.options),
+            "stream": described(stream.identity),
             "learner": described(experiment.learner.options()),
             "loss": described(scoring.loss.function),
         },
         "seeds": [run.seed for run in runs],
         "tasks": experiment.tasks,
         "protocol": stream.protocol,
-        "data_hash": outline.fingerprint,
-        "first_task": [ids.shape[1] for ids in stream.plan(runs[0].key, 0, 1)[:3]],
+        "data_hash": stream.fingerprint,
+        "first_task": [experiment.rows[role] for role in ROLES[:3]],
         "windows": None
         if outline.sampling is None or sizes is None
         else {"smallest_sample": sizes.min(), "largest_sample": sizes.max(), "all": sizes.sum()},

@@ -64,7 +64,9 @@ def learn_online(
     begin_key, step_key, end_key = prng.split(key, 3)
 
     def minibatch(index: jax.Array | int) -> Batch:
-        return Batch(rows_of(examples.x, chosen[index]), examples.y[chosen[index]], is_real[index])
+        return Batch(
+            rows_of(examples.x, chosen[index]), rows_of(examples.y, chosen[index]), is_real[index]
+        )
 
     def scores(predict: Callable[..., jax.Array], some: Batch) -> jax.Array:
         measured = jnp.stack(measure(scoring.loss, predict, told, some.x, some.y), axis=-1)

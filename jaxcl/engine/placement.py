@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcl.engine.blocking import blocks, blocks_if_batched
 from jaxcl.engine.frozen import completed, computed_part, passed_through
-from jaxcl.engine.room import device_limit, program_bytes, require_room_for_program
+from jaxcl.engine.memory import device_limit, program_bytes, require_room_for_program
 from jaxcl.threads import count_cores
 from jaxcl.types import Tree
 
@@ -74,47 +74,42 @@ def choose_layout(
     return Layout(per_device, devices, per_device > 1 and not is_chosen), min(threads, calls)
 
 
-def place(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable[..., list[Tree]]:
+class Placed:
     """Compiles `function(own, shared)` as a function of a list of up to `layout.runs` `own`s.
 
     Every process gets every run's result, so all of them take the same decisions. What
     `function` returns untouched is not copied, nor stacked if all runs hold the very same array.
     """
-    alone = jax.jit(function)
 
-    @functools.cache
-    def program(structure: Any, sources: tuple[int | None, ...], common: frozenset[int]) -> Any:
-        def pruned(varying: list[Any], others: Tree) -> Tree:
-            held, shared = others
-            own = structure.unflatten(held.get(place, leaf) for place, leaf in enumerate(varying))
-            return computed_part(alone(own, shared), sources)
+    def __init__(self, function: Callable[[Tree, Tree], Tree], layout: Layout) -> None:
+        self._alone, self._layout, self.has_run = jax.jit(function), layout, False
+        self._program_for, self._turn = functools.cache(self._program), threading.Lock()
 
-        return _in_batches_that_fit(pruned, layout)
-
-    turn = threading.Lock()
-
-    def call(owns: Sequence[Tree], shared: Tree) -> list[Tree]:
-        leaves = [jax.tree.leaves(own) for own in owns]
-        with turn:  # so that threads share one trace
-            traced = alone.trace(owns[0], shared)
+    def __call__(self, owns: Sequence[Tree], shared: Tree) -> list[Tree]:
+        leaves, self.has_run = [jax.tree.leaves(own) for own in owns], True
+        with self._turn:  # so that threads share one trace
+            traced = self._alone.trace(owns[0], shared)
             sources = passed_through(traced, (owns[0], shared), len(leaves[0]))
-            common = frozenset(
-                at
-                for at in sources
-                if at is not None and all(own[at] is leaves[0][at] for own in leaves)
-            )
-            placed = program(jax.tree.structure(owns[0]), sources, common)
+            passed = {at for at in sources if at is not None}
+            common = {at for at in passed if all(own[at] is leaves[0][at] for own in leaves)}
+            program = self._program_for(jax.tree.structure(owns[0]), sources, frozenset(common))
         varying = [
             [None if at in common else leaf for at, leaf in enumerate(own)] for own in leaves
         ]
-        results = placed(varying, ({at: leaves[0][at] for at in common}, shared))
+        results = program(varying, ({at: leaves[0][at] for at in common}, shared))
         structure = jax.tree.structure(traced.out_info)
         return [
             jax.tree.unflatten(structure, completed(result, sources, own))
             for result, own in zip(results, leaves, strict=True)
         ]
 
-    return call
+    def _program(self, structure: Any, sources: tuple[int | None, ...], _common: Any) -> Any:
+        def pruned(varying: list[Any], others: Tree) -> Tree:
+            held, shared = others
+            own = structure.unflatten(held.get(place, leaf) for place, leaf in enumerate(varying))
+            return computed_part(self._alone(own, shared), sources)
+
+        return _in_batches_that_fit(pruned, self._layout)
 
 
 def _in_batches_that_fit(

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl import prng
 from jaxcl.bounds.certificate import RESERVE, Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
@@ -17,21 +16,22 @@ from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import IID, ONLINE
 from jaxcl.bounds.weighting import weigh_tasks
-from jaxcl.engine.audit import Audit
-from jaxcl.engine.compiled import Carry
-from jaxcl.engine.evaluation import Scored, latest_risks, load_for_testing
+from jaxcl.engine.evaluation import Scored, latest_risk, own_examples
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.online import ONLINE_RISK
-from jaxcl.engine.pretraining import pretraining_of
+from jaxcl.engine.reuse import Audit
 from jaxcl.engine.scoring import Predictor
+from jaxcl.engine.task_step import Carry, seed_key
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
 from jaxcl.losses import ZERO_ONE
+from jaxcl.outputs import are_classes
 from jaxcl.precision import in_full_precision
-from jaxcl.types import Key, Loss, Numeric, TaskInfo, Tree
+from jaxcl.types import Key, Loss, Numeric, Spec, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "an online certificate covers the models along the way, and none is kept."
+FOR_TUNING = "this stream is for tuning, so its examples may have shaped the learner"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,8 @@ class Run:
     """The same under the 0-1 loss, if there are classes."""
     sample_losses: tuple[np.ndarray, ...] = field(repr=False, default=())
     """In a comparison: for each task, the loss on each bound example."""
+    former_draws: Mapping[str, Any] | None = field(repr=False, default=None)
+    """If an earlier release drew its first tasks: how many, and the examples that they spent."""
 
     @property
     def key(self) -> Key:
@@ -86,11 +88,13 @@ class Run:
         sampling = (outline := self.experiment.outline).sampling
         failed = failed_by_dependence(self.metrics) if sampling == IID else {}
         failed |= {**self.experiment.known_failures, **self.audit.failed_premises}
+        if outline.tuning:
+            failed[2] = FOR_TUNING
         if self.diverged:
             # The rows that remain are sound, but must not pass for the run that was planned.
             failed[5] = f"training diverged in task {self.tasks + 1}, which the ledger leaves out"
         stated: dict[str, Any] = {n: getattr(outline, n) for n in ("sampling", "scope", "caveat")}
-        stated["pretrained_on"] = pretraining_of(self.experiment.stream, self.experiment.learner)
+        stated["pretrained_on"] = self.experiment.pretrained_on
         return Ledger(
             self.metrics.get("samples", ()),
             self.metrics.get("empirical_risk", ()),
@@ -145,7 +149,7 @@ class Run:
     def has_accuracy(self) -> bool:
         """Whether the model predicts classes. A regression has only its loss."""
         spec = self.experiment.spec
-        return spec.classes > 1 and not jax.numpy.issubdtype(spec.label_dtype, np.floating)
+        return spec.classes > 1 and are_classes(jax.eval_shape(spec.padding).y)
 
     @functools.cached_property
     def final_accuracy(self) -> float:
@@ -182,7 +186,7 @@ class Run:
 
     @property
     def has_reserve(self) -> bool:
-        return self.experiment.stream.plan(self.key, 0, 1).reserve is not None
+        return self.experiment.rows["reserve"] > 0
 
     @functools.cached_property
     def final_certificate(self) -> Certificate:
@@ -193,13 +197,13 @@ class Run:
         scored = self._latest_risks(self.tasks, "reserve", self.experiment.scoring.loss)
         ids, risks, clipped, unscored = zip(*scored, strict=True)
         failed = dict(self.experiment.failed_premises)
-        pooled = self.experiment.outline.originals(np.concatenate(ids))
+        pooled = np.concatenate(ids)[: None if self.experiment.audited else 0]
         if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
             failed[1] = "the reserve has examples that were trained on, or that repeat"
         if self.tasks != settings.planned_tasks:
             failed[5] = f"the reserve is for the model after task {settings.planned_tasks} alone"
         loss, caveat = self.experiment.scoring.loss.name, self.experiment.outline.caveat
-        seen = pretraining_of(self.experiment.stream, self.experiment.learner)
+        seen = self.experiment.pretrained_on
         provenance = Provenance(RESERVE, True, loss, failed, caveat=caveat, pretrained_on=seen)
         names = "delta", "loss_range", "configurations", "two_sided"
         shared, sizes = {name: getattr(settings, name) for name in names}, list(map(len, ids))
@@ -214,7 +218,7 @@ class Run:
         stream, task = self.experiment.stream, self.tasks if task is None else task
         if not 1 <= task <= stream.tasks:
             raise InputError(f"task must be from 1 to {stream.tasks}, not {task}.")
-        info = load_for_testing(stream, self.key, task - 1)[1].info
+        info = own_examples(self.experiment, self.key, task - 1, "sample").info
         info = info.as_of(self.last_task or info)
         predict = in_full_precision(self.experiment.learner.predict_latest)
         return predict(self.state, info, self._inputs(x))
@@ -240,15 +244,13 @@ class Run:
         is_error = self.experiment.scoring.loss.name == ZERO_ONE.name
         return None if counts is None or (is_error and not counts.any()) else counts
 
-    def _inputs(self, x: Numeric) -> jax.Array:
-        shape = self.experiment.spec.input_shape
-        if np.shape(x)[1:] != shape:
-            raise InputError(f"x must be a batch of inputs of shape {shape}, not {np.shape(x)}.")
-        return jax.numpy.asarray(x)
+    def _inputs(self, x: Tree) -> Tree:
+        return jax.device_put(checked_inputs(self.experiment.spec, x))
 
     def _latest_risks(self, tasks: int, role: str, loss: Loss) -> Iterator[Scored]:
-        model = self.experiment, self.key, self.state, self.last_task
-        return latest_risks(*model, tasks, role, loss)
+        for number in range(tasks):
+            drawn = own_examples(self.experiment, self.key, number, role)
+            yield latest_risk(self.experiment.learner, self.state, self.last_task, drawn, loss)
 
     def _require_accuracy(self, instead: str) -> None:
         if not self.has_accuracy:
@@ -268,13 +270,16 @@ class Run:
         ]
 
 
-def seed_key(seed: Numeric) -> Key:
-    return _seed_key(seed if isinstance(seed, jax.Array) else np.uint32(seed))
-
-
-@jax.jit
-def _seed_key(seed: Numeric) -> Key:
-    return prng.fold_in(jax.random.key(0), seed)
+def checked_inputs(spec: Spec, x: Tree) -> Tree:
+    """`x`, if it is a batch of the inputs in `spec`."""
+    like = jax.eval_shape(spec.padding).x
+    if isinstance(spec.input_dtype, str):
+        x = x if isinstance(x, jax.Array) else np.asarray(x)
+    wanted, found = (jax.tree.map(lambda leaf: np.shape(leaf)[1:], tree) for tree in (like, x))
+    if jax.tree.leaves_with_path(wanted) != jax.tree.leaves_with_path(found):
+        shapes = jax.tree.map(np.shape, x)
+        raise InputError(f"x must be a batch of inputs of shape {wanted}, not {shapes}.")
+    return x
 
 
 def task_weights(experiment: Experiment, samples: np.ndarray, start: int = 0) -> np.ndarray:

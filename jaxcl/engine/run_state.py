@@ -1,22 +1,26 @@
 """A `Run` as stored results, and back."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcl.engine import compiled
-from jaxcl.engine.audit import Audit
+from jaxcl.engine import task_step
 from jaxcl.engine.driver import traceable
+from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.identity import described
-from jaxcl.engine.results import Run, seed_key
+from jaxcl.engine.results import Run
+from jaxcl.engine.reuse import Audit
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
-from jaxcl.losses import ZERO_ONE
+from jaxcl.engine.task_step import Keys, seed_key
 from jaxcl.store.contents import Results, as_stored, software_on
-from jaxcl.types import Batch, Hyper, Learner, Spec, Task, TaskInfo
+from jaxcl.store.migrations.runs import former_description
+from jaxcl.streams.dataset_stream import DatasetStream
+from jaxcl.types import ROLES, Hyper, Learner, Spec, Task, TaskInfo
 
 
 def software_and_devices() -> dict[str, Any]:
@@ -26,12 +30,11 @@ def software_and_devices() -> dict[str, Any]:
 def results_of(run: Run, copies: Copies | None = None) -> Results:
     """Everything that `resume` needs, so that the run goes on to the very same ledger."""
     copies = {} if copies is None else copies
-    first = run.experiment.stream.plan(run.key, 0, 1)
     state = {
         "hyper": described(run.hyper),
         "spec": as_stored(vars(run.experiment.spec)),
         "predictor": run.experiment.scoring.predictor,
-        "rows": [ids.shape[1] for ids in first[:3]],
+        "rows": [run.experiment.rows[role] for role in ROLES[:3]],
         "latest": None if run.carry is None else flatten(run.carry, copies),
         "certified": None if run.predictor is None else flatten(run.predictor, copies),
         "last_task": None if run.last_task is None else flatten(run.last_task),
@@ -40,6 +43,7 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
         "draw_variance": float(run.draw_variance),
         "risk_rows": np.array(run.risk_rows),
         "error_rows": np.array(run.error_rows),
+        "former_draws": run.former_draws,
     }
     if run.sample_losses:
         state["sample_losses"] = np.concatenate(run.sample_losses)
@@ -60,6 +64,8 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
         predictor = certified(experiment.learner, fresh.hyper, experiment.scoring, state, copies)
     return dataclasses.replace(
         fresh,
+        experiment=_after(state["former_draws"], fresh),
+        former_draws=state["former_draws"],
         carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"], copies),
         predictor=predictor,
         last_task=state["last_task"] and TaskInfo(**state["last_task"]),
@@ -68,24 +74,34 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
         test_residuals=state["test_residuals"],
         draw_variance=state["draw_variance"],
         risk_rows=tuple(state["risk_rows"]),
-        error_rows=tuple(_error_rows(results)) if fresh.has_accuracy else (),
+        error_rows=tuple(state["error_rows"]) if fresh.has_accuracy else (),
         sample_losses=tuple(np.split(state["sample_losses"], ends)[:-1]) if is_kept else (),
     )
 
 
-def _error_rows(results: Results) -> np.ndarray:
-    """A folder without them knows its errors only if they are what it certified."""
-    risks = results.state["risk_rows"]
-    is_error = results.ledger.provenance.loss == ZERO_ONE.name
-    return results.state.get("error_rows", risks if is_error else np.full_like(risks, np.nan))
+def _after(former_draws: Mapping[str, Any] | None, fresh: Run) -> Experiment:
+    """A run that an earlier release began keeps its tasks, and avoids what it has spent."""
+    stream = fresh.experiment.stream
+    if former_draws is None or not isinstance(stream, DatasetStream):
+        return fresh.experiment
+    spent = np.unpackbits(former_draws["spent"], count=stream.examples).astype(bool)
+    words = jax.random.key_data(Keys.of(fresh.key).stream).tolist()
+    describe = functools.partial(former_description, stream, words)
+    going_on = stream.going_on(spent, former_draws["tasks"], describe)
+    return dataclasses.replace(fresh.experiment, stream=going_on)
 
 
 def stored_spec(state: Mapping[str, Any]) -> Spec:
-    spec = state["spec"]
-    return Spec(**spec | {name: tuple(spec[name]) for name in ("input_shape", "categories")})
+    """JSON has made lists of its tuples."""
+    spec = Spec(**state["spec"])
+    x, y = (spec.input_dtype, spec.input_shape), (spec.label_dtype, spec.label_shape)
+    x, y = (jax.tree.map(lambda _, shape: tuple(shape), *trees) for trees in (x, y))
+    return dataclasses.replace(
+        spec, input_shape=x, label_shape=y, categories=tuple(spec.categories)
+    )
 
 
-def latest(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> compiled.Carry:
+def latest(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> task_step.Carry:
     return unflatten(_carry_shapes(learner, hyper, state), state["latest"])
 
 
@@ -99,19 +115,15 @@ def certified(
     """The stored predictor, in the structure that tracing one task gives it."""
     spec, hyper = stored_spec(state), traceable(hyper)
 
-    def batch(rows: int) -> Batch:
-        x = jax.ShapeDtypeStruct((rows, *spec.input_shape), spec.input_dtype)
-        y, mask = (jax.ShapeDtypeStruct((rows,), dtype) for dtype in (spec.label_dtype, bool))
-        return Batch(x, y, mask)  # type: ignore[arg-type]
+    def predictor(carry: task_step.Carry, info: TaskInfo) -> Predictor:
+        task = Task(info, *map(spec.padding, state["rows"]))
+        return task_step.step(seed_key(0), learner, hyper, scoring, carry, task)[2]
 
-    def predictor(carry: compiled.Carry, task: Task) -> Predictor:
-        return compiled.step(seed_key(0), learner, hyper, scoring, carry, task)[2]
-
-    task = Task(TaskInfo(**state["last_task"]), *map(batch, state["rows"]))
-    shapes = jax.eval_shape(predictor, _carry_shapes(learner, hyper, state), task)
+    carry, info = _carry_shapes(learner, hyper, state), TaskInfo(**state["last_task"])
+    shapes = jax.eval_shape(predictor, carry, info)
     return unflatten(shapes, state["certified"], copies)
 
 
-def _carry_shapes(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> compiled.Carry:
+def _carry_shapes(learner: Learner, hyper: Hyper, state: Mapping[str, Any]) -> task_step.Carry:
     hyper, spec = traceable(hyper), stored_spec(state)
-    return jax.eval_shape(lambda: compiled.init(seed_key(0), learner, hyper, spec))
+    return jax.eval_shape(lambda: task_step.init(seed_key(0), learner, hyper, spec))

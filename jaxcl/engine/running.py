@@ -1,68 +1,58 @@
-"""`run`, `sweep` and `extend`."""
+"""The ways to run, each a few lines over `carry_out`."""
 
+import dataclasses
 import itertools
+import logging
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcl.bounds.settings import Settings
-from jaxcl.engine.choosing import minding_gradients
-from jaxcl.engine.driver import Callback, Start, advance, begin_all
-from jaxcl.engine.experiment import Experiment, make_experiment
-from jaxcl.engine.overlap import begin_while_compiling
+from jaxcl.engine.checkpointing import saved_in
+from jaxcl.engine.driver import (
+    DivergenceError,
+    Start,
+    advance,
+    begin_all,
+    begin_while_compiling,
+    carry_shapes,
+)
+from jaxcl.engine.experiment import Callback, Experiment, RunOptions, count_tasks, make_experiment
+from jaxcl.engine.memory import bytes_a_run, device_limit
 from jaxcl.engine.results import Run
 from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
-from jaxcl.types import Learner, Loss, PlainLearner, Stream
+from jaxcl.threads import count_cores
+from jaxcl.types import Learner, PlainLearner, Stream
 
 MAX_SEED = 2**32 - 1
 MAX_RUNS = 100_000
+SHARE_OF_MEMORY_FOR_A_WAVE = 1 / 8
+MAX_RUNS_IN_WAVES = 10_000
+"""More than these are run only if all their models fit."""
+
+Watcher = Callable[[list[Run], bool], AbstractContextManager[Callback | None]]
+"""Gets the runs as a folder had them, and whether it could tell that today's code made them."""
+
+_log = logging.getLogger(__name__)
 
 
-@checked(Settings)
+@checked(RunOptions, Settings)
 def sweep(
-    stream: Stream,
-    learner: Learner | PlainLearner,
-    seeds: int | Iterable[int],
-    *,
-    hyper: Mapping[str, Sequence[float]] | None = None,
-    tasks: int | None = None,
-    predictor: str | None = None,
-    loss: Loss | None = None,
-    draws: int | None = None,
-    matrix: bool = False,
-    diagnostics: bool = False,
-    fresh_gap: bool = False,
-    chunk: int | None = None,
-    runs_at_once: int | None = None,
-    callback: Callback | None = None,
-    tensorboard: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    stream: Stream, learner: Learner | PlainLearner, seeds: int | Iterable[int], **options: Any
 ) -> list[Run]:
     """Runs every seed with every combination of `hyper`, in one compiled program.
 
     Args:
+        stream: the tasks.
+        learner: the method, with its model.
         seeds: the seeds, or how many, counting from 0.
-        hyper: values to try for entries of `learner.hyper`. The combinations share δ, so the
-            best of them may be picked afterwards. The best seed may not.
-        tasks: how many to run. By default all of the stream's.
-        predictor: `fixed`, `drawn` or `gibbs`. By default `drawn` under `self` and `paper`.
-        loss: the certified loss. By default 0-1, or a regression table's own.
-        draws: Monte Carlo draws a task, for `gibbs`.
-        matrix: test every task after every task, for `Run.accuracy_matrix`. It costs T².
-        diagnostics: adds each layer's dead units, effective rank and norms to the metrics.
-        fresh_gap: learns each task from the initial weights too, for the metric `fresh_gap`.
-        chunk: tasks per call of the compiled scan. It changes no result.
-        runs_at_once: how many runs go through `vmap` together on each device. By default it
-            follows from the device, the model and memory. It changes the rounding only.
-        callback: called after each chunk, with the run and the new tasks' metrics.
-        tensorboard: a folder in which to log each task's metrics and certificate, for 100 runs.
-        settings: `Settings` for the certificate, such as `delta` and `bound`.
 
     Returns:
         The runs, by combination and then by seed.
@@ -77,20 +67,16 @@ def sweep(
             "run and sweep audit on the host, so they cannot be traced. Use jaxcl.program, which "
             "is the same experiment as a pure function."
         )
-    settings.update(predictor=predictor, loss=loss, draws=draws, matrix=matrix, chunk=chunk)
-    settings.update(diagnostics=diagnostics, fresh_gap=fresh_gap)
-    experiment, starts = plan_sweep(stream, learner, seeds, hyper, tasks, **settings)
-    runs = begin_while_compiling(experiment, starts, runs_at_once)
-    with logging_to(tensorboard, [(run.seed, run.hyper) for run in runs], callback) as callback:
-        return advance(runs, runs[0].experiment.tasks, runs_at_once, callback)
+    return carry_out(*plan_sweep(stream, learner, seeds, **options))
 
 
 @checked(sweep)
 def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **options: Any) -> Run:
     """Learns a stream's tasks in turn, in one `lax.scan`, and keeps the ledger.
 
-    The result is a function of `seed` alone. Options are those of `sweep`, which alone takes
-    several values in `hyper`.
+    Args:
+        stream, learner: as for `sweep`, which alone takes several values in `hyper`.
+        seed: the result is a function of this alone.
     """
     if (count := len(combinations(getattr(learner, "hyper", {}), options.get("hyper") or {}))) > 1:
         raise InputError(
@@ -100,51 +86,137 @@ def run(stream: Stream, learner: Learner | PlainLearner, seed: int = 0, **option
     return sweep(stream, learner, [seed], **options)[0]
 
 
-def begin_sweep(*arguments: Any, **options: Any) -> list[Run]:
-    """The runs of `plan_sweep`, with no task finished."""
-    return begin_all(*plan_sweep(*arguments, **options))
+@checked(sweep)
+def resumable_sweep(
+    folder: str | os.PathLike[str],
+    stream: Stream,
+    learner: Learner | PlainLearner,
+    seeds: int | Iterable[int],
+    *,
+    configuration: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> list[Run]:
+    """`sweep`, with checkpoints, ledgers and metrics in a folder. Calling it again resumes.
+
+    A later call may add seeds, or tasks where the bound holds at all times. Any other run is
+    refused. On a GPU, resuming gives the very same ledger only after `use_deterministic_gpu`.
+
+    Args:
+        folder: a new or empty one, or one that this call made before.
+        stream, learner, seeds: as for `sweep`.
+        configuration: any JSON for what neither jaxcl's options nor the traced program show.
+    """
+    if options.get("hyper"):
+        raise InputError("a folder holds one ledger a seed: give each combination its own folder.")
+    planned = plan_sweep(stream, learner, seeds, **options)
+    return carry_out(*planned, folder=folder, configuration=configuration)
+
+
+def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:
+    """Continues a run. The result equals the longer run.
+
+    Args:
+        run: it is left as it is.
+        tasks: how many are to be finished in all. By default all of the stream's.
+        callback: as for `sweep`.
+    """
+    if (tasks := count_tasks(run.experiment.stream, tasks)) < run.tasks:
+        raise InputError(f"the run has {run.tasks} tasks already; tasks is the new total.")
+    return advance([run], tasks, callback)[0]
 
 
 def plan_sweep(
     stream: Stream,
     learner: Learner | PlainLearner,
     seeds: int | Iterable[int],
-    hyper: Mapping[str, Sequence[float]] | None = None,
-    tasks: int | None = None,
     configurations: int = 1,
     **options: Any,
 ) -> tuple[Experiment, list[Start]]:
     """A sweep's experiment, checked, and where each of its runs starts."""
-    if not hasattr(stream, "plan"):
-        raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
-    tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
-    grid = combinations(getattr(learner, "hyper", {}), hyper or {})
+    names = options.keys() & RunOptions.__dataclass_fields__
+    chosen = RunOptions(**{name: options.pop(name) for name in names})
+    grid = combinations(getattr(learner, "hyper", {}), chosen.hyper or {})
     require_count("configurations", configurations)
-    experiment = make_experiment(
-        stream, learner, tasks, configurations=configurations * len(grid), **options
-    )
-    seeds = list_seeds(seeds)
-    return minding_gradients(experiment, grid), [
-        (seed, values) for values in grid for seed in seeds
+    tried = configurations * len(grid)
+    experiment = make_experiment(stream, learner, chosen, configurations=tried, **options)
+    return experiment, [
+        (seed, values) for values, seed in itertools.product(grid, list_seeds(seeds))
     ]
 
 
-def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:
-    """Continues a run until `tasks` are finished in all. The result equals the longer run."""
-    stream = run.experiment.stream
-    tasks = _check_tasks(stream, stream.tasks if tasks is None else tasks)
-    if tasks < run.tasks:
-        raise InputError(f"the run has {run.tasks} tasks already; tasks is the new total.")
-    return advance([run], tasks, 1, callback)[0]
+def carry_out(
+    experiment: Experiment,
+    starts: Sequence[Start],
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    configuration: Mapping[str, Any] | None = None,
+    keep_models: bool = True,
+    watcher: Watcher | None = None,
+) -> list[Run]:
+    """Runs a planned sweep.
 
-
-def _check_tasks(stream: Stream, tasks: int) -> int:
-    require_count("tasks", tasks)
-    if tasks > stream.tasks:
-        raise InputError(
-            f"the stream has {stream.tasks} tasks, not {tasks}. Ask for fewer, or make it longer."
+    Args:
+        folder, configuration: as for `resumable_sweep`.
+        keep_models: without it and a folder, runs go in waves that fit, and keep no weights.
+        watcher: gives the callback. By default it announces any tasks that were loaded.
+    """
+    with ExitStack() as stack:
+        runs, after_chunk, is_checked = [], None, True
+        if folder is not None:
+            saved = saved_in(folder, begin_all(experiment, starts), configuration or {})
+            runs, after_chunk, is_checked = stack.enter_context(saved)
+        if watcher is None and (loaded := max((run.tasks for run in runs), default=0)):
+            announce_loaded(folder, f"{loaded:,} of {experiment.tasks:,} tasks", is_checked)
+        watching = (
+            watcher(runs, is_checked) if watcher else nullcontext(experiment.options.callback)
         )
-    return tasks
+        logs = logging_to(experiment.options.tensorboard, starts, stack.enter_context(watching))
+        callback = stack.enter_context(logs)
+        if folder is not None:
+            return advance(runs, experiment.tasks, callback, after_chunk)
+        size = len(starts) if keep_models else _wave_size(experiment, starts)
+        for first in range(0, len(starts), size):
+            wave = _wave(experiment, starts[first : first + size], callback)
+            runs += wave if keep_models else map(_without_model, wave)
+            del wave
+    if any(run.diverged for run in runs):
+        raise DivergenceError(runs)
+    return runs
+
+
+def announce_loaded(folder: object, what: str, is_checked: bool) -> None:
+    unchecked = (
+        " Another version of jaxcl or of a library stored them, or another kind of device, so an "
+        "edit to the code since then would not be noticed. After one, choose a new folder."
+    )
+    _log.warning(
+        "%s: %s were loaded, and not run again.%s", folder, what, unchecked * (not is_checked)
+    )
+
+
+def _wave(experiment: Experiment, starts: Sequence[Start], callback: Callback | None) -> list[Run]:
+    try:
+        return advance(begin_while_compiling(experiment, starts), experiment.tasks, callback)
+    except DivergenceError as error:
+        return error.runs
+
+
+def _wave_size(experiment: Experiment, starts: Sequence[Start]) -> int:
+    # Machines may differ in memory, and must all take the same steps.
+    if len(starts) > MAX_RUNS_IN_WAVES or jax.process_count() > 1:
+        return len(starts)
+    each = bytes_a_run(carry_shapes(experiment, starts[0][1]))
+    fitting = int(SHARE_OF_MEMORY_FOR_A_WAVE * device_limit() / each)
+    return max(fitting, count_cores(), jax.device_count() * (experiment.options.runs_at_once or 1))
+
+
+def _without_model(run: Run) -> Run:
+    if run.carry is None:
+        return run
+    light = dataclasses.replace(run, carry=run.carry._replace(state=None), predictor=None)
+    if run.has_reserve:  # These are cached properties, which need the model.
+        vars(light).update(final_certificate=run.final_certificate, average_loss=run.average_loss)
+    return light
 
 
 def list_seeds(seeds: int | Iterable[int]) -> list[int]:

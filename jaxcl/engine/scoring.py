@@ -22,7 +22,6 @@ from jaxcl.types import (
     Key,
     Learner,
     Loss,
-    MixedTask,
     Prior,
     Spec,
     Task,
@@ -104,7 +103,7 @@ def score(
     key: Key,
     scoring: Scoring,
     learner: Learner,
-    task: Task | MixedTask,
+    task: Task,
     prior: Prior,
     posterior: Gaussian | None,
 ) -> tuple[Score, Predictor, jax.Array]:
@@ -112,7 +111,7 @@ def score(
 
     The learner must never see `key`.
     """
-    infos = task[-2:] if isinstance(task, MixedTask) else (task.info, task.info)
+    infos = task.sample_info or task.info, task.test_info or task.info
 
     def losses(z: Tree, batch: Batch, info: Tree = task.info) -> tuple[jax.Array, jax.Array]:
         predict = functools.partial(learner.predict, prior.context, z)

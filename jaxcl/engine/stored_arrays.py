@@ -1,14 +1,13 @@
 """A pytree as named arrays on the host, and back."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.tree_util import GetAttrKey
 
 from jaxcl.errors import InputError
+from jaxcl.store.migrations.runs import with_todays_names
 from jaxcl.types import Tree
 
 Copies: TypeAlias = dict[int, Any]
@@ -22,20 +21,15 @@ def flatten(tree: Tree, copies: Copies | None = None) -> dict[str, np.ndarray]:
 
 
 def unflatten(like: Tree, arrays: Mapping[str, np.ndarray], copies: Copies | None = None) -> Tree:
-    """Undoes `flatten`, given a tree of the same shapes.
-
-    A field of a named tuple may have been renamed since: it is then known by its place.
-    """
+    """Undoes `flatten`, given a tree of the same shapes."""
     leaves, structure = jax.tree.flatten_with_path(like)
     names = {_name(path) for path, _ in leaves}
-    arrays = dict(_migrated(name, array, names) for name, array in arrays.items())
-    others = (name for name in arrays if name not in names)
+    arrays = with_todays_names(arrays, names)
+    if odd := names ^ arrays.keys():
+        raise _mismatch(min(odd))
     restored = []
     for path, leaf in leaves:
-        if (name := _name(path)) not in arrays:
-            name = next(others, "")
-            if not _differs_in_fields_only(path, name):
-                raise _mismatch(_name(path))
+        name = _name(path)
         raw = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
         # NumPy has no bfloat16 of its own, so those bits are stored as integers.
         as_bits = np.dtype(raw.dtype).kind == "V"
@@ -54,15 +48,7 @@ def unflatten(like: Tree, arrays: Mapping[str, np.ndarray], copies: Copies | Non
             return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
 
         restored.append(_once(to_device, stored, copies))
-    if unused := next(others, None):
-        raise _mismatch(unused)
     return jax.tree.unflatten(structure, restored)
-
-
-def _migrated(name: str, array: np.ndarray, names: set[str]) -> tuple[str, np.ndarray]:
-    """A schedule-free run that stored `z` stored its training weights. It goes on from those."""
-    lead = re.sub(r"(optimizer_state/(.*?/)??)z/", r"\1lead/", name, count=1)
-    return (lead, np.zeros_like(array)) if name not in names and lead in names else (name, array)
 
 
 def _once(move: Callable[[Any], Any], array: Any, copies: Copies | None) -> Any:
@@ -70,11 +56,6 @@ def _once(move: Callable[[Any], Any], array: Any, copies: Copies | None) -> Any:
     if id(array) not in copies:
         copies[id(array)] = move(array)
     return copies[id(array)]
-
-
-def _differs_in_fields_only(path: Any, name: str) -> bool:
-    pattern = ("[^/]+" if isinstance(key, GetAttrKey) else re.escape(_name([key])) for key in path)
-    return re.fullmatch("/".join(pattern), name) is not None
 
 
 def _mismatch(name: str) -> InputError:

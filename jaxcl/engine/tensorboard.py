@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.certification import bound_curve
-from jaxcl.engine.driver import Callback, Start
+from jaxcl.engine.driver import Start
+from jaxcl.engine.experiment import Callback
 from jaxcl.engine.results import Run
 from jaxcl.store.files import local_path
 

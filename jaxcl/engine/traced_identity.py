@@ -13,12 +13,13 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxcl.engine import compiled
 from jaxcl.engine.driver import traceable
 from jaxcl.engine.identity import DIGITS, data_digest
 from jaxcl.engine.results import Run
+from jaxcl.engine.task_scan import draw_task
+from jaxcl.engine.task_step import seed_key, step
 from jaxcl.store.contents import PACKAGES
-from jaxcl.types import Hyper, Key, Plan, Tree
+from jaxcl.types import Hyper, Key, Needs, Tree
 
 TRACING_LIBRARIES = (*PACKAGES, "equinox", "numpyro")
 TRACING_OPTIONS = (
@@ -36,36 +37,29 @@ def traced_identity(run: Run) -> dict[str, str]:
     """
     experiment, learner = run.experiment, run.experiment.learner
     tests_latest = experiment.matrix or run.has_reserve
-    plan, last_plan = (
-        experiment.stream.plan(compiled.Keys.of(run.key).plan, start, start + 1)
-        for start in (0, experiment.tasks - 1)
-    )
-    arrays, loaded = experiment.stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
-    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
+    stream, contents = experiment.stream, experiment.outline.contents
+    arrays = stream.arrays(Needs([seed_key(0)], [0]))
 
-    def one_task(key: Key, hyper: Hyper, number: jax.Array, arrays: Tree, row: Plan) -> Tree:
-        task = compiled.build_task(experiment.outline.builder, key, number, arrays, row)
-        carry = experiment.init(key, hyper)
-        after = compiled.step(key, learner, hyper, experiment.scoring, carry, task)
-        if tests_latest:
-            return after, learner.predict_latest(after[0].state, task.info, task.sample.x[:1])
-        return after
+    def one_task(key: Key, hyper: Hyper, number: jax.Array, arrays: Tree, pretrained: Tree) -> Tree:
+        task, ids = draw_task(stream.draw, key, number, arrays)
+        carry = experiment.init(key, hyper, pretrained)
+        after = step(key, learner, hyper, experiment.scoring, carry, task)
+        if not tests_latest:
+            return after, ids
+        x = jax.tree.map(lambda leaf: leaf[:1], task.sample.x)
+        return after, ids, learner.predict_latest(after[0].state, task.info, x)
 
-    program = jax.make_jaxpr(one_task)(run.key, traceable(run.hyper), np.int32(0), arrays, row)
-    # No trace shows what the host gives: plans, data, and weights that come by a callback.
-    untraced = (
-        plan,
-        last_plan,
-        experiment.outline.contents or arrays,
-        learner.options(),
-    )
+    given = run.key, traceable(run.hyper), np.int32(0), arrays, experiment.pretrained
+    program = jax.make_jaxpr(one_task)(*given)
+    # No trace shows the values of its arguments.
+    untraced = contents() if contents else arrays, learner.options()
     surroundings = (
         _own_source(),
         [getattr(sys.modules.get(name), "__version__", None) for name in TRACING_LIBRARIES],
         [jax.config.values[name] for name in TRACING_OPTIONS],
         (jax.default_backend(), jax.device_count(), str(jax.sharding.get_abstract_mesh())),
         # Data on disk comes in arrays of other shapes than the same data in memory.
-        [np.shape(leaf) for leaf in jax.tree.leaves(arrays) if experiment.outline.fingerprint],
+        [np.shape(leaf) for leaf in jax.tree.leaves(arrays) if stream.fingerprint],
     )
     return {
         "digest": _hash([_of_value(program), data_digest(untraced)])[:DIGITS],
@@ -95,8 +89,8 @@ def _of_jaxpr(jaxpr: Any, constants: Iterable[Any]) -> str:
 
     for equation in jaxpr.eqns:
         options = {n: _of_value(value) for n, value in equation.params.items() if n != "name"}
-        step = _hash([equation.primitive.name, sorted(options.items()), *map(of, equation.invars)])
-        known |= {each: f"{step} {place}" for place, each in enumerate(equation.outvars)}
+        link = _hash([equation.primitive.name, sorted(options.items()), *map(of, equation.invars)])
+        known |= {each: f"{link} {place}" for place, each in enumerate(equation.outvars)}
     return _hash(map(of, jaxpr.outvars))
 
 

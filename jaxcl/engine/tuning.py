@@ -12,7 +12,7 @@ import optax
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxcl.engine.pure import Program, SeedPlan, program
+from jaxcl.engine.pure_program import Program, program
 from jaxcl.errors import InputError, RunError, require_choice, require_count
 from jaxcl.learners.optimizers import for_plain_parameters, propose
 from jaxcl.limits import if_memory_runs_out
@@ -20,7 +20,7 @@ from jaxcl.losses import soft_error
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.streams.tuning import TunedOn
-from jaxcl.types import Hyper, Learner, Loss, PlainLearner, Tree
+from jaxcl.types import Hyper, Learner, Loss, PlainLearner, Stream, Tree
 
 AnyLearner = TypeVar("AnyLearner", Learner, PlainLearner)
 FIRST_SEED = 2**31
@@ -46,7 +46,7 @@ class Position(NamedTuple):
 
 @checked(program, refused=("hyper",))
 def tune(
-    stream: DatasetStream,
+    stream: Stream,
     learner: AnyLearner,
     optimizer: optax.GradientTransformation | None = None,
     *,
@@ -75,11 +75,8 @@ def tune(
         callback: gets each step's number and objective, and stops the tuning by returning true.
         options: those of `program`, such as `predictor` and `delta`.
     """
-    if not isinstance(stream, DatasetStream):
-        raise InputError(
-            "tune needs a stream over a data set, whose pools keep it off the bound samples. For a "
-            "table, differentiate a program of earlier rows than those that you certify."
-        )
+    if not isinstance(stream, Stream):
+        raise InputError("give a stream first, such as jaxcl.streams.permuted(dataset, tasks=10).")
     require_count("steps", steps, maximum=MAX_STEPS)
     require_count("seed", seed, minimum=0, maximum=2**32 - 1)
     if "hyper" in options:
@@ -96,11 +93,13 @@ def tune(
         return {name: jax.tree.map(moved[name], first[name], moves[name]) for name in first}
 
     @jax.jit
-    def step(pure: Program, plan: SeedPlan, at: Position, caution: float) -> Tree:
+    def step(pure: Program, seed: jax.Array, at: Position, caution: float) -> Tree:
         def objective(moves: Tree) -> jax.Array:
-            trace = pure({**pure.hyper, **hyper_at(moves)}, plan)
+            trace = pure({**pure.hyper, **hyper_at(moves)}, seed)
             # In logs, so that a vacuous start and a good end need the same steps.
-            return jnp.where(trace.evidence.records.finite.all(), jnp.log(trace.objective), jnp.nan)
+            return jnp.where(
+                trace.evidence.scanned.records.finite.all(), jnp.log(trace.objective), jnp.nan
+            )
 
         value, gradient = jax.value_and_grad(objective)(at.moves)
         finite = jnp.isfinite(value + optax.tree.sum(gradient))
@@ -130,7 +129,9 @@ def tune(
             " or ".join(first),
         )
     tuned = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), hyper_at(at.moves))
-    tuned_on = (*learner.tuned_on, TunedOn.of(stream.dataset, stream.pools.train))
+    tuned_on = learner.tuned_on
+    if isinstance(stream, DatasetStream):
+        tuned_on += (TunedOn.of(stream.dataset, stream.pools.train),)
     return learner._replace(hyper={**learner.hyper, **tuned}, tuned_on=tuned_on)
 
 

@@ -33,10 +33,12 @@ def held_out(plain: PlainLearner, *, stochastic: bool = False, absorb: bool = Fa
     def fit(
         key: Key, hyper: Hyper, state: Tree, info: TaskInfo, prior: Prior, sample: Batch, _: Totals
     ) -> tuple[Tree, Gaussian | None, Metrics]:
-        state, metrics = plain.update(key, hyper, state, info, sample) if absorb else (state, {})
+        state, metrics = plain.update(key, hyper, state, info, sample)
         return state, prior.gaussian, metrics
 
-    return _wrap(plain, stochastic, fit, held_out=True, noisy=stochastic, absorb=absorb)
+    return _wrap(
+        plain, stochastic, fit if absorb else None, held_out=True, noisy=stochastic, absorb=absorb
+    )
 
 
 def self_certified(plain: PlainLearner) -> Learner:
@@ -57,7 +59,7 @@ def _gaussian(plain: PlainLearner, hyper: Hyper, state: Tree, info: TaskInfo) ->
     return Gaussian(task_part(plain.weights(state), info), scale)
 
 
-def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit, **choices: bool) -> Learner:
+def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit | None, **choices: bool) -> Learner:
     def prepare(
         key: Key, hyper: Hyper, state: Tree, info: TaskInfo, train: Batch
     ) -> tuple[Tree, Prior, Metrics]:

@@ -26,6 +26,7 @@ from jaxcl.store.migrations import (
     true_accuracies,
     with_former_marks,
 )
+from jaxcl.store.migrations.runs import with_run_state
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy")
 HISTORY_FILE = "history.csv"
@@ -152,6 +153,13 @@ class Folder:
             )
             for r in results
         ]
+        if content["kind"] == "run":
+            results = [
+                dataclasses.replace(
+                    r, state=with_run_state(r.state, len(r.ledger), r.ledger.provenance.loss)
+                )
+                for r in results
+            ]
         state = with_former_marks(content["kind"], content["state"])
         return dataclasses.replace(cls(**content), results=results, history=history, state=state)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from jaxcl.lazy import on_first_use
 from jaxcl.streams.class_groups import classes as classes
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.generators import generated
 from jaxcl.streams.given_tasks import from_tasks
 from jaxcl.streams.permuted_pixels import permuted as permuted
 from jaxcl.streams.roles import Roles
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from jaxcl.tabular.options import TableOptions
     from jaxcl.tabular.stream import table
 
-__all__ = ["DatasetStream", "Roles", "TableOptions", "from_tasks", "table", *STREAMS]
+__all__ = ["DatasetStream", "Roles", "TableOptions", "from_tasks", "generated", "table", *STREAMS]
 __getattr__ = on_first_use(
     __name__, {"tabular.options": ["TableOptions"], "tabular.stream": ["table"]}
 )

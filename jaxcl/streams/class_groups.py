@@ -13,10 +13,10 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_class_labels
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.roles import Pools, Roles, Sizes
-from jaxcl.types import TaskInfo
+from jaxcl.types import Key, TaskInfo
 
 CLASSES_PER_TASK = 2
 RARE = 5
@@ -39,7 +39,7 @@ class ClassGroups(GroupedStream):
         of_class = np.full(len(dataset.class_names), len(self.groups))
         for number, group in enumerate(self.groups):
             of_class[group] = number
-        self._group_of = of_class[dataset.y]
+        self._group_of_class, self._group_of = of_class, of_class[dataset.y]
         self._require_examples(dataset)
         super().__init__(dataset, tasks, **roles)
         if self.roles.samples is None and (rarity := self._rarity()):
@@ -61,7 +61,7 @@ class ClassGroups(GroupedStream):
         return f"The tasks are {self.incremental}-incremental, over {share} classes."
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:  # type: ignore[override]
         order, sizes = np.concatenate(self.groups), list(map(len, self.groups))
         size = sizes[0]
         in_order = (order == np.arange(len(order))).all()
@@ -123,15 +123,15 @@ class ClassGroups(GroupedStream):
     def _period(self) -> int:
         return len(self.groups)
 
-    def describe(self, number: int, random: np.random.RandomState) -> dict[str, np.ndarray]:
-        group = self.groups[number % len(self.groups)]
-        labels = np.arange(len(self.dataset.class_names), dtype=np.int32)
+    def draw_description(self, key: Key, number: jax.Array) -> dict[str, jax.Array]:
+        group_of, count = self._group_of_class, len(self.groups)
+        is_own, labels = group_of == number % count, np.arange(len(group_of), dtype=np.int32)
         if self.incremental == "domain":
-            labels = np.zeros_like(labels)
-            labels[group] = np.arange(len(group))
-            return {"labels": labels, "active": np.ones(len(group), bool)}
-        active = group if self.incremental == "task" else np.concatenate(self.groups[: number + 1])
-        return {"labels": labels, "active": np.isin(labels, active)}
+            labels[self.groups] = np.arange(self.classes)
+            return {"labels": jnp.where(is_own, labels, 0), "active": jnp.ones(self.classes, bool)}
+        so_far = group_of <= jnp.minimum(number, count - 1)
+        active = is_own if self.incremental == "task" else so_far
+        return {"labels": jnp.asarray(labels), "active": active}
 
     def transform(
         self, description: dict[str, jax.Array], x: jax.Array, y: jax.Array
@@ -162,7 +162,7 @@ def classes(
     a time. `class_order` lists labels as the data gave them, or class names. Other keyword
     arguments are those of `Roles`.
     """
-    require_dataset(dataset)
+    require_class_labels(dataset, "classes")
     if tasks is not None:
         require_count("tasks", tasks)
     require_choice("incremental form", incremental, INCREMENTAL)

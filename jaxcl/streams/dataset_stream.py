@@ -1,12 +1,12 @@
-"""What all streams over a data set share: planning ids, loading, and building batches."""
+"""What all streams over a data set share: pools and sizes, loading, and drawing batches."""
 
 import copy
 import dataclasses
 import functools
 import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,26 +14,49 @@ import numpy as np
 
 from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
 from jaxcl.data.dataset import Dataset, require_numbers
+from jaxcl.data.row_parts import row_keys
 from jaxcl.errors import InputError, require_choice, require_count
-from jaxcl.streams import quotas, seen
-from jaxcl.streams.dataset_outline import DatasetOutline
+from jaxcl.streams import descriptions, quotas
 from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields, own_attributes, plain
-from jaxcl.streams.outline import Outline
-from jaxcl.streams.planning import seed_words, takes_traced_keys
-from jaxcl.streams.roles import Pools, Roles, Sizes
+from jaxcl.streams.roles import MAX_TASKS, Pools, Roles, Sizes
+from jaxcl.streams.schedule import Schedule, Tables, key_for, largest_mixed_sample
+from jaxcl.streams.tuning import TunedOn
 from jaxcl.streams.units import OVER_GROUPS, Units
-from jaxcl.types import PADDING, Batch, Key, MixedTask, Plan, Registry, Spec, Task, TaskInfo, Tree
+from jaxcl.types import (
+    PADDING,
+    Batch,
+    Drawn,
+    Key,
+    Needs,
+    Outline,
+    Registry,
+    Spec,
+    Stream,
+    TaskInfo,
+    Tree,
+)
 
 STREAMS = Registry()
 """The streams over a `Dataset`."""
 FINGERPRINTED_EXAMPLES = 256
-MAX_TASKS = 1_000_000
-QUOTAS = 100
-"""The last word of the seed from which labels are drawn."""
 TUNING_SHARE = 3
 """Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
+TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
+UNTESTED_TASKS = " A task with no example there is tested on some of its own."
+POOLED = "The data's own test split is pooled with the rest. `official_test=True` keeps it apart."
+
+
+class Arrays(NamedTuple):
+    tables: Tables
+    described: Tree
+    """Descriptions that were made on the host, if any were."""
+    originals: Tree
+    """For each id, the first that shows the same example or one of its group, if any differs."""
+    examples: Tree = None
+    loaded: Tree = None
+    """The sorted ids of `examples`, if those are not all."""
 
 
 def require_dataset(dataset: object) -> None:
@@ -42,11 +65,20 @@ def require_dataset(dataset: object) -> None:
     require_numbers(dataset)
 
 
-class DatasetStream(ABC):
+def require_class_labels(dataset: Dataset, stream: str) -> None:
+    require_dataset(dataset)
+    if not dataset.has_class_labels:
+        raise InputError(
+            f"the stream {stream} needs one class for each example, which {dataset.name} does not "
+            "have. Use from_tasks or permuted."
+        )
+
+
+class DatasetStream(Stream):
     """A stream whose tasks are transformations of one data set.
 
-    A subclass says what sets a task apart (`describe`) and how that changes the examples
-    (`transform`). Keyword arguments are those of `Roles`.
+    A subclass says what sets a task apart (`draw_description` or `describe`), and how that changes
+    the examples (`transform`). Keyword arguments are those of `Roles`.
     """
 
     has_padding = False
@@ -55,6 +87,8 @@ class DatasetStream(ABC):
     """Whether later tasks bring classes of their own, so that forgetting goes unseen."""
     _ATTRIBUTES: tuple[str, ...] = ("dataset", "examples", "roles", "protocol", "pools", "sizes")
     """Those that `identity` does not take as they are."""
+    _most_variants = descriptions.MOST_VARIANTS
+    _is_tuning = False
 
     def __init__(self, dataset: Dataset, tasks: int, **roles: Any) -> None:
         require_dataset(dataset)
@@ -79,19 +113,23 @@ class DatasetStream(ABC):
     @property
     def classes(self) -> int:
         """The number of outputs that a model needs."""
-        return len(self.dataset.class_names)
+        return self.dataset.outputs
 
     @property
     def heads(self) -> int:
         return self.tasks
 
-    @abstractmethod
+    def draw_description(self, key: Key, number: jax.Array) -> Tree:
+        """Traced: the arrays that define task `number`, from a key for that task alone."""
+        raise InputError(f"{type(self).__name__} needs a method draw_description, or describe.")
+
     def describe(self, number: int, random: np.random.RandomState) -> Tree:
-        """On the host: the arrays that define task `number`."""
+        """`draw_description` in NumPy. Each seed gets one of up to 64 that are made in advance."""
+        return NotImplemented
 
     @abstractmethod
-    def transform(self, description: Tree, x: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-        """Traced: base examples and labels, as the task presents them."""
+    def transform(self, description: Tree, x: Tree, y: Tree) -> tuple[Tree, Tree]:
+        """Traced: base examples and targets, as the task presents them."""
 
     def info(self, number: jax.Array, description: Tree) -> TaskInfo:
         return TaskInfo(number, number, jnp.ones(self.classes, bool))
@@ -109,25 +147,29 @@ class DatasetStream(ABC):
             return pools, self._within_quotas(pools, sizes)
         if sizes.train == 0:
             raise InputError("the scope seen needs training examples, and the pools leave none.")
-        self.pools = pools
-        largest = seen.largest_sample(self)
+        largest = self._largest_mixed_sample(pools)
         return pools, sizes._replace(sample=self.roles.samples or largest)
+
+    def _largest_mixed_sample(self, pools: Pools) -> int:
+        firsts = np.unique(self._families).tolist()
+        room = {first: len(self.pools_for(first, pools).bound) for first in firsts}
+        return largest_mixed_sample(self._families, room, self.roles.samples or 1)
 
     def _within_quotas(self, pools: Pools, sizes: Sizes) -> Sizes:
         if self.roles.samples is None:
             for family, turns in enumerate(np.bincount(self._families)):
                 if turns and self._has_quotas(family, pools, sizes):
-                    room = quotas.capacity(self.dataset.y[self.pools_for(family, pools)[0].bound])
+                    room = quotas.capacity(self.dataset.y[self.pools_for(family, pools).bound])
                     sizes = sizes._replace(sample=min(sizes.sample, max(int(room // turns), 1)))
         return sizes
 
     def _has_quotas(self, number: int, pools: Pools, sizes: Sizes) -> bool:
         """Whether a task is scored online, on a pool that was built with equal classes."""
-        if self.protocol != ONLINE or sizes.train:
+        if self.protocol != ONLINE or sizes.train or not self.dataset.has_class_labels:
             return False
         # A source may have balanced its groups, or their members, or its training split alone.
         for members in (self._units.drawn, self._units.with_relatives):
-            own = self.pools_for(number, Pools(*map(members, pools)))[0]
+            own = self.pools_for(number, Pools(*map(members, pools)))
             ids, split = np.concatenate(own), self.dataset.test_ids
             for test in (), own.test, () if split is None else split:
                 if quotas.has_quotas(self.dataset.y[ids[~np.isin(ids, test)]]):
@@ -137,21 +179,49 @@ class DatasetStream(ABC):
     def choose_sizes(self) -> Sizes:
         return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
 
-    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
-        """The examples that task `number` draws on, and how many earlier tasks drew on them."""
-        return pools, number
+    def pools_for(self, number: int, pools: Pools) -> Pools:
+        """The examples that task `number` draws on."""
+        return pools
+
+    @functools.cached_property
+    def spec(self) -> Spec:  # type: ignore[override]
+        heads, dataset = self.heads if self.roles.boundaries else 1, self.dataset
+        spec = Spec((), self.classes, heads, whole_inputs=dataset._has_whole_inputs)
+        first = jax.eval_shape(lambda rows: Batch(*rows, None), dataset.rows(np.arange(1)))  # type: ignore[call-arg]
+        return dataclasses.replace(spec.like(first), tokeniser=dataset.tokeniser)
+
+    @functools.cached_property
+    def outline(self) -> Outline:  # type: ignore[override]
+        return Outline(
+            tuning=self._is_tuning,
+            develops_on_test="test" not in self.roles.given_pools,
+            boundaries=self.roles.boundaries,
+            old_classes_compete=self._old_classes_compete,
+            scope=self.roles.scope if self.adds_classes or self.roles.scope == SEEN else None,
+            caveat=" ".join(self.caveats) or None,
+            pretrained_on=self.dataset.pretrained_on,
+            notes=self._notes,
+            contents=self._contents,
+            certifies_any=self._certifies_any,
+        )
 
     @property
-    def spec(self) -> Spec:
-        dtype = jax.dtypes.canonicalize_dtype(self.dataset.x.dtype).name
-        shape, whole = self.dataset.x.shape[1:], self.dataset._has_whole_inputs
-        heads = self.heads if self.roles.boundaries else 1
-        tokeniser = self.dataset.tokeniser
-        return Spec(shape, self.classes, heads, dtype, whole_inputs=whole, tokeniser=tokeniser)
+    def _notes(self) -> list[str]:
+        notes, split = [self._scenario] * bool(self._scenario), self.dataset.test_ids
+        if split is None:
+            return notes
+        if self._tests_on_split:
+            is_whole = np.isin(self.pools.test, split).all()
+            return [*notes, TESTED_ON_SPLIT + UNTESTED_TASKS * (not is_whole)]
+        is_used = np.isin(split, np.concatenate(self.pools[:2])).any()
+        return notes + [POOLED] * bool(is_used and not self.roles.official_test)
 
-    @property
-    def outline(self) -> Outline:
-        return DatasetOutline(self)
+    def _contents(self) -> Tree:
+        return row_keys(self.dataset.x, np.arange(self.examples)), self._described
+
+    def _certifies_any(self, tuned_on: TunedOn) -> bool:
+        ids = self._units.with_relatives(np.concatenate(self.pools[1:]))
+        return tuned_on.overlap(self.dataset, ids) > 0
 
     @property
     def _scenario(self) -> str:
@@ -191,7 +261,7 @@ class DatasetStream(ABC):
         return {each for each in families if self._has_quotas(each, self.pools, self.sizes)}
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:  # type: ignore[override]
         """The options that are not at their defaults, and a subclass's attributes, as JSON."""
         roles = {k: v for k, v in changed_fields(self.roles).items() if not self._is_default(k)}
         listed = (name for name in POOL_OPTIONS if isinstance(roles.get(name), list))
@@ -211,11 +281,11 @@ class DatasetStream(ABC):
         return sizes == self.sizes and all(map(np.array_equal, pools, self.pools))
 
     @property
-    def derived_from(self) -> str | None:
+    def derived_from(self) -> str | None:  # type: ignore[override]
         return self.dataset.derived_from
 
     @functools.cached_property
-    def failed_premises(self) -> Mapping[int, str]:
+    def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
         pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
         # Classes that no task has are never scored.
         pools = pools._replace(bound=pools.bound[self._group_of[pools.bound] < self._period])
@@ -228,14 +298,14 @@ class DatasetStream(ABC):
         )
 
     @functools.cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         """A hash of every label and of evenly spaced examples, so that it is quick on disk too."""
         spaced = np.arange(0, self.examples, -(-self.examples // FINGERPRINTED_EXAMPLES))
-        arrays = self.dataset.y, self.dataset.x[spaced], *self.pools
+        arrays = jax.tree.leaves((self.dataset.y, self.dataset.rows(spaced)[0], *self.pools))
         return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
     def for_tuning(self, tasks: int | None = None) -> "DatasetStream":
-        """A stream like this one, over its training pool alone, which is never certified.
+        """A stream like this one, over its training pool alone, which certifies nothing.
 
         It has bound samples of the same size, and by default as many of the tasks as fit.
         """
@@ -248,12 +318,9 @@ class DatasetStream(ABC):
         # Evenly spaced, since a pool may be sorted by class.
         scored = self._units.drawn(ids)[:: TUNING_SHARE if self.roles.holds_out else 1]
         trained, kept = ids[~np.isin(ids, self._units.with_relatives(scored))], len(scored)
-        other, nothing = copy.copy(self), ids[:0]
-        for cached in ("fingerprint", "_families", "_unmixed", "_with_quotas", "failed_premises"):
-            vars(other).pop(cached, None)
-        other.pools = Pools(trained, scored, nothing, nothing)
+        other = self._changed(pools=Pools(trained, scored, ids[:0], ids[:0]), _is_tuning=True)
         bound, train = (
-            [len(self.pools_for(number, other.pools)[0][role]) for number in range(self._period)]
+            [len(self.pools_for(number, other.pools)[role]) for number in range(self._period)]
             for role in (1, 0)
         )
         for_prior = min(self.sizes.train, max(train)) if len(trained) else self.sizes.train
@@ -268,8 +335,20 @@ class DatasetStream(ABC):
                 f"{max(other.tasks, 1):,} × {each:,}. Lower tasks or samples, or set more aside."
             )
         other.sizes = Sizes(for_prior, self.sizes.sample, 0, 0)
-        if self.roles.scope == SEEN and seen.largest_sample(other) < self.sizes.sample:
+        if (
+            self.roles.scope == SEEN
+            and other._largest_mixed_sample(other.pools) < self.sizes.sample
+        ):
             other.sizes = other._scoped(other.pools, other.sizes)[1]
+        return other
+
+    def _changed(self, **changes: Any) -> "DatasetStream":
+        """A copy, without what was worked out from the old attributes."""
+        other = copy.copy(self)
+        stale = "fingerprint", "failed_premises", "outline", "spec", "draw", "_families"
+        for name in (*stale, "_with_quotas", "_unmixed", "_schedule", "_arrays", "_compiled_ids"):
+            vars(other).pop(name, None)
+        vars(other).update(changes)
         return other
 
     def _tasks_within(self, turns: int) -> int:
@@ -289,82 +368,128 @@ class DatasetStream(ABC):
 
     @functools.cached_property
     def _families(self) -> np.ndarray:
-        """A number for each task, which is the same for those that share their pools."""
+        """For each task, the first that draws on the same examples."""
         return np.arange(self.tasks) % self._period
+
+    def unmixed(self) -> "DatasetStream":
+        return self._unmixed if self.roles.scope == SEEN else self
 
     @functools.cached_property
     def _unmixed(self) -> "DatasetStream":
-        """The same tasks under the scope `current`, for testing a model on one of them."""
-        if self.roles.scope != SEEN:
-            return self
-        other = copy.copy(self)
-        other.roles = dataclasses.replace(self.roles, scope=CURRENT)
-        other.sizes = self.sizes._replace(sample=0)
+        return self._changed(roles=dataclasses.replace(self.roles, scope=CURRENT))
+
+    def going_on(
+        self, spent: np.ndarray, finished: int, describe: Callable[..., Tree]
+    ) -> "DatasetStream":
+        """This stream, for a run whose first tasks were drawn in another way.
+
+        Its bound samples avoid the `spent` examples, and `describe(number)` defines its tasks.
+        """
+        is_spent = spent[self._units.originals(np.arange(self.examples))]
+        tables = self._schedule.without(is_spent, finished)
+        other = self._changed(_described=descriptions.of_one_run(describe, self.tasks))
+        other._arrays = _on_device(other._arrays._replace(tables=tables))
+        # Only the arrays differ, so all such runs share a compiled program.
+        vars(other)["draw"] = self.draw
         return other
 
-    def _description(self, seed: list[int], number: int) -> Tree:
-        # A generator of its own, so that a task's description tells nothing of its sample.
-        return self.describe(number, np.random.RandomState([*seed, number, 1]))
+    @functools.cached_property
+    def _schedule(self) -> Schedule:
+        def strata(number: int, ids: np.ndarray) -> list[np.ndarray]:
+            if self._families[number] not in self._with_quotas:
+                return [ids]
+            return [ids[self.dataset.y[ids] == label] for label in np.unique(self.dataset.y[ids])]
 
-    @takes_traced_keys
-    def plan(self, key: Key, start: int, stop: int) -> Plan:
-        seed = seed_words(key)
-        shuffled = self.pools._replace(
-            bound=np.random.RandomState(seed).permutation(self.pools.bound)
-        )
-        rows = []
-        for number in range(start, stop):
-            pools, turn = self.pools_for(number, shuffled)
-            if (family := int(self._families[number % self.tasks])) in self._with_quotas:
-                ids, random = pools.bound, np.random.RandomState([*seed, family, QUOTAS])
-                ids = quotas.with_random_labels(ids, self.dataset.y[ids], random)
-                pools = pools._replace(bound=ids)
-            for_ids = np.random.RandomState([*seed, number, 0])
-            row = self.roles.assign(pools, self.sizes, turn, for_ids)
-            rows.append(row._replace(extras=self._description(seed, number)))
-        if self.roles.scope == SEEN:
-            rows = seen.mixed_plans(self, seed, shuffled, rows, start)
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+        pools = [self.pools_for(task, self.pools) for task in range(min(self._period, self.tasks))]
+        bound = [strata(number, own.bound) for number, own in enumerate(pools)]
+        return Schedule.of(self.roles, self.sizes, pools, self._families, bound)
 
     @functools.cached_property
-    def _on_device(self) -> tuple[jax.Array, jax.Array]:
-        # Under a caller's jit, a tracer would be cached.
-        with jax.ensure_compile_time_eval():
-            return jax.device_put((self.dataset.x, self.dataset.y))
+    def _described(self) -> Tree:
+        return descriptions.in_advance(self.describe, self.tasks, self._most_variants)
 
-    def load(self, plan: Plan) -> tuple[Tree, Plan]:
+    @functools.cached_property
+    def _arrays(self) -> Arrays:
+        everyone = np.arange(self.examples)
+        originals = self._units.originals(everyone).astype(np.int32)
+        originals = None if np.array_equal(originals, everyone) else originals
+        return _on_device(Arrays(self._schedule.tables, self._described, originals))
+
+    @functools.cached_property
+    def _examples(self) -> Tree:
+        return _on_device((self.dataset.x, self.dataset.y))
+
+    def arrays(self, needs: Needs | None = None) -> Arrays:
         if self.dataset.in_memory:
-            return self._on_device, plan
-        roles = plan.train, plan.sample, plan.test
-        ids = np.setdiff1d(np.concatenate([role.ravel() for role in roles]), [PADDING])
-        # A fixed size, so that every chunk runs the same compiled program.
-        capacity = min(sum(role.size for role in roles), self.examples)
-        x = np.zeros((capacity, *self.dataset.x.shape[1:]), self.dataset.x.dtype)
-        x[: len(ids)] = self.dataset.x[ids]
-        y = np.resize(self.dataset.y[ids], capacity)
-        train, sample, test = (
-            np.where(role == PADDING, PADDING, np.searchsorted(ids, role)).astype(np.int32)
-            for role in roles
-        )
-        return (x, y), plan._replace(train=train, sample=sample, test=test)
-
-    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task | MixedTask:
-        (x, y), is_mixed = arrays, isinstance(plan.extras, seen.Mix)
-        description = plan.extras.own if is_mixed else plan.extras
-
-        def batch(ids: jax.Array) -> Batch:
-            inputs, labels = self.transform(description, x[ids], y[ids])
-            return Batch(
-                inputs, labels, ids != PADDING if self.has_padding else jnp.ones(len(ids), bool)
+            return self._arrays._replace(examples=self._examples)
+        if needs is None:
+            raise InputError(
+                "this stream loads its examples a few tasks at a time, as data on disk does, and a "
+                "program needs them all at once. Load the data with in_memory=True, or use sweep."
             )
+        drawn = [self.ids(key, needs.tasks, role) for key in needs.keys for role in needs.roles]
+        ids = np.setdiff1d(np.concatenate([each.ravel() for each in drawn]), [PADDING])
+        # A fixed size, so that every chunk runs the same compiled program.
+        spare = min(sum(each.size for each in drawn), self.examples) - len(ids)
+        examples = jax.tree.map(
+            lambda rows: np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1)),
+            self.dataset.rows(ids),
+        )
+        loaded = np.pad(ids, (0, spare), constant_values=self.examples).astype(np.int32)
+        return self._arrays._replace(examples=examples, loaded=loaded)
 
-        own = Task(self.info(number, description), *map(batch, plan[:3]))
-        task = seen.mixed_task(self, own, arrays, plan) if is_mixed else own
-        return task if self.roles.boundaries else type(task)(*map(_anonymous, task))
+    def ids(self, key: Key, tasks: Sequence[int], role: str) -> np.ndarray:
+        """On the host: the positions in the data set of what `draw` gives, with a row a task."""
+        if getattr(self.sizes, role) == 0:
+            return np.zeros((len(tasks), 0), np.int32)
+        with jax.ensure_compile_time_eval():
+            numbers = np.asarray(tasks, np.int32)
+            return np.asarray(self._compiled_ids(key, numbers, role, self._arrays.tables))
+
+    @functools.cached_property
+    def _compiled_ids(self) -> Callable[..., jax.Array]:
+        def of_tasks(key: Key, tasks: jax.Array, role: str, tables: Tables) -> jax.Array:
+            return jax.lax.map(lambda task: self._schedule.ids(key, task, role, tables), tasks)
+
+        return jax.jit(of_tasks, static_argnums=2)
+
+    def draw(self, key: Key, task: jax.Array, role: str, arrays: Arrays) -> Drawn | None:
+        if getattr(self.sizes, role) == 0:
+            return None
+        ids = self._schedule.ids(key, task, role, arrays.tables)
+        rows = ids if arrays.loaded is None else jnp.searchsorted(arrays.loaded, ids)
+        x, y = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays.examples)
+
+        def defined(number: jax.Array) -> tuple[Tree, TaskInfo]:
+            own = key_for("description", key, number)
+            if arrays.described is None:
+                description = self.draw_description(own, number)
+            else:
+                description = descriptions.pick(own, number, arrays.described)
+            return description, self.info(number, description)
+
+        description, info = defined(task)
+        if self._schedule.is_mixed(role):
+            numbers, slots = self._schedule.mixture(key, task, role)
+            each, infos = jax.vmap(defined)(numbers)
+            x, y = jax.vmap(self._transform_one, (None, 0, 0, 0))(each, slots, x, y)
+            info = jax.tree.map(lambda leaf: leaf[slots], infos.as_of(info))
+        else:
+            x, y = self.transform(description, x, y)
+        if not self.roles.boundaries:
+            # The number stays, for the engine, which keeps it from the learner.
+            info = TaskInfo(info.number, jnp.zeros_like(info.head), jnp.ones_like(info.classes))
+        mask = ids != PADDING if self.has_padding else jnp.ones(len(ids), bool)
+        ids = ids if arrays.originals is None else arrays.originals[ids]
+        return Drawn(Batch(x, y, mask), info, ids)
+
+    def _transform_one(self, each: Tree, slot: jax.Array, *example: Tree) -> Tree:
+        description = jax.tree.map(lambda leaf: leaf[slot], each)
+        batch = self.transform(description, *jax.tree.map(lambda leaf: leaf[None], example))
+        return jax.tree.map(lambda leaf: leaf[0], tuple(batch))
 
 
-def _anonymous(field: Any) -> Any:
-    """The number stays, for the engine, which keeps it from the learner."""
-    if not isinstance(field, TaskInfo):
-        return field
-    return TaskInfo(field.number, jnp.zeros_like(field.head), jnp.ones_like(field.classes))
+def _on_device(tree: Tree) -> Tree:
+    # Under a caller's jit, a tracer would be cached.
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(tree)

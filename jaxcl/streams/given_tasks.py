@@ -26,6 +26,8 @@ class GivenTasks(GroupedStream):
     So they form a family: an example has one role in all of them, and is a bound example in one.
     """
 
+    _most_variants = 1
+
     def __init__(
         self, dataset: Dataset, lengths: list[int], own: np.ndarray, incremental: str, **roles: Any
     ) -> None:
@@ -67,7 +69,7 @@ class GivenTasks(GroupedStream):
         )
         order = np.concatenate([*orders], dtype=np.int32)
         drawn = self._units.pools(self.roles, self._group_of, order)
-        each = [self.pools_for(task, drawn)[0] for task in range(self.tasks)]
+        each = [self.pools_for(task, drawn) for task in range(self.tasks)]
         self.pools = Pools(*map(np.concatenate, zip(*each, strict=True)))
         everyone = np.arange(self.examples)
         for role, ids in self.roles.given_pools.items():
@@ -78,11 +80,10 @@ class GivenTasks(GroupedStream):
                 )
         return self.pools, self.choose_sizes()
 
-    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
+    def pools_for(self, number: int, pools: Pools) -> Pools:
         first = self._firsts[number]
         shift = np.int32(self._starts[number] - self._starts[first])
-        of_first = super().pools_for(first, pools)[0]
-        return Pools(*(ids + shift for ids in of_first)), int(sum(self._firsts[:number] == first))
+        return Pools(*(ids + shift for ids in super().pools_for(first, pools)))
 
     def _views(self, ids: np.ndarray) -> np.ndarray:
         tasks = self._group_of[ids]

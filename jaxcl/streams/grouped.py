@@ -31,6 +31,5 @@ class GroupedStream(DatasetStream):
         available = Sizes(*map(int, (train.max(), bound.min(), tested, reserve.min())))
         return self.roles.sizes(available, int(np.bincount(self._families).max()))
 
-    def pools_for(self, number: int, pools: Pools) -> tuple[Pools, int]:
-        turn, group = divmod(number, self._period)
-        return Pools(*(ids[self._group_of[ids] == group] for ids in pools)), turn
+    def pools_for(self, number: int, pools: Pools) -> Pools:
+        return Pools(*(ids[self._group_of[ids] == number % self._period] for ids in pools))

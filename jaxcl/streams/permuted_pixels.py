@@ -5,17 +5,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.roles import Roles
+from jaxcl.streams.shuffles import shuffled
+from jaxcl.types import Key
 
 
 class PermutedPixels(DatasetStream):
-    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
-        return random.permutation(math.prod(self.spec.input_shape[:2])).astype(np.int32)
+    def draw_description(self, key: Key, number: jax.Array) -> jax.Array:
+        pixels = math.prod(self.spec.input_shape[:2])
+        return shuffled(key, jnp.arange(pixels), pixels)
 
     def transform(
         self, description: jax.Array, x: jax.Array, y: jax.Array

@@ -32,16 +32,3 @@ def capacity(labels: np.ndarray) -> int:
     """The largest n for which each of C classes has n/C + `DEVIATIONS` √(n/C) examples."""
     counts, half = np.unique(labels, return_counts=True)[1], DEVIATIONS / 2
     return int(len(counts) * (math.sqrt(counts.min() + half**2) - half) ** 2)
-
-
-def with_random_labels(
-    ids: np.ndarray, labels: np.ndarray, random: np.random.RandomState
-) -> np.ndarray:
-    """As many ids, with i.i.d. uniform labels. A class that runs out repeats its examples."""
-    counts = np.unique(labels, return_counts=True)[1]
-    drawn = random.randint(len(counts), size=len(ids))
-    order = np.argsort(drawn, kind="stable")
-    earlier = np.empty_like(drawn)
-    earlier[order] = np.arange(len(ids)) - np.searchsorted(drawn[order], drawn[order])
-    by_class = ids[np.argsort(labels, kind="stable")]
-    return by_class[(counts.cumsum() - counts)[drawn] + earlier % counts[drawn]]

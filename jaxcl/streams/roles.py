@@ -11,13 +11,13 @@ from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.given_pools import POOL_OPTIONS, as_ids, require_apart
-from jaxcl.types import PADDING, Plan
 
 PROTOCOLS = ("holdout", ONLINE, "self", "paper")
 SCOPES = (CURRENT, SEEN)
 POOL_SHARE = 7
 """A seventh of the data is for testing, and a seventh for `holdout`'s samples: 10,000 of MNIST."""
 DEFAULT_TEST = 2000
+MAX_TASKS = 1_000_000
 # The pools are the same for every seed, so that tuning can stay off the bound samples.
 POOL_SEED = 0
 
@@ -40,11 +40,6 @@ class Sizes(NamedTuple):
     sample: int
     test: int
     reserve: int
-
-
-def padded(ids: np.ndarray, size: int) -> np.ndarray:
-    """The first `size` ids, filled up with padding."""
-    return np.pad(ids[:size], (0, max(size - len(ids), 0)), constant_values=PADDING)
 
 
 def pool_order(examples: int) -> np.ndarray:
@@ -279,19 +274,3 @@ class Roles:
             f"{tasks:,} × {each:,} fresh examples are needed, but the data has {available:,} for "
             f"bound samples under {self.protocol}. Use {', or '.join(remedies)}."
         )
-
-    def assign(self, pools: Pools, sizes: Sizes, turn: int, random: np.random.RandomState) -> Plan:
-        """The ids of the task that is `turn`-th to use the shuffled `pools`."""
-        test = padded(random.permutation(pools.test), sizes.test)
-        reserve = pools.reserve[turn * sizes.reserve :][: sizes.reserve] if sizes.reserve else None
-        if self.holds_out:
-            train = padded(random.permutation(pools.train), sizes.train)
-            sample = pools.bound[turn * sizes.sample :][: sizes.sample]
-        elif self.protocol == ONLINE and (turn + 1) * sizes.sample > len(pools.bound):
-            # The fresh examples have run out, which the engine's audit will report.
-            train, sample = pools.bound[:0], random.permutation(pools.bound)[: sizes.sample]
-        else:
-            each = sizes.train + sizes.sample
-            own = pools.bound[0 if self.protocol == "paper" else turn * each :][:each]
-            train, sample = own[: sizes.train], own[sizes.train :]
-        return Plan(train, sample, test, reserve=reserve)

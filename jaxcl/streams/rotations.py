@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl import prng
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_count
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
 from jaxcl.streams.roles import Roles
+from jaxcl.types import Key, Numeric
 
 OUTSIDE = -1
 
@@ -24,16 +26,21 @@ class Rotations(DatasetStream):
         self.angles = angles
         super().__init__(dataset, tasks, **roles)
 
-    def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
+    def draw_description(self, key: Key, number: jax.Array) -> jax.Array:
+        if self.angles is None:
+            angle = jax.random.uniform(prng.unrolled(key), (), jnp.float32, 0, math.pi)
+            return self.sources(jnp.cos(angle), jnp.sin(angle))
+        angles = np.radians(self.angles)
+        return self.sources(*jnp.asarray([np.cos(angles), np.sin(angles)], jnp.float32)[:, number])
+
+    def sources(self, cos: Numeric, sin: Numeric) -> jax.Array:
         """For each pixel, the one that it comes from."""
-        degrees = random.uniform(0, 180) if self.angles is None else self.angles[number]
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         height, width = self.dataset.x.shape[1:3]
         down, right = np.mgrid[:height, :width] + 0.5 - np.reshape([height, width], (2, 1, 1)) / 2
-        row = np.floor(cos * down + sin * right + height / 2)
-        column = np.floor(cos * right - sin * down + width / 2)
+        row = jnp.floor(cos * down + sin * right + height / 2).astype(jnp.int32)
+        column = jnp.floor(cos * right - sin * down + width / 2).astype(jnp.int32)
         is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        return np.where(is_inside, row * width + column, OUTSIDE).astype(np.int32).ravel()
+        return jnp.where(is_inside, row * width + column, OUTSIDE).ravel()
 
     def transform(
         self, description: jax.Array, x: jax.Array, y: jax.Array

@@ -21,8 +21,8 @@ from jaxcl.tables import columns
 from jaxcl.tables.ids import read_ids
 from jaxcl.tables.table import Table
 from jaxcl.tabular.baseline import Guesses, guess_each_task
-from jaxcl.tabular.stream import TableStream
-from jaxcl.types import Key, TaskInfo
+from jaxcl.tabular.stream import Arrays, TableStream, padded
+from jaxcl.types import Key, Needs, TaskInfo
 
 ROWS_AT_ONCE = 1024
 ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -41,10 +41,10 @@ class DrawnStream(TableStream):
         """It can be scored only once every sample has been drawn."""
         return Guesses({}, None)
 
-    def _windows_and_samples(
-        self, key: Key, start: int, stop: int
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        return [], self.samples[start:stop]
+    def arrays(self, needs: Needs | None = None) -> Arrays:
+        """Each sample stands as a window of its own, with all its rows labelled."""
+        rows, edges = np.concatenate(self.samples), np.append(0, self.windows.samples.cumsum())
+        return super().arrays(needs)._replace(rows=padded(rows), edges=padded(edges), labelled=None)
 
 
 class Audited(NamedTuple):
@@ -77,7 +77,7 @@ def audited_run(run: Run, stored: Folder, table: Table, batch: Batch, is_seeded:
         book = dataclasses.replace(book, evidence=evidence)
         losses = loss_of(book.questions, predicted["prediction"], labels[window])
         own_risks.append((losses[drawn.rows].mean(), losses.mean()))
-        (run,) = advance([run], task + 1, 1, None)
+        (run,) = advance([run], task + 1)
 
     guesses = guess_each_task(rows, stream.options, stream.samples, stream.earlier_labels)
     (sampled, exact), unknown = np.transpose(own_risks), np.full(stream.tasks, np.nan)

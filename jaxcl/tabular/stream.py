@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl import prng
 from jaxcl.bounds.named_losses import POWERS, loss_name
+from jaxcl.bounds.premises import IID, SUBSET
 from jaxcl.errors import InputError
+from jaxcl.options import checked
 from jaxcl.streams.identity import changed_fields
-from jaxcl.streams.outline import Outline, WindowsOutline
-from jaxcl.streams.planning import seed_words, takes_traced_keys
+from jaxcl.streams.shuffles import uniform_order
 from jaxcl.streams.units import OVER_GROUPS
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.table_file import TableSource
@@ -26,16 +28,17 @@ from jaxcl.tabular.suspicions import failed_by_table, table_warnings
 from jaxcl.types import (
     PADDING,
     Batch,
+    Drawn,
     Key,
     Learner,
     Loss,
+    Needs,
+    Outline,
     PlainLearner,
-    Plan,
     Spec,
-    Task,
+    Stream,
     TaskInfo,
     Tree,
-    Windows,
 )
 
 # Shapes go up by factors of four from here, so that few programs are compiled.
@@ -44,47 +47,115 @@ PADDED_BELOW_ROWS = 2**16
 FLOAT32_ROUNDING = 2.0**-24
 
 
-class TableStream:
+class Windows(NamedTuple):
+    """A table's tasks."""
+
+    sizes: np.ndarray
+    """The rows in each."""
+    labelled: int | None
+    """How many random rows of each form its sample. `None`: all do, and must be i.i.d."""
+
+    @property
+    def samples(self) -> np.ndarray:
+        return self.sizes if self.labelled is None else np.minimum(self.sizes, self.labelled)
+
+
+class Arrays(NamedTuple):
+    x: Tree
+    y: Tree
+    rows: Tree
+    """Those of all the windows, end to end."""
+    edges: Tree
+    labelled: Tree
+    """`None` if every row is."""
+    in_window: Tree
+    """A range as long as the longest window that is asked for, as the next is for the samples."""
+    in_sample: Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class DrawFromWindows:
+    """All that a compiled program knows of a table, so that tomorrow's batch finds today's."""
+
+    classes: int
+    is_tested: bool
+
+    def __call__(self, key: Key, task: jax.Array, role: str, arrays: Arrays) -> Drawn | None:
+        if role != "sample" and not (role == "test" and self.is_tested):
+            return None
+        ids = _ids(key, task, role, arrays)
+        # Which classes exist is for the learner to find out, from the labels that it is given.
+        info = TaskInfo(task, jnp.zeros_like(task), jnp.ones(self.classes, bool))
+        return Drawn(Batch(arrays.x[ids], arrays.y[ids], ids != PADDING), info, ids)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _ids(key: Key, task: jax.Array, role: str, arrays: Arrays) -> jax.Array:
+    first, size = arrays.edges[task], arrays.edges[task + 1] - arrays.edges[task]
+    slots = places = arrays.in_sample if role == "sample" else arrays.in_window
+    if role == "sample" and arrays.labelled is not None:
+        places = uniform_order(prng.fold_in(key, task), size, len(arrays.in_window))[: len(slots)]
+        size = jnp.minimum(size, arrays.labelled)
+    return jnp.where(slots < size, arrays.rows[first + places], PADDING)
+
+
+class TableStream(Stream):
     """Task t's distribution is uniform on window t's rows."""
 
-    derived_from: str | None = None
-
     def __init__(
-        self, rows: Rows, options: TableOptions, allow_repeats: bool = False, grouped: bool = False
+        self,
+        rows: Rows,
+        options: TableOptions,
+        allow_repeats: bool = False,
+        grouped: bool = False,
+        tuning: bool = False,
     ) -> None:
         self.rows, self.options, self.protocol = rows, options, options.protocol
-        self.allow_repeats, self._grouped = allow_repeats, grouped
-        loss = options.loss_range and regression_loss(options.loss, options.loss_range)
-        self.windows = Windows(np.diff(rows.cut.edges), options.labelled, loss or None)
+        self.allow_repeats, self._grouped, self._is_tuning = allow_repeats, grouped, tuning
+        self.windows = Windows(np.diff(rows.cut.edges), options.labelled)
         self.tasks, self.examples = len(self.windows.sizes), len(rows.y)
         self.spec = table_spec(rows.schema, options)
         self.knows_exact_risk = options.labelled is not None and not rows.unlabelled.any()
         self.earlier_labels: np.ndarray | None = rows.y[:0]
         """Those that the model had before these rows, or `None` if they are unknown."""
-        self._guesses: dict[tuple[int, ...], Guesses] = {}
+        self._guesses: dict[bytes, Guesses] = {}
 
     @property
-    def outline(self) -> Outline:
-        return _TableOutline(self)
+    def outline(self) -> Outline:  # type: ignore[override]
+        options, is_subset = self.options, self.options.labelled is not None
+        return Outline(
+            tuning=self._is_tuning,
+            samples=self.windows.samples,
+            # A random subset stands for all the rows of its window.
+            weights=self.windows.sizes if is_subset else None,
+            sampling=SUBSET if is_subset else IID,
+            loss=regression_loss(options.loss, options.loss_range) if options.loss_range else None,
+            largest_task=int(self.windows.sizes.max()),
+            caveat=OVER_GROUPS if self._grouped else None,
+            warnings=self.warnings,
+            for_folder={"task_names": self.rows.cut.names, "state": self.stored()},
+            contents=lambda: self.fingerprint,
+            metrics=lambda key: self.baseline(key).metrics,
+            check=_require_table_learner,
+        )
 
     @functools.cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         positions = np.argsort(self.rows.canonical).astype(np.uint64)
         return data_hash(self.rows.digests + positions)
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """The options that are not at their defaults, as plain JSON."""
+    def identity(self) -> dict[str, Any]:  # type: ignore[override]
         # The fingerprint has the labels as they were read.
         chosen = changed_fields(dataclasses.replace(self.options, missing=(), as_written=False))
         chosen |= {name: sorted({*chosen[name]}) for name in {"ignore", "categorical"} & {*chosen}}
         return chosen | ({"allow_repeats": True} if self.allow_repeats else {})
 
     @functools.cached_property
-    def failed_premises(self) -> Mapping[int, str]:
+    def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
         return failed_by_table(self.rows, self.options, self.allow_repeats)
 
-    @property
+    @functools.cached_property
     def warnings(self) -> list[str]:
         return table_warnings(self.rows, self.options, self.failed_premises)
 
@@ -96,96 +167,50 @@ class TableStream:
         }
 
     def baseline(self, key: Key) -> Guesses:
-        """A constant guess at each task, scored on the samples that `plan` draws with `key`."""
-        if (seed := tuple(seed_words(key))) not in self._guesses:
-            samples = self._windows_and_samples(key, 0, self.tasks)[1]
-            labels = self.earlier_labels
+        """A constant guess at each task, scored on the samples that are drawn with `key`."""
+        if (seed := np.asarray(jax.random.key_data(key)).tobytes()) not in self._guesses:
+            samples, labels = self.samples_of(key), self.earlier_labels
             self._guesses[seed] = guess_each_task(self.rows, self.options, samples, labels)
         return self._guesses[seed]
 
-    def _windows_and_samples(
-        self, key: Key, start: int, stop: int
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        seed, edges = seed_words(key), self.rows.cut.edges
-        windows = [self.rows.canonical[edges[t] : edges[t + 1]] for t in range(start, stop)]
-        samples = windows
-        if (labelled := self.options.labelled) is not None:
-            samples = [
-                np.random.RandomState([*seed, number]).permutation(window)[:labelled]
-                for number, window in enumerate(windows, start)
+    def samples_of(self, key: Key) -> Sequence[np.ndarray]:
+        """On the host: the rows of each task's sample."""
+        if self.options.labelled is None:
+            return np.split(self.rows.canonical, self.rows.cut.edges[1:-1])
+        return [
+            np.asarray(_ids(key, np.int32(task), "sample", self.arrays(Needs([key], [task]))))[
+                :size
             ]
-        return windows, samples
-
-    @takes_traced_keys
-    def plan(self, key: Key, start: int, stop: int) -> Plan:
-        windows, samples = self._windows_and_samples(key, start, stop)
-        nothing = np.zeros((stop - start, 0), np.int32)
-        test = _padded(windows, self.windows.sizes.max()) if self.knows_exact_risk else nothing
-        return Plan(nothing, _padded(samples, self.windows.samples.max()), test)
+            for task, size in enumerate(self.windows.samples)
+        ]
 
     @functools.cached_property
-    def _on_device(self) -> tuple[jax.Array, jax.Array]:
-        x, y = self.rows.x, self.rows.y
-        if len(y) < PADDED_BELOW_ROWS:
-            # Tomorrow's batch, a little longer or shorter, finds today's compiled program.
-            spare = _shape_for(len(y)) - len(y)
-            x, y = np.pad(x, [(0, spare), (0, 0)]), np.pad(y, (0, spare))
+    def _on_device(self) -> Tree:
+        rows = self.rows.x, self.rows.y, self.rows.canonical, self.rows.cut.edges
         # Under a caller's jit, a tracer would be cached.
         with jax.ensure_compile_time_eval():
-            return jax.device_put((x, y))
+            return jax.device_put(list(map(padded, rows)))
 
-    def load(self, plan: Plan) -> tuple[Tree, Plan]:
-        return self._on_device, plan
+    def arrays(self, needs: Needs | None = None) -> Arrays:
+        def places(sizes: np.ndarray) -> np.ndarray:
+            longest = sizes.max() if needs is None else sizes[np.asarray(needs.tasks)].max()
+            return np.arange(min(_shape_for(longest), _shape_for(sizes.max(), 2)), dtype=np.int32)
 
-    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
-        return _RowsToTask(self.spec.classes).task(key, number, arrays, plan)
-
-
-@dataclasses.dataclass(frozen=True)
-class _RowsToTask:
-    """All that a compiled program knows of a table, so that tomorrow's batch finds today's."""
-
-    classes: int
-
-    def task(self, key: Key, number: jax.Array, arrays: Tree, plan: Plan) -> Task:
-        x, y = arrays
-        batches = (Batch(x[ids], y[ids], ids != PADDING) for ids in plan[:3])
-        # Which classes exist is for the learner to find out, from the labels that it is given.
-        return Task(
-            TaskInfo(number, jnp.zeros_like(number), jnp.ones(self.classes, bool)), *batches
-        )
-
-
-class _TableOutline(WindowsOutline):
-    @property
-    def builder(self) -> _RowsToTask:
-        return _RowsToTask(self.stream.spec.classes)
+        sizes, labelled = self.windows
+        labelled = labelled and np.int32(min(labelled, sizes.max()))  # type: ignore[assignment]
+        return Arrays(*self._on_device, labelled, places(sizes), places(self.windows.samples))  # type: ignore[call-arg]
 
     @property
-    def options(self) -> Mapping[str, Any]:
-        return self.stream.identity
+    def draw(self) -> DrawFromWindows:  # type: ignore[override]
+        return DrawFromWindows(self.spec.classes, self.knows_exact_risk)
 
-    @property
-    def warnings(self) -> list[str]:
-        return self.stream.warnings
 
-    @property
-    def caveat(self) -> str | None:
-        return OVER_GROUPS if self.stream._grouped else None
-
-    @property
-    def for_folder(self) -> Mapping[str, Any]:
-        return {"task_names": self.stream.rows.cut.names, "state": self.stream.stored()}
-
-    def metrics(self, key: Key, start: int, stop: int) -> Mapping[str, np.ndarray]:
-        return {name: each[start:stop] for name, each in self.stream.baseline(key).metrics.items()}
-
-    def check(self, learner: Learner | PlainLearner, predictor: str) -> None:
-        # Any other learner could tell from a class's number that its label came first.
-        if not (isinstance(learner, PlainLearner) and learner.model.reads_tables):
-            raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
-        if predictor == "gibbs":
-            raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
+def _require_table_learner(learner: Learner | PlainLearner, predictor: str) -> None:
+    # Any other learner could tell from a class's number that its label came first.
+    if not (isinstance(learner, PlainLearner) and learner.model.reads_tables):
+        raise InputError("a table needs a learner that reads its rows: use learners.tabular.")
+    if predictor == "gibbs":
+        raise InputError("a table is predicted by the fixed or the drawn predictor, not gibbs.")
 
 
 @functools.lru_cache(maxsize=8)
@@ -212,16 +237,20 @@ def _shape_for(rows: int, factor: int = 4) -> int:
     return shape
 
 
-def _padded(ids: list[np.ndarray], widest: int) -> np.ndarray:
-    width = min(_shape_for(max(map(len, ids))), _shape_for(widest, factor=2))
-    padded = np.full((len(ids), width), PADDING, np.int32)
-    for row, own in zip(padded, ids, strict=True):
-        row[: len(own)] = own
-    return padded
+def padded(rows: np.ndarray) -> np.ndarray:
+    """Tomorrow's batch, a little longer or shorter, finds today's compiled program."""
+    spare = _shape_for(len(rows)) - len(rows) if len(rows) < PADDED_BELOW_ROWS else 0
+    return np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1))
 
 
+@checked(TableOptions)
 def table(
-    path: TableSource, *, allow_repeats: bool = False, group: str | None = None, **options: Any
+    path: TableSource,
+    *,
+    allow_repeats: bool = False,
+    group: str | None = None,
+    tuning: bool = False,
+    **options: Any,
 ) -> TableStream:
     """Each task is a window of the rows of a table: a file, or a data frame.
 
@@ -229,6 +258,7 @@ def table(
     `time` and `every`. It needs a `jaxcl.learners.tabular` learner. `allow_repeats` declares that
     equal rows are new observations, and not copies. `group` names a column that related rows
     share, such as a patient's number: one random row of each group is then used, and no other.
+    `tuning` declares that these rows will never be certified, so that gradients may use them.
     """
     chosen = table_options(options)
     if chosen.every is None and chosen.rows_per_task is None:
@@ -236,4 +266,4 @@ def table(
     cells = open_table(path, chosen)
     if group is not None:
         cells, chosen = one_row_a_group(cells, chosen, group)
-    return TableStream(read_rows(cells, chosen), chosen, allow_repeats, group is not None)
+    return TableStream(read_rows(cells, chosen), chosen, allow_repeats, group is not None, tuning)

@@ -19,12 +19,12 @@ from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
 from jaxcl.bounds.ledger import MAX_COUNT, Provenance
 from jaxcl.bounds.named_losses import loss_name
 from jaxcl.bounds.premises import IID, SEEDED_UPDATE, SUBSET, UPDATE
-from jaxcl.engine.compiled import Keys
 from jaxcl.engine.driver import advance, begin
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.results import Run
 from jaxcl.engine.run_state import latest, results_of, software_and_devices
 from jaxcl.engine.running import MAX_SEED
+from jaxcl.engine.task_step import Keys
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.learners.recipes import (
     flat_options,
@@ -145,8 +145,8 @@ def update(
         run, book, kept = audited_run(begun, stored, table, shared, known_seed is not None)
         kept[AUDIT] = book.packed()
     else:
-        (run,) = advance([_begin(stored, stream, seed)], stream.tasks, 1, None)
-        kept = {"baseline_labels": stream.baseline(Keys.of(run.key).plan).labels}
+        (run,) = advance([_begin(stored, stream, seed)], stream.tasks)
+        kept = {"baseline_labels": stream.baseline(Keys.of(run.key).stream).labels}
         missing = np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int)
         results = _with_run(results, run, missing, table.path.name)
 
@@ -329,7 +329,7 @@ def _with_run(before: Results, run: Run, missing: np.ndarray, file: str) -> Resu
 def _begin(stored: Folder, stream: TableStream, seed: int) -> Run:
     (before,) = stored.results
     learner = build_table_learner(stored.configuration)
-    experiment = make_experiment(stream, learner, stream.tasks)
+    experiment = make_experiment(stream, learner)
     carry = latest(experiment.learner, learner.hyper, before.state) if before.state else None
     return begin(experiment, seed, learner.hyper, carry)
 

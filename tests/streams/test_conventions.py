@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from jaxcl.engine.audit import Audit
 from PIL import Image
 
 from jaxcl import InputError, data, streams
-from jaxcl.engine.audit import Audit
 
 KEY = jax.random.key(0)
 

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import pytest
+from jaxcl.engine.audit import Audit
 from scipy.stats import chisquare
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
-from jaxcl.engine.audit import Audit
 
 
 @pytest.mark.parametrize("name", streams.STREAMS)

@@ -10,10 +10,7 @@ import numpy as np
 from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.premises import IID, SAMPLE, SEEDED_UPDATE, UPDATE, Provenance
-from jaxcl.bounds.settings import Settings
 
-COMMAND_SECTIONS = {"stream", "model", "learner"}
-"""Where the command line stores every option, defaults included."""
 FORMER_WORDS = (
     *("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
     *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
@@ -72,46 +69,3 @@ def completed_provenance(
 def seed_was_given(configuration: Mapping[str, Any]) -> bool:
     """A folder of `update` that does not say may hold 0 as a mere default."""
     return configuration.get("seed_given", bool(configuration["seed"]))
-
-
-def with_added_options(
-    stored: dict[str, Any], now: dict[str, Any], is_our_learner: bool
-) -> dict[str, Any]:
-    """An option of ours that the folder lacks came later, so the folder ran with its default."""
-    experiment = now["experiment"]
-    chosen = _names_in(experiment["options"])
-
-    def at_default(entries: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in entries.items() if name not in chosen}
-
-    defaults: dict[str, Any] = {
-        section: at_default(now[section])
-        for section in COMMAND_SECTIONS
-        if now.keys() >= COMMAND_SECTIONS
-    }
-    hyper = experiment["hyper"]
-    # A weight decay was an option before it became a hyperparameter.
-    decay = {name: hyper[name] for name in hyper.keys() & {"weight_decay"}}
-    defaults["experiment"] = {
-        "settings": dataclasses.asdict(Settings()),
-        "hyper": at_default(hyper) | decay if is_our_learner else {},
-    }
-    filled = _with_defaults(
-        stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}
-    )
-    return filled | {"experiment": {"options": experiment["options"]} | filled["experiment"]}
-
-
-def _names_in(options: Any) -> set[str]:
-    return (
-        set(options).union(*map(_names_in, options.values()))
-        if isinstance(options, dict)
-        else set()
-    )
-
-
-def _with_defaults(stored: Any, defaults: Any) -> Any:
-    """`stored`, with the options that were added since it was written."""
-    if not (isinstance(stored, dict) and isinstance(defaults, Mapping)):
-        return stored
-    return {**defaults, **{key: _with_defaults(stored[key], defaults.get(key)) for key in stored}}

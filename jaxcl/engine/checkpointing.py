@@ -1,10 +1,11 @@
-"""A sweep that checkpoints as it goes, and resumes."""
+"""Saves runs in a folder as they go, and takes them up again."""
 
+import copy
 import dataclasses
-import logging
+import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -13,84 +14,42 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxcl.bounds.dependence import dependence_warnings
-from jaxcl.engine.driver import Callback, DivergenceError, advance
-from jaxcl.engine.evaluation import load_for_testing
+from jaxcl.engine.driver import DivergenceError
+from jaxcl.engine.evaluation import own_examples
+from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.identity import identity
+from jaxcl.engine.memory import bytes_a_run
 from jaxcl.engine.results import Run
-from jaxcl.engine.room import bytes_a_run
 from jaxcl.engine.run_state import results_of, resume, software_and_devices
-from jaxcl.engine.running import begin_sweep, sweep
-from jaxcl.engine.tensorboard import logging_to
 from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
-from jaxcl.options import checked
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.configurations import first_difference
 from jaxcl.store.contents import Event, Folder, as_stored
-from jaxcl.store.migrations import with_added_options
+from jaxcl.store.migrations.runs import former_difference, with_added_options
 from jaxcl.streams.units import OVER_GROUPS
-from jaxcl.types import Learner, PlainLearner, Stream
 
 WORK_PER_SAVE = 50
 """A checkpoint is due once the work since the last has taken this many times its writing."""
 PROGRAM = "program"
 """The entry of a folder's `software` that has its `traced_identity`."""
-
-_log = logging.getLogger(__name__)
+LENGTHS = [
+    ("stream", "tasks"),
+    ("experiment", "tasks"),
+    ("experiment", "settings", "planned_tasks"),
+    ("experiment", "options", "stream", "tasks"),
+]
+"""Where a configuration has the number of tasks."""
 
 
 class Opened(NamedTuple):
     runs: list[Run]
     after_chunk: Callable[[list[Run]], None]
     """Saves the runs."""
-    same_program: bool
+    is_checked: bool
     """False if it could not be told whether any stored results come from today's code."""
-
-
-@checked(sweep)
-def resumable_sweep(
-    folder: str | os.PathLike[str],
-    stream: Stream,
-    learner: Learner | PlainLearner,
-    seeds: int | Iterable[int],
-    *,
-    configuration: Mapping[str, Any] | None = None,
-    runs_at_once: int | None = None,
-    callback: Callback | None = None,
-    **options: Any,
-) -> list[Run]:
-    """`sweep`, with checkpoints, ledgers and metrics in `folder`. Calling it again resumes.
-
-    A folder that holds another run is refused. Runs are told apart by their data, seeds, settings,
-    every option of jaxcl's streams, models and learners, and the program that JAX traces from your
-    own code. `configuration` is any JSON that describes the rest, such as a host callback.
-
-    On a GPU, resuming gives the very same ledger only after `use_deterministic_gpu`.
-    """
-    if options.get("hyper"):
-        raise InputError("a folder holds one ledger a seed: give each combination its own folder.")
-    logs = options.pop("tensorboard", None)
-    runs = begin_sweep(stream, learner, seeds, **options)
-    with (
-        saved_in(folder, runs, configuration or {}) as (runs, after_chunk, same_program),
-        logging_to(logs, [(run.seed, run.hyper) for run in runs], callback) as callback,
-    ):
-        if loaded := max(run.tasks for run in runs):
-            what = f"{loaded:,} of {runs[0].experiment.tasks:,} tasks"
-            announce_loaded(folder, what, same_program)
-        return advance(runs, runs[0].experiment.tasks, runs_at_once, callback, after_chunk)
-
-
-def announce_loaded(folder: str | os.PathLike[str], what: str, same_program: bool) -> None:
-    unchecked = (
-        " Another version of jaxcl or of a library stored them, or another kind of device, so an "
-        "edit to the code since then would not be noticed. After one, choose a new folder."
-    )
-    _log.warning(
-        "%s: %s were loaded, and not run again.%s", folder, what, unchecked * (not same_program)
-    )
 
 
 @contextmanager
@@ -108,22 +67,21 @@ def saved_in(
         stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
     else:
         stored = Folder.unpack(content)
-        if cause := _why_another_run(stored, described, runs[0]) or _why_other_code(
-            stored, program
-        ):
+        if cause := _why_another_run(stored, described, program, runs[0]):
             raise InputError(
                 f"{folder} holds another run ({cause}). Repeat that one's command to resume it, or "
                 "choose a new folder."
             )
     if stored.results:
-        loaded: dict[int, Any] = {}
-        runs = [
-            resume(run, results, loaded) for run, results in zip(runs, stored.results, strict=True)
-        ]
+        found, loaded = {results.seed: results for results in stored.results}, dict[int, Any]()
+        runs = [resume(run, found[run.seed], loaded) if run.seed in found else run for run in runs]
+        grown = {name: described["experiment"][name] for name in ("seeds", "tasks")}
+        if any(stored.configuration["experiment"][name] != grown[name] for name in grown):
+            stored = dataclasses.replace(stored, configuration=described)
     else:
         software = software_and_devices() | {PROGRAM: program}
         stored = dataclasses.replace(stored, software=software)
-    same_program = stored.software.get(PROGRAM, {}).get("digest") == program["digest"]
+    is_checked = stored.software.get(PROGRAM, {}).get("digest") == program["digest"]
 
     with ExitStack() as stack:
         if jax.process_index() == 0:
@@ -133,49 +91,66 @@ def saved_in(
         try:
             if saver.unfinished:
                 saver.save("started" if content is None else "resumed")
-            yield Opened(runs, saver.offer, same_program)
+            yield Opened(runs, saver.offer, is_checked)
         except (KeyboardInterrupt, DivergenceError) as stop:
             saver.save("diverged" if isinstance(stop, DivergenceError) else "interrupted", True)
             raise
         saver.save("finished", with_ledgers=True)
 
 
-def _why_another_run(stored: Folder, described: dict[str, Any], fresh: Run) -> str | None:
+def _why_another_run(
+    stored: Folder, described: dict[str, Any], program: Mapping[str, str], fresh: Run
+) -> str | None:
     if stored.kind != "run":
         return f"jaxcl {stored.kind} made it"
+    experiment, traced = fresh.experiment, stored.software.get(PROGRAM, {})
     before, now = map(_without_data_name, (stored.configuration, described))
     has_options = "options" in before["experiment"]
+    is_longer = now["experiment"]["tasks"] > before["experiment"]["tasks"]
     before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
-    cause = first_difference(before, now)
-    was, is_now = (
-        each["experiment"].get("options", {}).get("stream", {}) for each in (before, now)
-    )
-    if cause and is_now.get("official_test") and not was.get("official_test"):
-        return "it pooled the data's own test split with the rest, as official_test=False does"
-    if (
-        cause
-        and PROGRAM not in stored.software
-        and OVER_GROUPS in (fresh.experiment.outline.caveat or "")
-    ):
-        return f"{cause}. It was made without groups: in an .npz file, rename the array `groups`"
-    if cause or has_options or not stored.results or not stored.results[0].state["last_task"]:
-        return cause
-    # A folder without options still shows which classes its last task could predict.
-    last = stored.results[0].state["last_task"]
-    task = load_for_testing(fresh.experiment.stream, fresh.key, int(last["number"]))[1]
-    if not np.array_equal(task.info.classes, last["classes"]):
-        return "its tasks predict other classes, as with another incremental form or class_order"
-    return None
-
-
-def _why_other_code(stored: Folder, now: Mapping[str, str]) -> str | None:
-    before = stored.software.get(PROGRAM, {})
-    if stored.results and before.get("traced_with") == now["traced_with"] and before != now:
+    if cause := first_difference(_grown(before, now, experiment), now):
+        has_groups = OVER_GROUPS in (experiment.outline.caveat or "")
+        return former_difference(before, now, cause, has_groups and not traced)
+    if stored.results and traced.get("traced_with") == program["traced_with"] and traced != program:
         return (
             "its code computed something else: an example, model, part, optimizer, loss or stream "
             "differs, or a function or value that one of them uses"
-        )
+        ) + ", or its shapes depend on the number of tasks" * is_longer
+    # A folder without options still shows which classes its last task could predict.
+    if not has_options and stored.results and (last := stored.results[0].state["last_task"]):
+        info = own_examples(experiment, fresh.key, int(last["number"]), "sample").info
+        if not np.array_equal(info.classes, last["classes"]):
+            return (
+                "its tasks predict other classes, as with another incremental form or class_order"
+            )
     return None
+
+
+def _grown(before: dict[str, Any], now: dict[str, Any], experiment: Experiment) -> dict[str, Any]:
+    """The stored configuration, with as many of today's seeds and tasks as it may soundly take.
+
+    A comparison's bounds are for its seeds and tasks together, so it may take none.
+    """
+    was, is_now, paths = before["experiment"], now["experiment"], list[tuple[str, ...]]()
+    if set(was["seeds"]) < set(is_now["seeds"]):
+        paths += [("experiment", "seeds")]
+    settings = experiment.settings
+    horizon = settings.function.horizon
+    holds_at_all_times = horizon == "all" or (horizon == "lam" and settings.lam is not None)
+    # A reserve is read once, and a matrix has a column for each task.
+    is_open_ended = holds_at_all_times and not (experiment.rows["reserve"] or experiment.matrix)
+    if is_now["tasks"] > was["tasks"] and is_open_ended:
+        paths += LENGTHS
+    grown = copy.deepcopy(before)
+    for *sections, name in [] if experiment.is_compared else paths:
+        old, new = (functools.reduce(_section, sections, each) for each in (grown, now))
+        old.pop(name, None)
+        old.update({name: new[name]} if name in new else {})
+    return grown
+
+
+def _section(entries: dict[str, Any], name: str) -> dict[str, Any]:
+    return section if isinstance(section := entries.get(name), dict) else {}
 
 
 def _without_data_name(configuration: dict[str, Any]) -> dict[str, Any]:

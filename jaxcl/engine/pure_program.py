@@ -1,0 +1,308 @@
+"""A whole experiment as one pure function, for a user's own `jit`, `vmap` and `grad`."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcl.bounds.traced import Traced, traced_certificate, with_slope_of
+from jaxcl.engine.bookkeeping import advanced, flat_metrics
+from jaxcl.engine.driver import DivergenceError, begin
+from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.frozen import weights_in
+from jaxcl.engine.results import Run
+from jaxcl.engine.running import MAX_SEED, plan_sweep, sweep
+from jaxcl.engine.task_scan import Scanned, scan_tasks
+from jaxcl.engine.task_step import seed_key
+from jaxcl.errors import InputError, require_count
+from jaxcl.options import checked
+from jaxcl.types import PADDING, Hyper, Learner, Numeric, PlainLearner, Stream, Tree, Weights
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """All of a program but its arrays. It is hashed by identity, so that `jit` can key on it."""
+
+    experiment: Experiment
+    hypers: Sequence[Hyper]
+    """The combinations that δ is already shared among."""
+
+    def paying_for(self, hypers: Iterable[Hyper], mapped: int) -> Experiment:
+        """The experiment, with δ shared among `hypers`, or the `mapped` that they came from."""
+        experiment, used, declared = self.experiment, _distinct(hypers), _distinct(self.hypers)
+        if used <= declared and mapped <= len(self.hypers):
+            return experiment
+        tried = max(len(used), mapped) + (len(declared) if len(declared) > 1 else 0)
+        configurations = experiment.settings.configurations // len(self.hypers) * tried
+        settings = experiment.settings.replace(configurations=configurations)
+        return dataclasses.replace(experiment, settings=settings)
+
+
+class Evidence(NamedTuple):
+    """What else `finish` needs."""
+
+    scanned: Scanned
+    """Without the learner's state."""
+    mapped: jax.Array
+    """How many values of `hyper` ran side by side."""
+    program: Declaration
+
+
+class Trace(NamedTuple):
+    """One seed's run, as arrays. `Program.finish` makes a `Run` of it, to report."""
+
+    certificate: jax.Array
+    """In the traced precision. It is the loss's range unless `ok`. Its slope is the objective's."""
+    objective: jax.Array
+    """What to descend: the same bound, on the test examples, with a slope even if it is vacuous.
+
+    It is on the bound samples if the stream is for tuning, or if gradients are refused.
+    """
+    ok: jax.Array
+    """False if training diverged, or if a premise is known to fail. `finish` checks more."""
+    empirical_risk: jax.Array
+    """For each task, as are the next three."""
+    kl: jax.Array
+    test_risk: jax.Array | None
+    metrics: Mapping[str, jax.Array]
+    state: Tree
+    """The learner's, after the last task."""
+    seed: jax.Array
+    hyper: Hyper
+    evidence: Evidence
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Program:
+    """`program(hyper, seed) -> Trace`: every task, in one `lax.scan`.
+
+    It is a pytree that holds its data. Pass it as an argument to a jitted function, since `jit`
+    would otherwise compile the data in as a constant.
+    """
+
+    hyper: Hyper
+    """The learner's hyperparameters, as arrays."""
+    data: Tree = field(repr=False)
+    """The stream's arrays, and any pretrained weights."""
+    _declared: Declaration = field(repr=False)
+
+    @property
+    def grid(self) -> Hyper:
+        """Every combination of the option `hyper`, stacked for `vmap`."""
+        return jax.tree.map(lambda *values: jnp.stack(values), *self._declared.hypers)
+
+    def plan(self, seed: Numeric) -> jax.Array:
+        """A seed, checked, as the program takes it. It may be traced."""
+        if isinstance(seed, jax.Array) and (
+            seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)
+        ):
+            raise InputError(
+                "a program takes one seed: a whole number, and no key. For several, use jax.vmap."
+            )
+        if not isinstance(seed, jax.core.Tracer):
+            seed = seed.item() if isinstance(seed, jax.Array) else seed
+            require_count("seed", seed, minimum=0, maximum=MAX_SEED)
+            seed = np.uint32(seed)
+        return jnp.asarray(seed).astype(jnp.uint32)
+
+    def initial_weights(self, seed: int = 0) -> Weights:
+        """The trainable weights that a seed starts from, with one head.
+
+        They are the pattern for a hyperparameter with a value for each layer or weight.
+        """
+        found = weights_in(self._declared.experiment.init(seed_key(seed), self.hyper, self.data[1]))
+        if not found:
+            raise InputError("the learner's state holds no Weights.")
+        return Weights(found[0].shared, jax.tree.map(lambda heads: heads[:1], found[0].heads))
+
+    def __call__(self, hyper: Hyper, seed: Numeric) -> Trace:
+        if odd := sorted(set(hyper) ^ set(self.hyper)):
+            raise InputError(
+                f"hyper and program.hyper differ in {odd[0]!r}. To change some of "
+                f"{', '.join(self.hyper)}, write program.hyper | {{name: value}}."
+            )
+        for name, own in self.hyper.items():
+            if getattr(own, "ndim", None) == 0 and getattr(hyper[name], "ndim", 0):
+                raise InputError(
+                    f"{name} must be one number, not an array. For several values use jax.vmap, "
+                    "and for one for each layer a Weights like program.initial_weights()."
+                )
+        return _trace(self._declared, _as_floats(hyper, self.hyper), self.plan(seed), self.data)
+
+    def finish(self, trace: Trace) -> Any:
+        """The audited `Run` of a trace, with its certificate in float64.
+
+        A batch of traces gives a flat list of runs. If they have several values of `hyper`, those
+        share δ, so the best may be picked afterwards.
+        """
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trace)):
+            raise InputError("finish runs on the host: return the trace, and call it outside jit.")
+        if not isinstance(trace, Trace) or trace.evidence.program is not self._declared:
+            raise InputError("finish takes a trace that this very program gave.")
+        batch = np.shape(trace.certificate)
+        traces = [jax.tree.map(lambda leaf, at=at: leaf[at], trace) for at in np.ndindex(batch)]
+        hypers = [one.hyper for one in traces]
+        experiment = self._declared.paying_for(hypers, int(np.max(trace.evidence.mapped)))
+        runs = [_finished(experiment, one) for one in traces]
+        if (callback := experiment.options.callback) is not None:
+            for run in runs:
+                callback(run, run.rows())
+        if any(run.diverged for run in runs):
+            raise DivergenceError(runs)
+        return runs if batch else runs[0]
+
+
+@checked(sweep, refused=("matrix", "tensorboard"))
+def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> Program:
+    """The experiment that `sweep` runs, as a pure function.
+
+    Args:
+        stream, learner: as for `sweep`. The stream's examples must be in memory.
+
+    >>> import jaxcl
+    >>> x = np.random.default_rng(0).normal(size=(700, 2))
+    >>> stream = jaxcl.streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), tasks=2)
+    >>> learner = jaxcl.learners.sgd(jaxcl.models.linear(), learning_rate=0.5)
+    >>> pure = program(stream, learner)
+    >>> trace = pure(pure.hyper, 0)
+    >>> trace.empirical_risk.shape, pure.finish(trace).certificate.certified
+    ((2,), True)
+    """
+    if options.get("matrix"):
+        raise InputError("a program keeps no accuracy matrix: use sweep, or a run's average_loss.")
+    if options.pop("tensorboard", None) is not None:
+        raise InputError("a program is pure, and writes no logs: give tensorboard to sweep.")
+    # The options are checked on the host, even if a caller's jit is tracing.
+    with jax.ensure_compile_time_eval():
+        experiment, starts = plan_sweep(stream, learner, 1, **options)
+        # Our hyperparameters are all continuous, however they were written.
+        is_ours = learner.options is not dict
+        hyper = jax.tree.map(lambda value: _as_array(value, is_ours), dict(learner.hyper))
+        declared = [_as_floats(values, hyper) for _, values in starts]
+        data = jax.device_put(stream.arrays()), experiment.pretrained
+        return Program(hyper, data, Declaration(experiment, declared))
+
+
+def _as_array(value: Any, is_continuous: bool) -> jax.Array:
+    dtype = jnp.result_type(value)
+    return jnp.asarray(value, jnp.result_type(dtype, float) if is_continuous else dtype)
+
+
+def _as_floats(hyper: Hyper, own: Hyper) -> Hyper:
+    """A Python number takes the type of the one that it replaces."""
+    return {
+        name: jnp.asarray(value, own[name].dtype)
+        if isinstance(value, int | float) and isinstance(own[name], jax.Array)
+        else value
+        for name, value in hyper.items()
+    }
+
+
+@jax.jit
+def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> Trace:
+    experiment, key = declared.experiment, seed_key(seed)
+    if why := _why_no_gradient(experiment):
+        hyper, data = _refusing_derivatives(why, (hyper, data))
+    scoring, (arrays, pretrained) = experiment.scoring, data
+    first = experiment.init(key, hyper, pretrained), jnp.zeros(experiment.audited, bool)
+    numbers = jnp.arange(experiment.tasks, dtype=jnp.int32)
+    learning = experiment.stream.draw, experiment.learner, hyper, scoring
+    scanned = scan_tasks(key, *learning, *first, arrays, numbers)
+    records, usage, score = scanned.records, scanned.usage, scanned.records.score
+    ok = records.finite.all() & ~(usage.reused + usage.strays).any()
+
+    def bound(risks: jax.Array) -> Traced:
+        return traced_certificate(
+            experiment.settings,
+            score.samples,
+            risks,
+            score.log_ratio if scoring.predictor == "drawn" else score.kl,
+            weights=experiment.given_weights(experiment.tasks),
+            draws=scoring.draws if scoring.predictor == "gibbs" else None,
+            ok=ok & (not experiment.known_failures),
+        )
+
+    tested = jnp.maximum((usage.test != PADDING).sum(1), 1)
+    risks, test_risk = score.empirical_risk, score.test_losses.sum(1) / tested
+    certificate, objective, is_ok = bound(risks)
+    if not (why or experiment.outline.tuning):
+        # Every slope is taken on the test examples, so none passes through a sealed one.
+        objective = bound(test_risk).objective
+        certificate, risks = with_slope_of(certificate, objective), with_slope_of(risks, test_risk)
+    kept = lax.stop_gradient(scanned._replace(carry=scanned.carry._replace(state=None)))
+    evidence = Evidence(kept, _times_mapped(jnp.int32(1), lax.stop_gradient(hyper)), declared)
+    per_task = (
+        risks,
+        score.kl,
+        test_risk if usage.test.size else None,
+        flat_metrics(records.metrics),
+    )
+    return Trace(
+        certificate, objective, is_ok, *per_task, scanned.carry.state, seed, hyper, evidence
+    )
+
+
+def _why_no_gradient(experiment: Experiment) -> str | None:
+    if experiment.outline.tuning:
+        return None
+    if not experiment.is_sealed:
+        return "this learner trains on the bound samples, so a gradient would pass through them"
+    if not (experiment.outline.develops_on_test and experiment.rows["test"]):
+        return "a gradient may use neither the bound samples nor a test set that was given"
+    return None
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refusing_derivatives(why: str, values: Tree) -> Tree:
+    return values
+
+
+@_refusing_derivatives.defjvp
+def _refuse(why: str, primals: Tree, tangents: Tree) -> Tree:
+    raise InputError(
+        f"{why}, and what it chose could not be certified. Differentiate a program of "
+        "stream.for_tuning(), or use jaxcl.tune."
+    )
+
+
+@jax.custom_batching.custom_vmap
+def _times_mapped(count: jax.Array, hyper: Hyper) -> jax.Array:
+    """`count`, times the size of each `vmap` over `hyper`. A slice of the batch still tells it."""
+    return count
+
+
+@_times_mapped.def_vmap
+def _count(size: int, batched: Tree, count: jax.Array, hyper: Hyper) -> tuple[jax.Array, bool]:
+    varies = any(jax.tree.leaves(batched[1]))
+    return _times_mapped(count * (size if varies else 1), hyper), batched[0]
+
+
+def _distinct(hypers: Iterable[Hyper]) -> set[bytes]:
+    """As float32, in which a Python number equals the array that it became.
+
+    Those that were traced are left out: their values are unknown, and gone with their trace.
+    """
+
+    def known(hyper: Hyper) -> Iterable[bytes]:
+        leaves = (leaf for leaf in jax.tree.leaves(hyper) if not isinstance(leaf, jax.core.Tracer))
+        return (np.asarray(leaf, np.float32).tobytes() for leaf in leaves)
+
+    return {b"".join(known(dict(hyper))) for hyper in hypers}
+
+
+def _finished(experiment: Experiment, trace: Trace) -> Run:
+    hyper = jax.tree.map(
+        lambda leaf: leaf if jnp.ndim(leaf) else np.asarray(leaf).item(), dict(trace.hyper)
+    )
+    scanned = trace.evidence.scanned
+    scanned = scanned._replace(carry=scanned.carry._replace(state=trace.state))
+    first = begin(experiment, int(trace.seed), hyper, scanned.carry)
+    return advanced(first, scanned, experiment.tasks)

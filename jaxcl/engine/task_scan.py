@@ -1,0 +1,122 @@
+"""The `lax.scan` of one task's step over many tasks."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcl.engine.frozen import completed, computed_part, passed_through
+from jaxcl.engine.reuse import Usage, after_use
+from jaxcl.engine.scoring import Predictor, Scoring
+from jaxcl.engine.task_step import Carry, Keys, Record, step
+from jaxcl.errors import InputError
+from jaxcl.learners.loops import settled
+from jaxcl.types import PADDING, ROLES, Drawn, Hyper, Key, Learner, Task, Tree
+
+Draw = Callable[[Key, jax.Array, str, Tree], Drawn | None]
+"""A stream's `draw`."""
+
+
+class Scanned(NamedTuple):
+    carry: Carry
+    seen: jax.Array
+    predictor: Predictor
+    """The last task's."""
+    records: Record
+    """With a row for each task, as has the next."""
+    usage: Usage
+
+
+def draw_role(draw: Draw, key: Key, number: jax.Array, role: str, arrays: Tree) -> Drawn | None:
+    """A role's examples in the run with this key. Padding has no id, and any other row has one."""
+    if (drawn := draw(Keys.of(key).stream, number, role, arrays)) is None:
+        return None
+    if not isinstance(drawn, Drawn):
+        raise InputError("a stream's draw must return a jaxcl.types.Drawn, or None.")
+    batch, info = jax.tree.map(jnp.asarray, drawn[:2])
+    ids = jnp.zeros(len(batch.mask), jnp.int32) if drawn.ids is None else jnp.asarray(drawn.ids)
+    ids = jnp.where(ids == PADDING, PADDING - 1, ids.astype(jnp.int32))
+    return Drawn(batch, info, jnp.where(batch.mask, ids, PADDING))
+
+
+def draw_task(draw: Draw, key: Key, number: jax.Array, arrays: Tree) -> tuple[Task, Tree]:
+    """A task, and its examples' ids by role."""
+    found = {role: draw_role(draw, key, number, role, arrays) for role in ROLES[:3]}
+    if (sample := found["sample"]) is None or len(sample.batch.mask) == 0:
+        raise InputError("the stream draws no bound sample, so there is nothing to certify.")
+    batch, ids = jax.tree.map(lambda leaf: leaf[:0], (sample.batch, sample.ids))
+    info = (found["train"] or sample).info
+    if info.number.ndim:
+        raise InputError("a stream whose samples mix tasks needs training examples of one task.")
+    train, sample, test = (drawn or Drawn(batch, info, ids) for drawn in found.values())
+    infos = (each.info if each.info.number.ndim else None for each in (sample, test))
+    task = Task(info, train.batch, sample.batch, test.batch, *infos)
+    return task, {"train": train.ids, "sample": sample.ids, "test": test.ids}
+
+
+def scan_tasks(
+    key: Key,
+    draw: Draw,
+    learner: Learner,
+    hyper: Hyper,
+    scoring: Scoring,
+    carry: Carry,
+    seen: jax.Array,
+    arrays: Tree,
+    numbers: jax.Array,
+    stop: jax.Array | None = None,
+) -> Scanned:
+    """Draws, learns and scores tasks in turn.
+
+    Args:
+        key: the run's.
+        draw, arrays: the stream's.
+        learner, hyper, scoring, carry: as for `step`.
+        seen: for each base example, whether the learner has had it. Empty if there are no ids.
+        numbers: the tasks'.
+        stop: tasks from here on are skipped, so that a short last chunk is not compiled again.
+    """
+
+    # Under jit, so that finding the record's shape and running the task share one trace.
+    @jax.jit
+    def one_task(before: tuple[Carry, jax.Array], number: jax.Array) -> Tree:
+        task, ids = draw_task(draw, key, number, arrays)
+        carry, record, predictor = step(key, learner, hyper, scoring, before[0], task)
+        seen, usage = after_use(before[1], ids)
+        return ((carry, seen), predictor), (record, usage)
+
+    first = settled((carry, seen), lambda before: one_task.eval_shape(before, numbers[0])[0][0])
+    traced, given = one_task.trace(first, numbers[0]), jax.tree.leaves(first)
+    structure = jax.tree.structure(traced.out_info[0])
+    # Frozen weights stay outside the loop, which would copy them into the carry and the predictor.
+    sources = passed_through(traced, (first, numbers[0]), len(given))[: structure.num_leaves]
+    constant = {place for place, source in enumerate(sources) if source == place}
+    sources = tuple(source if source in constant else None for source in sources)
+    shapes = one_task.eval_shape(first, numbers[0])[0][1], traced.out_info[1]
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    no_predictor, no_record = settled(zeros, lambda _: shapes)
+
+    def whole(changing: list[Tree]) -> Tree:
+        return structure.unflatten(completed(changing, sources, given))
+
+    # A gradient keeps each task's carry, and works the task out again from it.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def body(changing: list[Tree], number: jax.Array) -> Tree:
+        def learn() -> Tree:
+            kept, record = one_task(whole(changing)[0], number)
+            return computed_part(kept, sources), record
+
+        return (
+            learn()
+            if stop is None
+            else lax.cond(number < stop, learn, lambda: (changing, no_record))
+        )
+
+    changing, (records, usage) = lax.scan(
+        body, computed_part((first, no_predictor), sources), numbers
+    )
+    (carry, seen), predictor = whole(changing)
+    return Scanned(carry, seen, predictor, records, usage)

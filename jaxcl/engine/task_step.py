@@ -1,0 +1,206 @@
+"""One task: the order in which a learner is handed its examples, and is scored on them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcl import prng
+from jaxcl.engine.diagnostics import GAP, diagnose
+from jaxcl.engine.losses import CLIPPED, UNSCORED
+from jaxcl.engine.online import learn_online
+from jaxcl.engine.scoring import Predictor, Score, Scoring, score
+from jaxcl.losses import ZERO_ONE
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Learner,
+    Metrics,
+    Numeric,
+    Spec,
+    Task,
+    TaskInfo,
+    Totals,
+    Tree,
+)
+
+ORDER = 2**31 - 1
+"""Folded into the scoring key, far from the numbers that `split` folds in."""
+
+
+class Keys(NamedTuple):
+    """A run's independent sources of randomness."""
+
+    stream: Key
+    init: Key
+    learner: Key
+    score: Key
+
+    @classmethod
+    def of(cls, key: Key) -> "Keys":
+        return _keys(key)
+
+
+@jax.jit
+def _keys(key: Key) -> Keys:
+    return Keys(*jax.vmap(prng.fold_in, (None, 0))(key, jnp.arange(len(Keys._fields))))
+
+
+def seed_key(seed: Numeric) -> Key:
+    return _seed_key(seed if isinstance(seed, jax.Array) else np.uint32(seed))
+
+
+@jax.jit
+def _seed_key(seed: Numeric) -> Key:
+    return prng.fold_in(jax.random.key(0), seed)
+
+
+class Carry(NamedTuple):
+    """All that passes from one task to the next."""
+
+    state: Tree
+    totals: Totals
+
+
+class Record(NamedTuple):
+    """All that one task leaves behind."""
+
+    info: TaskInfo
+    score: Score
+    metrics: Metrics
+    finite: jax.Array
+    """False if training diverged."""
+
+
+def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
+    """The carry before the first task.
+
+    Args:
+        key: the run's.
+        learner, hyper: the method, and its hyperparameters.
+        spec: the stream's.
+    """
+    totals = Totals(*jnp.zeros(len(Totals._fields)))
+    return Carry(learner.init(Keys.of(key).init, hyper, spec), totals)
+
+
+def step(
+    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
+) -> tuple[Carry, Record, Predictor]:
+    """Learns and scores one task.
+
+    Args:
+        key: the run's. The task's number is folded into it.
+        learner, hyper: the method, and its hyperparameters.
+        scoring: what is measured.
+        carry: from `init`, or from the task before.
+        task: its examples.
+    """
+    keys = Keys.of(key)
+    state, scored, predictor, counts, metrics, beliefs = _learn_and_score(
+        keys.learner, keys.score, learner, hyper, scoring, carry.state, carry.totals, task
+    )
+    divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
+    row = scored.samples, scored.empirical_risk, divergence
+    totals = carry.totals.add(
+        *(jnp.asarray(value, jnp.result_type(carry.totals.kl)) for value in row)
+    )
+    finite = _all_finite((_without_limits(state), beliefs, metrics, scored.kl, scored.log_ratio))
+    metrics = {**metrics, UNSCORED: counts[1]}
+    metrics |= {} if scoring.loss == ZERO_ONE else {CLIPPED: counts[0]}
+    if scoring.diagnostics and (plain := learner.plain) is not None:
+        probed = task.test if len(task.test.mask) else task.sample
+        # Under the scope `seen`, only the training examples are all the task's own.
+        probed = task.train if task.sample_info is not None else probed
+        metrics |= diagnose(plain.model, plain.weights(state), task.info, probed)
+    if scoring.fresh is not None:
+        fresh = init(key, learner, hyper, scoring.fresh)
+        theirs = _learn_and_score(keys.learner, keys.score, learner, hyper, scoring, *fresh, task)[
+            1
+        ]
+        gaps = scored.test_losses - theirs.test_losses
+        metrics[GAP] = gaps.sum() / jnp.maximum(task.test.mask.sum(), 1)
+        if scoring.fresh_is_rival:
+            row = lax.stop_gradient((theirs.empirical_risk, theirs.kl, theirs.log_ratio))
+            metrics |= dict(zip(("fresh_risk", "fresh_kl", "fresh_log_ratio"), row, strict=True))
+    return Carry(state, totals), Record(task.info, scored, metrics, finite), predictor
+
+
+class Outcome(NamedTuple):
+    state: Tree
+    score: Score
+    predictor: Predictor
+    counts: jax.Array
+    """Of the clipped and of the unscored losses."""
+    metrics: Metrics
+    beliefs: Tree
+    """The prior and the posterior."""
+
+
+def _learn_and_score(
+    learner_key: Key,
+    score_key: Key,
+    learner: Learner,
+    hyper: Hyper,
+    scoring: Scoring,
+    state: Tree,
+    totals: Totals,
+    task: Task,
+) -> Outcome:
+    """The keys are the run's own, and the task's number is folded into them."""
+    info, train, online = task.info, task.train, {}
+    prepare_key, fit_key = prng.split(prng.fold_in(learner_key, info.number))
+    score_key = prng.fold_in(score_key, info.number)
+    holds_out = not scoring.online or len(train.mask) > 0
+    if scoring.online:
+        examples, test = (train, _none_of(task.test)) if holds_out else (task.sample, task.test)
+        keys = prepare_key, prng.fold_in(score_key, ORDER)
+        passed = learn_online(*keys, learner, hyper, scoring, state, info, examples, test)
+        state, train, online = passed.state, _none_of(train), dict(passed.metrics)
+    state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, train)
+    if not holds_out:
+        samples, losses, zero = task.sample.mask.sum(), passed.losses, jnp.zeros(())
+        total = losses.sum(keepdims=True)
+        scored = Score(samples, total, samples, zero, zero, losses, passed.test_losses)
+        return Outcome(state, scored, Predictor(prior.context), passed.counts, online, prior)
+
+    # Only now, with the prior settled, is the bound sample handed over. The engine keeps its own
+    # copy, since a learner could write the sample's statistics into a dictionary that both share.
+    own_prior = jax.tree.map(lambda leaf: leaf, prior)
+    posterior, fitted = prior.gaussian, {}
+    if learner.fit is not None:
+        given = fit_key, hyper, state, info, prior, task.sample, totals
+        state, posterior, fitted = learner.fit(*given)  # type: ignore[assignment]
+    results = score(score_key, scoring, learner, task, own_prior, posterior)
+    return Outcome(state, *results, {**online, **prepared, **fitted}, (own_prior, posterior))
+
+
+def _none_of(batch: Batch) -> Batch:
+    return jax.tree.map(lambda leaf: leaf[:0], batch)
+
+
+def _without_limits(state: Tree) -> Tree:
+    """An optimiser may hold a single infinity, as `reduce_on_plateau` does for its best loss."""
+    return jax.tree.map(
+        lambda leaf: (
+            jnp.where(jnp.isinf(leaf), 0, leaf) if _is_float(leaf) and jnp.ndim(leaf) == 0 else leaf
+        ),
+        state,
+    )
+
+
+def _is_float(leaf: Tree) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def _all_finite(tree: Tree) -> jax.Array:
+    # Zero times a value is NaN unless that is finite. Arrays of a shape share their kernels, which
+    # would otherwise be a fifth of all that is compiled.
+    by_shape: dict[tuple[int, ...], jax.Array] = {}
+    for leaf in filter(_is_float, jax.tree.leaves(tree)):
+        zeros = jnp.multiply(lax.stop_gradient(leaf), 0).astype(jnp.float32)
+        by_shape[zeros.shape] = by_shape.get(zeros.shape, 0) + zeros
+    return jnp.isfinite(sum(zeros.sum() for zeros in by_shape.values()))

@@ -1,0 +1,113 @@
+"""Carries on the runs of earlier releases: their draws, their arrays and their configurations."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcl.bounds.settings import Settings
+
+COMMAND_SECTIONS = {"stream", "model", "learner"}
+"""Where the command line stores every option, defaults included."""
+
+
+def with_run_state(state: Mapping[str, Any], tasks: int, loss: str | None) -> dict[str, Any]:
+    """A run's state, with the entries that earlier releases did not store."""
+    risks = state["risk_rows"]
+    return {
+        # NumPy drew these tasks' examples, which today's draws must avoid.
+        "former_draws": {"tasks": tasks, "spent": state["audit"]["seen"]},
+        "error_rows": risks if loss == "0-1" else np.full_like(risks, np.nan),
+        **state,
+    }
+
+
+def former_description(stream: Any, key_words: list[int], number: int) -> Any:
+    """A task as NumPy defined it for a run, or `NotImplemented` if chance had no part in it."""
+    random, kind = np.random.RandomState([*key_words, number, 1]), type(stream)
+    name = kind.__name__ if kind.__module__.startswith("jaxcl.") else None
+    if name == "PermutedPixels":
+        return random.permutation(math.prod(stream.spec.input_shape[:2])).astype(np.int32)
+    if name == "Rotations" and stream.angles is None:
+        angle = math.radians(random.uniform(0, 180))
+        return np.asarray(stream.sources(math.cos(angle), math.sin(angle)))
+    while name == "SplitLabels":
+        classes = len(stream.dataset.class_names)
+        sides = (random.permutation(classes) < classes // 2).astype(np.int32)
+        if np.ptp(sides[stream.present]):
+            return sides
+    return stream.describe(number, random)
+
+
+def with_todays_names(
+    arrays: Mapping[str, np.ndarray], names: Collection[str]
+) -> dict[str, np.ndarray]:
+    """A stored model's arrays, under the `names` that its learner has today."""
+
+    def renamed(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+        # A schedule-free run that stored `z` stored its training weights. It goes on from those.
+        lead = re.sub(r"(optimizer_state/(.*?/)??)z/", r"\1lead/", name, count=1)
+        return (
+            (lead, np.zeros_like(array)) if name not in names and lead in names else (name, array)
+        )
+
+    return dict(renamed(*entry) for entry in arrays.items())
+
+
+def former_difference(
+    stored: Mapping[str, Any], now: Mapping[str, Any], cause: str, lacks_groups: bool
+) -> str:
+    """`cause`, or the default that has changed since the folder was made, and explains it."""
+    was, is_now = (
+        each["experiment"].get("options", {}).get("stream", {}) for each in (stored, now)
+    )
+    if is_now.get("official_test") and not was.get("official_test"):
+        return "it pooled the data's own test split with the rest, as `official_test=False` does"
+    advice = ". It was made without groups: in an .npz file, rename the array 'groups'"
+    return cause + advice * lacks_groups
+
+
+def with_added_options(
+    stored: dict[str, Any], now: dict[str, Any], is_our_learner: bool
+) -> dict[str, Any]:
+    """An option of ours that the folder lacks came later, so the folder ran with its default."""
+    experiment = now["experiment"]
+    chosen = _names_in(experiment["options"])
+
+    def at_default(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in entries.items() if name not in chosen}
+
+    defaults: dict[str, Any] = {
+        section: at_default(now[section])
+        for section in COMMAND_SECTIONS
+        if now.keys() >= COMMAND_SECTIONS
+    }
+    hyper = experiment["hyper"]
+    # A weight decay was an option before it became a hyperparameter.
+    decay = {name: hyper[name] for name in hyper.keys() & {"weight_decay"}}
+    defaults["experiment"] = {
+        "settings": dataclasses.asdict(Settings()),
+        "hyper": at_default(hyper) | decay if is_our_learner else {},
+    }
+    filled = _with_defaults(
+        stored, {name: defaults[name] for name in defaults.keys() & stored.keys()}
+    )
+    return filled | {"experiment": {"options": experiment["options"]} | filled["experiment"]}
+
+
+def _names_in(options: Any) -> set[str]:
+    return (
+        set(options).union(*map(_names_in, options.values()))
+        if isinstance(options, dict)
+        else set()
+    )
+
+
+def _with_defaults(stored: Any, defaults: Any) -> Any:
+    """`stored`, with the options that were added since it was written."""
+    if not (isinstance(stored, dict) and isinstance(defaults, Mapping)):
+        return stored
+    return {**defaults, **{key: _with_defaults(stored[key], defaults.get(key)) for key in stored}}
