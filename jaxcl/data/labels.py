@@ -104,18 +104,16 @@ def stored_targets(
     found = sorted({*texts.values()} - marks)
     if declared:
         names, numbers = tuple(declared), ()
-        places = {label_text(text): place for place, text in enumerate(declared)}
-        kept = {text: place for text, place in places.items() if text not in marks}
-        if True in are_numbers:
-            places = {str(place): place for place in range(len(declared))}
-            kept = {t: p for t, p in places.items() if label_text(declared[p]) not in marks}
+        written = map(str, range(len(names))) if True in are_numbers else map(label_text, names)
+        places = {text: place for place, text in enumerate(written)}
         for text in sorted(set(found) - set(places)):
             first = next(i for i, label in enumerate(labels) if label_text(label) == text)
+            known = f"go from 0 to {len(names) - 1}" if True in are_numbers else "do not have it"
             raise InputError(
-                f"{source}: example {first} has the label {text:.40}, but its class names go from "
-                f"0 to {len(declared) - 1}, and it is not among them. Correct it or, if it stands "
-                "for no label, name it in `missing`."
+                f"{source}: example {first} has the label {text:.40}, but its classes {known}. "
+                "Correct it or, if it stands for no label, name it in `missing`."
             )
+        kept = {text: at for text, at in places.items() if label_text(names[at]) not in marks}
     else:
         refuse_doubtful(found, rule, source)
         found, names, numbers = _in_order(found, rule, source, by_value or True in are_numbers)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcl.data.containers import MAX_ARRAY_BYTES
 from jaxcl.data.dataset import Dataset, from_arrays
-from jaxcl.data.labels import as_label, left_out, stored_targets
+from jaxcl.data.labels import MAX_CLASSES, as_label, left_out, stored_targets
 from jaxcl.data.splits import held_out_ids
 from jaxcl.errors import InputError
 from jaxcl.tables.labels import LabelRule
@@ -61,6 +61,11 @@ def read_npz(
     dataset = from_arrays(
         x, y, names, name=name, allow_repeats=True, test_ids=test_ids, groups=groups
     )
+    if numbers and numbers[-1] >= MAX_CLASSES:
+        raise InputError(
+            f"{name} has the label {numbers[-1]}, but labels go up to {MAX_CLASSES - 1:,}. Save "
+            "them as text or, for a regression, use from_arrays."
+        )
     last = y == y.max()
     if numbers and last.sum() == 1 and numbers[-1] - numbers[0] >= 2 * len(numbers):
         raise InputError(

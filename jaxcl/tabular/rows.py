@@ -13,17 +13,11 @@ from jaxcl.tables.ids import read_ids
 from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
-from jaxcl.tabular.layout import (
-    Cut,
-    calendar_warnings,
-    cut_windows,
-    first_schema,
-    require_same_columns,
-    with_settled_kind,
-)
+from jaxcl.tabular.feature_columns import first_schema, require_same_columns, with_settled_kind
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.schema import LARGEST_INPUT, Feature, Schema, extend_vocabulary
 from jaxcl.tabular.time_features import time_hints, with_time_features
+from jaxcl.tabular.windows import Cut, calendar_warnings, cut_windows
 
 MAX_INPUT_VALUES = 200_000_000
 MAX_CATEGORY_INPUTS = 2**16

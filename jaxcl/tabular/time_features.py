@@ -8,9 +8,9 @@ import pyarrow as pa
 from jaxcl.errors import InputError
 from jaxcl.tables import columns, dates
 from jaxcl.tables.table import Table
-from jaxcl.tabular.layout import Cut
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.periods import FIRST_MONDAY
+from jaxcl.tabular.windows import Cut
 
 HOUR = 3600 * dates.SECOND
 HOURS = [str(hour) for hour in range(24)]

@@ -49,8 +49,8 @@ from jaxcl.tables.headings import loose_name
 from jaxcl.tables.table import Table
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.auditing import DrawnStream, audited_run
+from jaxcl.tabular.feature_columns import require_same_columns
 from jaxcl.tabular.later_labels import with_known_spellings
-from jaxcl.tabular.layout import require_same_columns
 from jaxcl.tabular.options import TABLE_OPTIONS, TableOptions, table_options
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.tabular.rows import Rows, open_table, read_rows

@@ -63,6 +63,8 @@ def test_classes_come_from_text_labels_or_a_list(tmp_path):
         ({"x_train": X, "y_train": Y, "x_test": X / 255, "y_test": Y}, "differ"),
         ({"x": X, "y": Y, "class_names": ["a", "b"]}, "data.npz: example 2 has the label 2"),
         ({"x": X, "y": np.where(np.arange(9) == 4, 255, Y)}, "example 4 has the label 255"),
+        ({"x": X, "y": Y * 1e5}, "up to 99,999"),
+        ({"x": X, "y": Y / 4}, "0.25 as its label.*regression"),
         ({"x": X, "y": Y - 1}, "'-1' may be a class, or a mark"),
     ],
 )
