@@ -36,8 +36,8 @@ def noted(*arguments):
 
 with (
     mock.patch("jaxcl.data.copies.check.find_near_copies", noted),
-    mock.patch("jaxcl.streams.freshness.check_for_copies", timed(check_for_copies)),
-    mock.patch("jaxcl.tabular.suspicions.check_for_copies", timed(check_for_copies)),
+    mock.patch("jaxcl.streams.dataset_stream.check_for_copies", timed(check_for_copies)),
+    mock.patch("jaxcl.tabular.independence.check_for_copies", timed(check_for_copies)),
     contextlib.redirect_stdout(io.StringIO()),
 ):
     status = main(["run", *sys.argv[1:]])

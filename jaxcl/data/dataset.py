@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxcl.data.copies import check_for_copies
+from jaxcl.data.examples import Examples, are_texts, blocks, chosen
 from jaxcl.data.labels import as_column, given_arrays, given_targets
 from jaxcl.data.origins import origin
-from jaxcl.data.row_parts import Examples, are_texts, blocks, chosen
 from jaxcl.data.trees import leaves, map_leaves, map_named_leaves, named_leaves
 from jaxcl.errors import InputError, require_count
 from jaxcl.types import Numeric, Tree

@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from jaxcl.data.cache import cache_failure, cache_folder
-from jaxcl.data.row_parts import VALUES_AT_ONCE, Examples, are_texts
+from jaxcl.data.examples import VALUES_AT_ONCE, Examples, are_texts
 
 FORMAT_VERSION = "1"
 KEY = np.dtype("V16")

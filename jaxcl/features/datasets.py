@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.row_parts import Examples, are_texts
+from jaxcl.data.examples import Examples, are_texts
 from jaxcl.errors import InputError, require_choice
 from jaxcl.features.extraction import Extraction, extract, extract_quietly
 from jaxcl.features.functions import of_function, require_same

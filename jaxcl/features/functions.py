@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.data.row_parts import Examples, are_texts
+from jaxcl.data.examples import Examples, are_texts
 from jaxcl.errors import InputError
 from jaxcl.features.cache import keys_of
 from jaxcl.features.extraction import Extraction, batches_of

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.data.row_parts import Examples
+from jaxcl.data.examples import Examples
 from jaxcl.features.cache import content_keys, keys_of
 from jaxcl.features.extraction import Extraction, batches_of
 from jaxcl.models.encoders.network import Architecture, encode, encode_packed

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
+from jaxcl.data.copies import Use, check_for_copies
 from jaxcl.data.dataset import Dataset, require_numbers
-from jaxcl.data.row_parts import row_keys
+from jaxcl.data.examples import row_keys
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import descriptions, quotas
-from jaxcl.streams.freshness import failed_across_roles
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.roles import MAX_TASKS, Pools, Roles, Sizes
@@ -286,16 +286,13 @@ class DatasetStream(Stream):
 
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        pools = Pools(*(ids[self._views(ids) == ids] for ids in self.pools))
+        return check_for_copies(self.dataset, self._use())
+
+    def _use(self) -> Use:
+        train, bound, test, reserve = (ids[self._views(ids) == ids] for ids in self.pools)
         # Classes that no task has are never scored.
-        pools = pools._replace(bound=pools.bound[self._group_of[pools.bound] < self._period])
-        return failed_across_roles(
-            self.dataset,
-            pools,
-            self.roles.given_pools,
-            self._group_of,
-            getattr(self, "_disguisable", None),
-        )
+        scored = np.concatenate([bound[self._group_of[bound] < self._period], reserve])
+        return Use(scored, train, test, self._group_of, self.roles.given_pools)
 
     @functools.cached_property
     def fingerprint(self) -> str:  # type: ignore[override]

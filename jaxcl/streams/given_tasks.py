@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl.data.copies import Use
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.joining import join
 from jaxcl.data.trees import leaves
@@ -17,7 +18,7 @@ from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.roles import Pools, Roles, Sizes, pool_order
-from jaxcl.types import PADDING, TaskInfo
+from jaxcl.types import PADDING, TaskInfo, Tree
 
 
 class GivenTasks(GroupedStream):
@@ -112,10 +113,10 @@ class GivenTasks(GroupedStream):
         found[self._group_of[ids], self.dataset.y[ids].T] = True
         return found[:, :-1]
 
-    @property
-    def _disguisable(self) -> np.ndarray:
-        ids = np.sort(np.concatenate([self.pools.train, self.pools.bound, self.pools.reserve]))
-        return self._units.drawn(ids[self._views(ids) == ids])
+    def _use(self) -> Use:
+        use = super()._use()
+        ids = np.sort(np.concatenate([use.scored, use.train]))
+        return use._replace(disguisable=self._units.drawn(ids))
 
     @property
     def caveats(self) -> list[str]:
@@ -124,9 +125,7 @@ class GivenTasks(GroupedStream):
     def describe(self, number: int, random: np.random.RandomState) -> np.ndarray:
         return self._active[number]
 
-    def transform(
-        self, description: jax.Array, x: jax.Array, y: jax.Array
-    ) -> tuple[jax.Array, ...]:
+    def transform(self, description: jax.Array, x: Tree, y: Tree) -> tuple[Tree, Tree]:
         return x, y
 
     def info(self, number: jax.Array, description: jax.Array) -> TaskInfo:

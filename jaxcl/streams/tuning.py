@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcl.data.copies import TOLERATED_SHARE
 from jaxcl.data.dataset import Dataset
-from jaxcl.data.row_parts import as_one, digests
+from jaxcl.data.examples import as_one, digests
 from jaxcl.data.trees import leaves
 
 

@@ -21,10 +21,11 @@ from jaxcl.tables.digests import data_hash
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.baseline import Guesses, guess_each_task
 from jaxcl.tabular.grouping import one_row_a_group
+from jaxcl.tabular.independence import failed_by_table
 from jaxcl.tabular.options import TableOptions, table_options
 from jaxcl.tabular.rows import Rows, open_table, read_rows
 from jaxcl.tabular.schema import Schema
-from jaxcl.tabular.suspicions import failed_by_table, table_warnings
+from jaxcl.tabular.table_warnings import table_warnings
 from jaxcl.types import (
     PADDING,
     Batch,

@@ -12,7 +12,7 @@ import numpy as np
 from jaxcl.data.copies.exact import COPIES, TOLERATED_SHARE, exact_copies
 from jaxcl.data.copies.near import equal_tasks, find_near_copies
 from jaxcl.data.copies.permuted import share_permuted_examples
-from jaxcl.data.row_parts import Examples, Rows, as_one, row_keys
+from jaxcl.data.examples import Examples, Rows, as_one, row_keys
 from jaxcl.data.trees import leaves, map_leaves
 from jaxcl.types import Tree
 

@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.data.copies.columns import Columns, counters
-from jaxcl.data.row_parts import Examples, Rows, are_texts, blocks, digests, row_keys, sample_rows
+from jaxcl.data.examples import Examples, Rows, are_texts, blocks, digests, row_keys, sample_rows
 
 # Public data sets hold a few accidental copies. In one class they must not add up to much.
 TOLERATED_SHARE, TOLERATED_SHARE_OF_CLASS = 0.01, 0.1

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcl.data.copies.columns import counters
 from jaxcl.data.copies.exact import FLATTENED_IMAGE, are_images
-from jaxcl.data.row_parts import Examples, are_texts, bare, blocks, sample_rows
+from jaxcl.data.examples import Examples, are_texts, bare, blocks, sample_rows
 
 DIMENSIONS = 256
 FREQUENCIES, SMALLEST_SIDE = 12, 8

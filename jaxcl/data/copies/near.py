@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.data.copies.likeness import placings
-from jaxcl.data.row_parts import Examples, row_keys
+from jaxcl.data.examples import Examples, row_keys
 
 QUERIES, QUERIES_AT_ONCE = 512, 32
 MOST_VALUES, MOST_ROWS = 2**28, 200_000

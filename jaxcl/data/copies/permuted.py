@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxcl.data.copies.exact import TOLERATED_SHARE
-from jaxcl.data.row_parts import Examples, blocks, digests
+from jaxcl.data.examples import Examples, blocks, digests
 
 BEYOND_CHANCE = 5
 

@@ -1,4 +1,4 @@
-"""Notices a table whose rows are plainly not in a random order.
+"""Notices a table whose rows are plainly not i.i.d.: they are copied, or not in a random order.
 
 If a window's rows are i.i.d., every order of them is equally likely, whatever the other windows
 hold. Each test asks for an order that is both very unlikely and far from random.
@@ -9,6 +9,8 @@ import re
 
 import numpy as np
 
+from jaxcl.data.copies import Use, check_for_copies
+from jaxcl.data.dataset import Dataset
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.rows import Rows
 
@@ -21,10 +23,28 @@ LEAST_CORRELATION = 0.3
 TIMESTAMP = 1e8
 CLOCK_WORDS = {"id", "index", "row", "t", "ts", "time", "timestamp", "date", "elapsed", "step"}
 CLOCK_WORDS |= {"second", "minute", "hour", "day", "week", "month", "year", "period"}
+FOR_RELATED_ROWS = (
+    "Give `labelled`, which needs no independence, or in a run, name the column that "
+    "related rows share as `group`. If they really are independent, set `allow_repeats`"
+)
+FOR_SORTED_ROWS = "If the file was sorted, undo that. `labelled` needs no independence"
 
 
-def premise_on_order(rows: Rows, options: TableOptions) -> dict[int, str]:
-    """Premise 1's failure, if the labels come in long runs or a feature is sorted."""
+def failed_by_table(rows: Rows, options: TableOptions, allow_repeats: bool) -> dict[int, str]:
+    """Premise 1's failure, if the rows are taken to be i.i.d. and are plainly not."""
+    # A random subset stands for its window's rows, whatever they are.
+    if options.labelled is not None:
+        return {}
+    ids, order = np.arange(len(rows.y)), rows.canonical
+    data = Dataset(rows.x[order], rows.y[order], (), allow_repeats=allow_repeats)
+    use = Use(ids, ids[:0], ids[:0], np.zeros_like(ids), remedy=FOR_RELATED_ROWS)
+    if failed := check_for_copies(data, use):
+        return failed
+    return {1: f"{why} {FOR_SORTED_ROWS}"} if (why := _why_ordered(rows, options)) else {}
+
+
+def _why_ordered(rows: Rows, options: TableOptions) -> str | None:
+    """A sentence, if the labels come in long runs or a feature is sorted."""
     order, sizes = np.arange(len(rows.y)), np.diff(rows.cut.edges)
     if rows.cut.times is not None and options.rows_per_task is None:
         # Time alone cuts the windows, so the file's order among equal times means nothing.
@@ -32,17 +52,17 @@ def premise_on_order(rows: Rows, options: TableOptions) -> dict[int, str]:
         order = shuffled[np.argsort(rows.cut.times[rows.cut.order][shuffled], kind="stable")]
     order = order[~rows.unlabelled[order]]
     if len(order) < FEWEST_ROWS:
-        return {}
+        return None
     windows, y = np.arange(len(sizes)).repeat(sizes)[order], rows.y[order]
     labels = _above_mean(y, windows) if options.is_regression else y
     if _come_in_runs(labels, windows):
-        return {1: f"{options.label!r} is sorted or comes in long runs, so the rows are not i.i.d."}
+        return f"{options.label!r} is sorted or comes in long runs, so the rows are not i.i.d."
     numeric = [feature.name for feature in rows.schema.features if feature.first_kind != "text"]
     for name, column in zip(numeric, rows.x.T, strict=False):
         values = column[order].astype(float)
         if _is_sorted(values, windows) and not _is_clock(name, values, y):
-            return {1: f"the rows are sorted by {name!r}, so they are not i.i.d."}
-    return {}
+            return f"the rows are sorted by {name!r}, so they are not i.i.d."
+    return None
 
 
 def _above_mean(y: np.ndarray, windows: np.ndarray) -> np.ndarray:
