@@ -50,30 +50,30 @@ def write_predictions(path, rows):
 
 def age(folder):
     """Brings a folder of one batch up to its last day but one, and saves only once."""
-    from jaxcl.audit.book import Book
-    from jaxcl.audit.stratified_folder import save_book
-    from jaxcl.store.checkpoints import Checkpoints
-    from jaxcl.store.daily_folder import open_folder
+    from jaxcl.audit.folder import design_of, open_audit, with_audit
+    from jaxcl.audit.state import Audit, Offer
 
-    stored = open_folder(checkpoints := Checkpoints(folder), "sample")
-    book, random = Book.of(stored), np.random.default_rng(0)
+    stored = (opened := open_audit(folder, "sample")).stored
+    audit, design, random = Audit.of(stored), design_of(stored), np.random.default_rng(0)
     for day in range(DAYS - 2):
         rows = {
             "prediction": 1.0 * random.integers(2, size=ROWS_A_DAY),
             "doubt": random.beta(1, 9, ROWS_A_DAY),
             "segment 0": 1.0 * random.integers(3, size=ROWS_A_DAY),
         }
-        batch = book.batches[0]._replace(model_id=f"v{day // 30}", data_hash=f"{day:064}")
+        batch = audit.batches[0]._replace(model_id=f"v{day // 30}", data_hash=f"{day:064}")
         ids = [f"day-{day}-{row}" for row in range(ROWS_A_DAY)]
-        book = book.with_draw(batch._replace(rows=ROWS_A_DAY), rows, ids, LABELLED, [day])[0]
-        waiting = np.isnan(book.evidence.labels)
-        predictions, doubts = (book.evidence.rows[n][waiting] for n in ("prediction", "doubt"))
+        offer = Offer(batch, rows, ids, np.arange(ROWS_A_DAY), audit.classes, audit.levels)
+        audit = design.draw(audit, offer, LABELLED, [day])[0]
+        waiting = np.isnan(audit.evidence.labels)
+        predictions, doubts = (audit.evidence.rows[n][waiting] for n in ("prediction", "doubt"))
         labels = abs(predictions - (random.random(len(doubts)) < doubts))
-        book = dataclasses.replace(book, evidence=book.evidence.with_labels(waiting, labels))
+        audit = audit.with_labels(waiting, labels)
     remembered = np.sort(random.integers(2**64, size=DAYS * ROWS_A_DAY, dtype=np.uint64))
-    state, (drawn,) = {**stored.state, "remembered": remembered}, stored.history
-    history = [drawn, drawn._replace(event="record")] * len(book.batches)
-    save_book(checkpoints, dataclasses.replace(stored, state=state, history=history), book)
+    (drawn,) = stored.history
+    *history, last = [drawn, drawn._replace(event="record")] * len(audit.batches)
+    aged = dataclasses.replace(stored, history=history)
+    opened.save(with_audit(aged, audit, last, {"remembered": remembered}))
 
 
 def main():

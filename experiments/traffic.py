@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcl
-from jaxcl.store.baseline import Baseline
+from jaxcl.audit.baseline import Baseline
 
 LOSS_RANGE = 8000
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxcl.runtime.compilation_cache import use_compilation_cache
     from jaxcl.runtime.xla_flags import use_deterministic_gpu
     from jaxcl.saved_models import load_model
-    from jaxcl.store.contents import read_folder
+    from jaxcl.store.folder import read_folder
     from jaxcl.store.ledger_file import read_ledger, write_ledger
     from jaxcl.types import Loss
 
@@ -75,7 +75,7 @@ _HOMES = {
     "features.datasets": ("with_features", "with_tokens"),
     "report.page": ("html_report",),
     "report.plasticity": ("plasticity_figure",),
-    "store.contents": ("read_folder",),
+    "store.folder": ("read_folder",),
     "store.ledger_file": ("read_ledger", "write_ledger"),
     "engine.running": ("resumable_sweep",),
     "runtime.compilation_cache": ("use_compilation_cache",),

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from jaxcl.audit.commands import record, sample, status
-from jaxcl.audit.folder import Sample
+from jaxcl.audit.folder import status
 from jaxcl.audit.planner import Need, labels_needed
-from jaxcl.audit.standing import AuditStatus
+from jaxcl.audit.recording import record
+from jaxcl.audit.sampling import Sample, sample
 from jaxcl.audit.statements import Alarm, Answer, LabelCounts, Verdict
+from jaxcl.audit.status import AuditStatus, Status
 from jaxcl.lazy import on_first_use
-from jaxcl.store.standing import Status
 
 if TYPE_CHECKING:
     from jaxcl.tabular.updating import update

@@ -20,7 +20,7 @@ from jaxcl.errors import InputError, require_choice
 from jaxcl.features.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.learners.recipes import build_learner
 from jaxcl.precision import in_full_precision
-from jaxcl.store.contents import Folder, Results, read_folder
+from jaxcl.store.folder import Folder, Results, read_folder
 from jaxcl.tabular.prediction import Predictions, TableSource, predict_table
 from jaxcl.tabular.recipe import build_table_learner
 from jaxcl.types import Key, Learner, Numeric, PlainLearner, Spec, TaskInfo

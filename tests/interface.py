@@ -9,7 +9,7 @@ import jaxcl
 from jaxcl.cli import COMMANDS, parser_for
 from jaxcl.cli.messages import flag
 from jaxcl.saved_models import SavedModel
-from jaxcl.store.contents import Event, Folder, Results
+from jaxcl.store.folder import Event, Folder, Results
 from jaxcl.tabular.prediction import Predictions
 from jaxcl.tabular.stream import TableStream
 

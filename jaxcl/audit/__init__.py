@@ -1,5 +1,5 @@
-"""Certifies a model that is trained elsewhere, from its predictions and a few labels."""
+"""Certifies a model from its predictions and a few labels.
 
-from jaxcl.audit.uniform import Score, draw, score
-
-__all__ = ["Score", "draw", "score"]
+A batch comes in, a `Design` draws rows from it, and those wait in the `Audit` for their labels.
+The design then reads a status from the evidence.
+"""

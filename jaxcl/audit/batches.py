@@ -1,76 +1,106 @@
-"""A table of predictions as the columns that a stratified audit's questions need."""
+"""A table of predictions as the columns that an audit's questions need."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from jaxcl.audit.answers import Answers
-from jaxcl.audit.book import Book
-from jaxcl.audit.classes import Spelling, coded
-from jaxcl.audit.confidences import own_confidences
-from jaxcl.audit.evidence import Drawn
-from jaxcl.audit.guesses import DEFAULT_DOUBT, EVEN
+from jaxcl.audit.answers import Answers, read_answers
+from jaxcl.audit.classes import AS_WRITTEN, MOST_CLASSES, coded
+from jaxcl.audit.guesses import DEFAULT_DOUBT, EVEN, own_confidences
 from jaxcl.audit.mistaken_scores import refuse_scores
+from jaxcl.audit.options import BatchOptions
 from jaxcl.audit.quantities import POSITIVE, Rows
 from jaxcl.audit.questions import FALSE_NEGATIVE, FALSE_POSITIVE, LARGEST_VALUE, OTHER, Questions
+from jaxcl.audit.state import Audit
 from jaxcl.errors import InputError
 from jaxcl.tables import columns
 from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table
+from jaxcl.tables.table_file import TableSource
 
 MOST_SEGMENTS = 32
 
 
 class Read(NamedTuple):
     rows: Rows
-    book: Book
-    """With any new classes and segments."""
+    classes: Sequence[str]
+    """The audit's, and then the new ones. So it is with `levels`."""
+    levels: Sequence[Sequence[str]]
     warnings: list[str]
 
 
-def read_rows(book: Book, answers: Answers, confidence: str | None, spelling: Spelling) -> Read:
-    questions, table = book.questions, answers.table
-    rows, classes = {"doubt": _doubts(answers, confidence)}, list(book.classes)
+def read_predictions(
+    source: TableSource,
+    questions: Questions,
+    options: BatchOptions,
+    rule: LabelRule,
+    label: str | None = None,
+) -> Answers:
+    """The table must have every column that is named, such as a plan's `label`."""
+    others = [label, options.confidence, questions.challenger, *questions.segment]
+    return read_answers(
+        source,
+        options.id,
+        options.prediction,
+        "prediction",
+        questions.loss,
+        never=filter(None, ["label", *others]),
+        rule=rule,
+        beside=[*others, *questions.cost_columns],
+    )
+
+
+def read_rows(
+    audit: Audit, answers: Answers, confidence: str | None, settles_spellings: bool = True
+) -> Read:
+    """Unless it `settles_spellings`, each is a class of its own until the labels come."""
+    questions, table, rule = audit.questions, answers.table, answers.rule
+    rows, classes = {"doubt": _doubts(answers, confidence)}, list(audit.classes)
     models = {"prediction": answers.column}
     if questions.challenger is not None:
         models["challenger"] = table.require(questions.challenger)
         if models["challenger"] == answers.column:
-            raise InputError("--challenger names the predictions' own column: give the other's.")
+            raise InputError("`challenger` names the predictions' own column: give the other's.")
     for role, column in models.items():
         if questions.is_regression:
-            rows[role] = columns.numbers(table, column, answers.rule.missing)
+            rows[role] = columns.numbers(table, column, rule.missing)
             continue
         values = answers.values if role == "prediction" else None
         if not isinstance(values, columns.Categories):
-            values = columns.labels(table, column, answers.rule._replace(known=classes), "marks")
-        if not spelling.as_written:
+            values = columns.labels(table, column, rule._replace(known=classes), "marks")
+        if not rule.as_written:
             refuse_scores(answers._replace(column=column, values=values))
-        rows[role], classes = coded(values, classes, spelling, role)
-    if not (book.batches or spelling.as_written):
+        if settles_spellings and len({*classes, *values.values}) > MOST_CLASSES:
+            raise InputError(
+                f"a stratified audit tells at most {MOST_CLASSES:,} classes apart. If these are "
+                "numbers, start a folder with a `loss` and a `loss_range`."
+            )
+        rows[role], classes = coded(
+            values, classes, rule if settles_spellings else AS_WRITTEN, role
+        )
+    if not (audit.batches or rule.as_written):
         if "challenger" in rows and not questions.is_regression:
             _require_shared_classes(rows["prediction"], rows["challenger"])
         _require_known_positive(questions, rows["prediction"], classes)
     rows |= _costs(questions, table, rows["prediction"])
 
     levels, warnings = [], []
-    for number, (name, known) in enumerate(zip(questions.segment, book.levels, strict=True)):
+    for number, (name, known) in enumerate(zip(questions.segment, audit.levels, strict=True)):
         # A mark for a missing label, such as NA, may well be a segment's name.
-        rule = LabelRule(known=known, match_spellings=True)
-        codes, met = columns.labels(table, table.require(name), rule, "nothing")
+        as_names = LabelRule(known=known, match_spellings=True)
+        codes, met = columns.labels(table, table.require(name), as_names, "nothing")
         everything = list(dict.fromkeys([*known, *met]))
         if len(everything) > MOST_SEGMENTS:
             problem = f"the segment column {name!r} has more than {MOST_SEGMENTS} values"
-            if not book.batches:
+            if not audit.batches:
                 raise InputError(f"{problem}. Group them, or choose another column.")
             warnings.append(f"{problem}. The later ones count in the error, but in no segment.")
         levels.append(everything[:MOST_SEGMENTS])
         places = {value: place for place, value in enumerate(levels[-1])}
         by_code = np.array([*(places.get(value, np.nan) for value in met), np.nan])
         rows[f"segment {number}"] = by_code[codes]
-    return Read(rows, dataclasses.replace(book, classes=classes, levels=levels), warnings)
+    return Read(rows, classes, levels, warnings)
 
 
 def _require_shared_classes(*predictions: np.ndarray) -> None:
@@ -78,7 +108,7 @@ def _require_shared_classes(*predictions: np.ndarray) -> None:
     if own and other and len(own | other) > 2 and own.isdisjoint(other):
         raise InputError(
             "the challenger predicts none of the model's classes. Write them as the model does "
-            "or, if they really differ, give --as-written."
+            "or, if they really differ, give `as_written`."
         )
 
 
@@ -89,8 +119,8 @@ def _require_known_positive(
     if questions.positive is not None and len(classes) > 2 and POSITIVE not in predictions:
         raise InputError(
             f"no row is predicted to be {questions.positive!r}, and some are "
-            f"{', '.join(map(repr, classes[1:6]))}. Mend --positive or, if that class is merely "
-            "rare, give --as-written."
+            f"{', '.join(map(repr, classes[1:6]))}. Mend `positive` or, if that class is merely "
+            "rare, give `as_written`."
         )
 
 
@@ -133,21 +163,3 @@ def _costs(questions: Questions, table: Table, predictions: np.ndarray) -> dict[
         "cost": np.where(flagged, of(cost[FALSE_POSITIVE]), of(cost.get(OTHER, 0))),
         "missed_cost": np.where(flagged, 0, of(cost[FALSE_NEGATIVE])),
     }
-
-
-def archive(questions: Questions, answers: Answers, confidence: str | None, drawn: Drawn) -> bytes:
-    """A Parquet file of every row: the cells that were used, its chance, and if it was drawn."""
-    import pyarrow.parquet as pq  # Slow to import.
-
-    table = answers.table
-    used = {"id": answers.id_column, "confidence": confidence, "challenger": questions.challenger}
-    used |= {f"cost: {name}": name for name in questions.cost_columns}
-    used |= {f"segment: {name}": name for name in questions.segment}
-    kept = {role: table.require(name) for role, name in used.items() if name is not None}
-    is_drawn = np.zeros(len(table), bool)
-    is_drawn[drawn.rows] = True
-    cells = {role: table.columns[c] for role, c in (kept | {"prediction": answers.column}).items()}
-    file = pa.BufferOutputStream()
-    cells |= {"chance": drawn.chances, "drawn": is_drawn}
-    pq.write_table(pa.table(cells), file, compression="zstd")
-    return file.getvalue().to_pybytes()

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from jaxcl.audit.book import Book, Correction
+from jaxcl.audit.state import Audit, Correction
 from jaxcl.errors import InputError
-from jaxcl.store.contents import Folder
 from jaxcl.store.files import as_text, csv_bytes
 from jaxcl.tables import columns
 from jaxcl.tables.labels import LabelRule
@@ -18,19 +17,18 @@ from jaxcl.tables.table import read_table
 WAITING = "waiting.csv"
 
 
-def copies_of(folder: Folder) -> dict[str, bytes]:
-    book = Book.of(folder)
+def copies_of(audit: Audit) -> dict[str, bytes]:
     return {
-        "drawn.csv": _drawn(book),
-        WAITING: _form_of_waiting_rows(book),
-        "corrections.csv": csv_bytes([Correction._fields, *book.corrections]),
+        "drawn.csv": _drawn(audit),
+        WAITING: _form_of_waiting_rows(audit),
+        "corrections.csv": csv_bytes([Correction._fields, *audit.corrections]),
     }
 
 
-def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) -> None:
+def refuse_filled_form(folder: Path, audit: Audit, being_recorded: object = None) -> None:
     """Saving would set the form aside, and its labels might then never be recorded."""
     form = folder / WAITING
-    if not form.is_file() or form.read_bytes() == _form_of_waiting_rows(book):
+    if not form.is_file() or form.read_bytes() == _form_of_waiting_rows(audit):
         return
     if (
         isinstance(being_recorded, str | os.PathLike)
@@ -49,17 +47,17 @@ def refuse_filled_form(folder: Path, book: Book, being_recorded: object = None) 
         )
 
 
-def _drawn(book: Book) -> bytes:
+def _drawn(audit: Audit) -> bytes:
     """Through Arrow, since an old audit has many rows, and every call writes them."""
-    evidence, classes = book.evidence, pa.array(map(as_text, book.classes), pa.string())
+    evidence, classes = audit.evidence, pa.array(map(as_text, audit.classes), pa.string())
 
     def shown(values: np.ndarray) -> pa.Array:
         cells = pa.array(values, mask=np.isnan(values))
-        return cells if book.questions.is_regression else classes.take(cells.cast(pa.int32()))
+        return cells if audit.questions.is_regression else classes.take(cells.cast(pa.int32()))
 
     columns = {
-        "task": book.tasks + 1,
-        "id": pa.array(map(as_text, book.ids), pa.string()),
+        "task": audit.tasks + 1,
+        "id": pa.array(map(as_text, audit.ids), pa.string()),
         "chance": evidence.chances,
         "prediction": shown(evidence.rows.get("prediction", evidence.labels)),
         "label": shown(evidence.labels),
@@ -68,9 +66,9 @@ def _drawn(book: Book) -> bytes:
     return file.getvalue().to_pybytes()
 
 
-def _form_of_waiting_rows(book: Book) -> bytes:
-    evidence, tasks = book.evidence, book.tasks
-    waiting = np.flatnonzero(np.isnan(evidence.labels) & ~book.closed[tasks])
+def _form_of_waiting_rows(audit: Audit) -> bytes:
+    evidence, tasks = audit.evidence, audit.tasks
+    waiting = np.flatnonzero(np.isnan(evidence.labels) & ~audit.closed[tasks])
     places = evidence.rows.get("place", evidence.labels)[waiting]
-    form = ((book.ids[stratum], "") for stratum in waiting[np.lexsort((places, tasks[waiting]))])
-    return csv_bytes([(book.batches[-1].id_column if book.batches else "id", "label"), *form])
+    form = ((audit.ids[stratum], "") for stratum in waiting[np.lexsort((places, tasks[waiting]))])
+    return csv_bytes([(audit.batches[-1].id_column if audit.batches else "id", "label"), *form])

@@ -1,4 +1,4 @@
-"""All that a stratified audit's bounds rest on, and the pure step that adds a batch to it.
+"""An audit's drawn rows, and the pure step that draws a batch's by strata.
 
 Arrays may have leading axes, for independent audits of batches of the same sizes.
 """
@@ -19,7 +19,7 @@ EVEN_MASS = 0.4
 LABELS_THAT_CALIBRATE = 3000
 
 
-class Design(NamedTuple):
+class SumDesign(NamedTuple):
     """What was fixed for one sum before each draw. It is stored, and never computed again."""
 
     guess: np.ndarray
@@ -47,7 +47,8 @@ class Evidence(NamedTuple):
     labels: np.ndarray
     levels: list[int]
     """How many values each segment column has had."""
-    designs: Mapping[str, Design]
+    designs: Mapping[str, SumDesign]
+    """Only strata have any."""
 
     @classmethod
     def empty(cls, audits: tuple[int, ...] = ()) -> "Evidence":
@@ -57,6 +58,32 @@ class Evidence(NamedTuple):
     @property
     def batches(self) -> int:
         return len(self.shares)
+
+    def with_batch(
+        self, rows: Rows, drawn: np.ndarray, chances: np.ndarray, share: float = 0.0
+    ) -> "Evidence":
+        """With the `drawn` ones of a batch's `rows`, whose labels all wait."""
+
+        def with_drawn(earlier: np.ndarray, column: np.ndarray) -> np.ndarray:
+            return np.concatenate([earlier, np.take_along_axis(column, drawn, -1)], -1)
+
+        return self._replace(
+            edges=np.append(self.edges, self.edges[-1] + drawn.shape[-1]),
+            shares=np.append(self.shares, share),
+            rows={n: with_drawn(self.rows.get(n, self.labels), c) for n, c in rows.items()},
+            chances=with_drawn(self.chances, chances),
+            labels=np.concatenate([self.labels, np.full(drawn.shape, np.nan)], -1),
+        )
+
+    def after(self, task: int) -> "Evidence":
+        """Without the rows of the batches up to `task`, from 0."""
+        kept = self.edges[task + 1]
+        return self._replace(
+            edges=np.maximum(self.edges - kept, 0),
+            rows={name: column[kept:] for name, column in self.rows.items()},
+            chances=self.chances[kept:],
+            labels=self.labels[kept:],
+        )
 
     def with_labels(self, strata: Any, labels: np.ndarray) -> "Evidence":
         """`strata` indexes the last axis. Labels may come in any order, and replace others."""
@@ -83,7 +110,7 @@ class Plan(NamedTuple):
     calibrations: Mapping[Quantity, Calibration]
     strata: Strata
 
-    def design(self, quantity: Quantity, drawn: np.ndarray) -> Design:
+    def design(self, quantity: Quantity, drawn: np.ndarray) -> SumDesign:
         """Only `drawn_guess` looks at the draw."""
         strata, chances = self.strata, self.strata.chances
         low, high, counted = quantity.span(self.questions, self.rows)
@@ -92,7 +119,7 @@ class Plan(NamedTuple):
         guess = strata.reduce(np.add, guesses)
         is_open = (high > low) & (chances < 1)
         expected_labels = np.maximum((chances * is_open).sum(-1), np.finfo(float).tiny)
-        return Design(
+        return SumDesign(
             guess,
             guess + strata.reduce(np.minimum, (low - guesses) / chances),
             guess + strata.reduce(np.maximum, (high - guesses) / chances),
@@ -125,21 +152,10 @@ def draw_batch(
 ) -> Drawn:
     """Nobody may foresee `random`. `change` is k if the batch brings the k-th new model."""
     drawn, chances = plan.strata.draw(random), plan.strata.chances
-
-    def with_drawn(earlier: np.ndarray, column: np.ndarray) -> np.ndarray:
-        return np.concatenate([earlier, np.take_along_axis(column, drawn, -1)], -1)
-
     share = window_share(evidence.batches + 1, plan.questions.horizon, change)
-    grown = Evidence(
-        np.append(evidence.edges, evidence.edges[-1] + drawn.shape[-1]),
-        np.append(evidence.shares, share),
-        {n: with_drawn(evidence.rows.get(n, evidence.labels), c) for n, c in plan.rows.items()},
-        with_drawn(evidence.chances, chances),
-        np.concatenate([evidence.labels, np.full(drawn.shape, np.nan)], -1),
-        plan.levels,
-        {q.name: _extended(evidence, q, plan.design(q, drawn)) for q in plan.calibrations},
-    )
-    return Drawn(grown, drawn, chances)
+    designs = {q.name: _extended(evidence, q, plan.design(q, drawn)) for q in plan.calibrations}
+    grown = evidence.with_batch(plan.rows, drawn, chances, share)
+    return Drawn(grown._replace(levels=plan.levels, designs=designs), drawn, chances)
 
 
 def _calibration(
@@ -166,10 +182,10 @@ def _need(span: Span, places: np.ndarray) -> np.ndarray:
     return EVEN_MASS * shares(widths) + (1 - EVEN_MASS) * shares(deviations)
 
 
-def _extended(evidence: Evidence, quantity: Quantity, added: Design) -> Design:
+def _extended(evidence: Evidence, quantity: Quantity, added: SumDesign) -> SumDesign:
     if (before := evidence.designs.get(quantity.name)) is None:  # It had no row until now.
         audits = evidence.labels.shape[:-1]
         by_stratum, by_batch = np.zeros_like(evidence.labels), np.zeros((*audits, evidence.batches))
-        before = Design._make([*[by_stratum] * 4, *[by_batch] * 3, np.zeros(audits)])
+        before = SumDesign._make([*[by_stratum] * 4, *[by_batch] * 3, np.zeros(audits)])
     joined = (np.concatenate(pair, -1) for pair in zip(before[:-1], added[:-1], strict=True))
-    return Design._make([*joined, np.where(before.scale > 0, before.scale, added.scale)])
+    return SumDesign._make([*joined, np.where(before.scale > 0, before.scale, added.scale)])

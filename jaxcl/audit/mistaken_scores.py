@@ -24,7 +24,7 @@ def refuse_scores(predictions: Answers) -> None:
             int((values.codes == values.values.index(score)).argmax()),
             column,
             f"{score[:40]!r} looks like a score, not a class. Give the predicted labels or, for "
-            "regression, --loss absolute --loss-range K. If it is a class, give --as-written.",
+            "regression, a `loss` and a `loss_range`. If it is a class, give `as_written`.",
         )
 
 

@@ -1,27 +1,28 @@
 """How many labels a batch each question needs, from a table like those that will be sampled."""
 
 import bisect
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.audit.answers import read_answers
-from jaxcl.audit.batches import read_rows
-from jaxcl.audit.book import Book
-from jaxcl.audit.classes import Spelling, coded
+from jaxcl.audit.batches import read_predictions, read_rows
+from jaxcl.audit.classes import coded, unknown_labels
 from jaxcl.audit.evidence import Evidence, plan_batch
-from jaxcl.audit.matching import unknown_labels
+from jaxcl.audit.options import BatchOptions, given_for
 from jaxcl.audit.quantities import POSITIVE, Quantity, Rows
-from jaxcl.audit.questions import QUESTION_OPTIONS, Questions
+from jaxcl.audit.questions import Questions
 from jaxcl.audit.readings import Interval, Readings, Totals
-from jaxcl.audit.standing import name_of
+from jaxcl.audit.state import Audit
+from jaxcl.audit.status import name_of
+from jaxcl.audit.stratified import Stratified
+from jaxcl.bounds.premises import SUBSET
 from jaxcl.bounds.starts import window_share
-from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.options import checked
 from jaxcl.tables import columns
-from jaxcl.tables.labels import LabelRule, missing_marks
 from jaxcl.tables.table_file import TableSource
 
 LABELS_SIMULATED, MOST_DRAWS = 20_000, 2000
@@ -40,47 +41,36 @@ class Need(NamedTuple):
     """The same for a recent window, once it has begun to move."""
 
 
+@checked(BatchOptions, Questions)
 def labels_needed(
-    predictions: TableSource,
-    slack: float,
-    tasks: int,
-    *,
-    id: str | None = None,
-    prediction: str | None = None,
-    confidence: str | None = None,
-    label: str | None = None,
-    missing: str | float | Sequence[str | float] = (),
-    match_spellings: bool = False,
-    as_written: bool = False,
-    **questions: Any,
+    predictions: TableSource, slack: float, tasks: int, *, label: str | None = None, **options: Any
 ) -> list[Need]:
-    """Plans a stratified audit of `tasks` batches like `predictions`, by simulating its draws.
+    """Plans a stratified audit, by simulating its draws. The options are those of `sample`.
 
-    The true labels are in the column `label`, as in a test set, and rows with none are left out.
-    Without that column, each prediction is taken to be right as often as its `confidence` says.
-    Other keywords are those of `sample`. A cost's slack is a share of the cost if every prediction
-    were wrong.
+    Args:
+        predictions: a typical batch.
+        slack: how far each end may lie from its estimate. For a cost, it is a share of the cost
+            if every prediction were wrong.
+        tasks: how many batches there will be.
+        label: a column of true labels, as in a test set; by default label. Rows with none are left
+            out. Without it, each prediction is right as often as its `confidence` says.
     """
-    for name in questions:
-        require_choice("option", name, QUESTION_OPTIONS)
     require_positive("slack", slack)
     require_count("tasks", tasks)
-    asked, spelling = Questions(**questions), Spelling(match_spellings, as_written)
+    asked = Stratified().accepted(Questions(**given_for(Questions, options)), SUBSET)
+    chosen = BatchOptions(**given_for(BatchOptions, options))
     if slack >= asked.largest:
         raise InputError(f"a slack of {slack:g} is all of the loss's range. Write 2% as 0.02.")
-    never = filter(None, ["label", label, confidence, asked.challenger])
-    rule = LabelRule(missing_marks(missing), (), as_written, match_spellings)
-    beside = [label, confidence, asked.challenger, *asked.segment, *asked.cost_columns]
-    answers = read_answers(
-        predictions, id, prediction, "prediction", asked.loss, never, rule=rule, beside=beside
-    )
+    audit, rule, confidence = Audit.new(Stratified.name, asked), chosen.rule(), chosen.confidence
+    answers = read_predictions(predictions, asked, chosen, rule, label)
     table, random = answers.table, np.random.default_rng(0)
     if len(table) == 0:
         raise InputError(f"{table.path} has no rows: give a typical batch.")
-    rows, book, _ = read_rows(Book.new(asked), answers, confidence, spelling)
+    rows, known, levels, _ = read_rows(audit, answers, confidence)
+    audit = dataclasses.replace(audit, classes=known, levels=levels)
     column = table.find("label") if label is None else table.require(label)
     if column is None and (confidence is None or asked.is_regression):
-        raise InputError("to plan, name a column of true labels with --label, or a --confidence.")
+        raise InputError("to plan, name a column of true labels with `label`, or a `confidence`.")
     kept = random.permutation(len(table))
     rows = {name: values[kept] for name, values in rows.items()}
     if column is None:
@@ -88,10 +78,10 @@ def labels_needed(
     elif asked.is_regression:
         labels = columns.numbers(table, column, rule.missing)[kept]
     else:
-        texts = columns.labels(table, column, rule._replace(known=book.classes))
-        labels, classes = coded(texts, book.classes, spelling, "label")
-        new, labels = [] if as_written else classes[len(book.classes) :], labels[kept]
-        for problem in unknown_labels(new, book.classes):
+        texts = columns.labels(table, column, rule._replace(known=audit.classes))
+        labels, classes = coded(texts, audit.classes, rule, "label")
+        new, labels = [] if rule.as_written else classes[len(audit.classes) :], labels[kept]
+        for problem in unknown_labels(new, audit.classes):
             raise InputError(f"{table.path}: {problem}")
     if not (everything := int((has_label := ~np.isnan(labels)).sum())):
         raise InputError(f"{table.path} has no label. Fill them in, or remove their column.")
@@ -114,7 +104,7 @@ def labels_needed(
         expected = float(simulation.interval(quantity, everything, 1, first).estimate[0])
         counts = fewest(quantity, tasks, first), fewest(quantity, asked.recent, later)
         needs.append(
-            Need(name_of(quantity, book), None if math.isnan(expected) else expected, *counts)
+            Need(name_of(quantity, audit), None if math.isnan(expected) else expected, *counts)
         )
     return needs
 

@@ -1,4 +1,4 @@
-"""What a stratified audit asks. It is declared before the first draw, and fixed from then on."""
+"""What an audit asks. It is declared before the first draw, and fixed from then on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from jaxcl.bounds.budget import CONFIGURATIONS, Budget
 from jaxcl.bounds.named_losses import POWERS, check_loss
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
-from jaxcl.store.daily_folder import DEFAULT_RECENT
 from jaxcl.tables.labels import label_text
 
 FALSE_POSITIVE, FALSE_NEGATIVE, OTHER = KINDS_OF_MISTAKE = (
@@ -19,7 +18,6 @@ FALSE_POSITIVE, FALSE_NEGATIVE, OTHER = KINDS_OF_MISTAKE = (
 FOCUS = 0.85
 """The share of the labels, and of δ, that goes to the question in focus."""
 LARGEST_VALUE = 1e15
-SMALLEST_DELTA = 1e-100
 MOST_SEGMENT_COLUMNS = 4
 MOST_HORIZON = 10**9
 
@@ -29,23 +27,34 @@ class Questions:
     """The error is always asked for. Each other question takes a part of the labels and of δ."""
 
     loss: str = "0-1"
+    """0-1 or, for regression, absolute or squared."""
     loss_range: float | None = None
+    """For regression: the value at which each row's loss is clipped."""
     challenger: str | None = None
-    """A column with a second model's predictions."""
-    positive: str | None = None
+    """A column with a second model's predictions, to be compared with the first's."""
+    positive: str | int | None = None
     """The class whose precision and recall are asked for."""
-    segment: Sequence[str] = ()
-    """Columns, each value of which gets an error of its own."""
+    segment: str | Sequence[str] = ()
+    """A column, or several, each value of which gets an error of its own."""
     cost: str | Mapping[str, float | str] | None = None
-    """A column with what a mistake on each row costs; or a number or column for each kind."""
+    """A column with what a mistake on each row costs, or a number or a column for each of
+    false_positive and false_negative."""
     alarm_above: float | None = None
+    """Raises an alarm once the error is proved to be above this."""
     focus: str | None = None
     """The question that takes most of the labels. By default the challenger, if there is one."""
     delta: float = 0.05
+    """The probability that anything the folder ever states is wrong."""
     configurations: int = 1
-    recent: int = DEFAULT_RECENT
+    """How many folders are tried on the same labels. They share delta."""
+    recent: int = 30
+    """How many tasks the recent window has."""
     horizon: int = 1000
-    """Up to this many batches, recent windows and the alarm keep their sharpness."""
+    """How many batches are planned. Until then, recent windows and the alarm stay sharp."""
+    bound: str | None = None
+    """For a uniform audit: anytime (the default) or, if every row is labelled, eq1 or hoeffding."""
+    lam: float | None = None
+    """For the bounds eq1 and hoeffding: the paper's lambda."""
 
     def __post_init__(self) -> None:
         columns = [self.segment] if isinstance(self.segment, str) else self.segment
@@ -58,18 +67,14 @@ class Questions:
         Settings(delta=self.delta, configurations=self.configurations)
         require_count("recent", self.recent)
         require_count("horizon", self.horizon, maximum=MOST_HORIZON)
-        self._check_limits()
+        self._check_columns()
         self._check_classes()
         if self.focus is not None:
             require_choice("focus", self.focus, [*self._asked, "none"])
         if self.alarm_above is not None:
-            self.require_risk("--alarm-above", self.alarm_above)
+            self.require_risk("`alarm_above`", self.alarm_above)
 
-    def _check_limits(self) -> None:
-        if self.budget.delta < SMALLEST_DELTA:
-            raise InputError(f"an audit's delta must be at least {SMALLEST_DELTA:g}.")
-        if not 1 / LARGEST_VALUE <= self.largest <= LARGEST_VALUE:
-            raise InputError(f"loss_range must lie in [1e-15, {LARGEST_VALUE:g}]: change the unit.")
+    def _check_columns(self) -> None:
         if len(self.segment) > MOST_SEGMENT_COLUMNS:
             raise InputError(f"an audit takes at most {MOST_SEGMENT_COLUMNS} segment columns.")
         for name in (self.challenger, *self.segment):
@@ -78,12 +83,12 @@ class Questions:
 
     def _check_classes(self) -> None:
         if self.positive is not None and (self.is_regression or not self.positive):
-            raise InputError("--positive names a class, and is for the 0-1 loss only.")
+            raise InputError("`positive` names a class, and is for the 0-1 loss only.")
         if self.cost is None or isinstance(self.cost, str):
             return
         if not isinstance(self.cost, Mapping) or self.positive is None:
             raise InputError(
-                "a cost is a column's name or, with --positive CLASS, a cost for each of "
+                "a cost is a column's name or, with `positive`, a cost for each of "
                 f"{FALSE_POSITIVE} and {FALSE_NEGATIVE}."
             )
         for kind, cost in self.cost.items():
@@ -112,6 +117,13 @@ class Questions:
     @property
     def budget(self) -> Budget:
         return Budget(self.delta).split(CONFIGURATIONS, self.configurations)
+
+    @property
+    def ledger_settings(self) -> Settings:
+        """The certificate over all tasks and the recent one share δ."""
+        shared = {name: getattr(self, name) for name in ("delta", "configurations", "lam")}
+        settings = Settings(**shared, bound=self.bound or "anytime", loss_range=self.largest)
+        return settings.asserting(2)
 
     @property
     def cost_columns(self) -> list[str]:

@@ -18,8 +18,6 @@ from jaxcl.errors import InputError
 from jaxcl.tables.digests import row_digests
 from jaxcl.tables.table import Table
 
-TRACES = "traces"
-"""The entry of a folder's `state`."""
 MAIN = ""
 """The name of the column that every export has: the predictions, or a digest of each whole row."""
 MOST_TRACES, MOST_COLUMNS = 100, 16
@@ -81,7 +79,7 @@ def refuse_repeat(table: Table, cells: Cells, traces: Sequence[Mapping[str, Any]
             raise InputError(
                 f"{table.path} repeats rows of an earlier batch, that of task {trace.task}: more "
                 "are the same than chance explains, and a row counts once. Give only new rows or, "
-                "if these are new and merely equal, `allow_repeats` (--allow-repeats). Nothing was "
+                "if these are new and merely equal, `allow_repeats`. Nothing was "
                 "changed."
             )
 

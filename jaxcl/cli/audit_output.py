@@ -16,15 +16,15 @@ UNDECIDED = 4
 
 def check_verdict_flag(arguments: argparse.Namespace, makes_one: bool = False) -> None:
     """Before anything is saved. `makes_one` is whether a new folder would be stratified."""
-    from jaxcl.store.checkpoints import Checkpoints
-    from jaxcl.store.contents import AUDIT
+    from jaxcl.audit.folder import is_stratified
+    from jaxcl.store.folder import find_folder
 
     if not arguments.three_way:
         return
     if arguments.max_risk is None:
         raise InputError("--three-way is part of a gate: give --max-risk too.")
-    content = Checkpoints(arguments.folder).load()
-    if not (makes_one if content is None else AUDIT in content["configuration"]):
+    stored = find_folder(arguments.folder)
+    if not (makes_one if stored is None else is_stratified(stored)):
         raise InputError("--three-way needs a lower bound: use a folder made with --stratified.")
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+from jaxcl.audit.questions import Questions
 from jaxcl.cli.audit_output import print_audit
 from jaxcl.daily import AuditStatus, update
 from jaxcl.errors import InputError
@@ -14,7 +15,7 @@ from jaxcl.runtime.compilation_cache import use_compilation_cache
 from jaxcl.store.files import require_unused_folder
 from jaxcl.tabular.options import TABLE_OPTIONS
 
-AUDIT = declared(update, "stratified", "alarm_above", "horizon")
+AUDIT = declared(update, "stratified") | declared(Questions, "alarm_above", "horizon")
 """Any of these starts one."""
 PASSED_ON = (*AUDIT, *TABLE_OPTIONS, "delta", "configurations", "allow_repeats")
 OWN = ("stream", "data", "out", "json", "first_seed")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from jaxcl.audit.state import Audit
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.settings import Settings
@@ -13,10 +14,8 @@ from jaxcl.cli.terminal import NOT_MET, print_json, warn
 from jaxcl.errors import InputError
 from jaxcl.options import declared, merged
 from jaxcl.report.text import describe_certificate
-from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.contents import Folder
+from jaxcl.store.folder import find_folder
 from jaxcl.store.ledger_file import read_ledger_file
-from jaxcl.store.timeline import Timeline
 
 
 def add_arguments(parser: Parser) -> None:
@@ -51,9 +50,9 @@ def execute(arguments: argparse.Namespace) -> int:
 def _why_stale(path: Path, ledger: Ledger, max_age: float | None) -> str | None:
     """A ledger has no dates, but the daily folder in which it lies has."""
 
-    content = Checkpoints(path.parent).load() if ledger.provenance.origin else None
-    if content is not None and content["kind"] != "run":
-        timeline = Timeline.of(Folder.unpack(content))
+    stored = find_folder(path.parent) if ledger.provenance.origin else None
+    if stored is not None and stored.kind != "run":
+        timeline = Audit.of(stored).timeline
         return timeline.recency(min(len(ledger), len(timeline.given))).why_stale(max_age)
     if max_age is not None:
         raise InputError("--max-age needs dates: give the ledger in a folder of update or sample.")

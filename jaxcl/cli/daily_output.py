@@ -18,17 +18,14 @@ OTHER_AGE = "Give the folder new batches. --max-age DAYS sets another limit, and
 
 def check_gate(arguments: argparse.Namespace) -> None:
     """Before anything is saved, so that a bad limit changes nothing."""
-    from jaxcl.store.checkpoints import Checkpoints
-    from jaxcl.store.contents import Folder
+    from jaxcl.store.folder import find_folder
 
     evidence_limits(arguments)
     if (limit := arguments.max_risk) is None:
         return
     largest = getattr(arguments, "loss_range", None) or 1.0
-    if (content := Checkpoints(arguments.folder).load()) is not None:
-        largest = max(
-            (r.ledger.settings.loss_range for r in Folder.unpack(content).results), default=1
-        )
+    if (stored := find_folder(arguments.folder)) is not None:
+        largest = max((r.ledger.settings.loss_range for r in stored.results), default=1)
     if not 0 <= limit <= largest:
         raise InputError(f"--max-risk {limit:g} is outside [0, {largest:g}]. Write 5% as 0.05.")
 

@@ -13,8 +13,8 @@ from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.recipes import build_learner, describe_learner
 from jaxcl.options import declared, merged, picked, refuse_strays
-from jaxcl.store.contents import Folder
-from jaxcl.store.stored_runs import former_label_flags, pooled_its_test_split, stored_run
+from jaxcl.store.folder import Folder, stored_run
+from jaxcl.store.migrations.inputs import former_label_flags, pooled_its_test_split
 from jaxcl.streams import STREAMS, Roles, table
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner

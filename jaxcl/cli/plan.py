@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from jaxcl.audit.questions import Questions
 from jaxcl.bounds.planner import samples_needed
 from jaxcl.bounds.settings import Settings
 from jaxcl.cli.parser import JSON, Parser, given
@@ -18,7 +17,7 @@ PLAN = declared(samples_needed, "slack", "risk", "tasks", "kl", "tuned")
 UNPLANNED = [name for name in declared(Settings) if name.startswith(("planned_", "weighting"))]
 OF_A_LEDGER = merged(PLAN, Settings, without=UNPLANNED)
 OF_AN_AUDIT = merged(
-    picked(PLAN, ("slack", "tasks")), labels_needed, Questions, without=["alarm_above"]
+    picked(PLAN, ("slack", "tasks")), labels_needed, without=["alarm_above", "bound", "lam"]
 )
 
 

@@ -12,8 +12,8 @@ from jaxcl.cli.values import Form
 from jaxcl.errors import InputError
 from jaxcl.options import declared, merged
 from jaxcl.report.text import wrapped
-from jaxcl.store.contents import read_folder
 from jaxcl.store.files import write_new
+from jaxcl.store.folder import read_folder
 from jaxcl.store.ledger_file import read_ledger_file
 
 SETTINGS = declared(Settings, "delta", "configurations", "loss_range")

@@ -19,10 +19,9 @@ from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
 from jaxcl.report.plasticity import plasticity_figure
 from jaxcl.report.plots import png, risk_figure
 from jaxcl.report.runs import describe_runs, summarise
-from jaxcl.store.checkpoint_file import FORMAT_VERSION
-from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.contents import read_folder
+from jaxcl.store.checkpoints import FORMAT_VERSION, Checkpoints
 from jaxcl.store.files import json_bytes, write_together
+from jaxcl.store.folder import read_folder
 
 EXAMPLES = (
     "split --learner ewc --tasks 5 --out runs/ewc",

@@ -5,8 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from jaxcl.audit.commands import sample, was_sampled
-from jaxcl.audit.questions import Questions
+from jaxcl.audit.sampling import sample, was_sampled
 from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.cli.terminal import print_json, print_or_write, require_new_file, warn
 from jaxcl.cli.values import FILE
@@ -14,7 +13,7 @@ from jaxcl.errors import InputError
 from jaxcl.options import merged
 from jaxcl.store.files import csv_bytes
 
-OPTIONS = merged(sample, Questions)
+OPTIONS = merged(sample, without=["bound", "lam"])
 
 
 def add_arguments(parser: Parser) -> None:

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from jaxcl.audit.questions import Questions
-from jaxcl.bounds.settings import Settings
 from jaxcl.cli.audit_output import check_verdict_flag, print_any_status
 from jaxcl.cli.backtest import asks_for_audit
 from jaxcl.cli.daily_output import (
@@ -15,17 +14,16 @@ from jaxcl.cli.learner_flags import add_learner_flags
 from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.daily import update
 from jaxcl.models import MODELS
-from jaxcl.options import Option, declared, merged
+from jaxcl.options import declared, merged
 from jaxcl.runtime.compilation_cache import use_compilation_cache
 from jaxcl.tabular.learner import NOT_FOR_TABLES
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.recipe import TABLE_DEFAULTS, TABLE_MODELS
+from jaxcl.tabular.updating import QUESTIONS
 
 CERTIFICATE = merged(
     update,
-    declared(Settings, "delta", "configurations", "bound", "lam"),
-    declared(Questions, "recent"),
-    {"seed": Option("seed", int, None, "By default, the system's entropy draws the rows.")},
+    declared(Questions, *QUESTIONS),
     without=["batch", *declared(TableOptions)],
 )
 MAIN = declared(TableOptions, "label", "id", "labelled", "time", "every", "ignore", "loss")

@@ -16,8 +16,8 @@ from jaxcl.engine.results import Run
 from jaxcl.errors import InputError, require_choice
 from jaxcl.losses import ZERO_ONE
 from jaxcl.report.plots import png
-from jaxcl.store.comparison_folder import FORMAT_VERSION
 from jaxcl.store.files import csv_bytes, json_bytes, local_path, write_together
+from jaxcl.store.folder import MANIFEST_FORMAT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +107,7 @@ class Comparison:
         files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
         for name, rows in {"seeds": summary["rows"], "differences": summary["differences"]}.items():
             files[f"{name}.csv"] = csv_bytes([rows[0], *(row.values() for row in rows)])
-        files["summary.json"] = json_bytes({"format": FORMAT_VERSION} | summary)
+        files["summary.json"] = json_bytes({"format": MANIFEST_FORMAT} | summary)
         files["comparison.png"] = png(self.figure())
         local_path(folder).mkdir(parents=True, exist_ok=True)
         write_together({Path(folder, name): content for name, content in files.items()})

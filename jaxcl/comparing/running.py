@@ -23,8 +23,8 @@ from jaxcl.engine.running import (
 )
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
-from jaxcl.store.comparison_folder import claim_for_comparison
 from jaxcl.store.files import local_path
+from jaxcl.store.folder import claim_for_comparison
 from jaxcl.types import Learner, PlainLearner, Stream
 
 MAX_ENTRIES = 200

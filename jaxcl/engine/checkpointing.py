@@ -25,9 +25,8 @@ from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
-from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.configurations import first_difference
-from jaxcl.store.contents import Event, Folder, as_stored
+from jaxcl.store.configurations import as_stored, first_difference
+from jaxcl.store.folder import Event, Folder, OpenFolder
 from jaxcl.store.migrations.runs import former_difference, with_added_options
 from jaxcl.streams.units import OVER_GROUPS
 
@@ -61,12 +60,12 @@ def saved_in(
     # A checkpoint is built in memory, beside the runs, and the file is copied to be checksummed.
     needed = 3 * len(runs) * bytes_a_run(runs[0].carry)
     require_fits(needed, f"a checkpoint of {len(runs):,} runs", "Give each folder fewer seeds.")
-    checkpoints, program = Checkpoints(folder), traced_identity(runs[0])
-    if (content := checkpoints.load_or_claim()) is None:
+    opened, program = OpenFolder(folder, "run"), traced_identity(runs[0])
+    if opened.stored is None:
         outline = runs[0].experiment.outline
         stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
     else:
-        stored = Folder.unpack(content)
+        stored = opened.stored
         if cause := _why_another_run(stored, described, program, runs[0]):
             raise InputError(
                 f"{folder} holds another run ({cause}). Repeat that one's command to resume it, or "
@@ -85,12 +84,12 @@ def saved_in(
 
     with ExitStack() as stack:
         if jax.process_index() == 0:
-            stack.enter_context(checkpoints.locked())
+            stack.enter_context(opened.locked())
         _require_agreement(runs)
-        saver = _Saver(checkpoints, stored, runs)
+        saver = _Saver(opened, stored, runs)
         try:
             if saver.unfinished:
-                saver.save("started" if content is None else "resumed")
+                saver.save("started" if opened.stored is None else "resumed")
             yield Opened(runs, saver.offer, is_checked)
         except (KeyboardInterrupt, DivergenceError) as stop:
             saver.save("diverged" if isinstance(stop, DivergenceError) else "interrupted", True)
@@ -101,8 +100,6 @@ def saved_in(
 def _why_another_run(
     stored: Folder, described: dict[str, Any], program: Mapping[str, str], fresh: Run
 ) -> str | None:
-    if stored.kind != "run":
-        return f"jaxcl {stored.kind} made it"
     experiment, traced = fresh.experiment, stored.software.get(PROGRAM, {})
     before, now = map(_without_data_name, (stored.configuration, described))
     has_options = "options" in before["experiment"]
@@ -167,8 +164,8 @@ def _require_agreement(runs: list[Run]) -> None:
 
 
 class _Saver:
-    def __init__(self, checkpoints: Checkpoints, stored: Folder, runs: list[Run]) -> None:
-        self.checkpoints, self.stored, self.runs, self.due = checkpoints, stored, runs, 0.0
+    def __init__(self, opened: OpenFolder, stored: Folder, runs: list[Run]) -> None:
+        self.opened, self.stored, self.runs, self.due = opened, stored, runs, 0.0
 
     @property
     def unfinished(self) -> bool:
@@ -194,5 +191,5 @@ class _Saver:
         self.stored = dataclasses.replace(
             self.stored, results=results, history=history, warnings=warnings
         )
-        self.stored.save(self.checkpoints, ledgers=with_ledgers)
+        self.opened.save(self.stored, ledgers=with_ledgers)
         self.due = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)

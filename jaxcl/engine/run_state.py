@@ -17,7 +17,8 @@ from jaxcl.engine.reuse import Audit
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
 from jaxcl.engine.task_step import Keys, seed_key
-from jaxcl.store.contents import Results, as_stored, software_on
+from jaxcl.store.configurations import as_stored, software_on
+from jaxcl.store.folder import Results
 from jaxcl.store.migrations.runs import former_description
 from jaxcl.streams.dataset_stream import DatasetStream
 from jaxcl.types import ROLES, Hyper, Learner, Spec, Task, TaskInfo

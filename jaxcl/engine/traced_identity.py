@@ -18,7 +18,7 @@ from jaxcl.engine.identity import DIGITS, data_digest
 from jaxcl.engine.results import Run
 from jaxcl.engine.task_scan import draw_task
 from jaxcl.engine.task_step import seed_key, step
-from jaxcl.store.contents import PACKAGES
+from jaxcl.store.configurations import PACKAGES
 from jaxcl.types import Hyper, Key, Needs, Tree
 
 TRACING_LIBRARIES = (*PACKAGES, "equinox", "numpyro")

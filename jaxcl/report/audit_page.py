@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from jaxcl.audit.book import Book
-from jaxcl.audit.standing import AuditStatus, name_of, premises_of, status_of
+from jaxcl.audit.folder import is_stratified, status_of
 from jaxcl.audit.statements import Answer
+from jaxcl.audit.status import AuditStatus, name_of, premises_of
 from jaxcl.errors import InputError
 from jaxcl.report.audit_text import verdict_of
 from jaxcl.report.audit_wording import HEADLINES, Wording
-from jaxcl.store.contents import AUDIT, Folder
+from jaxcl.store.folder import Folder
 
 PERIOD_LENGTHS = (1, 7, 30, 91, 365)
 MOST_PERIODS = 60
@@ -43,19 +43,21 @@ def audit_page(
 ) -> dict[str, Any]:
     """The values of the template."""
     (name, folder), *others = folders.items()
-    if others or AUDIT not in folder.configuration:
+    if others or not is_stratified(folder):
         raise InputError(
             "a stratified audit has a report of its own, and only that takes --max-risk and "
             "--max-age. Give such a folder alone."
         )
-    status = status_of(folder, book := Book.of(folder))
+    status = status_of(folder)
+    assert isinstance(status, AuditStatus)
+    audit = status.audit
     words, verdict = Wording(status), verdict_of(status, max_risk, max_age=max_age)
-    enough = math.ceil(len(book.batches) / MOST_PERIODS)
+    enough = math.ceil(len(audit.batches) / MOST_PERIODS)
     length = next((length for length in PERIOD_LENGTHS if length >= enough), enough)
     periods = [_period(words, answers) for answers in status.periods(length)]
     limit = None if verdict is None else verdict.max_risk
     questions = [q for q in status.answers if len(status.answers) <= MOST_CHARTS or q in MEANINGS]
-    settings = dataclasses.asdict(book.questions) | {"confidence": folder.state.get("confidence")}
+    settings = dataclasses.asdict(audit.questions) | {"confidence": folder.state.get("confidence")}
     return {
         "name": name,
         "status": status,
@@ -71,7 +73,7 @@ def audit_page(
         },
         "premises": premises_of(folder),
         "learns": folder.kind == "update",
-        "rows": sum(batch.rows for batch in book.batches),
+        "rows": sum(batch.rows for batch in audit.batches),
         "shares": _shares(status),
         "settings": {
             key: _text(value) for key, value in settings.items() if value not in (None, ())
@@ -83,16 +85,16 @@ def audit_page(
 
 
 def _period(words: Wording, answers: Mapping[str, Answer]) -> Period:
-    book, alarm = words.status.book, words.status.alarm
+    audit, alarm = words.status.audit, words.status.alarm
     first, last = answers["error"].first_task, answers["error"].last_task
-    changes = (start for start in book.version_starts[1:] if first <= start + 1 <= last)
+    changes = (start for start in audit.version_starts[1:] if first <= start + 1 <= last)
     return Period(
         answers,
         words.dates(first, last),
         str(first) if first == last else f"{first} to {last}",
-        int(book.received[first - 1 : last].sum()),
-        int(book.drawn[first - 1 : last].sum()),
-        [str(book.batches[start].model_id) for start in changes],
+        int(audit.received[first - 1 : last].sum()),
+        int(audit.drawn[first - 1 : last].sum()),
+        [str(audit.batches[start].model_id) for start in changes],
         alarm is not None and any(first <= task <= last for task in alarm.tasks),
     )
 
@@ -134,11 +136,11 @@ def _chart(
 
 
 def _shares(status: AuditStatus) -> list[list[str]]:
-    book = status.book
+    audit = status.audit
     return [
         [
-            name_of(quantity, book),
-            f"{book.questions.budget.delta * quantity.share(book.questions):.3g}",
+            name_of(quantity, audit),
+            f"{audit.questions.budget.delta * quantity.share(audit.questions):.3g}",
         ]
         for quantity in status.readings.totals
     ]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from jaxcl.audit.planner import Need
-from jaxcl.audit.standing import AuditStatus
 from jaxcl.audit.statements import KNOWN_SEED, Answer, Verdict
+from jaxcl.audit.status import AuditStatus
 from jaxcl.bounds.certificate import MAX_PENDING
 from jaxcl.report.audit_wording import HEADLINES, Wording, batches_of, figure, is_share_of_rows
 from jaxcl.report.text import FIRST_WINDOW, aligned, printable, wrapped
@@ -19,7 +19,7 @@ def verdict_of(
     max_age: float | None = None,
 ) -> Verdict | None:
     """Against `max_risk` or, without one, the alarm's threshold."""
-    limit = status.book.questions.alarm_above if max_risk is None else max_risk
+    limit = status.audit.questions.alarm_above if max_risk is None else max_risk
     return None if limit is None else status.verdict(limit, max_pending, max_age)
 
 

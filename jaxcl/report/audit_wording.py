@@ -4,8 +4,8 @@ import math
 from decimal import Context, Decimal
 
 from jaxcl.audit.questions import Questions
-from jaxcl.audit.standing import AuditStatus
 from jaxcl.audit.statements import Answer, Verdict
+from jaxcl.audit.status import AuditStatus
 from jaxcl.bounds.certificate import (
     SIGNIFICANT_DIGITS,
     format_confidence,
@@ -38,9 +38,9 @@ def batches_of(answer: Answer) -> str:
 
 class Wording:
     def __init__(self, status: AuditStatus) -> None:
-        self.status, self.batches = status, status.book.batches
-        self.questions: Questions = status.book.questions
-        self._is_all_labelled = status.book.received == [batch.rows for batch in self.batches]
+        self.status, self.batches = status, status.audit.batches
+        self.questions: Questions = status.audit.questions
+        self._is_all_labelled = status.audit.received == [batch.rows for batch in self.batches]
         self.error = "error rate"
         if self.questions.is_regression:
             self.error = f"mean {self.questions.loss} error (capped at {self.questions.largest:g})"
@@ -113,7 +113,7 @@ class Wording:
         status, error = self.status, self.status.recent_answers["error"]
         assert status.recent is not None
         window = slice(error.first_task - 1, error.last_task)
-        missing = int((status.book.drawn - status.book.received)[window].sum())
+        missing = int((status.audit.drawn - status.audit.received)[window].sum())
         # `update` learns from a batch once, and takes no label afterwards.
         advice = (
             "label every row of later batches"
@@ -181,8 +181,8 @@ class Wording:
 
     def doubt_of_estimates(self) -> str:
         """A missing label's row is estimated from the model's confidence, which may be far off."""
-        book, end = self.status.book, len(self.batches) - self.status.pending
-        if book.received[:end].sum() >= ENOUGH_FOR_ESTIMATES * book.drawn[:end].sum():
+        audit, end = self.status.audit, len(self.batches) - self.status.pending
+        if audit.received[:end].sum() >= ENOUGH_FOR_ESTIMATES * audit.drawn[:end].sum():
             return ""
         return "With so many labels missing, trust the ranges, and not the estimates."
 

@@ -1,7 +1,7 @@
 """A table's baseline, in a sentence."""
 
+from jaxcl.audit.baseline import Baseline
 from jaxcl.report.text import format_risk
-from jaxcl.store.baseline import Baseline
 
 
 def baseline_sentence(baseline: Baseline | None, is_share: bool) -> str:

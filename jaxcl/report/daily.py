@@ -1,9 +1,9 @@
 """A daily folder's status as plain text."""
 
+from jaxcl.audit.status import Status
 from jaxcl.bounds.certificate import format_confidence, format_upper
 from jaxcl.report.baseline import baseline_sentence
 from jaxcl.report.text import FIRST_WINDOW, aligned, describe_premises, format_risk, wrapped
-from jaxcl.store.standing import Status
 
 
 def describe_status(status: Status, learns: bool) -> str:

@@ -11,6 +11,8 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxcl.audit.baseline import Baseline
+from jaxcl.audit.folder import is_stratified, status_of
 from jaxcl.bounds.certificate import Certificate, describe_clipping, format_lower, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.plasticity import plasticity
@@ -21,9 +23,7 @@ from jaxcl.report.baseline import baseline_sentence
 from jaxcl.report.daily import recent_sentence
 from jaxcl.report.plasticity import diagnostics_rows, plasticity_figure
 from jaxcl.report.text import format_risk, term_rows
-from jaxcl.store.baseline import Baseline
-from jaxcl.store.contents import AUDIT, Event, Folder, Results, read_folder
-from jaxcl.store.standing import Status
+from jaxcl.store.folder import Event, Folder, Results, read_folder
 
 GENERATOR = '<meta name="generator" content="jaxcl report">'
 MOST_FOLDERS = 12
@@ -47,9 +47,7 @@ def html_report(
     names = [Path(os.path.realpath(folder)).name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, folders))
     stored = {name: read_folder(folder) for name, folder in zip(names, folders, strict=True)}
-    if (max_risk, max_age) != (None, None) or any(
-        AUDIT in each.configuration for each in stored.values()
-    ):
+    if (max_risk, max_age) != (None, None) or any(is_stratified(each) for each in stored.values()):
         return render("audit.html", **audit_page(stored, max_risk, max_age))
     sections = [_section(name, folder) for name, folder in stored.items()]
     comparison = None
@@ -100,7 +98,7 @@ def _section(name: str, folder: Folder) -> dict[str, Any]:
         section["warnings"].append(f"only {_tasks(folder):,} of {planned:,} tasks are finished.")
     if missing := int(sum(np.sum(r.metrics.get("missing_labels", 0)) for r in folder.results)):
         section["warnings"].append(f"rows with no label, a full loss in a sample: {missing:,}.")
-    if pending := len(folder.state.get("pending", ())):
+    if pending := sum(results.ledger.provenance.pending for results in folder.results):
         section["warnings"].append(f"samples that wait for their labels: {pending}.")
     return section | (_certified(folder, section["figures"]) if _tasks(folder) else {})
 
@@ -111,7 +109,7 @@ def _certified(folder: Folder, figures: dict[str, str]) -> dict[str, Any]:
     # Never the best seed, which would be a choice made afterwards.
     named = next((i for i, each in enumerate(certificates) if not each.certified), 0)
     certificate, is_share = certificates[named], certificates[named].is_share
-    status = None if folder.kind == "run" else Status.of(folder)
+    status = None if folder.kind == "run" else status_of(folder)
 
     def row(chosen: Sequence[int]) -> dict[str, str]:
         def mean(values: Sequence[Any]) -> float:

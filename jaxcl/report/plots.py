@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from jaxcl.bounds.certification import bound_curve, certify, task_weights
 from jaxcl.bounds.ledger import Ledger
-from jaxcl.store.contents import Results
+from jaxcl.store.folder import Results
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.audit.baseline import Baseline
 from jaxcl.bounds.certificate import format_lower, format_upper
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.dependence import dependence_warnings
@@ -16,7 +17,6 @@ from jaxcl.engine.transfer import Transfer
 from jaxcl.report.baseline import baseline_sentence
 from jaxcl.report.plasticity import diagnostics_rows
 from jaxcl.report.text import FIRST_WINDOW, aligned, format_risk, wrapped
-from jaxcl.store.baseline import Baseline
 
 IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
 LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")

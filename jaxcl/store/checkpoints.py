@@ -1,5 +1,10 @@
-"""A folder's numbered checkpoints. The newest is its state; every other file is a copy."""
+"""A folder's numbered checkpoints: JSON and arrays in safetensors files, each under a checksum.
 
+The newest is the folder's state; every other file is a copy.
+"""
+
+import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,15 +13,68 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
+import safetensors.numpy
 
 from jaxcl.errors import InputError, RunError, local_path
-from jaxcl.store.checkpoint_file import DamagedError, decode, encode
 from jaxcl.store.files import PARTIAL, require_unused_folder, write_together
 
+FORMAT_VERSION = 3
+DOCUMENT, ARRAY = "document", "$array"
+BLANK_CHECKSUM = b"0" * 64
+CHECKSUM = re.compile(rb'"sha256":"([0-9a-f]{64})"')
 NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 KEPT = 2
 ARCHIVE = "predictions"
 """A subfolder for what no checkpoint holds. It is written first, so a crash may leave it alone."""
+
+
+class DamagedError(ValueError):
+    """The bytes are not those that were written."""
+
+
+def encode(content: Mapping[str, Any]) -> bytes:
+    """`content` is JSON, in which any value may also be a NumPy array.
+
+    An array that occurs several times, as frozen weights do, is stored once.
+    """
+    arrays: dict[str, np.ndarray] = {}
+    names: dict[int, str] = {}
+
+    def pack(value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            if names.setdefault(id(value), name) == name:
+                # safetensors saves other layouts with wrong values, and says nothing.
+                arrays[name] = np.asarray(value, order="C")
+            return {ARRAY: names[id(value)]}
+        if isinstance(value, Mapping):
+            return {key: pack(entry, f"{name}/{key}") for key, entry in value.items()}
+        if isinstance(value, list | tuple):
+            return [pack(entry, f"{name}/{index}") for index, entry in enumerate(value)]
+        return value
+
+    document = json.dumps({"format": FORMAT_VERSION} | pack(content, ""), allow_nan=False)
+    arrays[DOCUMENT] = np.frombuffer(document.encode(), np.uint8)
+    blank = safetensors.numpy.save(arrays, {"sha256": BLANK_CHECKSUM.decode()})
+    return blank.replace(BLANK_CHECKSUM, hashlib.sha256(blank).hexdigest().encode(), 1)
+
+
+def decode(file: bytes, source: object) -> dict[str, Any]:
+    found = CHECKSUM.search(file)
+    blank = b"" if found is None else file.replace(found[1], BLANK_CHECKSUM, 1)
+    if found is None or hashlib.sha256(blank).hexdigest().encode() != found[1]:
+        raise DamagedError
+    arrays = safetensors.numpy.load(file)
+    content = json.loads(
+        arrays[DOCUMENT].tobytes(),
+        object_hook=lambda entry: arrays[entry[ARRAY]] if ARRAY in entry else entry,
+    )
+    if (version := content["format"]) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{source} has format {version}, and this jaxcl reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade jaxcl."
+        )
+    return content
 
 
 class Checkpoints:
@@ -26,7 +84,7 @@ class Checkpoints:
         self._loaded = 0
 
     def load(self) -> dict[str, Any] | None:
-        """The newest checkpoint's content, or `None` if there is none."""
+        """The newest checkpoint's content, in whichever format, or `None` if there is none."""
         while numbers := self._numbers():
             try:
                 content = self._read(numbers[-1])

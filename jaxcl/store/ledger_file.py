@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +24,9 @@ from jaxcl.store.ledger_columns import (
     name_of,
     read_column,
 )
-from jaxcl.store.ledger_settings import FORMAT_VERSION, NO_DIGEST, read_stored, stored_cells
-from jaxcl.store.migrations import with_inferred_origin
-from jaxcl.store.task_labels import read_labels
-from jaxcl.store.task_order import rows_in_time
+from jaxcl.store.ledger_settings import NO_DIGEST, read_stored, stored_cells
+from jaxcl.store.migrations.ledgers import with_inferred_origin
+from jaxcl.store.task_order import read_labels, rows_in_time
 from jaxcl.tables.columns import numbers
 from jaxcl.tables.numbers import contains, decimal_mark, read_numbers
 from jaxcl.tables.table import Table, read_table
@@ -64,8 +64,10 @@ def _with_digest(content: bytes) -> bytes:
     return content.replace(NO_DIGEST.encode(), digest.encode(), 1)
 
 
-def ledger_bytes(ledger: Ledger, version: int = FORMAT_VERSION) -> bytes:
-    """Format 1 serves only to tell whether a stored folder's copy has been edited."""
+def ledger_bytes(
+    ledger: Ledger, in_format: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> bytes:
+    """`in_format` may rewrite the settings' cells."""
     columns: dict[str, list[Any]] = {"task": ledger.task}
     for name in COLUMNS:
         values = ledger.column(name)
@@ -83,7 +85,8 @@ def ledger_bytes(ledger: Ledger, version: int = FORMAT_VERSION) -> bytes:
     if columns["task"] != list(map(str, positions)):
         # Other labels do not tell the order, and a window depends on it.
         columns[POSITION] = list(positions)
-    columns |= {name: [value] for name, value in stored_cells(ledger, columns, version).items()}
+    cells = in_format(stored_cells(ledger, columns))
+    columns |= {name: [value] for name, value in cells.items()}
     rows = itertools.zip_longest(*columns.values(), fillvalue="")
     return _with_digest(csv_bytes(itertools.chain([columns], rows)))
 

@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from jaxcl.bounds.certificate import PREDICTORS
 from jaxcl.bounds.definition import BOUNDS
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS, SUBSET
+from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
+from jaxcl.store.migrations.ledgers import FORMER_SCORED, unlisted_columns
 from jaxcl.tables.columns import BOOLEANS
 from jaxcl.tables.headings import normal_name
 from jaxcl.tables.numbers import read_numbers
@@ -25,13 +26,13 @@ from jaxcl.tables.table import Table
 
 FORMAT_VERSION = 2
 LISTING = "jaxcl_columns"
-"""Names the columns that were written. Format 1 lacks it."""
+"""Names the columns that were written."""
 DIGEST = "jaxcl_digest"
 """Of the file as it was written, with `NO_DIGEST` in this cell."""
 NO_DIGEST = "sha256:" + "0" * 16
 DECLARED, FAILED = "premises declared", "not a certificate"
-CHECKED = ("premises checked", "scored by jaxcl")
-"""As each format words it."""
+SCORED = "scored by jaxcl"
+CHECKED = (SCORED, FORMER_SCORED)
 RUN = "run"
 TEXT_SETTINGS = ("bound", "weighting")
 WHOLE_NUMBERS = ("configurations", "planned_tasks", "planned_samples", "jaxcl_pending")
@@ -43,12 +44,12 @@ SIGNS: dict[str, Container[str]] = {"predictor": PREDICTORS, "bound": BOUNDS, "s
 """Settings that show who wrote a ledger, if one row alone holds one of these values."""
 
 
-def stored_cells(ledger: Ledger, of_tasks: Iterable[str], version: int) -> dict[str, object]:
+def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
     """The value of each settings column, where `of_tasks` names the columns before them."""
     provenance = ledger.provenance
-    status = CHECKED[version - 1] if provenance.checked else DECLARED
+    status = SCORED if provenance.checked else DECLARED
     cells = {
-        "jaxcl_format": version,
+        "jaxcl_format": FORMAT_VERSION,
         "jaxcl_status": f"{FAILED}: {status}" if provenance.failed_premises else status,
         **{f"premise_{n}_fails": why for n, why in sorted(provenance.failed_premises.items())},
         "jaxcl_rows": len(ledger),
@@ -66,8 +67,6 @@ def stored_cells(ledger: Ledger, of_tasks: Iterable[str], version: int) -> dict[
         "jaxcl_order_doubt": provenance.order_doubt,
     }
     cells = {name: value for name, value in cells.items() if value is not None}
-    if version == 1:
-        return cells
     cells[DIGEST] = NO_DIGEST
     # The status tells of a failed premise even without its reason.
     listed = [name for name in (*of_tasks, *cells) if not name.startswith("premise")]
@@ -136,7 +135,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         value = read_numbers(table, place[1], mark, "if marked", row=place[0]).item()
         return int(value) if name in WHOLE_NUMBERS and value.is_integer() else value
 
-    if (version := number("jaxcl_format")) not in (1, FORMAT_VERSION):
+    if (version := number("jaxcl_format")) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{table.path} has ledger format {version:g}, and this jaxcl reads formats "
             f"up to {FORMAT_VERSION}. Upgrade jaxcl."
@@ -163,9 +162,6 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         provenance = Provenance(checked=status.endswith(CHECKED), failed_premises=failed, **known)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    if version == 1:
-        # jaxcl has always weighted a random subset by its window's rows.
-        columns = ["weight"] * (provenance.checked and provenance.sampling == SUBSET)
-    else:
-        columns = str(text(LISTING)).split()
+    is_listed = version == FORMAT_VERSION
+    columns = str(text(LISTING)).split() if is_listed else unlisted_columns(provenance)
     return Stored(settings, provenance, str(text("predictor")).lower(), origin is not None, columns)

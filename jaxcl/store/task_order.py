@@ -1,10 +1,11 @@
-"""In which order a ledger file's rows happened, as far as its columns tell.
+"""What a ledger file's tasks are called, and in which order they happened.
 
 Task numbers and dates put the rows in order. Anything else that looks like a count of time can
 only cast doubt on it, since a doubt costs a window and a wrong order certifies the wrong tasks.
 """
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -15,9 +16,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
+from jaxcl.store.files import original_text
 from jaxcl.tables import columns
 from jaxcl.tables.dates import MONTHS
-from jaxcl.tables.spellings import NUMBER_LIKE
+from jaxcl.tables.headings import normal_name
+from jaxcl.tables.spellings import AVERAGES, NUMBER_LIKE, TOTALS
 from jaxcl.tables.table import Table
 
 PLAINLY_DATES = {"date", "dates", "datetime", "timestamp", "datum", "fecha", "дата", "日期", "日付"}
@@ -37,6 +40,8 @@ TOKEN = re.compile(r"\d{1,18}|[^\W\d_]+")
 COULD_BE_DATE = re.compile(r"\d+\D+\d+\D+\d|\d{4}\D+\d|\d\D+\d{4}|[a-z]{3}\W+\d\d", re.IGNORECASE)
 COMPACT_DATE = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
 SHORT_DATE = r"^\d\d-\d\d-\d\d\b"
+WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
+SUMMARIES = TOTALS | AVERAGES
 
 
 class Dates(NamedTuple):
@@ -53,6 +58,30 @@ class Count(NamedTuple):
     """NaN where a row has none."""
     counts_time: bool
     """False for numbers that may be names or durations, which tell only by running backwards."""
+
+
+def read_labels(table: Table, column: int) -> tuple[list[str], list[int] | None, list[str]]:
+    """The labels, the rows in the order of their numbers if they are numbered, and warnings."""
+    labels = [original_text(cell) for cell in table.text(column).to_numpy()]
+    numbers = [int(match[1]) if (match := WHOLE.fullmatch(label)) else None for label in labels]
+    numbered = [number for number in numbers if number is not None]
+    if len(numbered) < len(labels):
+        for row, label in enumerate(labels):
+            if not label:
+                raise table.error(row, column, "the cell is empty. Name the task.")
+            if numbers[row] is None and (numbered or normal_name(label) in SUMMARIES):
+                problem = "is not a task like the others. Remove any row of totals or notes."
+                raise table.error(row, column, f"{label[:40]!r} {problem}")
+        return labels, None, []
+
+    order = sorted(range(len(labels)), key=numbered.__getitem__)
+    gaps = ((a, b) for a, b in itertools.pairwise(numbered[row] for row in order) if b > a + 1)
+    warnings = [
+        f"{table.path} goes from task {before} to task {after}. The certificate holds only if "
+        "no task was left out because of its result."
+        for before, after in itertools.islice(gaps, 1)
+    ]
+    return list(map(str, numbered)), order, warnings
 
 
 def rows_in_time(

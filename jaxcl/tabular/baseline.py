@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcl.audit.baseline import EXACT_RISK, SAMPLE_RISK
 from jaxcl.bounds.named_losses import POWERS
-from jaxcl.store.baseline import EXACT_RISK, SAMPLE_RISK
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.rows import Rows
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jaxcl import InputError, daily
-from jaxcl.audit.confidences import own_confidences
+from jaxcl.audit.guesses import own_confidences
 
 EITHER_KIND = pytest.mark.parametrize("stratified", [False, True])
 
@@ -42,7 +42,7 @@ def test_a_predicted_mark_is_asked_about_once(tmp_path, stratified):
 def test_a_placeholder_is_refused_until_it_is_named(tmp_path, stratified, word):
     labels = draw(tmp_path, ["ok", "fraud"], stratified=stratified)
     labels.loc[:19, "label"] = word
-    with pytest.raises(InputError, match="--missing") as refusal:
+    with pytest.raises(InputError, match="`missing") as refusal:
         daily.record(tmp_path, labels)
     assert repr(word) in str(refusal.value)
     status = daily.record(tmp_path, labels, missing=[word])
@@ -74,7 +74,7 @@ def test_a_class_that_the_others_call_for_needs_no_flag(tmp_path, stratified, cl
 def test_a_mark_is_not_called_for(tmp_path, stratified, classes, mark):
     labels = draw(tmp_path, classes, stratified=stratified)
     labels.loc[:2, "label"] = mark
-    with pytest.raises(InputError, match=f"--missing={mark!r}"):
+    with pytest.raises(InputError, match=f"`missing={mark!r}`"):
         daily.record(tmp_path, labels)
 
 

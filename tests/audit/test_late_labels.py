@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxcl import InputError, RunError, daily, read_ledger
-from jaxcl.audit import stratified_folder
 from jaxcl.report.audit_wording import Wording
 from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.folder import OpenFolder
 
 LABELS = ["id", "label"]
 SAMPLE = Path(__file__).parents[1] / "store/samples/audit-2"
@@ -84,9 +84,9 @@ def test_an_export_with_other_rows_and_a_correction(desk, write, snapshot):
 
 def test_what_was_stored_before_a_draw_never_changes(desk):
     first = desk.sample(confidence="confidence")
-    before = daily.status(desk.folder).book.evidence
+    before = daily.status(desk.folder).audit.evidence
     desk.record(first)
-    after = desk.day().book.evidence
+    after = desk.day().audit.evidence
     for old, new in zip(before.designs["error"], after.designs["error"], strict=True):
         np.testing.assert_array_equal(old, new[: old.size] if new.ndim else new)
     stored = pq.read_table(desk.folder / "predictions/task-000001.parquet").to_pydict()
@@ -118,7 +118,7 @@ def test_a_misspelled_positive_cannot_hide_a_miss(write, folder):
         folder, write(enumerate(["ok", "fraud"]), ["id", "prediction"]), 2, positive="fraud"
     )
     labels = write(enumerate(["Fraud", "fraud"]), LABELS)
-    with pytest.raises(InputError, match="--match-spellings"):
+    with pytest.raises(InputError, match="`match_spellings`"):
         daily.record(folder, labels)
     recall = daily.record(folder, labels, match_spellings=True).answers["recall"]
     assert recall.upper == pytest.approx(0.5)
@@ -225,17 +225,17 @@ def test_a_full_disk_changes_nothing(desk, monkeypatch, snapshot, files):
 
 
 def test_a_second_writer_is_refused_and_can_try_again(desk, monkeypatch):
-    ids, save = desk.sample(), stratified_folder.save_book
+    ids, save = desk.sample(), OpenFolder.save
     (holder := Checkpoints(desk.folder)).load()
     with holder.locked(), pytest.raises(InputError, match="is writing to"):
         desk.record(ids)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(stratified_folder, "save_book", save)
+        monkeypatch.setattr(OpenFolder, "save", save)
         desk.record(ids[:10])
         save(*arguments)
 
-    monkeypatch.setattr(stratified_folder, "save_book", overtaken)
+    monkeypatch.setattr(OpenFolder, "save", overtaken)
     with pytest.raises(InputError, match="has just written to"):
         desk.record(ids[10:])
     assert daily.status(desk.folder).labels.received == 10
@@ -309,7 +309,7 @@ def test_a_file_of_which_no_label_is_used_is_an_error(desk, write, snapshot):
             daily.record(desk.folder, file, **options)
     assert snapshot(desk.folder) == before
     assert desk.record(desk.sample(rows=0)).labels.waiting == 60
-    assert "of task 1 are given up" in desk.record([], allow_full_loss=True).warnings[0]
+    assert "task 1 is closed" in desk.record([], allow_full_loss=True).warnings[0]
     with pytest.raises(InputError, match="Give a file that has the labels"):
         daily.record(desk.folder, write([["r1", "yes"]], ["id", "prediction"]))
 
@@ -323,7 +323,7 @@ def test_estimates_are_doubted_while_many_labels_are_missing(desk):
 def test_slips_in_the_arguments_are_refused_before_they_are_stored(desk):
     with pytest.raises(InputError, match="over a year ahead"):
         desk.sample(date="2962-11-02")
-    with pytest.raises(InputError, match="confidence is the name of a column"):
+    with pytest.raises(InputError, match="`confidence` is the name of a column"):
         desk.sample(confidence=np.ones(200))
     with pytest.raises(InputError, match="Write 2% as"):
         daily.labels_needed(desk.batch(), 2, 30, confidence="confidence")

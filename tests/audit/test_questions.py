@@ -101,7 +101,7 @@ def test_each_model_version_has_its_own_error(desk):
     found = [(v.model_id, v.first_task, v.last_task, round(v.estimate, 6)) for v in status.versions]
     assert found == [("v1", 1, 2, 0.1), ("v2", 3, 3, 0.5), ("v1", 4, 4, 0.3)]
     assert [round(period["error"].estimate, 6) for period in status.periods(3)] == [0.233333, 0.3]
-    shares = status.book.evidence.shares
+    shares = status.audit.evidence.shares
     assert shares[0] > shares[2] > shares[3] > 10 * shares[1]
 
 
@@ -152,7 +152,7 @@ def test_a_jump_raises_the_alarm_and_fails_a_gate_that_the_mean_would_pass(desk)
         ("--positive 1 --loss absolute --loss-range 2", "0-1 loss only"),
         ("--segment id", "more than 32 values"),
         ("--cost region", "not a finite number"),
-        ("--cost false_positive=1,false_negative=2", "--positive CLASS"),
+        ("--cost false_positive=1,false_negative=2", "with --positive"),
         ("--positive yes --cost false_positive=1", "for both"),
         ("--positive yes --cost false_positive=-1,false_negative=2", "at least 0"),
         ("--positive yes --cost false_postive=1", "Did you mean"),
@@ -179,7 +179,7 @@ def test_questions_may_be_repeated_but_not_changed(desk):
 
 def test_a_uniform_folder_stays_uniform(desk, ask):
     assert type(desk.day(stratified=False)) is daily.Status
-    with pytest.raises(InputError, match="--confidence is for a stratified one"):
+    with pytest.raises(InputError, match="`confidence` is for a stratified one"):
         desk.sample(stratified=False, confidence="confidence")
     gate = "record", desk.folder, "--max-risk", 0.5
     assert "needs a lower bound" in ask(*gate, "--three-way", status=2)

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from jaxcl import InputError, daily
-from jaxcl.store import timeline
-from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.audit import timeline
 
 
 def ago(days):
@@ -128,11 +127,3 @@ def test_late_rows_take_no_recent_tasks_place_and_older_ones_are_refused(folder,
         daily.update(folder, days(3, 0))
     recent = daily.update(folder, days(2)).recent
     assert (recent.first_task, recent.last_task) == ("5", "7")
-
-    # A folder that kept no task's end, and took any late batch.
-    content = (checkpoints := Checkpoints(folder)).load()
-    del content["state"][timeline.ENDS]
-    content["state"]["latest_time"] = (timeline.today() - 1) * timeline.MICROSECONDS_A_DAY
-    content["task_names"][-1] = str(ago(20))
-    checkpoints.save(content, {}, spare=True)
-    assert not daily.status(folder).meets(1)

@@ -83,7 +83,7 @@ def test_a_batch_is_known_without_its_ids(folder):
 
 def forget_traces(folder):
     content = (checkpoints := Checkpoints(folder)).load()
-    del content["state"]["traces"]
+    content["state"]["traces"] = []
     checkpoints.save(content, {}, spare=True)
 
 

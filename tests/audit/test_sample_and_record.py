@@ -70,9 +70,9 @@ def test_only_the_drawn_rows_are_taken_and_in_order(ask, write, folder, snapshot
         (right(second), "Record that task first"),
         (right([*first, first[0]]), "is there twice"),
         ([[name, "#N/A"] for name in first], "--missing"),
-        ([[name, 0] for name in first], "spelled unlike every prediction"),
+        ([[name, 0] for name in first], "spelled unlike the class"),
         ([[name, ""] for name in first], "--allow-full-loss"),
-        ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike every prediction"),
+        ([[name, i % 2] for i, name in enumerate(first)], "spelled unlike the class"),
     ]:
         assert cause in ask("record", folder, write(labels, LABELS), status=2)
     assert "with --label" in ask("record", folder, write(right(first), PREDICTIONS), status=2)
@@ -221,7 +221,7 @@ def test_what_is_certain_needs_no_flag(audit, predicted, labels):
 )
 @pytest.mark.parametrize(("option", "risk"), [("match_spellings", 0), ("as_written", 0.5)])
 def test_the_user_settles_other_spellings(audit, predicted, labels, option, risk):
-    with pytest.raises(jaxcl.InputError, match=r"--match-spellings.*--as-written"):
+    with pytest.raises(jaxcl.InputError, match=r"`match_spellings`.*`as_written`"):
         audit(predicted, labels)
     assert audit(predicted, labels, **{option: True}) == risk
 

@@ -11,7 +11,7 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.engine import resumable
 from jaxcl.engine.stored_arrays import flatten, unflatten
-from jaxcl.store import checkpoint_file
+from jaxcl.store import checkpoints
 from jaxcl.store.checkpoints import Checkpoints
 
 LEARNER = learners.ewc(models.linear(heads="task"), learning_rate=0.02)
@@ -120,18 +120,18 @@ def test_awkward_arrays_survive_and_any_changed_byte_is_noticed():
         key: jax.Array
 
     state = State(np.arange(6, dtype="f4").reshape(2, 3).T, jnp.bfloat16(1.5), jax.random.key(7))
-    file = checkpoint_file.encode({"state": flatten(state), "text": "0" * 64})
-    back = unflatten(state, checkpoint_file.decode(file, "")["state"])
+    file = checkpoints.encode({"state": flatten(state), "text": "0" * 64})
+    back = unflatten(state, checkpoints.decode(file, "")["state"])
     assert back.transposed.tolist() == [[0, 3], [1, 4], [2, 5]]
     assert (back.half.dtype, back.half, back.key == state.key) == (jnp.bfloat16, 1.5, True)
     for place in range(len(file)):
-        with pytest.raises(checkpoint_file.DamagedError):
-            checkpoint_file.decode(file[:place] + bytes([file[place] ^ 1]) + file[place + 1 :], "")
+        with pytest.raises(checkpoints.DamagedError):
+            checkpoints.decode(file[:place] + bytes([file[place] ^ 1]) + file[place + 1 :], "")
 
 
 def test_a_later_format_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint_file, "FORMAT_VERSION", 99)
-        file = checkpoint_file.encode({})
+        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
+        file = checkpoints.encode({})
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        checkpoint_file.decode(file, "it")
+        checkpoints.decode(file, "it")

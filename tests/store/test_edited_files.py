@@ -9,8 +9,8 @@ import pytest
 
 from jaxcl import InputError, daily, read_folder, use_compilation_cache
 from jaxcl.cli import main
-from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.files import write_together
+from jaxcl.store.folder import OpenFolder
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -60,8 +60,7 @@ def test_a_folder_without_digests_knows_its_own_copies(tmp_path):
 def test_a_run_folder_keeps_an_edited_copy(tmp_path):
     folder = shutil.copytree(SAMPLES / "format-1/run", tmp_path / "run")
     (folder / "metrics.csv").write_bytes(b"mine")
-    (checkpoints := Checkpoints(folder)).load()
-    read_folder(folder).save(checkpoints)
+    OpenFolder(folder, "run").save(read_folder(folder))
     assert kept_in(folder) == {"kept-1-metrics.csv": b"mine"}
 
 

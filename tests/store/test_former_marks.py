@@ -8,7 +8,7 @@ import pytest
 
 from jaxcl import daily, data, read_folder
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.store.stored_runs import former_label_flags
+from jaxcl.store.migrations.inputs import former_label_flags
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -24,7 +24,7 @@ def test_in_a_stratified_audit(tmp_path, write):
     folder = shutil.copytree(SAMPLES / "audit-2/sample", tmp_path / "audit")
     before = daily.status(folder).labels.received
     ids = [line.split(",")[0] for line in (folder / "waiting.csv").read_text().splitlines()[1:5]]
-    labels = ["NA", "none", "?", daily.status(folder).book.classes[0]]
+    labels = ["NA", "none", "?", daily.status(folder).audit.classes[0]]
     status = daily.record(folder, write(zip(ids, labels, strict=True), ["id", "label"]))
     assert status.labels.received == before + 1
 

@@ -10,9 +10,9 @@ import pytest
 import jaxcl
 from experiments.traffic import LOSS_RANGE, traffic
 from jaxcl import InputError, daily
+from jaxcl.audit.baseline import Baseline
 from jaxcl.cli import main
-from jaxcl.store.baseline import Baseline
-from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.folder import OpenFolder
 from jaxcl.tabular import baseline
 
 KEY = jax.random.key(0)
@@ -142,9 +142,9 @@ def test_a_folder_grows_from_frames_and_remembers_its_baseline(ask, tmp_path, ca
 
     # As a folder that began without a baseline has it.
     stored = jaxcl.read_folder(folder)
-    del stored.state["baseline_labels"], stored.results[0].metrics["baseline_empirical_risk"]
-    (checkpoints := Checkpoints(folder)).load_or_claim()
-    stored.save(checkpoints)
+    stored.state["baseline_labels"] = None
+    del stored.results[0].metrics["baseline_empirical_risk"]
+    OpenFolder(folder, "update").save(stored)
     assert daily.update(folder, days[2]).baseline is None
     assert daily.update(folder, days[3]).baseline[1:3] == (4, days[3]["busy"].mean())
     assert main(["update", str(folder)]) == 0

@@ -66,7 +66,7 @@ def test_a_backtest_of_a_regression_can_be_carried_on_and_reported(tmp_path, wri
 
 def test_what_does_not_suit_it_is_refused(tmp_path, write, shop, ask):
     source = write(shop(10))
-    with pytest.raises(InputError, match="--labelled M"):
+    with pytest.raises(InputError, match="`labelled=M`"):
         daily.update(tmp_path / "new", source, **TABLE, stratified=True)
     run = "run", "table", "--data", source, *FLAGS, "--labelled", 5, "--stratified"
     assert "--seeds is not for" in ask(*run, "--seeds", 3, status=2)

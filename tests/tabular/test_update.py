@@ -239,7 +239,7 @@ def test_an_option_that_a_folder_does_not_know_has_its_default(stored):
     del content["configuration"]["table"]["protocol"]
     checkpoints.save(content, {}, spare=True)
     assert jaxcl.daily.update(folder, replay_weight=1.0, protocol="holdout").overall.tasks == 2
-    with pytest.raises(jaxcl.InputError, match=r"with --replay-weight 1\.0"):
+    with pytest.raises(jaxcl.InputError, match=r"with `replay_weight` 1\.0"):
         jaxcl.daily.update(folder, replay_weight=2.0)
 
 

@@ -14,8 +14,14 @@ COMMAND_SECTIONS = {"stream", "model", "learner"}
 """Where the command line stores every option, defaults included."""
 
 
-def with_run_state(state: Mapping[str, Any], tasks: int, loss: str | None) -> dict[str, Any]:
-    """A run's state, with the entries that earlier releases did not store."""
+def with_run_states(content: dict[str, Any]) -> dict[str, Any]:
+    return content | {"results": [r | {"state": _run_state(r)} for r in content["results"]]}
+
+
+def _run_state(results: Mapping[str, Any]) -> dict[str, Any]:
+    """With the entries that earlier releases did not store."""
+    state, ledger = results["state"], results["ledger"]
+    tasks, loss = len(ledger["columns"].get("samples", ())), ledger["provenance"]["loss"]
     risks = state["risk_rows"]
     return {
         # NumPy drew these tasks' examples, which today's draws must avoid.

@@ -1,26 +1,26 @@
-"""When a daily folder's batches happened: which are the recent ones, and whether they still are.
+"""When an audit's batches happened: which are the recent ones, and whether they still are.
 
 Times are in days since 1970, in UTC, or else in the units of a table's own column of numbers.
 """
 
 import datetime
 import math
+import re
 import statistics
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcl.errors import InputError
-from jaxcl.store.contents import AUDIT, Folder
 
-DAY = np.timedelta64(1, "D")
+DAY_OR_MONTH = re.compile(r"\d{4}-\d\d(-\d\d)?")
 MICROSECONDS_A_DAY = 86_400e6
 WEEK, MONTH, QUARTER = 7, 31, 92
 GAPS_THAT_SET_THE_PACE = 8
-ENDS = "task_ends"
-"""The entry of an `update` folder's `state` with the time of each task's last row."""
 
 
 class Recency(NamedTuple):
@@ -47,20 +47,20 @@ class Recency(NamedTuple):
             return None
         if self.too_late is not None:
             return f"Task {self.too_late} counts as recent, but is older than the tasks before it."
-        now = today()
+        day = today()
         # Somewhere it is tomorrow already.
-        if self.claimed >= now + 2:
+        if self.claimed >= day + 2:
             return f"The evidence is dated {_as_date(self.claimed)}, which is in the future."
-        age = f"The evidence ends on {self.date}, {now - self.days[0]:,} days ago"
+        age = f"The evidence ends on {self.date}, {day - self.days[0]:,} days ago"
         if max_age is not None:
-            is_old = now - self.days[0] > max_age
+            is_old = day - self.days[0] > max_age
             return f"{age}, and {max_age:g} are allowed." if is_old else None
-        if (pause := int(np.diff([*self.days, now]).max())) > self.patience:
+        if (pause := int(np.diff([*self.days, day]).max())) > self.patience:
             return (
                 f"{age}. No batch came for {pause:,} days, and this folder's pace explains at most "
                 f"{self.patience}."
             )
-        if (wait := now - min(self.days[1:], default=now)) > QUARTER:
+        if (wait := day - min(self.days[1:], default=day)) > QUARTER:
             return f"{age}. A later batch has waited {wait:,} days, and {QUARTER} are allowed."
         return None
 
@@ -76,31 +76,6 @@ class Timeline(NamedTuple):
     """Which command brought it."""
     is_calendar: bool
     recent: int
-
-    @classmethod
-    def of(cls, folder: Folder) -> "Timeline":
-        recent = folder.configuration.get(AUDIT, folder.configuration)["recent"]
-        events = [e for e in folder.history if e.event == folder.kind and e.rows]
-        given = _in_days(np.array([event.time[:19] for event in events], "datetime64[s]"))
-        calls = np.arange(len(events))
-        if folder.kind == "update":
-            calls = calls.repeat(np.diff([0, *(event.tasks for event in events)]))
-        given = given[calls]
-        if folder.kind == "sample" and AUDIT in folder.state:
-            periods = [np.datetime64(batch["date"]) for batch in folder.state[AUDIT]["batches"]]
-            # A period is a day or a month, as its date was written.
-            following = [p + np.array(1, f"m8[{np.datetime_data(p.dtype)[0]}]") for p in periods]
-            starts, after = (_in_days(np.array(of, "datetime64[D]")) for of in (periods, following))
-            return cls(starts, after - 1, given, calls, True, recent)
-        if folder.state.get("table", {}).get("time") is None:
-            return cls(given, given, given, calls, True, recent)
-        starts, is_calendar = times_of(folder.task_names)
-        ends = folder.state.get(ENDS)
-        if ends is None:  # Only the latest time was kept.
-            ends = starts.copy()
-            latest = folder.state["latest_time"] / (MICROSECONDS_A_DAY if is_calendar else 1)
-            ends[starts == starts.max()] = latest
-        return cls(starts, ends, given, calls, is_calendar, recent)
 
     def first_recent(self, end: int) -> int:
         """Where the recent window of the first `end` tasks begins, from 0.
@@ -164,6 +139,28 @@ def today() -> int:
     return (datetime.datetime.now(datetime.UTC).date() - datetime.date(1970, 1, 1)).days
 
 
+def now() -> float:
+    return time.time() * 1e6 / MICROSECONDS_A_DAY
+
+
+def date_of(date: str | datetime.date | None) -> str:
+    """A batch's day or month. By default today, in UTC."""
+    date = date or datetime.datetime.now(datetime.UTC)
+    text = date.isoformat()[:10] if isinstance(date, datetime.date) else str(date)
+    with suppress(ValueError):
+        if DAY_OR_MONTH.fullmatch(text) and datetime.date.fromisoformat(f"{text}-01"[:10]):
+            return text
+    raise InputError(f"`date` {text[:40]!r} is not a day or a month, as in 2026-03-05 or 2026-03.")
+
+
+def days_of(date: str) -> tuple[float, float]:
+    """The first and the last of a day or a month."""
+    period = np.datetime64(date)
+    following = period + np.array(1, f"m8[{np.datetime_data(period.dtype)[0]}]")
+    start, after = np.array([period, following], "datetime64[D]").astype(float).tolist()
+    return start, after - 1
+
+
 def times_of(names: Sequence[str]) -> tuple[np.ndarray, bool]:
     """The times that windows are named after, and whether they are dates."""
     try:
@@ -183,10 +180,6 @@ def _pace(days: np.ndarray) -> int:
     """The usual gap, or 0 if there is none. A single one may be a pause."""
     gaps = np.diff(np.unique(days))[-GAPS_THAT_SET_THE_PACE:].tolist() or [0]
     return min(statistics.median_low(gaps), QUARTER if len(gaps) > 1 else MONTH)
-
-
-def _in_days(times: np.ndarray) -> np.ndarray:
-    return (times - np.datetime64("1970-01-01")) / DAY
 
 
 def _as_date(day: float) -> str:

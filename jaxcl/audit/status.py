@@ -1,15 +1,16 @@
-"""Where a stratified audit stands: every question's answer, the alarm and the verdict."""
+"""Where an audit stands: its certificates and, from strata, every answer, alarm and verdict."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from jaxcl.audit.book import Book
+from jaxcl.audit.baseline import GUESSES, SAMPLE_RISK, Baseline
 from jaxcl.audit.quantities import Quantity, loss_of
 from jaxcl.audit.readings import ERROR, Readings
+from jaxcl.audit.state import Audit
 from jaxcl.audit.statements import (
     KNOWN_SEED,
     PREMISES,
@@ -19,18 +20,64 @@ from jaxcl.audit.statements import (
     StratifiedCertificate,
     Verdict,
 )
+from jaxcl.audit.timeline import Recency
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate, Terms
+from jaxcl.bounds.certification import certify
 from jaxcl.bounds.named_losses import loss_name
-from jaxcl.bounds.premises import SUBSET, UPDATE, Premise
+from jaxcl.bounds.premises import SEEDED_UPDATE, SUBSET, UPDATE, Premise
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count
-from jaxcl.store.baseline import GUESSES, Baseline
-from jaxcl.store.contents import Folder
-from jaxcl.store.standing import Status
-from jaxcl.store.timeline import Timeline
+from jaxcl.store.folder import Folder
 
 Windows = Sequence[tuple[int, int]]
 """First and last batches, from 0."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """Both certificates hold together, with probability 1 − δ, however often they are read."""
+
+    overall: Certificate | None
+    """`None` before the first task."""
+    recent: Certificate | None
+    test_risk: float | None
+    """The exact risk over all rows, where `labelled` was used on files with every label."""
+    pending: int
+    """Batches that were sampled, and whose labels are not yet recorded."""
+    warnings: Sequence[str]
+    baseline: Baseline | None = None
+    """Under `update`: how a constant guess did on the same rows. It is not a certificate."""
+    recency: Recency = field(default=Recency(), repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """Each certificate is a gate too, and must not pass where this would not."""
+        for name in ("overall", "recent") if self.recency.why_stale() else ():
+            object.__setattr__(self, name, replace(getattr(self, name), stale=True))
+
+    def meets(
+        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
+    ) -> bool:
+        """A release gate on the recent tasks, since a long good past would hide a bad present.
+
+        It fails on old evidence: when more than `max_pending` batches wait for their labels, or
+        the last one with labels is more than `max_age` days old. Without `max_age`, that is when
+        batches have stopped for longer than two of their usual gaps, and than a week.
+        """
+        is_stale = bool(self.recency.why_stale(max_age)) or self.pending > max_pending
+        recent = self.recent and replace(self.recent, stale=is_stale)
+        return recent is not None and recent.meets(max_risk, max_pending)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of `jaxcl certify --json`, with `recent` holding the same fields again."""
+        nothing = {"certificate": None, "certified": False, "tasks": 0}
+        return (self.overall.as_dict() if self.overall else nothing) | {
+            "recent": self.recent.as_dict() if self.recent else nothing,
+            "test_risk": self.test_risk,
+            "baseline": self.baseline and self.baseline.as_dict(),
+            "pending": self.pending,
+            "evidence_date": self.recency.date,
+            "warnings": list(self.warnings),
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +91,7 @@ class AuditStatus(Status):
     """The error of each `model_id`, for as long as it was in use."""
     alarm: Alarm | None
     labels: LabelCounts
-    book: Book = field(repr=False, compare=False)
+    audit: Audit = field(repr=False, compare=False)
     readings: Readings = field(repr=False, compare=False)
     stop: int | None = field(default=None, repr=False)
     """The last task that is read, if one was chosen. Later ones count in no verdict or alarm."""
@@ -58,7 +105,7 @@ class AuditStatus(Status):
         not old by `max_pending` and `max_age`, as in `Status.meets`. It holds for every limit at
         once.
         """
-        self.book.questions.require_risk("max_risk", max_risk)
+        self.audit.questions.require_risk("max_risk", max_risk)
         require_count("max_pending", max_pending, minimum=0)
         is_stale = self.recency.why_stale(max_age)
         if self.recent is not None:
@@ -85,9 +132,9 @@ class AuditStatus(Status):
     def periods(self, tasks: int = 1) -> list[dict[str, Answer]]:
         """The answers for each run of so many tasks. These hold one at a time, each with 1 − δ."""
         require_count("tasks", tasks)
-        end = len(self.book.batches) - self.pending
+        end = len(self.audit.batches) - self.pending
         windows = [(first, min(first + tasks, end) - 1) for first in range(0, end, tasks)]
-        return _answers(self.book, self.readings, windows, alone=True)
+        return _answers(self.audit, self.readings, windows, alone=True)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of a `Status`, and this one's own."""
@@ -100,30 +147,41 @@ class AuditStatus(Status):
         }
 
 
-def status_of(
-    folder: Folder, book: Book, warnings: Sequence[str] = (), stop: int | None = None
+def status_of_ledger(folder: Folder, audit: Audit, warnings: Sequence[str]) -> Status:
+    (results,) = folder.results
+    ledger, timeline, warnings = results.ledger, audit.timeline, [*folder.warnings, *warnings]
+    end, pending = len(ledger), ledger.provenance.pending
+    if end == 0:
+        return Status(None, None, None, pending, warnings)
+    overall, recent = certify(ledger), certify(ledger, last=end - timeline.first_recent(end))
+    baseline, recency = Baseline.of(ledger, results.metrics), timeline.recency(end)
+    return Status(overall, recent, results.test_risk, pending, warnings, baseline, recency)
+
+
+def status_of_strata(
+    folder: Folder, audit: Audit, warnings: Sequence[str], stop: int | None
 ) -> AuditStatus:
-    questions, batches = book.questions, len(book.batches)
+    questions, batches = audit.questions, len(audit.batches)
     if stop is not None:
         require_count("stop", stop)
         if stop > batches:
-            raise InputError(f"--stop {stop} is beyond the last task, which is {batches}.")
-    end = _end_of_evidence(book) if stop is None else int(stop)
-    readings = Readings(questions, book.evidence.shares, {})
-    readings = Readings.of(book.evidence, questions) if batches else readings
+            raise InputError(f"`stop` {stop} is beyond the last task, which is {batches}.")
+    end = _end_of_evidence(audit) if stop is None else int(stop)
+    readings = Readings(questions, audit.evidence.shares, {})
+    readings = Readings.of(audit.evidence, questions) if batches else readings
     answers: list[dict[str, Answer]] = [{}, {}]
     certificates: list[Certificate | None] = [None, None]
     # No model predicted the first window of `update`, so it says nothing of one.
-    earliest, timeline = int(folder.kind == UPDATE), Timeline.of(folder)
+    earliest, timeline = int(folder.kind == UPDATE), audit.timeline
     if end:
         first = min(max(timeline.first_recent(end), earliest), end - 1)
-        answers = _answers(book, readings, [(0, end - 1), (first, end - 1)])
-        certificates = [_certificate(folder, book, each["error"]) for each in answers]
-    starts = [start for start in book.version_starts if start < end]
+        answers = _answers(audit, readings, [(0, end - 1), (first, end - 1)])
+        certificates = [_certificate(folder, audit, each["error"]) for each in answers]
+    starts = [start for start in audit.version_starts if start < end]
     spells = [(first, after - 1) for first, after in zip(starts, [*starts[1:], end], strict=False)]
-    missing = book.drawn - book.received
-    counts = book.drawn, book.received, missing * ~book.closed, missing * book.closed
-    baseline = _baseline(folder, book, end)
+    missing = audit.drawn - audit.received
+    counts = audit.drawn, audit.received, missing * ~audit.closed, missing * audit.closed
+    baseline = _baseline(audit, end)
     return AuditStatus(
         overall=certificates[0],
         recent=certificates[1],
@@ -134,60 +192,60 @@ def status_of(
         warnings=[*folder.warnings, *warnings],
         answers=answers[0],
         recent_answers=answers[1],
-        versions=[a for a in _answers_to(ERROR, book, readings, spells) if a and a.model_id],
-        alarm=_alarm(book, readings, end, earliest, stop),
+        versions=[a for a in _answers_to(ERROR, audit, readings, spells) if a and a.model_id],
+        alarm=_alarm(audit, readings, end, earliest, stop),
         labels=LabelCounts._make(
-            [*(int(each.sum()) for each in counts), len(book.corrections), book.ignored]
+            [*(int(each.sum()) for each in counts), len(audit.corrections), audit.ignored]
         ),
-        book=book,
+        audit=audit,
         readings=readings,
         stop=stop,
     )
 
 
 def premises_of(folder: Folder) -> tuple[Premise, ...]:
-    is_seeded = folder.state.get("is_seeded", False)
+    is_seeded = folder.results[0].ledger.provenance.origin == SEEDED_UPDATE
     return tuple(KNOWN_SEED if is_seeded and p.number == KNOWN_SEED.number else p for p in PREMISES)
 
 
-def name_of(quantity: Quantity, book: Book) -> str:
+def name_of(quantity: Quantity, audit: Audit) -> str:
     if not quantity.is_segment:
         return quantity.question
-    column, values = book.questions.segment[quantity.column], book.levels[quantity.column]
+    column, values = audit.questions.segment[quantity.column], audit.levels[quantity.column]
     return f"{column}={values[quantity.level]}"
 
 
-def _end_of_evidence(book: Book) -> int:
+def _end_of_evidence(audit: Audit) -> int:
     """How many batches are read. It goes by which labels have come, never by what they say."""
-    ready = book.settled if book.settled.any() else book.received > 0
+    ready = audit.settled if audit.settled.any() else audit.received > 0
     return int(np.flatnonzero(ready).max(initial=-1)) + 1
 
 
 def _answers(
-    book: Book, readings: Readings, windows: Windows, alone: bool = False
+    audit: Audit, readings: Readings, windows: Windows, alone: bool = False
 ) -> list[dict[str, Answer]]:
-    columns = [list(_answers_to(q, book, readings, windows, alone)) for q in readings.totals]
+    columns = [list(_answers_to(q, audit, readings, windows, alone)) for q in readings.totals]
     return [{a.question: a for a in row if a is not None} for row in zip(*columns, strict=True)]
 
 
 def _answers_to(
-    quantity: Quantity, book: Book, readings: Readings, windows: Windows, alone: bool = False
+    quantity: Quantity, audit: Audit, readings: Readings, windows: Windows, alone: bool = False
 ) -> Iterator[Answer | None]:
     if not windows:
         return
-    (firsts, lasts), received = np.array(windows).T, book.received
+    (firsts, lasts), received = np.array(windows).T, audit.received
     figures = np.transpose(readings.interval(quantity, firsts, lasts, alone)).tolist()
     for (first, last), (lower, estimate, upper, size) in zip(windows, figures, strict=True):
-        models = {batch.model_id for batch in book.batches[first : last + 1]}
+        models = {batch.model_id for batch in audit.batches[first : last + 1]}
         # With no label, the estimate would be the model's own confidence.
         is_guess = lower < upper and not received[first : last + 1].any()
         estimate = None if is_guess or math.isnan(estimate) else estimate
         about = first + 1, last + 1, int(size), models.pop() if len(models) == 1 else None
-        yield Answer(name_of(quantity, book), lower, estimate, upper, *about) if size else None
+        yield Answer(name_of(quantity, audit), lower, estimate, upper, *about) if size else None
 
 
-def _certificate(folder: Folder, book: Book, error: Answer) -> Certificate:
-    questions, evidence = book.questions, book.evidence
+def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:
+    questions, evidence = audit.questions, audit.evidence
     strata = slice(evidence.edges[error.first_task - 1], evidence.edges[error.last_task])
     predictions, labels = evidence.rows["prediction"][strata], evidence.labels[strata]
     received, estimate = int((~np.isnan(labels)).sum()), error.estimate or 0.0
@@ -219,25 +277,25 @@ def _certificate(folder: Folder, book: Book, error: Answer) -> Certificate:
         clipped_at=questions.loss_range,
         clipped_share=float(clipped / received) if questions.is_regression and received else None,
         origin=folder.kind,
-        pending=len(book.batches) - error.last_task,
+        pending=len(audit.batches) - error.last_task,
     )
 
 
-def _baseline(folder: Folder, book: Book, end: int) -> Baseline | None:
+def _baseline(audit: Audit, end: int) -> Baseline | None:
     """Under `update`, which keeps each task's plain risks."""
-    if "risks" not in folder.state:
+    if SAMPLE_RISK not in audit.metrics:
         return None
-    risks = {name: values[:end] for name, values in folder.state["risks"].items()}
-    rows = np.array([batch.rows for batch in book.batches[:end]])
-    return Baseline.over(GUESSES[book.questions.loss], risks, rows)
+    risks = {name: values[:end] for name, values in audit.metrics.items()}
+    rows = np.array([batch.rows for batch in audit.batches[:end]])
+    return Baseline.over(GUESSES[audit.questions.loss], risks, rows)
 
 
 def _alarm(
-    book: Book, readings: Readings, end: int, earliest: int, stop: int | None
+    audit: Audit, readings: Readings, end: int, earliest: int, stop: int | None
 ) -> Alarm | None:
-    if (threshold := book.questions.alarm_above) is None:
+    if (threshold := audit.questions.alarm_above) is None:
         return None
-    is_raised = readings.alarm(threshold, earliest) if book.batches else np.zeros(0)
+    is_raised = readings.alarm(threshold, earliest) if audit.batches else np.zeros(0)
     tasks = (np.flatnonzero(is_raised[:stop]) + 1).tolist()
     if not tasks or tasks[-1] < end:
         return Alarm(threshold, False, None, tasks)

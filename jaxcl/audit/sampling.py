@@ -1,0 +1,164 @@
+"""`sample`: a batch of predictions comes in, and its folder's design draws the rows to label."""
+
+import dataclasses
+import datetime
+import os
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash
+from jaxcl.audit.batches import read_predictions, read_rows
+from jaxcl.audit.copies import refuse_filled_form
+from jaxcl.audit.folder import (
+    design_of,
+    needing_strata,
+    new_folder,
+    open_audit,
+    require_same_audit,
+    with_audit,
+)
+from jaxcl.audit.options import SampleOptions, given_for
+from jaxcl.audit.questions import Questions
+from jaxcl.audit.state import Audit, Batch, Offer
+from jaxcl.audit.timeline import date_of
+from jaxcl.audit.traces import remembered_ids, traced
+from jaxcl.bounds.premises import SUBSET
+from jaxcl.errors import InputError, require_count
+from jaxcl.options import checked
+from jaxcl.store.checkpoints import ARCHIVE
+from jaxcl.store.folder import Event, Folder, find_folder
+from jaxcl.tables.digests import cell_digests
+from jaxcl.tables.table_file import TableSource
+
+COLUMNS = ("id", "prediction", "confidence")
+"""A folder remembers their names from one batch to the next."""
+MOST_AHEAD = datetime.timedelta(days=366)
+SEED_WORDS = 4
+
+
+class Sample(NamedTuple):
+    """The rows to label."""
+
+    task: int
+    id_column: str
+    """`row` if the file has no ids: its rows are then numbered from 1, below the header."""
+    ids: list[str]
+    """Always text, even where the table's ids are numbers."""
+    rows: int
+    """How many they were drawn from."""
+    repeated: bool
+    """Whether these predictions had been sampled before."""
+    recorded: bool
+    """Whether they wait for no label."""
+
+
+@checked(SampleOptions, Questions)
+def sample(
+    folder: str | os.PathLike[str],
+    predictions: TableSource,
+    labelled: int | None = None,
+    **options: Any,
+) -> Sample:
+    """Stores a batch of predictions, and only then reveals `labelled` random rows to label.
+
+    The same predictions always give the same rows. The first call makes the folder, and fixes its
+    loss and its questions. Any question, an alarm, a `confidence`, a `date` or `match_spellings`
+    makes it a stratified audit, which gives both ends and takes labels in any order. Otherwise
+    it is uniform.
+
+    Args:
+        folder: made by the first call.
+        predictions: a table with an id and a prediction for every row.
+        labelled: how many rows to draw. By default as many as last time.
+    """
+    chosen = SampleOptions(**given_for(SampleOptions, options))
+    needs = needing_strata(options) + ["match_spellings"] * chosen.match_spellings
+    opened = open_audit(folder, "sample")
+    stored = opened.stored or _new_folder(options, needs)
+    require_same_audit(stored, options, needs, folder)
+    audit, design, day = Audit.of(stored), design_of(stored), date_of(chosen.date)
+    if design.takes_late_labels:
+        refuse_filled_form(opened.path, audit)
+    if (labelled := stored.state["labelled"] if labelled is None else labelled) is None:
+        raise InputError("say how many rows you will label, with `labelled=M`.")
+    require_count("labelled", labelled)
+
+    chosen, answers = _read(stored, audit, predictions, chosen)
+    table, id_column, ids = (
+        answers.table,
+        answers.id_column or ROW_NUMBER,
+        cell_digests(answers.ids),
+    )
+    digest = batch_hash(answers, ids)
+    for task, earlier in enumerate(audit.batches):
+        if earlier.data_hash == digest:
+            opened.mend()
+            recorded = earlier.closed or bool(audit.received[task] == audit.drawn[task])
+            again = design.drawn_again(audit, task, answers)
+            return Sample(task + 1, id_column, again, earlier.rows, True, recorded)
+
+    state: dict[str, Any] = {name: getattr(chosen, name) for name in COLUMNS}
+    state |= {"labelled": int(labelled), "missing": list(answers.rule.missing)}
+    archive, warnings = {}, list(stored.warnings)
+    if len(table):
+        _require_in_order(audit, day)
+        read = read_rows(audit, answers, chosen.confidence, design.reads_predictions)
+        state["remembered"] = remembered_ids(stored, audit, answers, ids)
+        state["traces"] = traced(stored, audit, opened.path, answers, chosen.allow_repeats)
+        state["prediction_column"] = table.names[answers.column]
+        state["as_written"] = bool(stored.state["as_written"] or chosen.as_written)
+        batch = Batch.arriving(day, chosen.model_id, table.path.name, digest, len(table), id_column)
+        # Each id is there once, so the distinct ones are in the order of the rows.
+        offer = Offer(batch, read.rows, answers.ids.values, ids, read.classes, read.levels)
+        # From the system's entropy, so that nobody can know the rows while making the predictions.
+        seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
+        audit, drawn = design.draw(audit, offer, int(labelled), seed)
+        ending, content = design.archive(audit.questions, answers, chosen.confidence, drawn)
+        archive[f"{ARCHIVE}/task-{len(audit.batches):06}.{ending}"] = content
+        warnings = list(dict.fromkeys([*warnings, *read.warnings]))
+    about = {"model_id": chosen.model_id, "data_hash": digest, "file": table.path.name}
+    event = Event.now("sample", design.tasks(audit), rows=len(table), **about)
+    updated = with_audit(stored, audit, event, state)
+    opened.save(dataclasses.replace(updated, warnings=warnings), archive)
+    task = len(audit.batches)
+    waiting = audit.drawn_ids(task - 1) if len(table) else []
+    return Sample(task, id_column, waiting, len(table), False, False)
+
+
+def was_sampled(
+    folder: str | os.PathLike[str], predictions: TableSource, options: Mapping[str, Any]
+) -> bool:
+    """Whether `sample`, with these `options`, would only give the rows of an earlier call again."""
+    if (stored := find_folder(folder)) is None or stored.kind != "sample":
+        return False
+    chosen = SampleOptions(**given_for(SampleOptions, options))
+    digest = batch_hash(_read(stored, Audit.of(stored), predictions, chosen)[1])
+    return any((event.event, event.data_hash) == ("sample", digest) for event in stored.history)
+
+
+def _new_folder(options: Mapping[str, Any], needs: list[str]) -> Folder:
+    folder = new_folder("sample", options, needs, SUBSET)
+    unsaid = dict.fromkeys([*COLUMNS, "labelled", "prediction_column", "as_written"])
+    return dataclasses.replace(folder, state={**folder.state, **unsaid, "missing": []})
+
+
+def _read(
+    stored: Folder, audit: Audit, predictions: TableSource, chosen: SampleOptions
+) -> tuple[SampleOptions, Answers]:
+    remembered = {name: getattr(chosen, name) or stored.state[name] for name in COLUMNS}
+    chosen = dataclasses.replace(chosen, **remembered)
+    rule = chosen.rule(stored.state["missing"], audit.classes)
+    return chosen, read_predictions(predictions, audit.questions, chosen, rule)
+
+
+def _require_in_order(audit: Audit, day: str) -> None:
+    # A date that has not come shuts out no true one.
+    last = min(audit.batches[-1].date, date_of(None)) if audit.batches else ""
+    if day < last[: len(day)]:
+        raise InputError(
+            f"this batch is of {day}, and the last was of {last}. The latest batches count as "
+            "recent, so give them in order, or start a new folder for older ones."
+        )
+    if day > str(datetime.date.today() + MOST_AHEAD):
+        raise InputError(f"the date {day} is over a year ahead. Correct it.")
