@@ -12,7 +12,7 @@ import pytest
 import jaxcl
 from jaxcl import learners, limits, models, streams
 from jaxcl.cli import main
-from jaxcl.engine import placement, room, waves
+from jaxcl.engine import memory, placement, running
 
 WIDTH = 3000
 
@@ -26,7 +26,7 @@ class Wide(nn.Module):
 
 @pytest.fixture
 def six_gibibytes(monkeypatch):
-    for module in (limits, room):
+    for module in (limits, memory):
         monkeypatch.setattr(module, "memory_limit", lambda: 6 * 2**30)
 
 
@@ -89,11 +89,13 @@ def test_seeds_in_waves_give_the_same_results(digits_folder, capsys, monkeypatch
         f"run --data {digits_folder} --model linear --tasks 2 --seeds 5 --reserve-pool 90 --json"
     )
     assert main([*command.split(), "--runs-at-once", "1"]) == 0
-    together, sizes, begin_all = capsys.readouterr().out, [], waves.begin_all
-    monkeypatch.setattr(waves, "SHARE_OF_MEMORY", 0)
-    monkeypatch.setattr(waves, "count_cores", lambda: 2)
+    together, sizes, begin_all = capsys.readouterr().out, [], running.begin_while_compiling
+    monkeypatch.setattr(running, "SHARE_OF_MEMORY_FOR_A_WAVE", 0)
+    monkeypatch.setattr(running, "count_cores", lambda: 2)
     monkeypatch.setattr(
-        waves, "begin_all", lambda *given: sizes.append(len(given[1])) or begin_all(*given)
+        running,
+        "begin_while_compiling",
+        lambda *given: sizes.append(len(given[1])) or begin_all(*given),
     )
     assert main([*command.split(), "--runs-at-once", "1"]) == 0
     assert (capsys.readouterr().out, sizes) == (together, [2, 2, 1])
@@ -119,14 +121,14 @@ def compiled_sizes(monkeypatch):
     sizes = []
     monkeypatch.setattr(placement, "device_limit", lambda: 12 * 2**20)
     monkeypatch.setattr(
-        placement, "program_bytes", lambda t: sizes.append(room.program_bytes(t)) or sizes[-1]
+        placement, "program_bytes", lambda t: sizes.append(memory.program_bytes(t)) or sizes[-1]
     )
     return sizes
 
 
 def test_a_batch_is_split_until_its_activations_fit(compiled_sizes):
     owns = list(np.arange(1, 17, dtype=np.float32))
-    program = placement.place(small_state_large_activations, placement.Layout(16, may_split=True))
+    program = placement.Placed(small_state_large_activations, placement.Layout(16, may_split=True))
     expected = [small_state_large_activations(own, ()) for own in owns]
     np.testing.assert_allclose(program(owns, ()), expected, rtol=1e-5)
     np.testing.assert_allclose(program(owns[:7], ()), expected[:7], rtol=1e-5)
@@ -135,7 +137,7 @@ def test_a_batch_is_split_until_its_activations_fit(compiled_sizes):
 
 
 def test_a_batch_that_was_asked_for_is_refused_instead(compiled_sizes):
-    program = placement.place(small_state_large_activations, placement.Layout(16))
+    program = placement.Placed(small_state_large_activations, placement.Layout(16))
     with pytest.raises(jaxcl.InputError, match=r"would take.*runs at once"):
         program([np.float32(1)] * 16, ())
 
@@ -144,16 +146,16 @@ def test_a_program_that_exhausts_the_compiler_fits_nowhere():
     def compile_():
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while autotuning")
 
-    needed = room.program_bytes(SimpleNamespace(lower=lambda: SimpleNamespace(compile=compile_)))
+    needed = memory.program_bytes(SimpleNamespace(lower=lambda: SimpleNamespace(compile=compile_)))
     with pytest.raises(jaxcl.InputError, match="too large to compile"):
-        room.require_room_for_program(needed, 2**60)
+        memory.require_room_for_program(needed, 2**60)
 
 
 def test_running_out_names_the_remedy(digits, digits_folder, monkeypatch, capsys):
     monkeypatch.setattr(
         "jaxcl.engine.driver._chunk", lambda *_: jnp.zeros(2**46).block_until_ready()
     )
-    with pytest.raises(jaxcl.RunError, match=r"ran out of memory\. Lower runs_at_once") as caught:
+    with pytest.raises(jaxcl.RunError, match=r"ran out of memory\. Lower `runs_at_once`") as caught:
         jaxcl.run(streams.split(digits, 1), learners.sgd(models.linear()))
     assert isinstance(caught.value.__cause__, jax.errors.JaxRuntimeError)
     assert main(["run", "--data", str(digits_folder), "--model", "linear", "--seeds", "1"]) == 3

@@ -14,6 +14,7 @@ from scipy.stats import chisquare
 import jaxcl
 from jaxcl import InputError, engine, learners, losses, models, streams
 from jaxcl.types import Batch, Model, PlainLearner, Spec, Task, TaskInfo, Weights
+from tests.drawing import planned
 from tests.learners.test_contract import FACTORIES, SPEC, make, task
 from tests.learners.test_gradients import assert_slopes_match
 
@@ -205,8 +206,7 @@ def test_refusals(roles, options, message):
 def test_a_pool_with_class_quotas_gives_independent_labels(make_stream):
     balanced = jaxcl.data.from_arrays(X[:400], np.arange(400) % 4)
     stream = make_stream(balanced, 2, protocol="online", test_pool=20)
-    keys = RANDOM.integers(2**32, size=(400, 2), dtype=np.uint32)
-    ids = np.array([stream.plan(key, 0, 2).sample for key in keys])
+    ids = np.array([stream.ids(jax.random.key(seed), [0, 1], "sample") for seed in range(400)])
     assert all(len(np.unique(each)) == each.size for each in ids)
     assert "labels were drawn at random" in stream.caveats[0]
     # A shuffled pool would have about a third of the binomial variance.
@@ -231,13 +231,13 @@ def test_nearly_equal_classes_and_a_balanced_training_split_are_quotas_too():
 def test_tasks_that_are_views_of_the_same_examples_do_not_hide_reuse(samples, is_fresh):
     views = [(X[:141] + task / 100, DATA.y[:141]) for task in range(3)]
     stream = streams.from_tasks(views, incremental="domain", protocol="online", samples=samples)
-    assert jaxcl.program(stream, learners.sgd(models.linear())).plan(0).fresh == is_fresh
+    assert jaxcl.run(stream, learners.sgd(models.linear())).certificate.certified == is_fresh
 
 
 @pytest.mark.parametrize("name", ["permuted", "rotated", "split", "classes"])
 def test_a_long_stream_takes_a_larger_bound_pool(name, digits):
     stream = streams.STREAMS[name](digits, 600)
-    plan = stream.plan(KEY, 0, 600)
+    plan = planned(stream)
     assert len(np.unique(plan.sample)) == plan.sample.size >= 600
     assert not np.isin(plan.train, plan.sample).any()
     with pytest.raises(InputError, match="fresh examples are needed"):

@@ -4,7 +4,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, models, streams
-from jaxcl.engine import overlap
+from jaxcl.engine import driver
 
 COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -22,7 +22,7 @@ def test_compiling_ahead_changes_no_result_and_compiles_nothing_twice(
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         for cores in (1, 2):
-            monkeypatch.setattr(overlap, "count_cores", lambda cores=cores: cores)
+            monkeypatch.setattr(driver, "count_cores", lambda cores=cores: cores)
             names.clear()
             learner = learners.sgd(models.linear())
             found[cores] = jaxcl.sweep(stream, learner, 2, runs_at_once=runs_at_once)

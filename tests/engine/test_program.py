@@ -12,12 +12,12 @@ from jax.sharding import Mesh, PartitionSpec
 import jaxcl
 from jaxcl import InputError, learners, losses, models, streams
 from jaxcl.engine.blocking import blocks
-from jaxcl.engine.running import plan_sweep
 
 X = np.random.default_rng(0).normal(size=(2100, 4))
 DATA = jaxcl.data.from_arrays(X, X[:, 0] > 0)
 STREAM = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
-SELF = streams.permuted(DATA, tasks=3, protocol="self", samples=82, test=8)
+SELF = streams.permuted(DATA, tasks=3, protocol="self", samples=82, test=8, tuning_pool=300)
+TUNING = SELF.for_tuning()
 LEARNER = learners.sgd(models.linear(), learning_rate=0.1, batch_size=32, posterior_scale=0.2)
 SMOOTH = losses.soft_error()
 
@@ -69,18 +69,16 @@ def test_a_table_of_unequal_windows_gives_the_run_of_sweep(tmp_path):
     assert program.finish(trace).certificate.value == pytest.approx(value)
 
 
-def test_the_data_is_an_argument_and_a_streams_plan_can_be_traced():
+def test_the_data_is_an_argument_and_no_step_calls_the_host():
     jaxpr = jax.make_jaxpr(lambda program: at_rate(program, 0.1).certificate)(shared())
     assert max(map(np.size, jaxpr.consts), default=0) < len(X)
     assert X.shape in [variable.aval.shape for variable in jaxpr.jaxpr.invars]
-    key = jax.random.key(5)
-    traced = jax.jit(lambda key: STREAM.plan(key, 1, 3))(key)
-    np.testing.assert_array_equal(traced.sample, STREAM.plan(key, 1, 3).sample)
+    assert "callback" not in str(jaxpr)
 
 
 @pytest.mark.slow
 def test_grad_jvp_scan_and_shard_map_agree():
-    program = jaxcl.program(SELF, LEARNER, loss=SMOOTH)
+    program = jaxcl.program(TUNING, LEARNER, loss=SMOOTH)
 
     def certificate(rate, seed=0):
         return at_rate(program, rate, seed).certificate
@@ -104,7 +102,7 @@ def test_grad_jvp_scan_and_shard_map_agree():
 @pytest.mark.slow
 def test_a_flat_loss_and_a_saturated_certificate_have_slopes():
     learner = learners.sgd(models.linear(), learning_rate=0.1, posterior_scale=1e-3)
-    program = jaxcl.program(SELF, learner)
+    program = jaxcl.program(TUNING, learner)
     with pytest.warns(UserWarning, match="'0-1' has no gradient"):
         value, slopes = jax.value_and_grad(lambda h: program(h, program.plan(0)).certificate)(
             program.hyper
@@ -115,7 +113,8 @@ def test_a_flat_loss_and_a_saturated_certificate_have_slopes():
 
 @pytest.mark.slow
 def test_an_input_that_is_never_lit_does_not_overflow_a_gradient_through_adam():
-    stream = streams.split(jaxcl.data.from_arrays(X * [1, 1, 1, 0], DATA.y), 2, protocol="self")
+    unlit = jaxcl.data.from_arrays(X * [1, 1, 1, 0], DATA.y)
+    stream = streams.split(unlit, 2, protocol="self", tuning_pool=900).for_tuning()
     learner = learners.vi(models.linear(), kl_weight=0.01, batch_size=16, training_draws=1)
     program = jaxcl.program(stream, learner, loss=SMOOTH)
     assert np.isfinite(jax.grad(lambda rate: at_rate(program, rate).objective)(0.003))
@@ -124,7 +123,7 @@ def test_an_input_that_is_never_lit_does_not_overflow_a_gradient_through_adam():
 @pytest.mark.slow
 def test_a_users_vmap_batches_no_decomposition():
     learner = learners.bayes_head(models.linear(), head_width=2, replay_examples=8, head_steps=2)
-    program = jaxcl.program(SELF, learner, loss=SMOOTH)
+    program = jaxcl.program(TUNING, learner, loss=SMOOTH)
     slope = jax.grad(lambda rate: at_rate(program, rate).certificate)
     assert not blocks(jax.make_jaxpr(jax.vmap(slope))(jnp.ones(2)).jaxpr)
 
@@ -138,33 +137,58 @@ def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
     assert [run.ledger.settings.configurations for run in runs] == [3] * 4
 
 
-@pytest.mark.slow
-def test_what_a_gradient_chose_is_not_certified_on_the_same_samples(caplog):
-    stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
-    program = jaxcl.program(stream, LEARNER, loss=SMOOTH)
-    jax.eval_shape(jax.grad(lambda rate: at_rate(program, rate).certificate), 0.1)
-    assert program.finish(at_rate(program, 0.1)).certificate.certified
-    assert 2 in program.finish(at_rate(program, 0.2)).ledger.provenance.failed_premises
-    assert not caplog.text
-    jaxcl.engine.running.begin_sweep(stream, LEARNER, 1, {"learning_rate": [0.2]})
-    assert "was differentiated on this stream" in caplog.text
+def test_a_gradient_is_the_test_examples_and_what_it_chose_is_certified():
+    program = jaxcl.program(STREAM, LEARNER, loss=SMOOTH)
+    trace, slopes = jax.jvp(lambda rate: at_rate(program, rate)[:6], (0.1,), (1.0,))
+    (certificate, objective, _, risks, _, tested), (slope, *_) = trace, slopes
+
+    def bound(tested):
+        return jaxcl.bounds.anytime(tested.mean(), 0.0, 3 * 41)
+
+    np.testing.assert_allclose((certificate, objective), (bound(risks), bound(tested)), rtol=1e-5)
+    assert slope == slopes[1] == pytest.approx(jax.jvp(bound, (tested,), slopes[5:])[1], rel=1e-4)
+    np.testing.assert_array_equal(slopes[3], slopes[5])
+    assert program.finish(at_rate(program, 0.1 - 0.01 * slope)).certificate.certified
 
 
-def test_a_gradient_of_one_program_voids_new_values_in_any_other_on_its_stream():
-    stream = streams.permuted(DATA, tasks=3, samples=41, train=64, test=8)
-    hard = jaxcl.program(stream, LEARNER)
-    weights = hard.initial_weights()
-    smooth = jaxcl.program(stream, learners.sgd(models.linear(), initial_weights=weights))
-    jax.eval_shape(jax.grad(lambda rate: at_rate(smooth, rate).certificate), 0.1)
-    assert hard.finish(at_rate(hard, 0.1)).certificate.certified
-    assert not hard.finish(at_rate(hard, 0.2)).certificate.certified
+OWN_TEST = jaxcl.data.from_arrays(X, DATA.y, test_ids=np.arange(100))
 
-    def fails(start):
-        learner = learners.ewc(models.linear(), initial_weights=start)
-        return 2 in plan_sweep(stream, learner, 1)[0].failed_premises
 
-    assert fails(jax.tree.map(lambda leaf: leaf + 1, weights))
-    assert not fails(weights)
+@pytest.mark.parametrize(
+    ("stream", "learner", "options"),
+    [
+        (SELF, LEARNER, {}),
+        (SELF, learners.held_out(LEARNER), {"predictor": "fixed"}),
+        (STREAM, learners.held_out(LEARNER, absorb=True), {}),
+        (streams.permuted(DATA, 2, train=0), LEARNER, {}),
+        (streams.permuted(DATA, 2, protocol="online"), LEARNER, {}),
+        (streams.permuted(DATA, 2, protocol="paper"), LEARNER, {}),
+        (streams.permuted(OWN_TEST, 2), LEARNER, {}),
+    ],
+)
+def test_a_gradient_through_bound_samples_or_a_given_test_set_is_refused(stream, learner, options):
+    program = jaxcl.program(stream, learner, loss=SMOOTH, **options)
+    with pytest.raises(InputError, match=r"for_tuning\(\)"):
+        jax.eval_shape(jax.grad(lambda rate: at_rate(program, rate).objective), 0.1)
+
+
+def test_a_tuning_stream_certifies_nothing():
+    run = jaxcl.run(STREAM.for_tuning(), LEARNER)
+    assert "this stream is for tuning" in run.certificate.reasons[0]
+
+
+def test_an_exported_program_takes_its_data_and_seed_as_arguments():
+    program = shared()
+    leaves, structure = jax.tree.flatten(program)
+
+    def certificate(leaves, seed):
+        given = structure.unflatten(leaves)
+        return given(given.hyper, seed).certificate
+
+    written = jax.export.export(jax.jit(certificate))(leaves, 0).serialize()
+    value = jax.export.deserialize(written).call(leaves, 7)
+    assert value == pytest.approx(at_rate(program, 0.1, 7).certificate, rel=1e-6)
+    assert value != at_rate(program, 0.1, 0).certificate
 
 
 @pytest.mark.slow
@@ -218,9 +242,6 @@ def test_finish_refuses_what_it_cannot_audit():
     plan = program.plan(0)
     with pytest.raises(InputError, match="this very program"):
         jaxcl.program(STREAM, LEARNER, loss=SMOOTH).finish(program(program.hyper, plan))
-    reused = plan._replace(ids=plan.ids._replace(sample=plan.ids.train[:, :41]))
-    with pytest.raises(InputError, match="cannot be audited"):
-        program.finish(program(program.hyper, reused))
 
 
 def test_a_diverged_trace_is_vacuous():

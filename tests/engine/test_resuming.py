@@ -9,7 +9,7 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
-from jaxcl.engine import resumable
+from jaxcl.engine import checkpointing
 from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.store import checkpoints
 from jaxcl.store.checkpoints import Checkpoints
@@ -29,7 +29,7 @@ def stream(digits):
 
 @pytest.fixture(autouse=True)
 def save_after_every_chunk(monkeypatch):
-    monkeypatch.setattr(resumable, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(checkpointing, "WORK_PER_SAVE", 0)
 
 
 def sweep(folder, stream, **options):

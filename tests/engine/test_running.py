@@ -11,7 +11,8 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.bounds import Gaussian, gaussian_kl
 from jaxcl.engine.transfer import transfer
-from jaxcl.types import Model, PlainLearner, Weights
+from jaxcl.types import Model, Needs, PlainLearner, Weights
+from tests.drawing import KEY, description, key_of, planned
 
 MODEL = models.mlp([16])
 SGD = learners.sgd(MODEL, learning_rate=0.01, batch_size=32)
@@ -46,9 +47,9 @@ def test_a_run_certifies_real_data_well_below_chance(whole):
 def test_the_ledger_holds_the_models_real_errors(digits):
     stream = streams.split(digits, 1)
     run = jaxcl.run(stream, SGD, seed=3)
-    plan = stream.plan(jax.random.fold_in(run.key, 0), 0, 1)
+    plan, sides = planned(stream, key_of(run)), description(stream, 0, key_of(run))
     errors = [
-        run.predict(digits.x[ids[0]]).argmax(1) != plan.extras[0][digits.y[ids[0]]]
+        run.predict(digits.x[ids[0]]).argmax(1) != sides[digits.y[ids[0]]]
         for ids in (plan.sample, plan.test)
     ]
     assert run.ledger.empirical_risk[0] == np.mean(np.asarray(errors[0]))
@@ -78,8 +79,7 @@ def test_data_on_disk_is_loaded_chunk_by_chunk(digits, tmp_path):
     on_disk = jaxcl.data.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), digits.y)
     small = {"tasks": 6, "train": 60, "test": 20, "samples": 10}
     lazy, eager = streams.permuted(on_disk, **small), streams.permuted(digits, **small)
-    (x, _), _ = lazy.load(jax.tree.map(lambda leaf: leaf[None], lazy.plan(jax.random.key(0), 0, 2)))
-    assert len(x) == 180
+    assert len(lazy.arrays(Needs([KEY], [0, 1])).examples[0]) == 180
     assert_same(jaxcl.run(lazy, SGD, chunk=2), jaxcl.run(eager, SGD, chunk=2))
 
 
@@ -136,7 +136,7 @@ def test_the_kl_covers_the_trunk_and_the_head_in_use(digits, heads):
 def test_the_predictor_that_was_scored_can_be_deployed(digits, predictor):
     stream = streams.classes(digits, 2, classes_per_task=10, protocol="self")
     run = jaxcl.run(stream, learners.sgd(MODEL, posterior_scale=0.3, epochs=9), predictor=predictor)
-    (ids,) = stream.plan(jax.random.fold_in(run.key, 0), 1, 2).sample
+    (ids,) = stream.ids(key_of(run), [1], "sample")
     certified, latest = (
         np.mean(np.asarray(predict(digits.x[ids])).argmax(1) != digits.y[ids])
         for predict in (run.predict_certified, run.predict)
@@ -167,11 +167,12 @@ def test_the_paper_protocol_is_not_a_certificate(digits):
 
 def test_reuse_is_detected_whatever_the_stream_declares(digits):
     class Leaky(type(streams.split(digits, 1))):
-        def plan(self, key, start, stop):
-            plan = super().plan(key, start, stop)
-            if start <= 2 < stop:
-                plan.sample[2 - start, 0] = self.pools.train[0]
-            return plan
+        def draw(self, key, task, role, arrays):
+            drawn = super().draw(key, task, role, arrays)
+            if role != "sample":
+                return drawn
+            first = jnp.where(task == 2, self.pools.train[0], drawn.ids[0])
+            return drawn._replace(ids=drawn.ids.at[0].set(first))
 
     (reason,) = jaxcl.run(Leaky(digits, 4), SGD).certificate.reasons
     assert "1 bound examples had been used before, the first in task 3" in reason
@@ -211,7 +212,7 @@ def test_clipped_losses_are_counted(digits, predictor):
     stream = streams.permuted(digits, 2, reserve_pool=100)
     by_label = jaxcl.Loss(lambda outputs, y: y - 1.0, range=7.0, name="label")
     run = jaxcl.run(stream, SGD, loss=by_label, predictor=predictor)
-    plan = stream.plan(jax.random.fold_in(run.key, 0), 0, 2)
+    plan = planned(stream, key_of(run))
     outside = np.isin(digits.y, (0, 9))
     np.testing.assert_allclose(run.ledger.column("clipped"), outside[plan.sample].sum(1), rtol=1e-6)
     for certificate, ids in [(run.certificate, plan.sample), (run.final_certificate, plan.reserve)]:

@@ -7,6 +7,7 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.engine.running import plan_sweep
 from jaxcl.streams.tuning import TunedOn
+from tests.drawing import planned
 
 X = np.random.default_rng(0).normal(size=(2100, 4))
 Y = X.argmax(1)
@@ -25,7 +26,7 @@ def test_a_tuning_stream_keeps_out_of_every_certified_pool(factory, roles):
     stream = factory(DATA, 4, samples=30, reserve_pool=100, **roles)
     tuning = stream.for_tuning()
     certified = np.concatenate(stream.pools[1:])
-    plan = tuning.plan(jax.random.key(0), 0, tuning.tasks)
+    plan = planned(tuning)
     assert plan.sample.shape == (4, 30)
     assert not np.isin(np.concatenate([ids.ravel() for ids in plan[:3]]), certified).any()
     assert len(np.unique(plan.sample)) == plan.sample.size

@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxcl
 from jaxcl import models, streams
-from jaxcl.engine import resumable
+from jaxcl.engine import checkpointing
 from jaxcl.learners import LEARNERS
 from tests.released.records import record_of
 
@@ -67,7 +67,7 @@ def _make(name):
 
 
 if __name__ == "__main__":
-    resumable.WORK_PER_SAVE = 0
+    checkpointing.WORK_PER_SAVE = 0
     for name in OPTIONS:
         if not (SAMPLES / name).exists():
             _make(name)

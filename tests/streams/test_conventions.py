@@ -2,24 +2,12 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 import pytest
-from jaxcl.engine.audit import Audit
 from PIL import Image
 
 from jaxcl import InputError, data, streams
-
-KEY = jax.random.key(0)
-
-
-def planned(stream):
-    return stream.plan(KEY, 0, stream.tasks)
-
-
-def built(stream, number):
-    arrays, plan = stream.load(planned(stream))
-    return stream.task(KEY, np.int32(number), arrays, jax.tree.map(lambda row: row[number], plan))
+from tests.drawing import are_fresh, built, planned
 
 
 def real(ids):
@@ -144,8 +132,7 @@ def test_views_of_the_same_examples_never_share_a_bound_example(digits, scope):
     stream = streams.from_tasks(views, scope=scope)
     for each in (stream, stream.for_tuning()):
         plan = planned(each)
-        base = plan._replace(train=plan.train % 1797, sample=plan.sample % 1797)
-        assert Audit(np.zeros(1797, bool)).after(base, 0, stream.outline).reused == 0
+        assert are_fresh(plan.train % 1797, plan.sample % 1797)
     assert stream.sizes.sample == 256 // 4
     assert not stream.failed_premises
     tuned_on = streams.from_tasks(views[:1]).pools.train

@@ -146,7 +146,7 @@ def test_one_test_set_for_all_classes_tests_each_task_on_its_own(incremental):
     stream = streams.from_tasks(tasks, incremental=incremental)
     assert stream.describe(0, None).tolist() == [True, True, False, False]
     for task in (0, 1):
-        tested = np.sort(stream.pools_for(task, stream.pools)[0].test)
+        tested = np.sort(stream.pools_for(task, stream.pools).test)
         np.testing.assert_allclose(stream.dataset.x[tested], x_test[y_test // 2 == task], 1e-6)
         assert stream.dataset.y[tested].tolist() == y_test[y_test // 2 == task].tolist()
     assert not stream.failed_premises

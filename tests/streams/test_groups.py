@@ -1,7 +1,6 @@
 import dataclasses
 import json
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +10,7 @@ from jaxcl import InputError, learners, models, streams
 from jaxcl.cli import main
 from jaxcl.data import from_arrays, from_texts
 from jaxcl.types import PADDING
+from tests.drawing import planned
 
 RANDOM = np.random.default_rng(0)
 GROUPS = RANDOM.permutation(np.repeat(np.arange(1400), RANDOM.integers(1, 6, 1400)))
@@ -37,13 +37,8 @@ STREAMS = {
 @pytest.mark.parametrize("name", STREAMS)
 def test_a_group_takes_one_role_and_gives_one_bound_example_in_all_tasks(name):
     stream = STREAMS[name]()
-    plan = stream.plan(jax.random.key(1), 0, stream.tasks)
-    roles = (
-        plan.train,
-        plan.test,
-        plan.sample,
-        plan.test[:0] if plan.reserve is None else plan.reserve,
-    )
+    plan = planned(stream)
+    roles = (plan.train, plan.test, plan.sample, plan.reserve)
     train, test, sample, reserve = (GROUPS[ids[ids != PADDING]] for ids in roles)
     once = [*set(train), *set(test), *sample, *reserve]
     assert len(sample) > 50 and len(once) == len(set(once))
@@ -70,7 +65,7 @@ def test_neither_a_groups_size_nor_its_order_decides_its_role_or_its_pick():
 
 def test_views_of_one_task_share_their_groups():
     stream = streams.from_tasks([DATA, dataclasses.replace(DATA, x=DATA.x[:, ::-1])])
-    plan, groups = stream.plan(jax.random.key(0), 0, 2), np.tile(GROUPS, 2)
+    plan, groups = planned(stream), np.tile(GROUPS, 2)
     sample = groups[plan.sample.ravel()]
     assert len(set(sample)) == len(sample) == 200 and not stream.failed_premises
     assert not set(sample) & set(groups[plan.train[plan.train != PADDING]])

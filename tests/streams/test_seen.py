@@ -3,37 +3,42 @@
 import jax
 import numpy as np
 import pytest
-from jaxcl.engine.audit import Audit
 from scipy.stats import chisquare
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
+from tests.drawing import KEY, are_fresh, description, key_of, planned
+
+
+def origins_of(stream, key, tasks):
+    """The task of each bound example."""
+    return jax.lax.map(
+        lambda task: stream.draw(key, task, "sample", stream.arrays()).info.number, np.array(tasks)
+    )
 
 
 @pytest.mark.parametrize("name", streams.STREAMS)
 @pytest.mark.parametrize("tasks", [5, 12])
-def test_samples_are_fresh_with_even_quotas_however_they_are_planned(digits, name, tasks):
+def test_samples_are_fresh_with_even_quotas(digits, name, tasks):
     stream = streams.STREAMS[name](digits, tasks, scope="seen")
-    plan = stream.plan(jax.random.key(0), 0, tasks)
-    assert Audit(np.zeros(len(digits), bool)).after(plan, 0, stream.outline).reused == 0
+    plan = planned(stream)
+    assert are_fresh(plan.train, plan.sample)
     assert np.isin(plan.sample, stream.pools.bound).all()
     assert np.isin(plan.test, stream.pools.test).all()
-    origins = np.take_along_axis(plan.extras.numbers, plan.extras.sample, 1)
+    origins = np.asarray(origins_of(stream, KEY, range(tasks)))
     for number, row in enumerate(origins):
         assert np.ptp(np.bincount(row, minlength=number + 1)) <= 1
         assert row.max() <= number
     if name == "classes":
         np.testing.assert_array_equal(digits.y[plan.sample] // 2, origins % 5)
-    part = stream.plan(jax.random.key(0), 3, 5)
-    jax.tree.map(lambda whole, own: np.testing.assert_array_equal(whole[3:5], own), plan, part)
     with pytest.raises(InputError, match=f"at most {stream.sizes.sample} "):
         streams.STREAMS[name](digits, tasks, scope="seen", samples=stream.sizes.sample + 1)
 
 
 def test_the_remainder_goes_to_every_task_alike(digits):
     stream = streams.classes(digits, scope="seen", samples=7, test=1, train=1)
-    plans = (stream.plan(jax.random.key(seed), 4, 5) for seed in range(150))
-    extra = sum(np.bincount(digits.y[plan.sample[0]] // 2) - 1 for plan in plans)
+    samples = (stream.ids(jax.random.key(seed), [4], "sample")[0] for seed in range(150))
+    extra = sum(np.bincount(digits.y[ids] // 2) - 1 for ids in samples)
     assert chisquare(extra).pvalue > 0.01
 
 
@@ -50,14 +55,11 @@ def test_each_example_is_scored_as_its_own_task_meets_it(digits, name, options, 
     stream = streams.STREAMS[name](digits, 3, scope="seen", **options)
     learner = learners.sgd(models.mlp([16], heads=heads), learning_rate=0.02, epochs=5)
     (run,) = jaxcl.resumable_sweep(tmp_path / "run", stream, learner, 1)
-    plan_key = jaxcl.engine.compiled.Keys.of(run.key).plan
-    plan = stream.plan(plan_key, 2, 3)
-    own = streams.STREAMS[name](digits, 3, **options).plan(plan_key, 0, 3).extras
-    origins, errors = plan.extras.numbers[0][plan.extras.sample[0]], 0
+    sample = stream.ids(key_of(run), [2], "sample")[0]
+    origins, errors = np.asarray(origins_of(stream, key_of(run), [2])[0]), 0
     for task in range(3):
-        ids = plan.sample[0][origins == task]
-        description = jax.tree.map(lambda leaf, task=task: leaf[task], own)
-        x, y = stream.transform(description, digits.x[ids], digits.y[ids])
+        ids, own = sample[origins == task], description(stream, task, key_of(run))
+        x, y = stream.transform(own, digits.x[ids], digits.y[ids])
         errors += (run.predict(x, task + 1).argmax(1) != y).sum()
     assert run.metrics["empirical_risk"][2] == pytest.approx(errors / stream.sizes.sample)
     assert run.metrics["test_risk"][2] == pytest.approx(run.average_loss, abs=0.08)

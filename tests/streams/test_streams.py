@@ -7,15 +7,11 @@ import pytest
 from jaxcl import InputError, data, streams
 from jaxcl.models.heads import as_float
 from jaxcl.types import PADDING
-
-KEY = jax.random.key(0)
+from tests.drawing import KEY, built, description, planned
 
 
 def build(stream, number):
-    plan = stream.plan(KEY, number, number + 1)
-    arrays, loaded = stream.load(jax.tree.map(lambda leaf: leaf[None], plan))
-    row = jax.tree.map(lambda leaf: leaf[0, 0], loaded)
-    return jax.tree.map(lambda leaf: leaf[0], plan), stream.task(KEY, np.int32(number), arrays, row)
+    return jax.tree.map(lambda ids: ids[0], planned(stream, KEY, [number])), built(stream, number)
 
 
 def ids(role):
@@ -25,7 +21,7 @@ def ids(role):
 @pytest.mark.parametrize("make", streams.STREAMS.values())
 @pytest.mark.parametrize("roles", [{"protocol": "holdout"}, {"protocol": "self", "train": 5}])
 def test_bound_test_and_reserve_examples_are_used_for_nothing_else(digits, make, roles):
-    plan = make(digits, 8, reserve_pool=200, **roles).plan(KEY, 0, 8)
+    plan = planned(make(digits, 8, reserve_pool=200, **roles))
     once = ids(plan.sample) + ids(plan.reserve)
     assert len(once) == len(set(once))
     assert not set(once) & set(ids(plan.train))
@@ -39,19 +35,20 @@ def test_mnist_sized_pools_are_the_same_for_every_seed():
     assert stream.sizes == (50_000, 83, 2000, 0)
     assert streams.split(dataset, 120, protocol="self").sizes.sample == 500
     assert streams.split(dataset, 120, protocol="paper").sizes.sample == 60_000
-    first, second = (stream.plan(jax.random.key(seed), 0, 1) for seed in (0, 1))
+    first, second = (planned(stream, jax.random.key(seed), [0]) for seed in (0, 1))
     assert set(ids(first.train)) == set(ids(second.train))
     assert ids(first.sample) != ids(second.sample)
 
 
 def test_a_permutation_is_applied_alike_to_every_role_and_differs_between_tasks(digits):
     stream = streams.permuted(digits, 2)
-    (plan, task), (other, _) = build(stream, 0), build(stream, 1)
-    assert sorted(plan.extras) == list(range(64)) != plan.extras.tolist() != other.extras.tolist()
+    plan, task = build(stream, 0)
+    order, other = (description(stream, number) for number in (0, 1))
+    assert sorted(order) == list(range(64)) != order.tolist() != other.tolist()
     for role in ("train", "sample", "test"):
         base, batch = getattr(plan, role), getattr(task, role)
         np.testing.assert_array_equal(
-            batch.x.reshape(-1, 64), digits.x[base].reshape(-1, 64)[:, plan.extras]
+            batch.x.reshape(-1, 64), digits.x[base].reshape(-1, 64)[:, order]
         )
         np.testing.assert_array_equal(batch.y, digits.y[base])
 
@@ -114,7 +111,7 @@ def test_classes_of_twenty_examples_give_every_task_its_share(roles):
     assert (stream.sizes.sample, stream.sizes.test) == (5, 5)
     pooled = np.concatenate(stream.pools)
     assert sorted(pooled) == list(range(4000))
-    plan = stream.plan(KEY, 0, 100)
+    plan = planned(stream)
     assert (plan.sample // 40 == np.arange(100)[:, None]).all()
 
 
@@ -135,7 +132,8 @@ def test_a_rare_group_is_named_and_can_be_left_out_or_accepted():
 
 def test_a_class_with_no_example_gives_no_task_with_one_answer():
     dataset = labelled(np.arange(700) % 2 + 1, 4)
-    sides = streams.split(dataset, 30).plan(KEY, 0, 30).extras
+    keys = jax.random.split(KEY, 30)
+    sides = jax.vmap(streams.split(dataset, 1).draw_description, (0, None))(keys, 0)
     assert (sides[:, 1] != sides[:, 2]).all()
     with pytest.raises(InputError, match="no example has the label '0'"):
         streams.classes(dataset)
@@ -146,15 +144,14 @@ def test_a_class_with_no_example_gives_no_task_with_one_answer():
 def test_class_order_lists_labels_as_they_were_given(order):
     y = np.arange(700) % 4 + 1
     stream = streams.classes(labelled(y), class_order=order)
-    assert set(y[stream.plan(KEY, 0, 1).sample[0]]) == {1, 4}
+    assert set(y[stream.ids(KEY, [0], "sample")[0]]) == {1, 4}
     assert stream.identity["class_order"] == [4, 1]
 
 
 def test_loading_under_jit_leaves_the_stream_usable(digits):
     stream = streams.split(digits, 1)
-    plan = stream.plan(KEY, 0, 1)
-    jax.make_jaxpr(lambda: stream.load(plan))()
-    np.testing.assert_array_equal(np.asarray(stream.load(plan)[0][1]), digits.y)
+    jax.make_jaxpr(stream.arrays)()
+    np.testing.assert_array_equal(np.asarray(stream.arrays().examples[1]), digits.y)
 
 
 @pytest.mark.parametrize(("last", "whole"), [(7, True), (2**24 + 1, False), (0.5, False)])
