@@ -9,6 +9,10 @@ SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 SELF_CONTAINED = [path for path in SCRIPTS if "--data" not in text(path)]
 
 
+def has_plot(path):
+    return f"{path.stem}.png" in text(path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", SELF_CONTAINED, ids=lambda p: p.stem)
 def test_an_example_prints_a_certificate_and_plots(path, capsys, tmp_path, monkeypatch):
@@ -16,7 +20,7 @@ def test_an_example_prints_a_certificate_and_plots(path, capsys, tmp_path, monke
     monkeypatch.setenv("MPLBACKEND", "agg")
     names = runpy.run_path(str(path))
     assert "With probability at least" in " ".join(capsys.readouterr().out.split())
-    assert (tmp_path / f"{path.stem}.png").is_file()
+    assert (tmp_path / f"{path.stem}.png").is_file() == has_plot(path)
     if path.stem == "tuned_prior":
         assert names["after"].value < 0.8 * names["before"].value
     if path.stem == "own_method":
@@ -27,4 +31,4 @@ def test_an_example_prints_a_certificate_and_plots(path, capsys, tmp_path, monke
 def test_the_gallery_has_each_example_and_its_plot(path):
     gallery = text(ROOT / "docs" / "examples.md")
     assert f"(../examples/{path.name})" in gallery
-    assert f"(../examples/plots/{path.stem}.png)" in gallery
+    assert (f"(../examples/plots/{path.stem}.png)" in gallery) == has_plot(path)

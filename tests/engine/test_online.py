@@ -172,7 +172,7 @@ def test_one_minibatch_a_task_is_plain_training_with_its_epochs_and_hooks():
 
 @pytest.mark.slow
 def test_under_jit_vmap_and_grad():
-    stream = streams.permuted(DATA, 2, protocol="online", samples=22, test=3)
+    stream = streams.permuted(DATA, 2, protocol="online", samples=22, test=3, tuning_pool=50)
     learner = learners.sgd(models.mlp([4]), batch_size=4, learning_rate=0.01, weight_decay=0.1)
     program = jaxcl.program(stream, learner, loss=losses.soft_error(), diagnostics=True)
     traces = jax.jit(jax.vmap(lambda seed: program(program.hyper, program.plan(seed))))(
@@ -181,7 +181,7 @@ def test_under_jit_vmap_and_grad():
     swept = jaxcl.run(stream, learner, 1, loss=losses.soft_error())
     assert program.finish(traces)[1].certificate.value == pytest.approx(swept.certificate.value)
     with jax.enable_x64(True):
-        assert_slopes_match(stream, learner)
+        assert_slopes_match(stream.for_tuning(), learner)
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,42 @@ def test_another_run_or_writer_is_refused(stream, digits, tmp_path):
         sweep(tmp_path, stream)
 
 
+def test_a_folder_takes_more_seeds_and_tasks_and_ends_as_the_whole_sweep(digits, tmp_path):
+    learner, learned = learners.sgd(models.linear()), []
+    short, long = (streams.permuted(digits, tasks, samples=30) for tasks in (2, 4))
+    options = {"runs_at_once": 1, "chunk": 2}
+    jaxcl.resumable_sweep(tmp_path, short, learner, [5], **options)
+
+    def note(run, rows):
+        learned.extend((run.seed, row["task"]) for row in rows)
+
+    grown = jaxcl.resumable_sweep(tmp_path, long, learner, [1, 5], callback=note, **options)
+    assert sorted(learned) == [(1, 1), (1, 2), (1, 3), (1, 4), (5, 3), (5, 4)]
+    whole, stored = jaxcl.sweep(long, learner, [1, 5], **options), jaxcl.read_folder(tmp_path)
+    for run, other, results in zip(grown, whole, stored.results, strict=True):
+        assert run.certificate == other.certificate == jaxcl.certify(results.ledger)
+    for stream, seeds, cause in [(long, [5], "seeds"), (short, [1, 5], "tasks")]:
+        with pytest.raises(InputError, match=cause):
+            jaxcl.resumable_sweep(tmp_path, stream, learner, seeds, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("roles", "options"),
+    [({}, {"bound": "eq3"}), ({}, {"bound": "eq1"}), ({"reserve_pool": 80}, {})],
+)
+def test_it_takes_no_more_tasks_where_their_number_was_planned(digits, tmp_path, roles, options):
+    stream, learner = streams.permuted(digits, 4, **roles), learners.sgd(models.linear())
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        jaxcl.resumable_sweep(tmp_path, stream, learner, 1, tasks=2, callback=interrupt, **options)
+    with pytest.raises(InputError, match="tasks is 2, not 4"):
+        jaxcl.resumable_sweep(tmp_path, stream, learner, 1, **options)
+
+
 def test_the_stored_models_are_the_runs_own(stream, digits, tmp_path):
     run, x = sweep(tmp_path, stream)[1], digits.x[:5]
     for which, expected in {

@@ -1,5 +1,7 @@
 """What every learner must do under `grad`: agree with finite differences, in float64."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -19,25 +21,42 @@ def float64():
     jax.config.update("jax_enable_x64", False)
 
 
-def stream_of(protocol, shape=(5,)):
+def stream_of(protocol, shape=(5,), relabelled=()):
+    """Under `self` it is for tuning, since no other may be differentiated."""
     random = np.random.default_rng(0)
     x = random.normal(size=(700, *shape))
     # An input that is never lit leaves its weights with no gradient and no second moment.
     x[:, -1] = 0
-    dataset = jaxcl.data.from_arrays(x, x.reshape(700, -1)[:, :3].argmax(1))
-    train = 10 if protocol == "holdout" else 0
-    return jaxcl.streams.permuted(dataset, 2, protocol=protocol, samples=22, train=train, test=2)
+    y = (x.reshape(700, -1)[:, :3].argmax(1) + np.isin(np.arange(700), relabelled)) % 3
+    roles = {"train": 10} if protocol == "holdout" else {"protocol": "self", "tuning_pool": 100}
+    stream = jaxcl.streams.permuted(jaxcl.data.from_arrays(x, y), 2, samples=22, test=22, **roles)
+    return stream if protocol == "holdout" else stream.for_tuning()
 
 
-def assert_slopes_match(stream, learner):
+def assert_slopes_match(stream, learner, relabelled=None):
+    """On `relabelled`, whose bound examples have other labels, they must not change at all."""
     program = jaxcl.program(stream, learner, loss=losses.soft_error())
-    plan, random = program.plan(0), np.random.default_rng(0)
-    objective = jax.jit(jax.value_and_grad(lambda hyper: program(hyper, plan).objective))
-    gradient = objective(program.hyper)[1]
+    random = np.random.default_rng(0)
+
+    @jax.jit
+    @jax.value_and_grad
+    def objective(hyper, data, of_certificate):
+        trace = dataclasses.replace(program, data=data)(hyper, 0)
+        return (1 - of_certificate) * trace.objective + of_certificate * trace.certificate
+
+    gradient = objective(program.hyper, program.data, 0.0)[1]
+    if relabelled is not None:
+        sources = program.data, jaxcl.program(relabelled, learner).data
+        found = [objective(program.hyper, data, part) for part in (0.0, 1.0) for data in sources]
+        assert found[0][0] == found[1][0] and found[2][0] != found[3][0]
+        for _, other in found:
+            jax.tree.map(np.testing.assert_array_equal, other, gradient)
     for name, value in program.hyper.items():
         way = jax.tree.map(lambda leaf: leaf * random.uniform(0.5, 1.5, leaf.shape), value)
         above, below = (
-            objective(program.hyper | {name: optax.tree.add_scale(value, step, way)})[0]
+            objective(
+                program.hyper | {name: optax.tree.add_scale(value, step, way)}, program.data, 0.0
+            )[0]
             for step in (STEP, -STEP)
         )
         slope, difference = optax.tree.vdot(gradient[name], way), (above - below) / (2 * STEP)
@@ -49,11 +68,12 @@ def assert_slopes_match(stream, learner):
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["holdout", "self"])
 @pytest.mark.parametrize("name", FACTORIES)
-def test_gradients_match_finite_differences(name, protocol):
+def test_gradients_match_finite_differences_and_ignore_the_bound_examples(name, protocol):
     stream = stream_of(protocol)
     first = jaxcl.program(stream, make(name)).initial_weights()
     options = {"learning_rate": 0.003, "weight_decay": 0.1, "initial_weights": first}
-    assert_slopes_match(stream, make(name, **options if name in BY_GRADIENTS else {}))
+    other = stream_of(protocol, relabelled=stream.pools.bound) if protocol == "holdout" else None
+    assert_slopes_match(stream, make(name, **options if name in BY_GRADIENTS else {}), other)
 
 
 @pytest.mark.slow

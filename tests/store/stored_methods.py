@@ -14,7 +14,7 @@ import jaxcl
 from jaxcl import models, streams
 from jaxcl.engine import checkpointing
 from jaxcl.learners import LEARNERS
-from tests.released.records import record_of
+from tests.store.records import record_of
 
 SAMPLES = Path(__file__).parent / "samples" / "methods-1"
 BUFFER = {"buffer_size": 16}

@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 
 from jaxcl.learners import LEARNERS
-from tests.released.compatibility import RELEASED
-from tests.released.records import differences, record_of
+from tests.store.records import assert_begins_with, record_of
 from tests.store.stored_methods import OPTIONS, SAMPLES, carry_on, outputs
+
+IN_OLDER_SAMPLES = {"sgd", "si", "vi", "align", "bayes_head"}
 
 
 def test_every_learner_has_a_sample():
-    unreleased = {name for name in LEARNERS if f"jaxcl.learners.{name}" not in RELEASED["names"]}
-    assert unreleased <= OPTIONS.keys() == {path.stem for path in SAMPLES.glob("*.json")}
+    assert (
+        LEARNERS.keys() - IN_OLDER_SAMPLES
+        <= OPTIONS.keys()
+        == {path.stem for path in SAMPLES.glob("*.json")}
+    )
 
 
 @pytest.mark.slow
@@ -25,4 +29,5 @@ def test_it_predicts_as_it_did_and_resumes(name, tmp_path):
     np.testing.assert_allclose(outputs(folder, name), expected["outputs"], rtol=1e-4, atol=1e-5)
     run = carry_on(folder, name, lambda _, rows: learned.extend(row["task"] for row in rows))
     assert learned == [3]
-    assert differences(record_of(run), expected["carried_on"]) == []
+    assert_begins_with(record_of(run), expected["carried_on"], 2)
+    assert run.certificate.certified

@@ -2,15 +2,14 @@
 
 import unicodedata
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from jaxcl import InputError, streams
 from jaxcl.data import from_arrays, from_texts, load
-from jaxcl.engine.evaluation import load_for_testing
 from jaxcl.streams.roles import pool_order
+from tests.drawing import built
 
 RANDOM = np.random.default_rng(0)
 
@@ -72,7 +71,7 @@ def test_one_test_set_may_serve_every_task_but_not_be_a_training_set():
 @pytest.mark.parametrize(("incremental", "rivals"), [("task", 2), ("class", 4)])
 def test_only_a_class_incremental_task_meets_later_classes(incremental, rivals):
     stream = streams.from_tasks([rows(700), rows(700, 4)], incremental=incremental)
-    first, last = (load_for_testing(stream, jax.random.key(0), task)[1].info for task in (0, 1))
+    first, last = (built(stream, task).info for task in (0, 1))
     assert first.as_of(last).classes.sum() == rivals
 
 

@@ -8,7 +8,7 @@ plot. Paths are relative to the samples.
 import optax
 
 from jaxcl import learners, models, streams
-from tests.released import networks
+from tests.store import networks
 
 TINY_HEAD = "--hidden 4 --head-width 4 --replay-examples 128 --head-steps 5"
 COMMANDS = {
