@@ -81,9 +81,12 @@ class SavedModel:
     ) -> Predictions:
         """Predicts every row of a file or data frame with the model's features. It needs no labels.
 
-        A row's prediction depends on that row alone. With `whole_windows`, a model made with
-        `labelled` scales each window of the file by its own rows, as it does when it is scored.
-        `date_order` is `dmy` or `mdy`, for dates that could be either.
+        A row's prediction depends on that row alone, but for `whole_windows`.
+
+        Args:
+            whole_windows: a model made with `labelled` scales each window of the file by its own
+                rows, as it does when it is scored.
+            date_order: `dmy` or `mdy`, for dates that could be either.
         """
         if not self.reads_tables:
             raise InputError("this model was not trained on a table: give it an array.")
@@ -101,8 +104,11 @@ def load_model(
 ) -> SavedModel:
     """A folder's `latest` model, or the `certified` predictor of its last task.
 
-    A certificate covers the past, and neither model's future predictions. `seed` is by default
-    the first. A folder that `resumable_sweep` made needs its `learner` again.
+    A certificate covers the past, and neither model's future predictions.
+
+    Args:
+        seed: whose model. By default the first seed's.
+        learner: the one that made the folder, if `resumable_sweep` did.
     """
     require_choice("model", which, DESCRIPTIONS)
     stored = read_folder(folder)

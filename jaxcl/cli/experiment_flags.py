@@ -23,6 +23,7 @@ DEFAULT_STREAM, TABLE = "permuted", "table"
 DEFAULT_TASKS, DEFAULT_SEEDS = 10, 3
 # `loss_range` comes with the loss, which only a table's flags choose.
 SWEEP = {n: option for n, option in merged(sweep, without=["loss_range"]).items() if option.kinds}
+OF_A_TABLE = merged(TableOptions, table, without=["tuning"])
 
 
 def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
@@ -54,7 +55,7 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
         parser.add_topic(name, "streams", title, own, also=["data", "roles"])
     training = ", ".join(f"`{name}` {_shown(value)}" for name, value in TABLE_DEFAULTS.items())
     title = f"The stream {TABLE}. {summary_of(table)} Its defaults are {training}."
-    parser.add_topic(TABLE, "streams", title, TableOptions, table)
+    parser.add_topic(TABLE, "streams", title, OF_A_TABLE)
     add_learner_flags(parser)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.cli.datasets import READING, Inputs, load_dataset
-from jaxcl.cli.experiment_flags import DEFAULT_SEEDS, DEFAULT_TASKS, SWEEP, TABLE
+from jaxcl.cli.experiment_flags import DEFAULT_SEEDS, DEFAULT_TASKS, OF_A_TABLE, SWEEP, TABLE
 from jaxcl.cli.presets import preset_roles
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_count
@@ -16,7 +16,6 @@ from jaxcl.options import declared, merged, picked, refuse_strays
 from jaxcl.store.folder import Folder, stored_run
 from jaxcl.store.migrations.inputs import former_label_flags, pooled_its_test_split
 from jaxcl.streams import STREAMS, Roles, table
-from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.types import Learner, PlainLearner, Stream
 
@@ -57,7 +56,7 @@ def prepare_job(flags: Flags) -> Job:
 def seeds_and_options(flags: Flags) -> tuple[list[int], dict[str, Any]]:
     """The seeds, and the keyword arguments of `sweep`."""
     streams = {name: merged(factory, READING, Inputs) for name, factory in STREAMS.items()}
-    streams[TABLE] = merged(TableOptions, table)
+    streams[TABLE] = OF_A_TABLE
     of_streams = {name: value for name, value in flags.items() if name not in SWEEP}
     refuse_strays("stream", [flags["stream"]], streams, of_streams)
     count = flags.get("seeds", 1 if flags["stream"] == TABLE else DEFAULT_SEEDS)
@@ -117,7 +116,7 @@ def _images(flags: Flags, stored: Folder | None) -> Source:
 def _table(flags: Flags) -> Source:
     if "data" not in flags:
         raise InputError("name the table with --data FILE.")
-    stream = table(flags["data"], **picked(flags, merged(TableOptions, table)))
+    stream = table(flags["data"], **picked(flags, OF_A_TABLE))
     features, sizes = stream.rows.schema.features, stream.windows.sizes
     configuration = {
         "data": {"rows": stream.examples, "features": [[f.name, f.kind] for f in features]},

@@ -30,7 +30,7 @@ IsOwn = Callable[[Path], bool]
 
 
 def require_unused_folder(
-    folder: Path, leftovers: Iterable[str] = (), remedy: str = "pass a new or empty folder as --out"
+    folder: Path, leftovers: Iterable[str] = (), remedy: str = "choose a new or empty folder"
 ) -> None:
     """Fails before the run, and creates nothing, so that a failed run leaves nothing behind."""
     folder = local_path(folder)

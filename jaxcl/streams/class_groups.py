@@ -155,12 +155,14 @@ def classes(
 ) -> DatasetStream:
     """Each task has its own group of classes. After the last group, the groups come round again.
 
-    `incremental` says what a prediction chooses from: under `task`, the task's own classes;
-    under `class`, all classes so far; under `domain`, positions within a group, with no word
-    of which group. By default there is one task per group, in the order of the labels.
-    `classes_per_task` may list sizes, of which the last repeats: `[50, 10]` is 50 and then 10 at
-    a time. `class_order` lists labels as the data gave them, or class names. Other keyword
-    arguments are those of `Roles`.
+    Args:
+        tasks: by default, one for each group.
+        classes_per_task: the size of a group. Or several, of which the last repeats: 50 and 10
+            are 50 in the first task, and then 10 at a time.
+        incremental: what a prediction chooses from. Under `task`, the task's own classes; under
+            `class`, all classes so far; under `domain`, positions within a group, with no word of
+            which group.
+        class_order: labels as the data gave them, or class names. By default, the labels' order.
     """
     require_class_labels(dataset, "classes")
     if tasks is not None:

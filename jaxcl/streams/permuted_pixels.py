@@ -29,8 +29,5 @@ class PermutedPixels(DatasetStream):
 @STREAMS.add
 @checked(Roles)
 def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
-    """Each task shuffles the pixels in its own way, and keeps the labels.
-
-    Keyword arguments are those of `Roles`, such as `protocol` and `samples`.
-    """
+    """Each task shuffles the pixels in its own way, and keeps the labels."""
     return PermutedPixels(dataset, tasks, **roles)

@@ -55,6 +55,7 @@ class Roles:
     """
 
     protocol: str = "holdout"
+    """Where bound samples come from: `holdout`, `online`, `self` or `paper`."""
     samples: int | None = None
     """Bound examples a task. By default, as many as there are for each."""
     train: int | None = None

@@ -57,8 +57,10 @@ def rotated(
 ) -> DatasetStream:
     """Each task turns the images anticlockwise by an angle of its own, and keeps the labels.
 
-    Angles are uniform from 0 to 180 degrees, unless `angles` gives each task's. A pixel takes its
-    nearest source's value, and corners are zero. Other keyword arguments are those of `Roles`.
+    A pixel takes its nearest source's value, and corners are zero.
+
+    Args:
+        angles: each task's, in degrees. By default they are uniform from 0 to 180.
     """
     require_dataset(dataset)
     require_count("tasks", tasks)

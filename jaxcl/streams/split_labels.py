@@ -58,6 +58,6 @@ class SplitLabels(DatasetStream):
 def split(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task calls a random half of the classes positive and the rest negative.
 
-    The learner sees those two labels only. Keyword arguments are those of `Roles`.
+    The learner sees those two labels only.
     """
     return SplitLabels(dataset, tasks, **roles)

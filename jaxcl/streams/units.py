@@ -17,7 +17,7 @@ OVER_GROUPS = (
     "Each group gave at most one bound example, picked at random, so this is a mean over groups, "
     "which are assumed to be i.i.d. Each counts in a task by the share of its members there."
 )
-POOLING = " Or let jaxcl split it, with official_test=False (--no-official-test)."
+POOLING = " Or let jaxcl split it, with `official_test=False`."
 
 
 class Units:

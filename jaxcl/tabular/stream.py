@@ -245,6 +245,7 @@ def padded(rows: np.ndarray) -> np.ndarray:
 
 
 @checked(TableOptions)
+@checked(TableOptions)
 def table(
     path: TableSource,
     *,
@@ -255,15 +256,18 @@ def table(
 ) -> TableStream:
     """Each task is a window of the rows of a table: a file, or a data frame.
 
-    Keyword arguments are those of `TableOptions`: the `label`, and either `rows_per_task`, or
-    `time` and `every`. It needs a `jaxcl.learners.tabular` learner. `allow_repeats` declares that
-    equal rows are new observations, and not copies. `group` names a column that related rows
-    share, such as a patient's number: one random row of each group is then used, and no other.
-    `tuning` declares that these rows will never be certified, so that gradients may use them.
+    It needs the `label`, and either `rows_per_task`, or `time` and `every`. Its learner comes from
+    `jaxcl.learners.tabular`.
+
+    Args:
+        allow_repeats: declares that equal rows are new observations, and not copies.
+        group: a column that related rows share, such as a patient's number. One random row of each
+            group is then used, and no other.
+        tuning: declares that these rows will never be certified, so that gradients may use them.
     """
     chosen = table_options(options)
     if chosen.every is None and chosen.rows_per_task is None:
-        raise InputError("cut the table with --rows-per-task N, or --time COLUMN --every 1d.")
+        raise InputError("cut the table with `rows_per_task`, or with `time` and `every`.")
     cells = open_table(path, chosen)
     if group is not None:
         cells, chosen = one_row_a_group(cells, chosen, group)
