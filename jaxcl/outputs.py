@@ -39,27 +39,45 @@ def is_one_class(y: Tree) -> bool:
     return hasattr(y, "ndim") and y.ndim == 1 and are_classes(y)
 
 
-def require_one_class(y: Tree, method: str) -> None:
-    if not is_one_class(y):
-        kind = "several labels each" if are_classes(y) else "regression"
+def require_classes(y: Tree, method: str, *, one_each: bool = True) -> None:
+    """Refuses targets other than one array of classes, which has `one_each` for the examples."""
+    if not (is_one_class(y) if one_each else hasattr(y, "ndim") and are_classes(y)):
+        kind = "these labels" if are_classes(y) else "regression"
         raise InputError(
-            f"{method} is for examples of one class each, not {kind}: use replay or der, for one."
+            f"{method} is for {'one class an example' if one_each else 'one array of classes'}, "
+            f"not {kind}: use replay or der, for one."
         )
 
 
 def shapes_for(spec: Spec) -> Tree:
     """One example's outputs, as a `jax.ShapeDtypeStruct` for each array of targets."""
+    targets = jax.eval_shape(spec.padding).y
 
-    def of_leaf(dtype: str, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-        if jnp.issubdtype(dtype, jnp.integer):
+    def of_leaf(y: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        shape, is_alone = y.shape[1:], y is targets
+        if are_classes(y) or (is_alone and shape[-1:] != (spec.classes,)):
             shape = (*shape, spec.classes)
-        elif not shape:
-            shape = (spec.classes if isinstance(spec.label_dtype, str) else 1,)
-        elif spec.classes == 1 and shape[-1] != 1 and isinstance(spec.label_dtype, str):
-            shape = (*shape, 1)
-        return jax.ShapeDtypeStruct(shape, jnp.float32)
+        return jax.ShapeDtypeStruct(shape or (1,), jnp.float32)
 
-    return jax.tree.map(of_leaf, spec.label_dtype, spec.label_shape)
+    return jax.tree.map(of_leaf, targets)
+
+
+def require_fitting(outputs: Tree, spec: Spec, model: str) -> None:
+    """Refuses a model whose `outputs`, for a batch, are not what the stream's targets call for."""
+    y, wanted = jax.eval_shape(spec.padding).y, shapes_for(spec)
+
+    def fits(y: jax.Array, given: jax.Array, wanted: jax.Array) -> bool:
+        others = [] if are_classes(y) else [y.shape[1:], (*y.shape[1:], 1)]
+        return given.shape[1:] in [wanted.shape, *others]
+
+    if not (_are_alike(outputs, y) and jax.tree.all(jax.tree.map(fits, y, outputs, wanted))):
+        given = jax.tree.map(lambda leaf: leaf.shape[1:], outputs)
+        kind = f"{spec.classes} classes" if are_classes(y) else "targets that are numbers"
+        raise InputError(
+            f"the model {model!r} gives outputs of shape {given}, but the stream has {kind}, and "
+            f"needs {jax.tree.map(lambda leaf: leaf.shape, wanted)}. Change its last layer, or add "
+            '`heads="shared"`.'
+        )
 
 
 def wide(values: jax.Array) -> jax.Array:
@@ -72,18 +90,24 @@ def mask_classes(outputs: Tree, info: TaskInfo) -> Tree:
 
     `info` is one for all rows, or has a row for each. Its mask is for a lone array of outputs.
     """
-    if not isinstance(outputs, jax.Array) or outputs.shape[-1] != info.classes.shape[-1]:
-        return outputs
     *rows, classes = info.classes.shape
-    return masked(
-        outputs, info.classes.reshape(*rows, *[1] * (outputs.ndim - len(rows) - 1), classes)
-    )
+    if not _has_classes(outputs, classes):
+        return outputs
+    positions = [1] * (outputs.ndim - len(rows) - 1)
+    return masked(outputs, info.classes.reshape(*rows, *positions, classes))
 
 
 def masked(logits: jax.Array, allowed: jax.Array) -> jax.Array:
     # In float16 the masked logit would be infinite.
     logits = logits.astype(jnp.float32) if logits.dtype == jnp.float16 else logits
     return jnp.where(jnp.broadcast_to(allowed, logits.shape), logits, MASKED_LOGIT)
+
+
+def allowed_classes(outputs: Tree, info: TaskInfo) -> jax.Array:
+    """The task's classes, without those that the model masks by itself, as a table's does."""
+    if not _has_classes(outputs, classes := len(info.classes)):
+        return info.classes
+    return info.classes & ~is_masked(outputs.reshape(-1, classes)[0])
 
 
 def is_masked(logits: jax.Array) -> jax.Array:
@@ -109,6 +133,19 @@ def labelled_mean(values: Tree, y: Tree, otherwise: float = 0.0) -> jax.Array:
     return jnp.where(count > 0, total / jnp.maximum(count, 1).astype(total.dtype), otherwise)
 
 
+def for_each_example(values: Tree, y: Tree) -> jax.Array:
+    """From what a user's training loss gives: a value for each example, or for each target."""
+    if hasattr(values, "ndim") and values.ndim < 2:
+        return values
+    given, wanted = jax.tree.map(jnp.shape, (values, y))
+    if given != wanted:
+        raise InputError(
+            f"`surrogate` must give a value for each example, or for each target, of shape "
+            f"{wanted}, but gave the shape {given}."
+        )
+    return labelled_mean(values, y)
+
+
 def mean_over_positions(
     loss: PositionLoss, outputs: Tree, y: Tree, otherwise: float = 0.0
 ) -> jax.Array:
@@ -124,16 +161,23 @@ def mean_over_positions(
             )
         return loss(outputs, jnp.where(labelled(y), y, 0))
 
+    if not _are_alike(outputs, y):
+        raise InputError(
+            f"the outputs must be a pytree like the targets, {jax.tree.structure(y)}, not "
+            f"{jax.tree.structure(outputs)}."
+        )
     return labelled_mean(jax.tree.map(of_leaf, y, outputs), y, otherwise)
 
 
-def training_loss(outputs: Tree, y: Tree) -> jax.Array:
+def training_loss(
+    outputs: Tree, y: Tree, of_numbers: PositionLoss = optax.squared_error
+) -> jax.Array:
     """Each example's mean cross-entropy for classes, and mean squared error for numbers."""
 
     def loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
         if are_classes(y):
             return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
-        return (outputs - y) ** 2
+        return of_numbers(outputs, y)
 
     return mean_over_positions(loss, outputs, y)
 
@@ -168,6 +212,24 @@ def squared_distance(outputs: Tree, others: Tree, y: Tree) -> tuple[jax.Array, j
     return _row_sums(squares), _row_sums(counted)
 
 
+def averaged(draws: Tree) -> Tree:
+    """The outputs of a mixture of the models along the first axis. See `require_averageable`."""
+
+    def of_leaf(draws: jax.Array) -> jax.Array:
+        if draws.shape[-1] == 1:
+            return wide(draws).mean(0)
+        return jax.nn.logsumexp(jax.nn.log_softmax(wide(draws)), 0) - math.log(len(draws))
+
+    return jax.tree.map(of_leaf, draws)
+
+
+def require_averageable(outputs: Tree, y: Tree, method: str) -> None:
+    """Without the targets, only a last axis of length 1 tells numbers from logits."""
+    pairs = zip(*map(jax.tree.leaves, (outputs, y)), strict=False)
+    if any(z.shape[-1] > 1 and not are_classes(target) for z, target in pairs):
+        raise InputError(f"{method} is for classes or single numbers, not vectors of them: use vi.")
+
+
 def predicted_labels(outputs: Tree, y: Tree) -> Tree:
     """The likeliest class, wherever `y` has one."""
     return jax.tree.map(lambda y, z: jnp.where(labelled(y), z.argmax(-1), y), y, outputs)
@@ -189,6 +251,14 @@ def sampled_labels(key: Key, outputs: Tree, y: Tree) -> Tree:
     return jax.tree.map(draw, y, lax.stop_gradient(outputs), optax.tree.split_key_like(key, y))
 
 
+def _has_classes(outputs: Tree, classes: int) -> bool:
+    return getattr(outputs, "shape", ())[1:][-1:] == (classes,)
+
+
+def _are_alike(one: Tree, other: Tree) -> bool:
+    return jax.tree.structure(one) == jax.tree.structure(other)  # type: ignore[operator]
+
+
 def _row_sums(tree: Tree) -> jax.Array:
     first, *rest = (leaf.sum(tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(tree))
     return sum(rest, first)
@@ -200,7 +270,7 @@ def _over_outputs(flags: Tree, outputs: Tree) -> Tree:
     Outputs that a user's own loss reads in its own way get one flag for the whole example.
     """
     whole = _row_sums(flags) > 0
-    if jax.tree.structure(flags) != jax.tree.structure(outputs):
+    if not _are_alike(flags, outputs):
         flags = jax.tree.map(lambda _: whole, outputs)
 
     def spread(flag: jax.Array, z: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
-"""JAX's default keys, bit for bit, in a form that a CPU compiles four times faster.
+"""Random numbers that a CPU compiles or draws faster, as `benchmarks/generators.py` measures.
 
-There, JAX makes each hash a loop of about eight kernels. Here it is one kernel. The generator is
-Threefry2x32-20 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+There, JAX makes each hash a loop of about eight kernels. Here it is one kernel, with the same bits.
+The generators are those of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
 """
 
 import functools
@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.random import define_prng_impl
 
-from jaxcl.types import Key, Numeric
+from jaxcl.types import Key, Numeric, Tree
 
 DEFAULT = "threefry2x32"
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -46,6 +46,12 @@ def _like(original: Key, key: Key) -> Key:
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=DEFAULT)
 
 
+def _counters(shape: tuple[int, ...]) -> jax.Array:
+    if math.prod(shape) > 2**32:
+        raise NotImplementedError("this key gives at most 2³² numbers at once.")
+    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+
+
 def _hash(key: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
     schedule = key[0], key[1], key[0] ^ key[1] ^ PARITY
     a, b = key[0], counts + key[1]
@@ -70,7 +76,7 @@ def _hashed_key(key: jax.Array, counts: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
-    a, b = _hash(key, counters(shape))
+    a, b = _hash(key, _counters(shape))
     if width == 64:
         return a.astype(np.uint64) << 32 | b.astype(np.uint64)
     return lax.optimization_barrier((a ^ b).astype(f"uint{width}"))
@@ -79,7 +85,7 @@ def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arra
 _UNROLLED = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=DEFAULT)),
-    split=lambda key, shape: _hashed_key(key, counters(shape)),
+    split=lambda key, shape: _hashed_key(key, _counters(shape)),
     random_bits=_random_bits,
     fold_in=lambda key, data: _hashed_key(key, jnp.asarray(data, np.uint32)),
     name="jaxcl_threefry2x32",
@@ -87,60 +93,93 @@ _UNROLLED = define_prng_impl(
 )
 
 
-JAXS_OWN_SHARDS = jax.__version_info__ >= (0, 12)
-ROUNDS = 10
-MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-KEY_STEPS = (np.uint32(0x9E3779B9), np.uint32(0xBB67AE85))
-
-Words = tuple[jax.Array, ...]
-
-
-def fast_key(words: jax.Array) -> jax.Array:
-    """Keys from uint32 words of shape (..., 2), with the bits of JAX's `philox4x32` keys."""
-    needs_ours = jax.device_count() > 1 and not JAXS_OWN_SHARDS
-    return jax.random.wrap_key_data(words, impl=_PHILOX if needs_ours else "philox4x32")
-
-
-def _product(multiplier: int, word: jax.Array) -> Words:
-    """The high and the low word."""
-    with jax.enable_x64(True):
-        high = (word.astype(np.uint64) * np.uint64(multiplier) >> np.uint64(32)).astype(np.uint32)
-    return high, word * np.uint32(multiplier)
+# The single-precision polynomials of Giles, "Approximating the erfinv function": the coefficients
+# for the centre and for the tails, from the highest power down.
+COEFFICIENTS = (
+    (2.81022636e-08, -0.000200214257),
+    (3.43273939e-07, 0.000100950558),
+    (-3.5233877e-06, 0.00134934322),
+    (-4.39150654e-06, -0.00367342844),
+    (0.00021858087, 0.00573950773),
+    (-0.00125372503, -0.0076224613),
+    (-0.00417768164, 0.00943887047),
+    (0.246640727, 1.00167406),
+    (1.50140941, 2.83297682),
+)
 
 
-def philox(key: jax.Array, position: int, counts: jax.Array) -> Words:
+def normal_noise(key: Key, draws: int, like: Tree) -> Tree:
+    """For each array, `draws` of its shape from N(0, 1), which are half of a step of `vi` on a CPU.
+
+    No certificate rests on them: the engine makes its own draws, with `gaussian_draw`.
+    """
+    leaves, structure = jax.tree.flatten(like)
+
+    def uniforms(key: Key) -> list[jax.Array]:
+        return list(map(_uniform, jax.random.split(key, len(leaves)), leaves))
+
+    def normals(uniforms: list[jax.Array]) -> list[jax.Array]:
+        return [math.sqrt(2) * _inverse_erf(each) for each in uniforms]
+
+    # The loops keep XLA from joining these steps into one slower kernel, and from making a bias's
+    # noise again for each example.
+    together = None if jax.default_backend() == "cpu" else draws
+    drawn = lax.map(uniforms, jax.random.split(unrolled(key), draws), batch_size=together)
+    return jax.tree.unflatten(structure, lax.map(normals, drawn, batch_size=together))
+
+
+def _uniform(key: Key, like: jax.Array) -> jax.Array:
+    dtype = jnp.promote_types(like.dtype, jnp.float32)
+    return jax.random.uniform(key, like.shape, dtype, np.nextafter(dtype.type(-1), dtype.type(0)))
+
+
+def _inverse_erf(x: jax.Array) -> jax.Array:
+    if x.dtype != jnp.float32:
+        return lax.erf_inv(x)
+    # `lax.erf_inv` is this with `log1p`, which is slower and adds no precision here.
+    depth = -jnp.log(1 - x * x)
+    is_central = depth < 5
+    place, total = jnp.where(is_central, depth - 2.5, jnp.sqrt(depth) - 3), jnp.zeros_like(x)
+    for central, tail in COEFFICIENTS:
+        total = total * place + jnp.where(is_central, np.float32(central), np.float32(tail))
+    return total * x
+
+
+def fast_key(words: jax.Array) -> Key:
+    """JAX's `philox4x32` key, which before JAX 0.12 does not compile in a sharded program.
+
+    A stored `vcl` model keeps its draws as such keys, so their bits are part of the model.
+    """
+    return jax.random.wrap_key_data(words, impl=_PHILOX)
+
+
+def philox(key: jax.Array, position: int, counts: jax.Array) -> tuple[jax.Array, ...]:
     """The four output words, for a counter with `counts` at `position` and zeros elsewhere."""
+
+    def product(multiplier: int, word: jax.Array) -> tuple[jax.Array, jax.Array]:
+        with jax.enable_x64(True):
+            high = (word.astype(np.uint64) * np.uint64(multiplier) >> np.uint64(32)).astype(
+                np.uint32
+            )
+        return high, word * np.uint32(multiplier)
+
     a, b, c, d = (counts if index == position else jnp.zeros_like(counts) for index in range(4))
     first, second = key[0], key[1]
-    for _ in range(ROUNDS):
-        (a_high, a_low), (c_high, c_low) = _product(MULTIPLIERS[0], a), _product(MULTIPLIERS[1], c)
+    for _ in range(10):
+        (a_high, a_low), (c_high, c_low) = product(0xD2511F53, a), product(0xCD9E8D57, c)
         a, b, c, d = c_high ^ b ^ first, c_low, a_high ^ d ^ second, a_low
-        first, second = first + KEY_STEPS[0], second + KEY_STEPS[1]
+        first, second = first + np.uint32(0x9E3779B9), second + np.uint32(0xBB67AE85)
     return a, b, c, d
 
 
-def counters(shape: tuple[int, ...]) -> jax.Array:
-    if math.prod(shape) > 2**32:
-        raise NotImplementedError("this key gives at most 2³² numbers at once.")
-    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-
-
-def _seed(seed: jax.Array) -> jax.Array:
-    return jax.random.key_data(jax.random.key(seed, impl="philox4x32"))
-
-
 @jax.jit
-def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+def _philox_fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
     return jnp.stack(philox(key, 3, jnp.asarray(data, np.uint32))[:2], axis=-1)
-
-
-def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    return _fold_in(key, counters(shape))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _philox_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
-    a, b, c, d = philox(key, 1, counters(shape))
+    a, b, c, d = philox(key, 1, _counters(shape))
     if width == 64:
         return a.astype(np.uint64) << 32 | b.astype(np.uint64)
     return (a ^ b ^ c ^ d).astype(f"uint{width}")
@@ -148,10 +187,10 @@ def _philox_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arra
 
 _PHILOX = define_prng_impl(
     key_shape=(2,),
-    seed=_seed,
-    split=_split,
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="philox4x32")),
+    split=lambda key, shape: _philox_fold_in(key, _counters(shape)),
     random_bits=_philox_bits,
-    fold_in=_fold_in,
+    fold_in=_philox_fold_in,
     name="jaxcl_philox4x32",
     tag="jaxcl_philox",
 )

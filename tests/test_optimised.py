@@ -10,7 +10,7 @@ from tests.pages import ROOT
 
 WHERE_ROUNDING_MATTERS = (
     "tests/bounds/test_traced.py",
-    "tests/test_fast_keys.py",
+    "tests/test_prng.py",
 )
 
 

@@ -4,14 +4,13 @@ from collections import defaultdict
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 
 from jaxcl.engine.spectrum import effective_rank
 from jaxcl.errors import InputError
-from jaxcl.learners.masks import wide
-from jaxcl.learners.minibatches import masked_mean
+from jaxcl.learners.minibatches import masked_mean, rows_of
 from jaxcl.models.heads import task_part
+from jaxcl.outputs import has_label, training_loss, wide
 from jaxcl.types import Batch, Metrics, Model, TaskInfo, Tree, Weights
 
 GAP = "fresh_gap"
@@ -29,18 +28,13 @@ def diagnose(model: Model, weights: Weights, info: TaskInfo, batch: Batch) -> Me
     # Padding may hold anything, even NaN, so a real row stands in.
     rows = jnp.argsort(~batch.mask)[:PROBED_EXAMPLES]
     chosen = jnp.where(batch.mask[rows], rows, rows[0])
-    batch = Batch(batch.x[chosen], batch.y[chosen], batch.mask[rows])
+    batch = Batch(*rows_of((batch.x, batch.y), chosen), batch.mask[rows])
     trained = task_part(weights, info)
 
     def loss(trained: Weights) -> jax.Array:
         x, y, mask = jax.tree.map(lambda leaf: leaf[:GRADIENT_EXAMPLES], batch)
-        outputs = wide(model.apply(trained._replace(frozen=weights.frozen), info, x))
-        if jnp.issubdtype(y.dtype, jnp.floating):
-            errors = outputs.reshape(y.shape) - jnp.nan_to_num(y)
-            return masked_mean(errors**2, mask & ~jnp.isnan(y))
-        return masked_mean(
-            optax.softmax_cross_entropy_with_integer_labels(outputs, y), mask & (y >= 0)
-        )
+        outputs = model.apply(trained._replace(frozen=weights.frozen), info, x)
+        return masked_mean(training_loss(jax.tree.map(wide, outputs), y), mask & has_label(y))
 
     norms = {"weight_norm": _norms(trained), "gradient_norm": _norms(jax.grad(loss)(trained))}
     return norms | ({} if model.activations is None else _of_units(model, weights, info, batch))  # type: ignore[return-value]
@@ -55,7 +49,7 @@ def _of_units(model: Model, weights: Weights, info: TaskInfo, batch: Batch) -> T
         assert model.activations is not None
         rows = jnp.minimum(places, length - 1)
         mask, summaries = batch.mask[rows] & (places < length), {}
-        for name, values in model.activations(weights, info, batch.x[rows]).items():
+        for name, values in model.activations(weights, info, rows_of(batch.x, rows)).items():
             if values.ndim < 2 or len(values) != len(rows):
                 raise InputError(
                     f"the activation {name!r} has the shape {values.shape}, for {len(rows)} "

@@ -8,13 +8,13 @@ import optax
 
 from jaxcl.learners.buffering import buffered
 from jaxcl.learners.composition import PAPER_SCALE, compose
-from jaxcl.learners.masks import wide
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
 from jaxcl.learners.training import key_for
 from jaxcl.models.heads import in_training
 from jaxcl.options import recorded
+from jaxcl.outputs import wide
 from jaxcl.types import Model, PlainLearner, Weights
 
 
@@ -35,7 +35,7 @@ def project_gradients(size: int = 1000, *, batch_size: int | None = None) -> Par
         def old_loss(weights: Weights) -> jax.Array:
             weights = weights._replace(frozen=now.frozen)
             outputs, _ = in_training(now.model, weights, old.info, x, key)
-            return now.training.surrogate(outputs, old.y).mean()
+            return now.training.mean_loss(outputs, old.y)
 
         reference = jax.grad(old_loss)(now.weights)
         overlap, length = _dot(gradient, reference), _dot(reference, reference)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxcl.learners.composition import PAPER_SCALE, compose
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
-from jaxcl.models.heads import as_float
+from jaxcl.models.inputs import as_float, require_one_array
 from jaxcl.models.wrapping import wrapped
+from jaxcl.outputs import require_classes
 from jaxcl.types import Batch, Key, Model, PlainLearner, Spec, TaskInfo, Tree, Weights
 
 
@@ -31,6 +32,9 @@ def match_inputs(reference: jax.Array, means: jax.Array) -> jax.Array:
 
 def _reordering(model: Model) -> Model:
     def init(key: Key, spec: Spec) -> Weights:
+        x, y, _ = jax.eval_shape(spec.padding)
+        require_one_array(x, "align")
+        require_classes(y, "align")
         weights = model.init(key, spec)
         orders = jnp.tile(jnp.arange(math.prod(spec.input_shape)), (spec.heads, 1))
         # Frozen weights are in the prior's context, so a bound sample cannot reach its own order.

@@ -8,27 +8,41 @@ from jax import lax
 
 from jaxcl import prng
 from jaxcl.errors import InputError
-from jaxcl.models.heads import as_float
-from jaxcl.types import Key, Numeric
+from jaxcl.models.inputs import require_one_array, with_pixels_scaled
+from jaxcl.types import Key, Numeric, Spec, Tree
 
 BYTE = 256
 
 
 def augmented(
-    key: Key, x: jax.Array, crop: int, flip: bool, own: Callable[[Key, jax.Array], jax.Array] | None
-) -> jax.Array:
+    key: Key, x: Tree, crop: int, flip: bool, own: Callable[[Key, Tree], Tree] | None
+) -> Tree:
     """Inputs cropped, flipped, and then changed by the user's `own` function, in their own type."""
     crop_key, flip_key, own_key = prng.split(key, 3)
     x = shift_images(crop_key, x, crop, "crop") if crop else x
     x = flip_images(flip_key, x) if flip else x
     if own is None:
         return x
-    changed = own(own_key, as_float(x))
-    if jnp.shape(changed) != x.shape:
-        raise InputError(f"augment must keep the shape {x.shape}, but gave {jnp.shape(changed)}.")
-    return (jnp.round(255 * changed).clip(0, 255) if x.dtype == jnp.uint8 else changed).astype(
-        x.dtype
-    )
+    changed = own(own_key, with_pixels_scaled(x))
+    before, after = jax.tree.map(jnp.shape, (x, changed))
+    if after != before:
+        raise InputError(f"augment must keep the shape {before}, but gave {after}.")
+
+    def stored(old: jax.Array, new: jax.Array) -> jax.Array:
+        new = jnp.round(255 * new).clip(0, 255) if old.dtype == jnp.uint8 else new
+        return new.astype(old.dtype)
+
+    return jax.tree.map(stored, x, changed)
+
+
+def require_movable(spec: Spec, option: str) -> None:
+    """Refuses to move pixels away from their own labels."""
+    x, y, _ = jax.eval_shape(spec.padding)
+    require_one_array(x, f"`{option}`")
+    if any(leaf.shape[1:2] == x.shape[1:2] for leaf in jax.tree.leaves(y)):
+        raise InputError(
+            f"`{option}` would move the inputs, but not their positions' labels. Drop it."
+        )
 
 
 def _require_images(x: jax.Array, option: str) -> None:

@@ -172,4 +172,5 @@ def bayes_head(
     hyper = {**options.hyper, "prior_tasks": prior_tasks, "head_learning_rate": head_learning_rate}
     hyper |= {"input_dropout": input_dropout} if drops else {}
     functions = trunk.start, prepare, fit, predict, predict_latest
-    return Learner(hyper, *functions, "bayes_head", model.pretrained_on, absorbs=False)
+    made = Learner(hyper, *functions, "bayes_head", absorbs=False)
+    return made._replace(pretrained_on=model.pretrained_on, pretrained=model.pretrained)

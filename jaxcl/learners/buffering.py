@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 
+from jaxcl import prng
 from jaxcl.errors import require_count
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.learners.reservoir import MAX_SIZE, Reservoir
-from jaxcl.prng import fast_key
 from jaxcl.types import Key, Tree
 
 
@@ -56,7 +56,7 @@ def buffered(
 
     def store_minibatch(now: Now) -> Now:
         # On a CPU each use of JAX's default generator is a loop, which a small step would feel.
-        offer_key, draw_key = jax.random.split(fast_key(jax.random.key_data(now.key)[:2]))
+        offer_key, draw_key = jax.random.split(prng.unrolled(now.key))
         offered = now.batch_info, now.batch, keep and keep(now)
         return stocked(now, draw_key, now.memory.buffer.offer_in_place(offer_key, *offered))
 

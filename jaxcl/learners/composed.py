@@ -22,7 +22,7 @@ from jaxcl.learners.part_step import (
     tracked,
 )
 from jaxcl.learners.training import Descent, Optimise, Progress, Training, key_for
-from jaxcl.models.heads import task_part, with_task_part
+from jaxcl.models.heads import first_task, task_part, with_task_part
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, Spec, TaskInfo, Tree, Weights
 
 
@@ -31,10 +31,6 @@ class Trained(NamedTuple):
     optimizer_state: optax.OptState
     memory: Tree = None
     """What a method keeps of earlier tasks."""
-
-
-def first_task(spec: Spec) -> TaskInfo:
-    return TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(spec.classes, bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +47,9 @@ class Composed:
         return any(hooks) or self.training.anneal or self.training.reset_optimizer
 
     def init(self, key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        weights = self.training.first_weights(hyper, self.model.init(key, spec))
-        trainable, info = weights._replace(frozen=None), first_task(spec)
-        x, y = jnp.zeros((1, *spec.input_shape), spec.input_dtype), jnp.zeros(1, spec.label_dtype)
-        padding, key = Batch(x, y, jnp.zeros(1, bool)), key_for("before_task", key)
+        weights = self.training.first_weights(self.model, key, hyper, spec)
+        trainable, info = weights._replace(frozen=None), first_task(spec.classes)
+        padding, key = spec.padding(), key_for("before_task", key)
         now = self._now(key, hyper, info, padding, trainable, weights.frozen, None, spec=spec)
         memory = self.part.init and self.part.init(now)
         return Trained(weights, self.training.start(hyper, self._select(trainable, info)), memory)
@@ -63,9 +58,7 @@ class Composed:
         self, key: Key, hyper: Hyper, state: Trained, info: TaskInfo, batch: Batch
     ) -> tuple[Trained, Metrics]:
         part, training = self.part, self.training
-        # Stored runs rest on these two ways of dividing a task's key.
-        last_key = prng.fold_in(key, training.epochs + training.min_steps)
-        train_key, last_key = (key, last_key) if part.replay is None else prng.split(key)
+        train_key, last_key = prng.split(key)
         now, start = self._before(key, hyper, state, info, batch)
         step, examples = functools.partial(take_step, part, now), batch
         if part.examples is not None:
@@ -99,7 +92,7 @@ class Composed:
 
         return once(0, during) if most == 1 else repeat(times, most, once, during, skip=True)
 
-    def predict(self, during: Descent, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def predict(self, during: Descent, info: TaskInfo, x: Tree) -> Tree:
         return self.model.apply(during.parameters._replace(frozen=during.tracked[0]), info, x)
 
     def end(

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jaxcl.errors import require_positive
 from jaxcl.learners.buffering import buffered
 from jaxcl.learners.composition import PAPER_SCALE, compose
-from jaxcl.learners.masks import is_masked, wide
-from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
 from jaxcl.options import recorded
+from jaxcl.outputs import squared_distance
 from jaxcl.types import Model, PlainLearner
 
 
@@ -30,11 +29,12 @@ def dark_replay(
     require_positive("beta", beta, or_zero=True)
 
     def loss(now: Now, new: jax.Array) -> jax.Array:
-        outputs, old, half = now.replayed_outputs, now.replayed, len(now.replayed.y) // 2
-        logits, stored = wide(outputs[:half]), wide(old.extra[:half])
-        both = ~(is_masked(logits) | is_masked(stored))
-        distance = masked_mean(jnp.where(both, logits - stored, 0) ** 2, both)
-        labelled = now.training.surrogate(outputs[half:], old.y[half:]).mean()
+        both = now.replayed_outputs, now.replayed
+        outputs, old = jax.tree.map(lambda leaf: leaf[: len(leaf) // 2], both)
+        squares, terms = squared_distance(outputs, old.extra, old.y)
+        distance = squares.sum() / jnp.maximum(terms.sum(), 1)
+        outputs, old = jax.tree.map(lambda leaf: leaf[len(leaf) // 2 :], both)
+        labelled = now.training.mean_loss(outputs, old.y)
         replayed = now.hyper["alpha"] * distance + now.hyper["beta"] * labelled
         return new + jnp.where(now.memory.filled > 0, replayed, 0)
 

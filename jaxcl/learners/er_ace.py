@@ -7,12 +7,10 @@ import jax.numpy as jnp
 
 from jaxcl.learners.buffering import buffered
 from jaxcl.learners.composition import PAPER_SCALE, compose
-from jaxcl.learners.masks import require_classes
-from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.registry import learner
-from jaxcl.models.heads import mask_classes
 from jaxcl.options import recorded
+from jaxcl.outputs import masked, require_classes
 from jaxcl.types import Model, PlainLearner
 
 
@@ -21,13 +19,13 @@ def asymmetric_replay(size: int = 1000, *, batch_size: int | None = None) -> Par
     """The buffer of `er_ace`, and its loss."""
 
     def loss(now: Now, given: jax.Array) -> jax.Array:
-        require_classes(now, "er_ace")
-        (_, y, mask), surrogate = now.batch, now.training.surrogate
-        present = (jax.nn.one_hot(y, now.outputs.shape[-1], dtype=bool) & mask[:, None]).any(0)
-        among_present = mask_classes(now.outputs, now.info._replace(classes=present))
+        (_, y, mask), mean_loss = now.batch, now.training.mean_loss
+        require_classes(y, "er_ace", one_each=False)
+        is_label = jax.nn.one_hot(y.reshape(len(y), -1), len(now.info.classes), dtype=bool)
+        among_present = masked(now.outputs, (is_label & mask[:, None, None]).any((0, 1)))
         # As a change to the given loss, so that what earlier parts have added to it stays.
-        change = masked_mean(surrogate(among_present, y) - surrogate(now.outputs, y), mask)
-        old = surrogate(now.replayed_outputs, now.replayed.y).mean()
+        change = mean_loss(among_present, y, mask) - mean_loss(now.outputs, y, mask)
+        old = mean_loss(now.replayed_outputs, now.replayed.y)
         return given + change + jnp.where(now.memory.filled > 0, old, 0)
 
     return buffered("er_ace", size, batch_size, every_step=True)._replace(loss=loss)

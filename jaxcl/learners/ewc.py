@@ -13,6 +13,7 @@ from jaxcl.learners.part import Now, Part
 from jaxcl.learners.penalties import importances, quadratic_penalty
 from jaxcl.learners.registry import learner
 from jaxcl.options import recorded
+from jaxcl.outputs import are_classes
 from jaxcl.types import Model, PlainLearner, Weights
 
 
@@ -56,6 +57,11 @@ def elastic_penalty(
         return now.replace(memory=Springs(fisher, anchor))
 
     def init(now: Now) -> Springs:
+        if labels == "predicted" and not are_classes(now.batch.y):
+            raise InputError(
+                "at a regression's own predictions every gradient is 0, and so is ewc's Fisher. "
+                'Use `fisher_labels="sampled"`.'
+            )
         return Springs(importances(now.weights), importances(now.weights))
 
     return Part("ewc", hyper, init, penalty=penalty, after_task=after_task)

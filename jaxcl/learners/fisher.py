@@ -8,6 +8,7 @@ from jaxcl import prng
 from jaxcl.learners.minibatches import fold_minibatches, row_keys, shuffled_rows
 from jaxcl.learners.part import Now
 from jaxcl.learners.penalties import importances
+from jaxcl.outputs import has_label, predicted_labels, sampled_labels, wide
 from jaxcl.types import Batch, Weights
 
 FISHER_LABELS = ("true", "predicted", "sampled")
@@ -22,33 +23,34 @@ def diagonal_fisher(now: Now, labels: str = "true", examples: int | None = None)
     It uses `examples` random rows, or all. The batch size changes only the rounding.
     """
     order_key, label_key = prng.split(now.key)
-    model, training, batch, part = now.model, now.training, now.batch, now.weights
-    apply = model.apply_squaring or model.apply
-    # Labels are drawn by row, so the row numbers travel beside them.
-    targets = jnp.stack([batch.y, jnp.arange(len(batch.y))], axis=1)
-    keys = row_keys(label_key, len(batch.y))
+    x, y, mask = now.batch
+    mask, keys = mask & has_label(y), row_keys(label_key, len(mask))
+    # Layers would square each position's gradient, where the Fisher squares their sum.
+    has_positions = any(z.ndim > 2 for z in jax.tree.leaves(jax.eval_shape(now.predict, x)))
+    squaring = None if has_positions else now.model.apply_squaring
 
-    def total_loss(part: Weights, minibatch: Batch) -> jax.Array:
-        outputs = apply(part._replace(frozen=now.frozen), now.info, minibatch.x)
-        y, rows = minibatch.y.T
+    def total_loss(weights: Weights, some: Batch) -> jax.Array:
+        outputs = (squaring or now.model.apply)(
+            weights._replace(frozen=now.frozen), now.info, some.x
+        )
+        y, rows = some.y
         if labels == "predicted":
-            y = outputs.argmax(-1)
+            y = predicted_labels(outputs, y)
         elif labels == "sampled":
-            y = jax.vmap(jax.random.categorical)(keys[rows.astype(int)], outputs)
-        return jnp.where(minibatch.mask, training.surrogate(outputs, y), 0).sum()
+            y = jax.vmap(sampled_labels)(keys[rows], outputs, y)
+        return jnp.where(some.mask, now.training.example_losses(outputs, y), 0).sum()
 
     def add_squares(_: jax.Array, total: Weights, minibatch: Batch) -> Weights:
-        if model.apply_squaring is not None:
-            return optax.tree.add(total, jax.grad(total_loss)(part, minibatch))
+        if squaring:
+            return optax.tree.add(total, jax.grad(total_loss)(now.weights, minibatch))
         singles = jax.tree.map(lambda leaf: leaf[:, None], minibatch)
-        gradients = jax.vmap(jax.grad(total_loss), (None, 0))(part, singles)
-        return jax.tree.map(
-            lambda sum_, each: sum_ + (each.astype(sum_.dtype) ** 2).sum(0), total, gradients
-        )
+        gradients = jax.vmap(jax.grad(total_loss), (None, 0))(now.weights, singles)
+        return jax.tree.map(lambda sum_, each: sum_ + (wide(each) ** 2).sum(0), total, gradients)
 
-    order = shuffled_rows(order_key, batch.mask)[:examples]
-    rows = jnp.minimum(batch.mask.sum(), len(order))
-    size = training.batch_size if model.apply_squaring else GRADIENTS_AT_ONCE
-    size, zeros = min(size, len(order)), importances(part)
-    total = fold_minibatches(add_squares, zeros, batch._replace(y=targets), order, rows, size)
+    order = shuffled_rows(order_key, mask)[:examples]
+    rows = jnp.minimum(mask.sum(), len(order))
+    size = min(now.training.batch_size if squaring else GRADIENTS_AT_ONCE, len(order))
+    # Labels are drawn by row, so the row numbers travel beside them.
+    numbered = Batch(x, (y, jnp.arange(len(mask))), mask)
+    total = fold_minibatches(add_squares, importances(now.weights), numbered, order, rows, size)
     return optax.tree.scale(1 / jnp.maximum(rows, 1), total)

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.special import ndtr
 
 from jaxcl.learners.minibatches import masked_mean
-from jaxcl.models.heads import mask_classes
+from jaxcl.outputs import mask_classes
 from jaxcl.types import Batch, Gaussian, Numeric, TaskInfo, Tree
 
 LOGIT_DEVIATION = 8.0

@@ -43,14 +43,14 @@ def all_examples(size: int | None = None, *, train_from: int = 1) -> Part:
 
     def store(now: Now) -> Now:
         # Where `init` could not tell, the run stops as if it had diverged.
-        fits = now.memory.filled + now.batch.mask.sum() <= len(now.memory.y)
+        fits = now.memory.filled + now.batch.mask.sum() <= now.memory.size
         weights = jax.tree.map(lambda leaf: jnp.where(fits, leaf, jnp.nan), now.weights)
         return now.replace(weights=weights, memory=now.memory.add(now.info, now.batch))
 
     def examples(now: Now) -> tuple[Examples, jax.Array]:
         x, y, info, filled, _ = now.memory
         is_due = now.info.number + 1 >= train_from
-        return Examples(x, y, info), (jnp.arange(len(y)) < filled) & is_due
+        return Examples(x, y, info), (jnp.arange(now.memory.size) < filled) & is_due
 
     part = Part("joint", init=init, before_task=store, examples=examples, every_head=True)
     return part._replace(counts_tasks=train_from > 1)

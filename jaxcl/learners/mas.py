@@ -4,16 +4,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.composition import PAPER_SCALE, compose
 from jaxcl.learners.fisher import GRADIENTS_AT_ONCE
-from jaxcl.learners.masks import is_masked, wide
 from jaxcl.learners.minibatches import fold_minibatches, shuffled_rows
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.penalties import importances, quadratic_penalty
 from jaxcl.learners.registry import learner
 from jaxcl.options import recorded
+from jaxcl.outputs import squared_distance, wide
 from jaxcl.types import Batch, Model, PlainLearner, Weights
 
 
@@ -23,8 +24,9 @@ def _sensitivity(now: Now, together: int) -> Weights:
     at_once = max(GRADIENTS_AT_ONCE // together, 1)
 
     def squared_outputs(weights: Weights, some: Batch) -> jax.Array:
-        outputs = wide(now.predict(some.x, weights=weights))
-        return (jnp.where(some.mask[:, None] & ~is_masked(outputs), outputs, 0) ** 2).sum()
+        outputs = now.predict(some.x, weights=weights)
+        squares, _ = squared_distance(outputs, optax.tree.zeros_like(outputs), some.y)
+        return jnp.where(some.mask, squares, 0).sum()
 
     def add(_: jax.Array, total: Weights, batch: Batch) -> Weights:
         apart = jax.tree.map(lambda leaf: leaf.reshape(at_once, together, *leaf.shape[1:]), batch)
@@ -67,7 +69,7 @@ def mas(
 ) -> PlainLearner:
     """Adds strength · Σ Ω (w − w_previous)² to the loss.
 
-    Each task adds to Ω the mean over its inputs of |∂‖f(x)‖² / ∂w|, where f gives the logits that
+    Each task adds to Ω the mean over its inputs of |∂‖f(x)‖² / ∂w|, where f gives the outputs that
     are not masked. Much published code averages the gradient over a batch before it takes the size,
     which is faster and gives less: `importance_batch_size` does that.
 

@@ -23,8 +23,8 @@ REPLACEABLE = ("weights", "frozen", "optimizer_state")
 class Examples(NamedTuple):
     """Examples that may come from several tasks. Every leaf has a row for each."""
 
-    x: jax.Array
-    y: jax.Array
+    x: Tree
+    y: Tree
     info: TaskInfo
     extra: Tree = None
     """Whatever was kept beside each example."""
@@ -47,7 +47,7 @@ class Now:
     frozen: Tree
     memory: Tree = None
     """The part's own. Any `Weights` in it have the same heads as `weights`."""
-    step_outputs: jax.Array | None = None
+    step_outputs: Tree = None
     replayed: Any = None
     """In a step: the `Examples` that the part's `replay` gave."""
     replayed_outputs: Any = None
@@ -72,8 +72,8 @@ class Now:
         return self.info if self.origins is None else self.origins
 
     @property
-    def outputs(self) -> jax.Array:
-        """The logits of `batch`: in a step, those that it trains on."""
+    def outputs(self) -> Tree:
+        """The outputs for `batch`: in a step, those that it trains on."""
         return self.predict(self.batch.x) if self.step_outputs is None else self.step_outputs
 
     @property
@@ -86,9 +86,9 @@ class Now:
         return self.model.activations(weights, self.batch_info, self.batch.x)
 
     def predict(
-        self, x: jax.Array, info: TaskInfo | None = None, weights: Weights | None = None
-    ) -> jax.Array:
-        """Logits as at test time, by default for this task and with these weights."""
+        self, x: Tree, info: TaskInfo | None = None, weights: Weights | None = None
+    ) -> Tree:
+        """Outputs as at test time, by default for this task and with these weights."""
         weights = (self.weights if weights is None else weights)._replace(frozen=self.frozen)
         return self.model.apply(weights, self.info if info is None else info, x)
 
@@ -128,6 +128,12 @@ class Part(NamedTuple):
     """Its `before_task` needs all of the task's examples, so it cannot learn online."""
     counts_tasks: bool = False
     """It needs the task's number, so it cannot do without boundaries."""
+
+
+@recorded()
+def unmasked() -> Part:
+    """Trains over all outputs, as if the task could predict any class. Predictions stay masked."""
+    return Part("unmasked", all_outputs=True)
 
 
 @recorded()

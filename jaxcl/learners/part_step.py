@@ -1,6 +1,7 @@
 """One step of training, with the hooks of a part."""
 
 import itertools
+import operator
 from typing import Any
 
 import jax
@@ -9,11 +10,11 @@ import optax
 
 from jaxcl import prng
 from jaxcl.errors import InputError
-from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Examples, Now, Part, changed_by
 from jaxcl.learners.training import Descent, Optimise, key_for
 from jaxcl.models.heads import in_training
+from jaxcl.models.inputs import count_rows
 from jaxcl.types import Batch, Key, TaskInfo, Tree, Weights
 
 
@@ -36,11 +37,8 @@ def take_step(
         return now.replace(key=key_for(hook, key))
 
     def loss(weights: Weights) -> tuple[jax.Array, Tree]:
-        # One pass is faster, but the stored runs of plain `replay` rest on two.
-        results = _forward(now.replace(weights=weights), in_one_pass=part.after_step is not None)
-        value = masked_mean(
-            now.training.surrogate(results["step_outputs"], minibatch.y), minibatch.mask
-        )
+        results = _forward(now.replace(weights=weights))
+        value = now.training.mean_loss(results["step_outputs"], minibatch.y, minibatch.mask)
         if part.loss is not None:
             value = part.loss(for_hook("loss", now.replace(weights=weights, **results)), value)
         return value, results
@@ -71,35 +69,36 @@ def take_step(
     return Descent(weights, after.optimizer_state, descent.loss, kept)
 
 
-def _forward(now: Now, in_one_pass: bool) -> dict[str, Tree]:
-    """The fields of `Now` that passing the minibatch and the replayed examples sets."""
+def _forward(now: Now) -> dict[str, Tree]:
+    """The fields of `Now` that passing the minibatch and the replayed examples sets.
+
+    They pass together: apart, batch statistics would tell old examples from new ones.
+    """
     replayed, structure = jax.tree.flatten(now.replayed, lambda node: isinstance(node, Examples))
-    inputs = [now.batch.x, *(e.x for e in replayed)]
-    infos = [now.batch_info, *(e.info for e in replayed)]
+    groups = [Examples(now.batch.x, now.batch.y, now.batch_info), *replayed]
     inputs = [
-        now.training.augmented(prng.fold_in(now.key, place), x) for place, x in enumerate(inputs)
+        now.training.augmented(prng.fold_in(now.key, place), group.x)
+        for place, group in enumerate(groups)
     ]
-    if now.model.apply_training is None and not (replayed and in_one_pass):
-        outputs, frozen = list(map(now.predict, inputs, infos)), now.frozen
-    else:
-        # In one pass: apart, batch statistics would tell old examples from new ones.
-        info = _for_each_row(infos, inputs) if replayed else infos[0]
-        weights, key = now.weights._replace(frozen=now.frozen), key_for("dropout", now.key)
-        joined, frozen = in_training(now.model, weights, info, jnp.concatenate(inputs), key)
-        outputs = jnp.split(joined, list(itertools.accumulate(map(len, inputs[:-1]))))
-    return {
-        "step_outputs": outputs[0],
-        "replayed_outputs": jax.tree.unflatten(structure, outputs[1:]),
-        "frozen": frozen,
-    }
+    info = _joined(list(map(_for_each_row, groups))) if replayed else now.batch_info
+    weights, key = now.weights._replace(frozen=now.frozen), key_for("dropout", now.key)
+    joined, frozen = in_training(now.model, weights, info, _joined(inputs), key)
+    ends = itertools.accumulate(map(count_rows, inputs), initial=0)
+    new, *old = (
+        jax.tree.map(operator.itemgetter(slice(*span)), joined) for span in itertools.pairwise(ends)
+    )
+    return {"step_outputs": new, "replayed_outputs": structure.unflatten(old), "frozen": frozen}
 
 
-def _for_each_row(infos: list[TaskInfo], inputs: list[jax.Array]) -> TaskInfo:
-    def rows(info: TaskInfo, x: jax.Array) -> TaskInfo:
-        shapes = (len(x),), (len(x),), (len(x), info.classes.shape[-1])
-        return TaskInfo(*map(jnp.broadcast_to, info, shapes))
+def _for_each_row(examples: Examples) -> TaskInfo:
+    rows, info = count_rows(examples.x), examples.info
+    return TaskInfo(
+        *map(jnp.broadcast_to, info, [(rows,), (rows,), (rows, info.classes.shape[-1])])
+    )
 
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *map(rows, infos, inputs))
+
+def _joined(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
 def tracked(now: Now) -> Tree:

@@ -10,13 +10,13 @@ from jaxcl.learners.joint import all_examples
 from jaxcl.learners.l2_init import initial_penalty
 from jaxcl.learners.lwf import distil
 from jaxcl.learners.mas import sensitivity_penalty
-from jaxcl.learners.masks import is_masked, unmasked
-from jaxcl.learners.part import Examples, Now, Part, chain
+from jaxcl.learners.part import Examples, Now, Part, chain, unmasked
 from jaxcl.learners.redo import recycle_dormant
 from jaxcl.learners.replay import rehearse
 from jaxcl.learners.reservoir import Reservoir
 from jaxcl.learners.shrink_perturb import shrink_and_perturb
 from jaxcl.learners.si import synaptic_penalty
+from jaxcl.outputs import is_masked
 
 __all__ = [
     "Examples",

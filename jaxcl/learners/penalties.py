@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxcl.outputs import wide
 from jaxcl.types import Tree
 
 
 def importances(weights: Tree) -> Tree:
     """A zero for each weight. Sums of small terms need at least float32."""
-    return jax.tree.map(
-        lambda w: jnp.zeros(w.shape, jnp.promote_types(w.dtype, jnp.float32)), weights
-    )
+    return jax.tree.map(lambda w: wide(jnp.zeros(w.shape, w.dtype)), weights)
 
 
 def quadratic_penalty(weights: Tree, stiffness: Tree, anchor: Tree) -> jax.Array:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import jax
-
 from jaxcl.learners.composition import PAPER_SCALE
 from jaxcl.models.heads import task_part
 from jaxcl.types import (
@@ -70,10 +68,10 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit | None, **choices: boo
             return state, Prior(weights.frozen, _gaussian(plain, hyper, state, info)), metrics
         return state, Prior(task_part(weights, info)._replace(frozen=weights.frozen)), metrics
 
-    def predict(context: Tree, z: Weights | None, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def predict(context: Tree, z: Weights | None, info: TaskInfo, x: Tree) -> Tree:
         return plain.model.apply(context if z is None else z._replace(frozen=context), info, x)
 
-    def predict_latest(state: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def predict_latest(state: Tree, info: TaskInfo, x: Tree) -> Tree:
         return plain.model.apply(plain.weights(state), info, x)
 
     def options() -> dict[str, Any]:

@@ -14,8 +14,9 @@ from jaxcl.learners.composed import Trained
 from jaxcl.learners.composition import PAPER_SCALE
 from jaxcl.learners.minibatches import fold_minibatches
 from jaxcl.learners.registry import LEARNERS
-from jaxcl.models.heads import mask_classes
+from jaxcl.models.heads import first_task, is_head, slot_of
 from jaxcl.options import recorded
+from jaxcl.outputs import has_label, mask_classes, require_classes
 from jaxcl.types import (
     Batch,
     Hyper,
@@ -112,21 +113,21 @@ def ranpac(
     require_positive("ridge", ridge)
     require_positive("posterior_scale", posterior_scale)
 
-    def features(frozen: Tree, x: jax.Array) -> jax.Array:
-        any_task = TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(width, bool))
-        return jax.nn.relu(model.apply(Weights(**frozen), any_task, x))
+    def features(frozen: Tree, x: Tree) -> jax.Array:
+        return jax.nn.relu(model.apply(Weights(**frozen), first_task(width), x))
 
     def slot(weights: Weights, info: TaskInfo) -> jax.Array:
-        return jnp.minimum(info.head, len(weights.heads["kernel"]) - 1).astype(jnp.int32)
+        return jnp.asarray(slot_of(weights.heads["kernel"], info), jnp.int32)
 
-    def apply(weights: Weights, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def apply(weights: Weights, info: TaskInfo, x: Tree) -> jax.Array:
         kernel = weights.heads["kernel"][slot(weights, info)]
         return mask_classes(features(weights.frozen, x) @ kernel, info)
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
         model_key, projection_key = prng.split(key)
+        require_classes(jax.eval_shape(spec.padding).y, "ranpac")
         own = model.init(model_key, spec)
-        if spec.classes < 2 or not (isinstance(own.heads, dict) and "kernel" in own.heads):
+        if spec.classes < 2 or not is_head(own.heads):
             raise InputError(
                 "ranpac needs classes to predict, and a model with a linear head to replace. Make "
                 'the model with heads="shared", or use another learner.'
@@ -154,6 +155,7 @@ def ranpac(
             y = jax.nn.one_hot(some.y, sums.cross.shape[1], dtype=h.dtype)
             return Sums(sums.gram + h.T @ h, sums.cross + h.T @ y, sums.examples + some.mask.sum())
 
+        batch = batch._replace(mask=batch.mask & has_label(batch.y))
         order, size = jnp.argsort(~batch.mask), min(batch_size, len(batch.mask))
         # A GPU would otherwise round the products to TF32, and the ridge would drown in that.
         with jax.default_matmul_precision("highest"):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcl.types import Batch, Key, Spec, TaskInfo
+from jaxcl.types import Batch, Key, Spec, TaskInfo, Tree
 
 
 class Recent(NamedTuple):
-    x: jax.Array
-    y: jax.Array
+    x: Tree
+    y: Tree
     info: TaskInfo
     """Each example's task."""
     filled: jax.Array
@@ -23,11 +23,15 @@ class Recent(NamedTuple):
     def empty(cls, size: int, spec: Spec) -> "Recent":
         zeros = jnp.zeros(size, jnp.int32)
         info = TaskInfo(zeros, zeros, jnp.ones((size, spec.classes), bool))
-        x = jnp.zeros((size, *spec.input_shape), spec.input_dtype)
-        return cls(x, zeros.astype(spec.label_dtype), info, jnp.int32(0), jnp.int32(0))
+        x, y, _ = spec.padding(size)
+        return cls(x, y, info, jnp.int32(0), jnp.int32(0))
+
+    @property
+    def size(self) -> int:
+        return len(self.info.head)
 
     def add(self, info: TaskInfo, batch: Batch) -> "Recent":
-        size, ranks = len(self.y), jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
+        size, ranks = self.size, jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         # Padding, and rows beyond the buffer's size, go to a slot that does not exist.
         slots = jnp.where(batch.mask & (ranks < size), (self.next_slot + ranks) % size, size)
         x, y, infos = jax.tree.map(

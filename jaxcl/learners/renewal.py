@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.learners.loops import repeat
-from jaxcl.prng import fast_key
 from jaxcl.types import Key, Tree, Weights
 
 
@@ -36,8 +35,7 @@ class Origins(NamedTuple):
         """With `centres`, a fresh draw of the weights. All heads get the same."""
         one_head = weights._replace(heads=jax.tree.map(lambda h: h[:1], weights.heads))
         leaves, structure = jax.tree.flatten(one_head)
-        key = prng.fold_in(key, turn)
-        keys = fast_key(jax.random.bits(key, (len(leaves), 2), jnp.uint32))
+        keys = jax.random.split(prng.fold_in(prng.unrolled(key), turn), len(leaves))
         each = zip(keys, leaves, self.deviations, strict=True)
         noises = [deviation * jax.random.normal(own, leaf.shape) for own, leaf, deviation in each]
         return jax.tree.unflatten(structure, noises)

@@ -22,7 +22,7 @@ def rehearse(
     weight: float = 1.0,
     every_step: bool = False,
     keep: Callable[[Now], Tree] | None = None,
-    loss: Callable[[jax.Array, Examples], jax.Array] | None = None,
+    loss: Callable[[Tree, Examples], jax.Array] | None = None,
     batch_size: int | None = None,
 ) -> Part:
     """Joins each minibatch with as many examples from a `Reservoir` of `size` examples.
@@ -40,9 +40,11 @@ def rehearse(
 
     def mixed(now: Now, new: jax.Array) -> jax.Array:
         outputs, examples = now.replayed_outputs, now.replayed
-        old = loss(outputs, examples) if loss else now.training.surrogate(outputs, examples.y)
+        old = (
+            loss(outputs, examples).mean() if loss else now.training.mean_loss(outputs, examples.y)
+        )
         share = jnp.where(now.memory.filled > 0, now.hyper["replay_weight"], 0)
-        return (new + share * old.mean()) / (1 + share)
+        return (new + share * old) / (1 + share)
 
     part = buffered("replay", size, batch_size, every_step=every_step, keep=keep)
     return part._replace(hyper={"replay_weight": weight}, loss=mixed)

@@ -11,11 +11,12 @@ from jaxcl import prng
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import drop_inputs, shift_images
 from jaxcl.learners.gaussian_head import head_logits
-from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.recent_examples import Recent
 from jaxcl.learners.training import MAX_STEPS, Descent, Training, key_for, plain_step
-from jaxcl.models.heads import as_float, in_training
+from jaxcl.models.heads import first_task, in_training
+from jaxcl.models.inputs import as_float, require_one_array
+from jaxcl.outputs import require_classes, wide
 from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
 
 EXAMPLES_FOR_MOMENTS = 1024
@@ -73,10 +74,15 @@ class ReplayedTrunk:
         require_count("shift", self.shift, minimum=0, maximum=MAX_STEPS)
 
     def start(self, key: Key, hyper: Hyper, spec: Spec) -> Past:
+        x, y, _ = jax.eval_shape(spec.padding)
+        require_one_array(x, "bayes_head")
+        require_classes(y, "bayes_head")
         if spec.classes < 2:
             raise InputError("a Gaussian head needs at least two classes: use another learner.")
-        trunk = self.model.init(key, Spec(spec.input_shape, self.width, 1, spec.input_dtype))
-        trunk = self.training.first_weights(hyper, trunk)
+        # Only pretrained weights get their inputs unscaled, and so can take them as ids.
+        dtype = spec.input_dtype if self.model.pretrained_on else "float32"
+        inner = Spec(spec.input_shape, self.width, 1, dtype, pretrained=spec.pretrained)
+        trunk = self.training.first_weights(self.model, key, hyper, inner)
         heads = jnp.zeros((spec.heads, self.width + 1, spec.classes - 1))
         optimizer_state = self.training.start(hyper, _trainable(trunk, heads))
         buffer = Recent.empty(self.buffer_size, spec)
@@ -85,11 +91,7 @@ class ReplayedTrunk:
 
     def features(self, trunk: Weights, x: jax.Array) -> jax.Array:
         """The trunk's outputs on scaled inputs, and a 1 for the bias."""
-        return _with_bias(self.model.apply(trunk, self._any_task, x))
-
-    @property
-    def _any_task(self) -> TaskInfo:
-        return TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(self.width, bool))
+        return _with_bias(self.model.apply(trunk, first_task(self.width), x))
 
     def moments(self, key: Key, past: Past) -> jax.Array:
         """E φφᵀ over the buffer, or the identity while it is empty."""
@@ -110,9 +112,9 @@ class ReplayedTrunk:
             info = jax.tree.map(lambda leaf: leaf[slots], buffer.info).as_of(now)
             x = self._augment(key, hyper, past.scaling, buffer.x[slots])
             trunk, key = trunk._replace(frozen=frozen), key_for("dropout", key)
-            outputs, moved = in_training(self.model, trunk, self._any_task, x, key)
+            outputs, moved = in_training(self.model, trunk, first_task(self.width), x, key)
             logits = head_logits((_with_bias(outputs)[..., None] * heads[info.head]).sum(1), info)
-            value = masked_mean(self.training.surrogate(logits, minibatch.y), minibatch.mask)
+            value = self.training.mean_loss(logits, minibatch.y, minibatch.mask)
             return value, typed_like(moved, frozen)
 
         # Slots stand in for the inputs, so that only a minibatch is ever copied.
@@ -136,8 +138,7 @@ class ReplayedTrunk:
 
 def _with_bias(features: jax.Array) -> jax.Array:
     # The head's decompositions have no form for types narrower than float32.
-    features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
-    return jnp.pad(features, [(0, 0), (0, 1)], constant_values=1)
+    return jnp.pad(wide(features), [(0, 0), (0, 1)], constant_values=1)
 
 
 def _trainable(trunk: Weights, heads: jax.Array) -> tuple[Weights, jax.Array]:

@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxcl.learners.minibatches import row_keys, rows_of
 from jaxcl.learners.part import Examples
+from jaxcl.outputs import is_one_class
 from jaxcl.types import Batch, Key, TaskInfo, Tree
 
 EMPTY = -1.0
@@ -18,8 +19,8 @@ MAX_SIZE = 2**30
 class Reservoir(NamedTuple):
     """Every example gets a random priority and the highest stay, so all are equally likely to."""
 
-    x: jax.Array
-    y: jax.Array
+    x: Tree
+    y: Tree
     info: TaskInfo
     """Each example's task."""
     priority: jax.Array
@@ -46,7 +47,7 @@ class Reservoir(NamedTuple):
     def draw(self, key: Key, count: int, now: TaskInfo) -> Examples:
         """`count` random examples, with replacement, as they are met during the task `now`."""
         slots = jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
-        x, y, info, _, extra = jax.tree.map(lambda leaf: rows_of(leaf, slots), self)
+        x, y, info, _, extra = rows_of(self, slots)
         return Examples(x, y, info.as_of(now), extra)
 
     def offer(self, key: Key, info: TaskInfo, batch: Batch, extra: Tree = None) -> "Reservoir":
@@ -60,7 +61,7 @@ class Reservoir(NamedTuple):
         """As `offer`, but each class of each head gets an equal share, or all that it has."""
         new = self._candidates(key, info, batch, None)
         both = jax.tree.map(lambda old, new: jnp.concatenate([old, new]), self, new)
-        labels = both.y if jnp.issubdtype(both.y.dtype, jnp.integer) else both.info.head
+        labels = both.y if is_one_class(both.y) else both.info.head
         order = jnp.lexsort((-both.priority, labels, both.info.head))
         groups, places = jnp.stack([labels, both.info.head])[:, order], jnp.arange(len(order))
         is_first = (groups != jnp.roll(groups, 1, axis=1)).any(0)

@@ -22,7 +22,7 @@ class Steps(Protocol):
         self, key: Key, hyper: Hyper, during: Tree, info: TaskInfo, some: Batch, at: Progress
     ) -> Tree: ...
 
-    def predict(self, during: Tree, info: TaskInfo, x: jax.Array) -> jax.Array: ...
+    def predict(self, during: Tree, info: TaskInfo, x: Tree) -> Tree: ...
 
     def end(
         self, key: Key, hyper: Hyper, state: Tree, during: Tree, info: TaskInfo, batch: Batch
@@ -47,7 +47,7 @@ class EachAsATask:
         share = some.mask.sum() / jnp.maximum(at.rows, 1)
         return state, jax.tree.map(lambda mean, new: mean + share * new, during[1], latest)
 
-    def predict(self, during: Tree, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def predict(self, during: Tree, info: TaskInfo, x: Tree) -> Tree:
         plain, state = self.plain, during[0]
         if plain.predict_latest is not None:
             return plain.predict_latest(state, info, x)

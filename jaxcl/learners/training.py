@@ -12,7 +12,7 @@ import optax
 
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count
-from jaxcl.learners.augmentation import augmented
+from jaxcl.learners.augmentation import augmented, require_movable
 from jaxcl.learners.averaging import head_start, with_leads, without_leads
 from jaxcl.learners.loops import repeat
 from jaxcl.learners.minibatches import (
@@ -25,7 +25,19 @@ from jaxcl.learners.optimizers import for_plain_parameters, propose, typed_like,
 from jaxcl.learners.own_tree import nodes_of, on_own_tree
 from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_like, times
 from jaxcl.options import checked
-from jaxcl.types import UNKNOWN_DATA, Batch, Hyper, Key, Model, Numeric, TaskInfo, Tree, Weights
+from jaxcl.outputs import for_each_example, has_label, training_loss, without_missing_slopes
+from jaxcl.types import (
+    UNKNOWN_DATA,
+    Batch,
+    Hyper,
+    Key,
+    Model,
+    Numeric,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
 
 DEFAULT_RATE = 1e-3
 MAX_STEPS = 2**30
@@ -88,15 +100,16 @@ class Training:
     """Shrinks the steps linearly to zero over each task."""
     reset_optimizer: bool = False
     """Starts each task with a fresh optimiser state."""
-    surrogate: Callable[[jax.Array, jax.Array], jax.Array] = (
-        optax.softmax_cross_entropy_with_integer_labels
-    )
-    """The training loss of each example, from outputs and labels."""
+    surrogate: Callable[[Tree, Tree], Tree] = training_loss
+    """The training loss of each example, or of each target, from outputs and targets.
+
+    By default it is the cross-entropy for classes, and the squared error for numbers.
+    """
     crop: int = 0
     """At every step, pads each image with this many zeros and crops it back at a random place."""
     flip: bool = False
     """At every step, mirrors each image from left to right with chance 1/2."""
-    augment: Callable[[Key, jax.Array], jax.Array] | None = None
+    augment: Callable[[Key, Tree], Tree] | None = None
     """`augment(key, x)` changes each step's inputs. Pixels come as floats in [0, 1]."""
     initial_weights: Weights | None = None
     """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
@@ -133,8 +146,11 @@ class Training:
         names += ["initial_weights"] * (self.initial_weights is not None)
         return {name: getattr(self, name) for name in names}
 
-    def first_weights(self, hyper: Hyper, drawn: Weights) -> Weights:
+    def first_weights(self, model: Model, key: Key, hyper: Hyper, spec: Spec) -> Weights:
         """The model's own initial weights, unless `initial_weights` replaces them."""
+        if self.crop or self.flip:
+            require_movable(spec, "crop" if self.crop else "flip")
+        drawn = model.init(key, spec)
         if self.initial_weights is None:
             return drawn
         given = shaped_like(hyper["initial_weights"], drawn._replace(frozen=None))
@@ -166,11 +182,19 @@ class Training:
         parameters = widened(parameters)
         return with_leads(self.transformation(hyper).init(parameters), parameters)
 
-    def augmented(self, key: Key, x: jax.Array) -> jax.Array:
+    def augmented(self, key: Key, x: Tree) -> Tree:
         """The inputs as a step with this key trains on them."""
         if not (self.crop or self.flip or self.augment):
             return x
         return augmented(key_for("augmentation", key), x, self.crop, self.flip, self.augment)
+
+    def example_losses(self, outputs: Tree, y: Tree) -> jax.Array:
+        """Each example's training loss."""
+        return for_each_example(self.surrogate(without_missing_slopes(outputs, y), y), y)
+
+    def mean_loss(self, outputs: Tree, y: Tree, mask: Numeric = True) -> jax.Array:
+        """The mean training loss of the examples that are in `mask` and have a target."""
+        return masked_mean(self.example_losses(outputs, y), mask & has_label(y))
 
     def task_loss(
         self, model: Model, frozen: Tree, info: TaskInfo
@@ -179,7 +203,7 @@ class Training:
 
         def loss(weights: Weights, key: Key, minibatch: Batch) -> jax.Array:
             outputs = model.apply(weights._replace(frozen=frozen), info, minibatch.x)
-            return masked_mean(self.surrogate(outputs, minibatch.y), minibatch.mask)
+            return self.mean_loss(outputs, minibatch.y, minibatch.mask)
 
         return loss
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError
-from jaxcl.learners.masks import wide
 from jaxcl.learners.optimizers import held_still, typed_like
 from jaxcl.learners.part import Now
 from jaxcl.learners.renewal import Origins, when
 from jaxcl.learners.wiring import Wiring, named_arrays, names_of, require_replaceable, wiring_of
+from jaxcl.outputs import wide
 from jaxcl.types import Layer, Tree, Weights
 
 

@@ -12,17 +12,14 @@ from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.averaging import for_another_head
-from jaxcl.learners.composed import Trained, first_task
-from jaxcl.learners.masks import wide
-from jaxcl.learners.minibatches import masked_mean
-from jaxcl.learners.noise import standard_noise, with_noise
+from jaxcl.learners.composed import Trained
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.per_weight import shaped_like
 from jaxcl.learners.registry import learner
 from jaxcl.learners.training import Descent, Training, key_for, plain_step
-from jaxcl.learners.vi import MAX_DRAWS
-from jaxcl.models.heads import in_training, task_part, with_task_part
-from jaxcl.prng import fast_key
+from jaxcl.learners.vi import MAX_DRAWS, with_noise
+from jaxcl.models.heads import count_heads, first_task, in_training, task_part, with_task_part
+from jaxcl.outputs import averaged, require_averageable, wide
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -116,14 +113,15 @@ def vcl(
     has_modes = bool(model.apply_training)
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        weights = options.first_weights(hyper, model.init(key, spec))
-        heads = max(map(len, jax.tree.leaves(weights.heads)), default=1)
+        weights = options.first_weights(model, key, hyper, spec)
+        info, (x, y, _) = first_task(spec.classes), spec.padding()
+        require_averageable(jax.eval_shape(model.apply, weights, info, x), y, "vcl")
         beliefs = Beliefs(
             shaped_like(hyper["prior_scale"], weights._replace(frozen=None)),
-            Weights(jnp.array(False), jnp.zeros(heads, bool)),
+            Weights(jnp.array(False), jnp.zeros(count_heads(weights), bool)),
             jax.random.bits(key_for("loss", key), (prediction_draws, 2), jnp.uint32),
         )
-        part = task_part(weights, first_task(spec))
+        part = task_part(weights, info)
         return Trained(weights, options.start(hyper, (part, part)), beliefs)
 
     def update(
@@ -136,8 +134,7 @@ def vcl(
         def loss(weights: Weights, frozen: Tree, key: Key, some: Batch) -> Tree:
             weights, key = weights._replace(frozen=frozen), key_for("dropout", key)
             outputs, moved = in_training(model, weights, info, some.x, key)
-            value = masked_mean(options.surrogate(outputs, some.y), some.mask)
-            return value, typed_like(moved, frozen)
+            return options.mean_loss(outputs, some.y, some.mask), typed_like(moved, frozen)
 
         def plain_loss(weights: Weights, frozen: Tree, key: Key, some: Batch) -> Tree:
             return loss(weights, frozen, key, some._replace(x=options.augmented(key, some.x)))
@@ -152,7 +149,7 @@ def vcl(
                 drawn = with_noise(posterior, noise)
                 return loss(drawn, frozen, prng.fold_in(key, number), some)
 
-            noises = standard_noise(key_for("loss", key), training_draws, posterior.mean)
+            noises = prng.normal_noise(key_for("loss", key), training_draws, posterior.mean)
             values, moved = jax.vmap(of_draw)(noises, jnp.arange(training_draws))
             return values.mean(), jax.tree.map(lambda leaf: leaf[0], moved) if has_modes else frozen
 
@@ -180,17 +177,14 @@ def vcl(
         )
         return Trained(weights, descent.optimizer_state, beliefs), {"train_loss": descent.loss}
 
-    def predict_latest(state: Trained, info: TaskInfo, x: jax.Array) -> jax.Array:
+    def predict_latest(state: Trained, info: TaskInfo, x: Tree) -> Tree:
         posterior = Gaussian(task_part(_means(state), info), task_part(state.memory.scale, info))
 
-        def of_draw(words: jax.Array) -> jax.Array:
-            drawn = typed_like(gaussian_draw(fast_key(words), posterior), posterior.mean)
-            return wide(model.apply(drawn._replace(frozen=state.weights.frozen), info, x))
+        def of_draw(words: jax.Array) -> Tree:
+            drawn = typed_like(gaussian_draw(prng.fast_key(words), posterior), posterior.mean)
+            return model.apply(drawn._replace(frozen=state.weights.frozen), info, x)
 
-        outputs = jax.lax.map(of_draw, state.memory.noise)
-        if outputs.shape[-1] == 1:
-            return outputs.mean(0)
-        return jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - math.log(prediction_draws)
+        return averaged(jax.lax.map(of_draw, state.memory.noise))
 
     return PlainLearner(
         options.declaring(model),

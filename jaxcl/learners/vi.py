@@ -6,20 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.averaging import for_another_head
-from jaxcl.learners.composed import Trained, first_task
+from jaxcl.learners.composed import Trained
 from jaxcl.learners.composition import PAPER_SCALE
-from jaxcl.learners.minibatches import masked_mean
-from jaxcl.learners.noise import standard_noise, with_noise
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.registry import learner
 from jaxcl.learners.training import Descent, Training, key_for, plain_step
-from jaxcl.models.heads import in_training, task_part, with_task_part
+from jaxcl.models.heads import first_task, in_training, task_part, with_task_part
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -38,6 +37,11 @@ from jaxcl.types import (
 PAPER_PRIOR_SCALE = math.sqrt(5e-2)
 MAX_DRAWS = 1000
 """Each draw of a step is compiled on its own."""
+
+
+def with_noise(gaussian: Gaussian, noise: Tree) -> Tree:
+    drawn = optax.tree.add(gaussian.mean, optax.tree.mul(gaussian.scale, noise))
+    return typed_like(drawn, gaussian.mean)
 
 
 @learner
@@ -84,9 +88,9 @@ def vi(
         return Gaussian(mean, shaped_like(hyper["posterior_scale"], mean))
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
-        weights = options.first_weights(hyper, model.init(key, spec))
+        weights = options.first_weights(model, key, hyper, spec)
         scale = shaped_like(hyper["prior_scale"], weights._replace(frozen=None))
-        prior = Gaussian(*(task_part(tree, first_task(spec)) for tree in (weights, scale)))
+        prior = Gaussian(*(task_part(tree, first_task(spec.classes)) for tree in (weights, scale)))
         return Trained(weights, options.start(hyper, to_parameters(hyper, prior)), memory=scale)
 
     def update(
@@ -96,14 +100,14 @@ def vi(
 
         def loss(parameters: Tree, frozen: Tree, key: Key, minibatch: Batch) -> Tree:
             posterior, x = to_posterior(hyper, parameters), options.augmented(key, minibatch.x)
-            noises, losses = standard_noise(key, training_draws, posterior.mean), []
+            noises, losses = prng.normal_noise(key, training_draws, posterior.mean), []
             for number in range(training_draws):
                 drawn = with_noise(posterior, jax.tree.map(operator.itemgetter(number), noises))
                 dropout_key = prng.fold_in(key_for("dropout", key), number)
                 outputs, moved = in_training(
                     model, drawn._replace(frozen=frozen), info, x, dropout_key
                 )
-                losses.append(masked_mean(options.surrogate(outputs, minibatch.y), minibatch.mask))
+                losses.append(options.mean_loss(outputs, minibatch.y, minibatch.mask))
             return jnp.stack(losses).mean(), typed_like(moved, frozen)
 
         def penalty(parameters: Tree) -> jax.Array:

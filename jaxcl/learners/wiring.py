@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import GetAttrKey
 
 from jaxcl.errors import InputError
@@ -93,7 +94,7 @@ def wiring_of(layer: Layer, arrays: dict[str, Array], units: int) -> Wiring:
 
 
 def require_replaceable(
-    model: Model, layers: Sequence[Layer], weights: Weights, info: TaskInfo, x: jax.Array
+    model: Model, layers: Sequence[Layer], weights: Weights, info: TaskInfo, x: Tree
 ) -> None:
     """Tries replacements on a network of these shapes, and refuses a layer if any moves an output.
 
@@ -124,15 +125,20 @@ def _probe(model: Model, layers: Sequence[Layer], structure: Any, shapes: Sequen
         fan = max(like.size / max(like.shape[0], like.shape[-1], 1), 1)
         return (random.normal(size=like.shape) / fan**0.5).astype(like.dtype)
 
+    def draw_inputs(like: Any) -> jax.Array:
+        top, shape = 256 if like.dtype == np.uint8 else 2, (PROBED_EXAMPLES, *like.shape[1:])
+        return jnp.asarray(random.uniform(0, top, shape).astype(like.dtype))
+
     frozen, info = jax.tree.map(draw, (weights.frozen, info))
-    inputs = random.uniform(0, 256 if x.dtype == np.uint8 else 2, (PROBED_EXAMPLES, *x.shape[1:]))
-    x = jnp.asarray(inputs.astype(x.dtype))
+    x = jax.tree.map(draw_inputs, x)
 
     @jax.jit
     def measured(leaves: list[Any], frozen: Tree) -> Tree:
         whole = jax.tree.unflatten(jax.tree.structure(trained), leaves)._replace(frozen=frozen)
         own = activations(whole, info, x)
-        return model.apply(whole, info, x), {name: own[name] for name, _, _ in layers}
+        return ravel_pytree(model.apply(whole, info, x))[0], {
+            name: own[name] for name, _, _ in layers
+        }
 
     def drawn() -> list[Any]:
         return list(map(draw, jax.tree.leaves(trained)))

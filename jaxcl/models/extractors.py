@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcl.models.heads import as_float
+from jaxcl.models.inputs import as_float
 from jaxcl.models.resnet import DEFAULT_WEIGHTS, ResNetTrunk, resnet18
 from jaxcl.types import Spec, Tree
 

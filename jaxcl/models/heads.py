@@ -1,120 +1,146 @@
 """Linear heads on a trunk, and the part of the weights that one task uses."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxcl import prng
 from jaxcl.errors import InputError, require_choice
 from jaxcl.models.layers import affine
+from jaxcl.outputs import mask_classes, require_fitting, shapes_for
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 HEADS = ("shared", "task")
 
-# Finite, since an output that is not counts as a full loss.
-MASKED_LOGIT = -1e30
-
-
-def as_float(x: jax.Array) -> jax.Array:
-    """Pixels go to [0, 1]. The scale is a constant, so no statistic of the data leaks in."""
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        return x
-    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
-
-
-def mask_classes(logits: jax.Array, info: TaskInfo) -> jax.Array:
-    # In float16 the masked logit would be infinite.
-    logits = logits.astype(jnp.float32) if logits.dtype == jnp.float16 else logits
-    return jnp.where(jnp.broadcast_to(info.classes, logits.shape), logits, MASKED_LOGIT)
-
 
 def task_part(weights: Weights, info: TaskInfo) -> Weights:
     """The trainable weights that the task's forward pass uses: the shared ones and one head."""
-    return Weights(weights.shared, jax.tree.map(lambda x: x[_slot(x, info)][None], weights.heads))
+    return Weights(weights.shared, jax.tree.map(lambda x: x[slot_of(x, info)][None], weights.heads))
 
 
 def with_task_part(weights: Weights, part: Weights, info: TaskInfo) -> Weights:
     """`weights`, with `task_part` replaced by `part`."""
-    heads = jax.tree.map(lambda x, new: x.at[_slot(x, info)].set(new[0]), weights.heads, part.heads)
+    heads = jax.tree.map(
+        lambda x, new: x.at[slot_of(x, info)].set(new[0]), weights.heads, part.heads
+    )
     return Weights(part.shared, heads, weights.frozen)
 
 
-def _slot(heads: jax.Array, info: TaskInfo) -> jax.Array:
-    # A bank of one serves every task. That covers a shared head and a `task_part` alike.
-    return info.head if len(heads) > 1 else jnp.zeros_like(info.head)
+def slot_of(bank: jax.Array, info: TaskInfo) -> jax.Array:
+    """The task's place in an array with a row for each head. A bank of one serves every task."""
+    return info.head if len(bank) > 1 else jnp.int32(0)
+
+
+def count_heads(weights: Weights) -> int:
+    return max(map(len, jax.tree.leaves(weights.heads)), default=1)
+
+
+def first_task(classes: int) -> TaskInfo:
+    """With no class masked."""
+    return TaskInfo(jnp.int32(0), jnp.int32(0), jnp.ones(classes, bool))
+
+
+def in_training(
+    model: Model, weights: Weights, info: TaskInfo, x: Tree, key: Key
+) -> tuple[Tree, Tree]:
+    """The outputs of a training step, and the frozen weights after it."""
+    if model.apply_training is None:
+        return model.apply(weights, info, x), weights.frozen
+    return model.apply_training(weights, info, x, key)
 
 
 class Trunk(NamedTuple):
     """A network that knows nothing of tasks. Its inputs are as the stream gives them."""
 
     init: Callable[[Key, Spec], Weights]
-    apply: Callable[[Weights, jax.Array], jax.Array]
-    apply_squaring: Callable[[Weights, jax.Array], jax.Array] | None = None
-    apply_training: Callable[[Weights, jax.Array, Key], tuple[jax.Array, Tree]] | None = None
-    activations: Callable[[Weights, jax.Array], Mapping[str, jax.Array]] | None = None
-
-
-def example_input(spec: Spec) -> jax.Array:
-    return jnp.zeros((1, *spec.input_shape))
+    apply: Callable[[Weights, Tree], Tree]
+    apply_squaring: Callable[[Weights, Tree], Tree] | None = None
+    apply_training: Callable[[Weights, Tree, Key], tuple[Tree, Tree]] | None = None
+    activations: Callable[[Weights, Tree], Mapping[str, jax.Array]] | None = None
 
 
 def with_heads(trunk: Trunk, heads: str, name: str) -> Model:
-    """A model whose trunk gives features to one linear head, or to one for each task."""
+    """A model whose trunk gives features to one linear head, or to one for each task.
+
+    Where features come for each of the targets' positions, all positions share the head.
+    """
     require_choice("kind of heads", heads, HEADS)
 
     def init(key: Key, spec: Spec) -> Weights:
         trunk_key, head_key = prng.split(key)
-        weights = trunk.init(trunk_key, spec)
-        width = jax.eval_shape(trunk.apply, weights, example_input(spec)).size
+        weights, wanted = trunk.init(trunk_key, spec), shapes_for(spec)
+        features = jax.eval_shape(trunk.apply, weights, spec.padding().x)
+        if not isinstance(features, jax.ShapeDtypeStruct):
+            raise InputError(f"the model {name!r} must give its heads one array of features.")
 
         # Keyed by its number, a head starts the same whatever the capacity.
         def init_head(number: jax.Array) -> Tree:
             key = prng.fold_in(prng.unrolled(head_key), number)
-            kernel = nn.initializers.lecun_normal()(key, (width, spec.classes))
-            return {"kernel": kernel, "bias": jnp.zeros(spec.classes)}
+            keys = optax.tree.split_key_like(key, wanted)
+            return jax.tree.map(functools.partial(_new_head, features.shape[1:]), wanted, keys)
 
         count = spec.heads if heads == "task" else 1
         return weights._replace(heads=jax.vmap(init_head)(jnp.arange(count)))
 
-    return _model(trunk, init, _through_head, name)
+    def finish(weights: Weights, info: TaskInfo, features: jax.Array, squaring: bool) -> Tree:
+        through = functools.partial(_through_head, info, features, squaring)
+        return jax.tree.map(through, weights.heads, is_leaf=is_head)
+
+    return _model(trunk, init, finish, name)
 
 
 def without_heads(trunk: Trunk, name: str) -> Model:
-    """A model whose trunk gives the logits."""
+    """A model whose trunk gives the outputs."""
 
     def init(key: Key, spec: Spec) -> Weights:
         weights = trunk.init(key, spec)
-        shape = jax.eval_shape(trunk.apply, weights, example_input(spec)).shape[1:]
-        if shape != (spec.classes,):
-            raise InputError(
-                f"the model {name!r} gives outputs of shape {shape}, but the stream has "
-                f'{spec.classes} classes. Change its last layer, or add heads="shared".'
-            )
+        require_fitting(jax.eval_shape(trunk.apply, weights, spec.padding().x), spec, name)
         return weights
 
-    return _model(trunk, init, lambda weights, info, logits, squaring: logits, name)
+    return _model(trunk, init, lambda weights, info, outputs, squaring: outputs, name)
 
 
-def _through_head(
-    weights: Weights, info: TaskInfo, features: jax.Array, squaring: bool
-) -> jax.Array:
-    features = features.reshape(len(features), -1)
-    kernel, bias = weights.heads["kernel"], weights.heads["bias"]
-    slot = _slot(kernel, info) if len(kernel) > 1 else jnp.int32(0)
+def is_head(node: Tree) -> bool:
+    """For a pytree of targets, `Weights.heads` is a tree like it, with one of these for each."""
+    return isinstance(node, dict) and hasattr(node.get("kernel"), "shape")
+
+
+def _new_head(features: tuple[int, ...], outputs: jax.ShapeDtypeStruct, key: Key) -> Tree:
+    """The bias has the outputs' axes, with a length of 1 along positions that share it."""
+    shape, rank = outputs.shape, outputs.ndim - 1
+    if len(features) > rank and features[:rank] == shape[:rank]:
+        features, shape = features[rank:], (*[1] * rank, shape[-1])
+    kernel = nn.initializers.lecun_normal()(key, (math.prod(features), math.prod(shape)))
+    return {"kernel": kernel, "bias": jnp.zeros(shape)}
+
+
+def _through_head(info: TaskInfo, features: jax.Array, squaring: bool, head: Tree) -> jax.Array:
+    slot, (_, width, _), shape = (
+        slot_of(head["bias"], info),
+        head["kernel"].shape,
+        head["bias"].shape,
+    )
+    kernel, bias = head["kernel"][slot], head["bias"].reshape(shape[0], -1)[slot]
+    rows, places = len(features), math.prod(features.shape[1:]) // width
     if slot.ndim == 0:
-        return affine(features, kernel[slot], bias[slot], squaring)
-    # Replayed examples each bring their own head.
-    return jnp.einsum("bf,bfc->bc", features, kernel[slot]) + bias[slot]
+        outputs = affine(features.reshape(-1, width), kernel, bias, squaring)
+    else:
+        # Replayed examples each bring their own head.
+        outputs = features.reshape(rows, places, width) @ kernel + bias[:, None]
+    positions = shape[1:-1] if places == 1 else features.shape[1 : len(shape) - 1]
+    return outputs.reshape(rows, *positions, shape[-1])
 
 
 def _model(
-    trunk: Trunk, init: Callable[[Key, Spec], Weights], finish: Callable[..., jax.Array], name: str
+    trunk: Trunk, init: Callable[[Key, Spec], Weights], finish: Callable[..., Tree], name: str
 ) -> Model:
-    def apply(weights: Weights, info: TaskInfo, x: jax.Array, squaring: bool = False) -> jax.Array:
+    def apply(weights: Weights, info: TaskInfo, x: Tree, squaring: bool = False) -> Tree:
         forward = (trunk.apply_squaring if squaring else None) or trunk.apply
         return mask_classes(finish(weights, info, forward(weights, x), squaring), info)
 
@@ -126,17 +152,8 @@ def _model(
     if (train := trunk.apply_training) is None:
         return model
 
-    def apply_training(weights: Weights, info: TaskInfo, x: jax.Array, key: Key) -> Tree:
+    def apply_training(weights: Weights, info: TaskInfo, x: Tree, key: Key) -> Tree:
         outputs, frozen = train(weights, x, key)
         return mask_classes(finish(weights, info, outputs, False), info), frozen
 
     return model._replace(apply_training=apply_training)
-
-
-def in_training(
-    model: Model, weights: Weights, info: TaskInfo, x: jax.Array, key: Key
-) -> tuple[jax.Array, Tree]:
-    """The logits of a training step, and the frozen weights after it."""
-    if model.apply_training is None:
-        return model.apply(weights, info, x), weights.frozen
-    return model.apply_training(weights, info, x, key)

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.heads import Trunk, as_float, example_input, with_heads
+from jaxcl.models.heads import Trunk, is_head, with_heads
+from jaxcl.models.inputs import as_float, flattened, positions_in, require_one_array
 from jaxcl.models.layers import Dense, LayerNorm, PooledConvolution
 from jaxcl.options import recorded
-from jaxcl.types import Key, Layer, Model, Spec, Weights
+from jaxcl.types import Key, Layer, Model, Spec, Tree, Weights
 
 CHANNELS = 64
 # Blocks, kernel size and hidden width, from the paper's appendix B.2.
@@ -26,7 +27,6 @@ class MlpTrunk(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, squaring: bool) -> jax.Array:
-        x = x.reshape(len(x), -1)
         for number, width in enumerate(self.hidden, 1):
             x = Dense(width)(x, squaring)
             x = nn.relu(LayerNorm()(x, squaring) if self.layer_norm else x)
@@ -74,7 +74,9 @@ def _layers(weights: Weights) -> list[Layer]:
         for kind, activation in kinds.items()
         for number in range(sum(name.startswith(kind) for name in weights.shared))
     ]
-    readers = [*(own for _, own, _ in names), "heads"][1:]
+    heads = jax.tree.leaves_with_path({"heads": weights.heads}, is_leaf=is_head)
+    last = tuple(jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in heads)
+    readers = [*(own for _, own, _ in names), last][1:]
     # A fresh kernel would move a norm's statistics, and with them every other unit.
     return [
         Layer(activation, (norm if norm in weights.shared else own,), reader)
@@ -82,16 +84,27 @@ def _layers(weights: Weights) -> list[Layer]:
     ]
 
 
-def _from_trunk(module: nn.Module, heads: str, name: str) -> Model:
+def _from_trunk(module: nn.Module, heads: str, name: str, takes_images: bool = False) -> Model:
+    def inputs(weights: Weights, x: Tree) -> jax.Array:
+        if takes_images:
+            require_one_array(x, name)
+            return as_float(x)
+        return flattened(x, () if weights.frozen is None else weights.frozen["positions"].shape)
+
     def init(key: Key, spec: Spec) -> Weights:
-        variables = module.init(prng.unrolled(key), example_input(spec), False)
-        return Weights(variables.get("params", {}))
+        # `apply` gets no spec, so this array's shape tells it which axes are positions.
+        positions = () if takes_images else positions_in(spec)
+        weights = Weights(
+            {}, frozen={"positions": jnp.ones(positions, bool)} if positions else None
+        )
+        variables = module.init(prng.unrolled(key), inputs(weights, spec.padding().x), False)
+        return weights._replace(shared=variables.get("params", {}))
 
-    def apply(weights: Weights, x: jax.Array, squaring: bool = False) -> Any:
-        return module.apply({"params": weights.shared}, as_float(x), squaring)
+    def apply(weights: Weights, x: Tree, squaring: bool = False) -> Any:
+        return module.apply({"params": weights.shared}, inputs(weights, x), squaring)
 
-    def activations(weights: Weights, x: jax.Array) -> dict[str, jax.Array]:
-        return sown(module, {"params": weights.shared}, as_float(x), False)
+    def activations(weights: Weights, x: Tree) -> dict[str, jax.Array]:
+        return sown(module, {"params": weights.shared}, inputs(weights, x), False)
 
     trunk = Trunk(init, apply, functools.partial(apply, squaring=True), activations=activations)
     return with_heads(trunk, heads, name)._replace(layers=_layers)
@@ -99,7 +112,7 @@ def _from_trunk(module: nn.Module, heads: str, name: str) -> Model:
 
 @recorded()
 def linear(*, heads: str = "shared") -> Model:
-    """Multinomial logistic regression on the flattened input.
+    """Logistic or linear regression on the flattened input, or on that of each position.
 
     Args:
         heads: `shared`, or `task` for a head for each task.
@@ -111,7 +124,7 @@ def linear(*, heads: str = "shared") -> Model:
 def mlp(
     hidden: Sequence[int] = (400, 400), *, heads: str = "shared", layer_norm: bool = False
 ) -> Model:
-    """A ReLU network on the flattened input.
+    """A ReLU network on the flattened input, or on that of each position.
 
     Args:
         hidden: the widths of the hidden layers.
@@ -138,4 +151,4 @@ def cnn(hidden: int | None = None, *, heads: str = "shared") -> Model:
     """
     if hidden is not None:
         require_count("the hidden width", hidden)
-    return _from_trunk(CnnTrunk(hidden), heads, "cnn")
+    return _from_trunk(CnnTrunk(hidden), heads, "cnn", takes_images=True)

@@ -20,7 +20,8 @@ from jaxcl.models.checkpoints import (
     read_checkpoint,
 )
 from jaxcl.models.convolution import convolve
-from jaxcl.models.heads import HEADS, Trunk, as_float, example_input, with_heads
+from jaxcl.models.heads import HEADS, Trunk, with_heads
+from jaxcl.models.inputs import as_float, require_one_array
 from jaxcl.models.networks import sown
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, Weights
@@ -138,12 +139,12 @@ def resnet18(
             weights, jax.eval_shape(trunk.init, jax.random.key(0), example)
         )
 
-    # Only `init` closes over the checkpoint. From then on, the weights are arguments.
     def init(key: Key, spec: Spec) -> Weights:
+        require_one_array(x := spec.padding().x, "resnet18")
         if checkpoint is None:
-            variables = dict(trunk.init(key, example_input(spec)))
+            variables = dict(trunk.init(key, as_float(x)))
         else:
-            variables = jax.tree.map(jnp.asarray, checkpoint.variables)
+            variables = jax.tree.map(jnp.asarray, spec.pretrained or checkpoint.variables)
         return Weights({} if frozen else variables.pop("params"), frozen=variables)
 
     def apply(weights: Weights, x: jax.Array) -> Any:
@@ -153,4 +154,8 @@ def resnet18(
         return sown(trunk, {"params": weights.shared, **weights.frozen}, as_float(x))
 
     model = with_heads(Trunk(init, apply, activations=activations), heads, "resnet18")
-    return model if checkpoint is None else model._replace(pretrained_on=checkpoint.trained_on)
+    if checkpoint is None:
+        return model
+    return model._replace(
+        pretrained_on=checkpoint.trained_on, pretrained=lambda: checkpoint.variables
+    )

@@ -16,7 +16,7 @@ NAMES_LISTED = 12
 def wrapped(
     model: Model,
     init: Callable[[Key, Spec], Weights],
-    enter: Callable[[Weights, TaskInfo, jax.Array], tuple[Weights, jax.Array]],
+    enter: Callable[[Weights, TaskInfo, Tree], tuple[Weights, Tree]],
     store: Callable[[Tree, Tree], Tree],
     leave: Callable[[Weights, jax.Array], jax.Array] = lambda weights, logits: logits,
 ) -> Model:
@@ -27,7 +27,7 @@ def wrapped(
     """
 
     def inside(
-        function: Callable[..., Any], weights: Weights, info: TaskInfo, x: jax.Array, *key: Key
+        function: Callable[..., Any], weights: Weights, info: TaskInfo, x: Tree, *key: Key
     ) -> Any:
         inner, x = enter(weights, info, x)
         return function(inner, info, x, *key)
@@ -37,7 +37,7 @@ def wrapped(
             lambda weights, info, x: leave(weights, inside(function, weights, info, x))
         )
 
-    def apply_training(weights: Weights, info: TaskInfo, x: jax.Array, key: Key) -> Tree:
+    def apply_training(weights: Weights, info: TaskInfo, x: Tree, key: Key) -> Tree:
         assert model.apply_training is not None
         logits, frozen = inside(model.apply_training, weights, info, x, key)
         return leave(weights, logits), store(weights.frozen, frozen)
@@ -86,7 +86,7 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
         )
         return Weights(trained, whole.heads, {"held": held, "model": whole.frozen})
 
-    def enter(outer: Weights, info: TaskInfo, x: jax.Array) -> tuple[Weights, jax.Array]:
+    def enter(outer: Weights, info: TaskInfo, x: Tree) -> tuple[Weights, Tree]:
         shared = jax.tree.map(
             lambda trained, held: held if trained is None else trained,
             outer.shared,

@@ -1,12 +1,13 @@
 """A model that takes a table's raw rows, scaled by what it has been trained on and nothing else."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxcl.models.heads import MASKED_LOGIT
 from jaxcl.models.wrapping import wrapped
+from jaxcl.outputs import masked
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 LARGEST_DEVIATION = 5.0
@@ -102,7 +103,10 @@ def on_table_rows(model: Model) -> Model:
             None,
         )
         encoded = jax.eval_shape(known.encode, jnp.zeros((1, *spec.input_shape)))
-        weights = model.init(key, Spec(encoded.shape[1:], spec.classes))
+        inner = dataclasses.replace(
+            spec, input_shape=encoded.shape[1:], heads=1, categories=(), whole_inputs=False
+        )
+        weights = model.init(key, inner)
         return weights._replace(frozen=known._replace(inner=weights.frozen))
 
     def enter(weights: Weights, info: TaskInfo, x: jax.Array) -> tuple[Weights, jax.Array]:
@@ -113,6 +117,6 @@ def on_table_rows(model: Model) -> Model:
         if len(known.outputs) == 1:
             return outputs
         in_use = jnp.arange(len(known.outputs)) < (known.outputs >= 0).sum()
-        return jnp.where(in_use[None], outputs, MASKED_LOGIT)
+        return masked(outputs, in_use)
 
     return wrapped(model, init, enter, lambda known, inner: known._replace(inner=inner), leave)

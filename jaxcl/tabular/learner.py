@@ -11,8 +11,8 @@ from jaxcl.errors import InputError
 from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Part
 from jaxcl.learners.replay import replay
-from jaxcl.models.heads import MASKED_LOGIT
 from jaxcl.models.networks import mlp
+from jaxcl.outputs import are_numbers, has_label, masked, training_loss
 from jaxcl.tabular.inputs import MISSING, Known, on_table_rows
 from jaxcl.types import (
     Batch,
@@ -74,12 +74,11 @@ def tabular(
         key: Key, hyper: Hyper, state: Tree, info: TaskInfo, batch: Batch
     ) -> tuple[Tree, Metrics]:
         known = before = inner.weights(state).frozen
-        if _is_regression(batch.y):
-            rows = batch.mask & ~jnp.isnan(batch.y)
+        rows = batch.mask & has_label(batch.y)
+        if are_numbers(batch.y):
             known = known._replace(label=known.label.including(batch.y[:, None], rows))
             y = known.label.standardise(batch.y[:, None])[:, 0]
         else:
-            rows = batch.mask & (batch.y >= 0)
             known = known.with_classes(batch.y, rows)
             y = known.outputs[batch.y]
         known = known.with_features(batch.x, rows)
@@ -109,15 +108,10 @@ def _in_the_tables_terms(known: Known, outputs: jax.Array) -> jax.Array:
         value = known.label.mean[None] + known.label.scale[None] * outputs
         return jnp.where(known.label.values[None] > 0, value, jnp.nan)
     met = known.outputs >= 0
-    logits = jnp.where(met[None], outputs[:, known.outputs], MASKED_LOGIT)
+    logits = masked(outputs[:, known.outputs], met)
     return jnp.where(met.any(), logits, jnp.nan)
 
 
-def _is_regression(y: jax.Array) -> bool:
-    return jnp.issubdtype(y.dtype, jnp.floating)
-
-
 def _surrogate(outputs: jax.Array, y: jax.Array) -> jax.Array:
-    if _is_regression(y):
-        return optax.huber_loss(outputs[:, 0], y)
-    return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
+    """A table's numbers often have outliers, which a square would chase."""
+    return training_loss(outputs, y, of_numbers=optax.huber_loss)

@@ -15,7 +15,7 @@ import pytest
 import jaxcl
 from jaxcl import InputError
 from jaxcl.models import from_equinox, from_functions, from_linen, from_nnx, train_only
-from jaxcl.types import Spec, TaskInfo
+from jaxcl.types import Batch, Spec, TaskInfo
 
 KEY, HIDDEN, CLASSES = jax.random.key(0), 16, 10
 SPEC = Spec((8, 8), CLASSES, heads=3)
@@ -203,6 +203,10 @@ def test_ready_made_weights_are_kept_and_marked_as_pretrained(framework):
         model.apply(model.init(KEY, SPEC), INFO, PIXELS), expected, atol=1e-5
     )
     assert model.pretrained_on == "unknown data"
+    start = jax.make_jaxpr(
+        lambda given: model.init(KEY, dataclasses.replace(SPEC, pretrained=given))
+    )
+    assert not [each for each in start(model.pretrained()).consts if each.size >= 64 * HIDDEN]
     assert adapt(pretrained_on="ImageNet", heads="shared").pretrained_on == "ImageNet"
 
 
@@ -418,3 +422,70 @@ def ones(key, x):
 def test_a_model_that_cannot_work_is_refused_before_training(make, message):
     with pytest.raises(InputError, match=message):
         jax.eval_shape(lambda: make().init(KEY, SPEC))
+
+
+class Tagger(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Embed(300, CLASSES)(x["ids"]) * x["length"][:, None, None]
+
+
+class EquinoxTagger(eqx.Module):
+    table: jax.Array
+
+    def __call__(self, x):
+        return self.table[x["ids"]] * x["length"]
+
+
+def nnx_tagger(rngs):
+    class Network(import_nnx().Module):
+        def __init__(self):
+            self.embed = import_nnx().Embed(300, CLASSES, rngs=rngs)
+
+        def __call__(self, x):
+            return self.embed(x["ids"]) * x["length"][:, None, None]
+
+    return Network()
+
+
+TAGGERS = {
+    "functions": functools.partial(
+        from_functions, token_table, lambda table, x: table[x["ids"]] * x["length"][:, None, None]
+    ),
+    "linen": functools.partial(from_linen, Tagger()),
+    "nnx": functools.partial(from_nnx, nnx_tagger),
+    "equinox": functools.partial(from_equinox, lambda key: EquinoxTagger(token_table(key, None))),
+}
+
+
+@pytest.mark.parametrize("heads", [None, "task"])
+@pytest.mark.parametrize("framework", TAGGERS)
+def test_a_dictionary_of_ids_gives_logits_at_each_position(framework, heads):
+    x = {"ids": np.arange(260, 269, dtype=np.int32).reshape(3, 3), "length": np.int32([1, 2, 3])}
+    model, spec = TAGGERS[framework](heads=heads), SPEC.like(Batch(x, x["ids"], None))
+    info = TaskInfo(0, np.array([2, 0, 1]), np.arange(CLASSES) >= np.arange(3)[:, None])
+    weights, logits = jax.jit(lambda: (w := model.init(KEY, spec), model.apply(w, info, x)))()
+    expected = np.asarray(*jax.tree.leaves(weights.shared))[x["ids"]] * x["length"][:, None, None]
+    expected = expected @ np.asarray(weights.heads["kernel"])[info.head] if heads else expected
+    np.testing.assert_allclose(logits, np.where(info.classes[:, None], expected, -1e30), 1e-4, 1e-5)
+
+
+def test_features_without_positions_get_weights_for_each():
+    model = jaxcl.models.linear()
+    weights = model.init(KEY, Spec((8, 8), CLASSES, label_shape=(3,)))
+    expected = (PIXELS.reshape(4, 64) / 255 @ weights.heads["kernel"][0]).reshape(4, 3, CLASSES)
+    np.testing.assert_allclose(model.apply(weights, INFO, PIXELS), expected, atol=1e-5)
+
+
+def test_a_network_may_give_a_tree_of_outputs_like_the_targets():
+    targets = {"label": np.zeros(4, np.int32), "value": np.zeros(4, np.float32)}
+    spec = SPEC.like(Batch(PIXELS, targets, None))
+
+    def apply(w, x):
+        return {"label": w * x.reshape(len(x), -1)[:, :CLASSES], "value": w * x[:, 0, 0]}
+
+    model = from_functions(ones, apply)
+    outputs = model.apply(model.init(KEY, spec), INFO, PIXELS)
+    np.testing.assert_allclose(outputs["value"], PIXELS[:, 0, :1] / 255, rtol=1e-6)
+    with pytest.raises(InputError, match=r"needs \{'label': \(10,\), 'value': \(1,\)\}"):
+        from_functions(ones, lambda w, x: apply(w, x)["label"]).init(KEY, spec)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxcl import InputError, data, streams
-from jaxcl.models.heads import as_float
+from jaxcl.models.inputs import as_float
 from jaxcl.types import PADDING
 from tests.drawing import KEY, built, description, planned
 

@@ -14,6 +14,7 @@ from jaxcl.models.adapters.modules import (
     warn_of_test_mode,
     with_arrays,
 )
+from jaxcl.models.inputs import count_rows
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Tree
 
@@ -36,10 +37,10 @@ def from_equinox(
     """
     import equinox as eqx
 
-    given = isinstance(module, eqx.Module | tuple)
+    is_made = isinstance(module, eqx.Module | tuple)
 
     def build(key: Key) -> tuple[Any, Tree]:
-        built = module if given else module(key)
+        built = module if is_made else module(key)
         network, state = built if isinstance(built, tuple) else (built, None)
         if not isinstance(network, eqx.Module):
             raise InputError("from_equinox needs an eqx.Module, or a function from a key to one.")
@@ -61,35 +62,34 @@ def from_equinox(
     if training_mode is None and not all(layer.inference for layer in [*norms, *dropouts]):
         warn_of_test_mode(template[0])
 
-    def init(key: Key, x: jax.Array) -> tuple[Tree, Tree]:
-        params, fixed = split(*build(key))
-        return arrays_by_path(params), arrays_by_path(fixed)
+    def init(key: Key, x: Tree, given: Tree) -> tuple[Tree, ...]:
+        return given or tuple(map(arrays_by_path, split(*build(key))))
 
     def merged(params: Tree, fixed: Tree) -> tuple[Any, list[Tree]]:
         """The network, and what follows the example in a call."""
         rest, state = with_arrays(parts[1], fixed)
         return eqx.combine(with_arrays(parts[0], params), rest), [] if state is None else [state]
 
-    def call(network: Any, state: list[Tree], one: jax.Array, training: bool, key: Key) -> Tree:
+    def call(network: Any, state: list[Tree], one: Tree, training: bool, key: Key) -> Tree:
         keywords = Call(arguments, training_mode).keywords(network, training, key, 1 + len(state))
         result = network(one, *state, **keywords)
         return tuple(result) if state else (result, None)
 
-    def apply(params: Tree, fixed: Tree, x: jax.Array) -> jax.Array:
+    def apply(params: Tree, fixed: Tree, x: Tree) -> jax.Array:
         network, state = merged(params, fixed)
         return jax.vmap(lambda one: call(network, state, one, False, jax.random.key(0))[0])(x)
 
-    def apply_training(params: Tree, fixed: Tree, x: jax.Array, key: Key) -> tuple[Any, Tree]:
+    def apply_training(params: Tree, fixed: Tree, x: Tree, key: Key) -> tuple[Any, Tree]:
         network, state = merged(params, fixed)
         network = eqx.nn.inference_mode(network, False)
         outputs, moved = jax.vmap(
             lambda one, key: call(network, state, one, True, key),
             out_axes=(0, None),
             axis_name=norms[0].axis_name if norms else "batch",
-        )(x, jax.random.split(key, len(x)))
+        )(x, jax.random.split(key, count_rows(x)))
         return outputs, {**fixed, **arrays_by_path((None, moved))}
 
-    def each_layer(params: Tree, fixed: Tree, x: jax.Array) -> Mapping[str, jax.Array]:
+    def each_layer(params: Tree, fixed: Tree, x: Tree) -> Mapping[str, jax.Array]:
         assert activations is not None
         network, state = merged(params, fixed)
         return jax.vmap(lambda one: activations(network, one, *state))(x)
@@ -100,10 +100,10 @@ def from_equinox(
 
     return adapt(
         template[0],
-        given,
+        init,
+        (lambda: tuple(map(arrays_by_path, parts))) if is_made else None,
         options,
         own_trees=own_trees,
-        init=init,
         apply=apply,
         apply_training=apply_training if training_mode else None,
         activations=activations and each_layer,

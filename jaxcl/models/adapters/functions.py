@@ -8,15 +8,16 @@ import jax.numpy as jnp
 
 from jaxcl.errors import InputError
 from jaxcl.models.adapters.convolutions import with_fast_convolutions
-from jaxcl.models.heads import Trunk, as_float, example_input, with_heads, without_heads
+from jaxcl.models.heads import Trunk, with_heads, without_heads
+from jaxcl.models.inputs import count_rows, with_pixels_scaled
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, Tree, Weights
 
 
 @recorded()
 def from_functions(
-    init: Callable[[Key, jax.Array], Tree],
-    apply: Callable[..., jax.Array],
+    init: Callable[[Key, Tree], Tree],
+    apply: Callable[..., Tree],
     *,
     has_state: bool = False,
     heads: str | None = None,
@@ -28,14 +29,15 @@ def from_functions(
 ) -> Model:
     """A model from `init(key, x) -> params` and `apply(params, x) -> outputs`.
 
-    `x` is a batch of floats, with pixels scaled to [0, 1]. A network that cannot take floats, such
-    as one that looks up token ids, gets whole-number inputs as int32.
+    `x` is a batch: an array or a pytree of them, in the stream's types but with pixels scaled to
+    [0, 1]. Where a lone array holds whole numbers as floats, a network that cannot take those, such
+    as one that looks up token ids, gets them as int32.
 
     Args:
         has_state: `init` gives `(params, state)`, and `apply(params, state, x)` takes both. No
             gradient changes the state.
-        heads: `None` if the outputs are the logits. If they are features, `"shared"` adds one
-            linear head and `"task"` one for each task.
+        heads: `None` if the outputs are the logits, or the numbers predicted. If they are
+            features, `"shared"` adds one linear head and `"task"` one for each task.
         frozen: trains those heads alone.
         pretrained_on: the data that the initial weights have seen.
         apply_training: `apply` for training steps, with a key after `x`. With `has_state`, it
@@ -45,17 +47,17 @@ def from_functions(
     if frozen and heads is None:
         raise InputError('a frozen model needs a head to train: add heads="shared" or "task".')
 
-    def call(function: Callable[..., Any], weights: Weights, x: jax.Array, *more: Any) -> Any:
+    def call(function: Callable[..., Any], weights: Weights, x: Tree, *more: Any) -> Any:
         params = weights.frozen["params"] if frozen else weights.shared
         state = [weights.frozen["state"]] if has_state else []
         return with_fast_convolutions(
-            lambda: _on_inputs(lambda x: function(params, *state, x, *more), x)
+            lambda: _on_inputs(lambda x: function(params, *state, x, *more), x)[0]
         )
 
-    def run(weights: Weights, x: jax.Array) -> jax.Array:
+    def run(weights: Weights, x: Tree) -> Tree:
         return _one_row_each(call(apply, weights, x), x, name)
 
-    def train(weights: Weights, x: jax.Array, key: Key) -> tuple[jax.Array, Tree]:
+    def train(weights: Weights, x: Tree, key: Key) -> tuple[Tree, Tree]:
         assert apply_training is not None
         result = call(apply_training, weights, x, key)
         if not has_state:
@@ -64,7 +66,7 @@ def from_functions(
             raise InputError(f"apply_training of the model {name!r} must give (outputs, state).")
         return _one_row_each(result[0], x, name), {**weights.frozen, "state": result[1]}
 
-    def start(key: Key, x: jax.Array) -> Weights:
+    def start(key: Key, x: Tree) -> Weights:
         params, state = init(key, x) if has_state else (init(key, x), None)
         if frozen:
             return Weights({}, frozen={"params": params, "state": state})
@@ -72,19 +74,20 @@ def from_functions(
         return Weights(params, frozen={"state": state} if has_state else None)
 
     def init_weights(key: Key, spec: Spec) -> Weights:
-        def tried_on(x: jax.Array) -> Weights:
+        def tried_on(x: Tree) -> Weights:
             weights = start(key, x)
             params = weights.frozen["params"] if frozen else weights.shared
             jax.eval_shape(apply, params, *([weights.frozen["state"]] if has_state else []), x)
-            if x.dtype == jnp.int32 and not spec.whole_inputs:
-                raise InputError(
-                    f"the model {name!r} takes integers, but its inputs are not whole numbers "
-                    "below 2²⁴. Give it ids in an array of integers, with a learner that does not "
-                    "scale its inputs."
-                )
             return weights
 
-        return _on_inputs(tried_on, example_input(spec))
+        weights, as_ids = _on_inputs(tried_on, spec.padding().x)
+        if as_ids and not spec.whole_inputs:
+            raise InputError(
+                f"the model {name!r} takes integers, but its inputs are not whole numbers below "
+                "2²⁴. Give it ids in an array of integers, with a learner that does not scale its "
+                "inputs."
+            )
+        return weights
 
     trunk = Trunk(
         init_weights,
@@ -96,29 +99,31 @@ def from_functions(
     return model._replace(pretrained_on=pretrained_on)
 
 
-def _on_inputs(function: Callable[[jax.Array], Any], x: jax.Array) -> Any:
-    """Whole numbers may be measurements or ids, and only the network can tell which."""
+def _on_inputs(function: Callable[[Tree], Any], x: Tree) -> tuple[Any, bool]:
+    """The result, and whether it took `x` as ids, which only the network can tell."""
     try:
-        return function(as_float(x) if x.dtype == jnp.uint8 else x)
+        return function(with_pixels_scaled(x)), False
     except InputError:
         raise
     # Each framework refuses float ids in its own way.
     except (TypeError, ValueError, IndexError, AssertionError, RuntimeError) as refusal:
         try:
-            return function(x.astype(jnp.int32))
+            return function(x.astype(jnp.int32)), True
         except InputError:
             raise
         except Exception:
             raise refusal from None
 
 
-def _one_row_each(outputs: Any, x: jax.Array, name: str) -> jax.Array:
-    if not isinstance(outputs, jax.Array) or outputs.ndim < 2 or len(outputs) != len(x):
+def _one_row_each(outputs: Tree, x: Tree, name: str) -> Tree:
+    """A single number for each example gets the last axis that all other outputs have."""
+    rows, shapes = count_rows(x), [jnp.shape(leaf) for leaf in jax.tree.leaves(outputs)]
+    if {shape[:1] for shape in shapes} != {(rows,)}:
         raise InputError(
-            f"the model {name!r} must give one array with a row for each example, but for a "
-            f"batch of {len(x)} it gave the shape {jax.tree.map(jnp.shape, outputs)}."
+            f"the model {name!r} must give one array, or a pytree of them, with a row for each "
+            f"example, but for a batch of {rows} it gave {jax.tree.map(jnp.shape, outputs)}."
         )
-    return outputs
+    return jax.tree.map(lambda leaf: leaf[:, None] if leaf.ndim == 1 else leaf, outputs)
 
 
 def _require_trainable(params: Tree, name: str) -> None:

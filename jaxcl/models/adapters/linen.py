@@ -7,7 +7,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from flax import errors
 
 from jaxcl.errors import InputError
@@ -60,39 +59,38 @@ def from_linen(
             k: v for k, v in keywords.items() if k not in attributes
         }
 
-    def call(params: Tree, state: Tree, x: jax.Array, **settings: Any) -> Any:
+    def call(params: Tree, state: Tree, x: Tree, **settings: Any) -> Any:
         tested, keywords = bound_call(False, jax.random.key(0))
         with _explained(module):
             return tested.apply({"params": params, **state}, x, **settings, **keywords)
 
-    def init(key: Key, x: jax.Array) -> tuple[Tree, Tree]:
+    def init(key: Key, x: Tree, given: Tree) -> tuple[Tree, Tree]:
         tested, keywords = bound_call(False, jax.random.key(0))
         with _explained(module):
-            initial = tested.init(key, x, **keywords) if variables is None else variables
-        state = dict(jax.tree.map(jnp.asarray, initial))
+            state = dict(tested.init(key, x, **keywords) if given is None else given)
         params = state.pop("params", {})
         if training_mode is None and not arguments and _has_modes(call, params, state, x):
             warn_of_test_mode(module)
         return params, state
 
-    def apply_training(params: Tree, state: Tree, x: jax.Array, key: Key) -> tuple[Any, Tree]:
+    def apply_training(params: Tree, state: Tree, x: Tree, key: Key) -> tuple[Any, Tree]:
         trained, keywords = bound_call(True, key)
         # Linen draws from `params` for any stream of random numbers that it is not given.
         settings = {"rngs": {"params": key}, "mutable": list(state)}
         outputs, moved = trained.apply({"params": params, **state}, x, **settings, **keywords)
         return outputs, {**state, **moved}
 
-    def activations(params: Tree, state: Tree, x: jax.Array) -> dict[str, jax.Array]:
+    def activations(params: Tree, state: Tree, x: Tree) -> dict[str, jax.Array]:
         _, captured = call(params, state, x, capture_intermediates=True, mutable="intermediates")
         leaves = jax.tree.leaves_with_path(captured["intermediates"])
         return {name: leaf for path, leaf in leaves if (name := _layer_name(path))}
 
     return adapt(
         module,
-        variables is not None,
+        init,
+        None if variables is None else lambda: dict(variables),
         options,
         own_trees=lambda params: [params, {"params": params}],
-        init=init,
         apply=call,
         apply_training=apply_training if training_mode else None,
         activations=activations,

@@ -1,5 +1,6 @@
 """What the adapters of Linen, NNX and Equinox modules share."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from jaxcl.errors import InputError
 from jaxcl.models.adapters.functions import from_functions
-from jaxcl.types import UNKNOWN_DATA, Key, Model, Tree
+from jaxcl.types import UNKNOWN_DATA, Key, Model, Spec, Tree, Weights
 
 # The usual names of a module's mode, with their values in training.
 MODES = {
@@ -34,18 +35,27 @@ class SharedOptions:
 
 def adapt(
     module: object,
-    has_weights: bool,
+    init: Callable[[Key, Tree, Tree], Tree],
+    ready_made: Callable[[], Tree] | None,
     options: Mapping[str, Any],
     own_trees: Callable[[Tree], Sequence[Tree]],
     **functions: Any,
 ) -> Model:
+    """`init(key, x, given)` gets the arrays of `ready_made()`, or `None` if it is to draw them."""
     # Weights that come ready-made may have been trained on anything.
-    defaults = {
-        "name": type(module).__name__,
-        "pretrained_on": UNKNOWN_DATA if has_weights else None,
-    }
-    model = from_functions(**functions, has_state=True, **{**defaults, **options})
-    return model._replace(own_trees=own_trees)
+    defaults = {"name": type(module).__name__, "pretrained_on": ready_made and UNKNOWN_DATA}
+
+    def starting_from(given: Tree) -> Model:
+        start = functools.partial(init, given=given)  # type: ignore[call-arg]
+        return from_functions(start, **functions, has_state=True, **{**defaults, **options})
+
+    def init_weights(key: Key, spec: Spec) -> Weights:
+        given = ready_made and jax.tree.map(jnp.asarray, spec.pretrained or ready_made())
+        return starting_from(given).init(key, spec)
+
+    return starting_from(None)._replace(
+        init=init_weights, own_trees=own_trees, pretrained=ready_made
+    )
 
 
 class Call(NamedTuple):

@@ -38,10 +38,10 @@ def from_nnx(
     """
     from flax import nnx
 
-    given = isinstance(module, nnx.Module)
+    is_made = isinstance(module, nnx.Module)
 
     def build(key: Key) -> Any:
-        built = nnx.clone(module) if given else _made_by(module, nnx.Rngs(key))
+        built = nnx.clone(module) if is_made else _made_by(module, nnx.Rngs(key))
         if not isinstance(built, nnx.Module):
             raise InputError("from_nnx needs an nnx.Module, or a function from nnx.Rngs to one.")
         return built
@@ -52,23 +52,22 @@ def from_nnx(
     template.eval()
     graph, *parts = nnx.split(template, nnx.Param, ...)
 
-    def init(key: Key, x: jax.Array) -> tuple[Tree, Tree]:
-        _, *fresh = nnx.split(build(key), nnx.Param, ...)
-        return arrays_by_path(fresh[0]), arrays_by_path(fresh[1])
+    def init(key: Key, x: Tree, given: Tree) -> tuple[Tree, ...]:
+        return given or tuple(map(arrays_by_path, nnx.split(build(key), nnx.Param, ...)[1:]))
 
     def merged(params: Tree, state: Tree, key: Key | None = None) -> Any:
         others = with_arrays(parts[1], state)
         others = others if key is None else _reseeded(others, key)
         return nnx.merge(graph, with_arrays(parts[0], params), others)
 
-    def call(network: Any, x: jax.Array, training: bool, key: Key) -> Any:
+    def call(network: Any, x: Tree, training: bool, key: Key) -> Any:
         asked = Call(arguments, training_mode)
         return network(x, **asked.keywords(network, training, key, rngs=nnx.Rngs(key)))
 
-    def apply(params: Tree, state: Tree, x: jax.Array) -> jax.Array:
+    def apply(params: Tree, state: Tree, x: Tree) -> jax.Array:
         return call(merged(params, state), x, False, jax.random.key(0))
 
-    def apply_training(params: Tree, state: Tree, x: jax.Array, key: Key) -> tuple[Any, Tree]:
+    def apply_training(params: Tree, state: Tree, x: Tree, key: Key) -> tuple[Any, Tree]:
         state_key, call_key = jax.random.split(key)
         network = merged(params, state, state_key)
         network.train()
@@ -76,7 +75,7 @@ def from_nnx(
         moved = arrays_by_path(nnx.split(network, (nnx.Param, nnx.RngState), ...)[-1])
         return outputs, {name: moved.get(name, value) for name, value in state.items()}
 
-    def layers(of: Callable[..., Any], params: Tree, state: Tree, x: jax.Array) -> Any:
+    def layers(of: Callable[..., Any], params: Tree, state: Tree, x: Tree) -> Any:
         return of(merged(params, state), x)
 
     def own_trees(params: Tree) -> list[Tree]:
@@ -85,10 +84,10 @@ def from_nnx(
 
     return adapt(
         template,
-        given,
+        init,
+        (lambda: tuple(map(arrays_by_path, parts))) if is_made else None,
         options,
         own_trees=own_trees,
-        init=init,
         apply=apply,
         apply_training=apply_training if training_mode else None,
         activations=None if activations is None else functools.partial(layers, activations),

@@ -11,6 +11,7 @@ from jaxcl.models.encoders.network import encode
 from jaxcl.models.encoders.reading import Encoder, read_encoder
 from jaxcl.models.encoders.tokens import tokeniser_of
 from jaxcl.models.heads import HEADS, Trunk, with_heads
+from jaxcl.models.inputs import require_one_array
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, Tree, Weights
 
@@ -51,8 +52,7 @@ def transformer(
 
     def init(key: Key, spec: Spec) -> Weights:
         _require_inputs(encoder, tokeniser, spec)
-        # By a callback: as constants, they would be compiled into the program, and kept there.
-        pretrained = jax.pure_callback(lambda: encoder.weights, encoder.weights)
+        pretrained = jax.tree.map(jax.numpy.asarray, spec.pretrained or encoder.weights)
         if lora is None and not frozen:
             return Weights(pretrained)
         return Weights({} if lora is None else _adapters(key, pretrained, lora), frozen=pretrained)
@@ -62,7 +62,7 @@ def transformer(
         return encode(encoder.architecture, encoder.variant, merged, x)
 
     model = with_heads(Trunk(init, apply), heads, "transformer")
-    return model._replace(pretrained_on=encoder.pretrained_on)
+    return model._replace(pretrained_on=encoder.pretrained_on, pretrained=lambda: encoder.weights)
 
 
 def _adapters(key: Key, pretrained: Tree, rank: int) -> Tree:
@@ -86,6 +86,7 @@ def _merged(frozen: Any, trained: Any) -> Tree:
 
 
 def _require_inputs(encoder: Encoder, tokeniser: str | None, spec: Spec) -> None:
+    require_one_array(jax.eval_shape(spec.padding).x, "transformer")
     shape, name = spec.input_shape, encoder.source.title
     if encoder.architecture.pixels is not None:
         if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):

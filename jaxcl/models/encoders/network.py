@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.errors import InputError
-from jaxcl.models.heads import MASKED_LOGIT, as_float
+from jaxcl.models.inputs import as_float
+from jaxcl.outputs import MASKED_LOGIT
 from jaxcl.types import PADDING, Tree
 
 LONG_SEQUENCE = 96
