@@ -126,8 +126,8 @@ def _of_numbers(kind: str, largest: float) -> Loss:
     def function(outputs: Tree, y: Tree) -> jax.Array:
         if not are_numbers(y):
             raise InputError(
-                f"the {kind} error is for float targets, and whole numbers are classes. Make the "
-                "targets floats, or use zero_one()."
+                f"the {kind} error is for float targets, and whole numbers are classes. Give "
+                "`regression=True` to from_tasks or from_arrays, or use zero_one()."
             )
         # The engine clips it, and so can count how often.
         return mean_over_positions(lambda z, y: abs(z - y) ** POWERS[kind], outputs, y, largest)

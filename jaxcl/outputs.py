@@ -42,11 +42,8 @@ def is_one_class(y: Tree) -> bool:
 def require_classes(y: Tree, method: str, *, one_each: bool = True) -> None:
     """Refuses targets other than one array of classes, which has `one_each` for the examples."""
     if not (is_one_class(y) if one_each else hasattr(y, "ndim") and are_classes(y)):
-        kind = "these labels" if are_classes(y) else "regression"
-        raise InputError(
-            f"{method} is for {'one class an example' if one_each else 'one array of classes'}, "
-            f"not {kind}: use replay or der, for one."
-        )
+        kind = "several labels an example" if are_classes(y) else "regression"
+        raise InputError(f"{method} is for classes, not {kind}: use replay or der, for one.")
 
 
 def shapes_for(spec: Spec) -> Tree:

@@ -294,21 +294,24 @@ class Layer(NamedTuple):
 
 class Model(NamedTuple):
     init: Callable[[Key, Spec], Weights]
-    apply: Callable[[Weights, TaskInfo, Array], Array]
-    """`apply(weights, info, x)` gives the logits of a batch."""
-    apply_squaring: Callable[[Weights, TaskInfo, Array], Array] | None = None
-    """Optional, for a fast Fisher: `apply`, but its weight gradient is Σ_i (example i's)²."""
+    apply: Callable[[Weights, TaskInfo, Tree], Tree]
+    """`apply(weights, info, x)` gives a batch's logits, or the numbers that it predicts."""
+    apply_squaring: Callable[[Weights, TaskInfo, Tree], Tree] | None = None
+    """Optional, for a fast Fisher: `apply`, but its weight gradient is Σ_i (example i's)².
+
+    It is not used for targets at several positions.
+    """
     name: str = "model"
     pretrained_on: str | None = None
     """The data that the initial weights have seen, if any. Premise 2 keeps samples out of it."""
     reads_tables: bool = False
     """Whether it takes a table's raw rows, with their missing values and category codes."""
-    apply_training: Callable[[Weights, TaskInfo, Array, Key], tuple[Array, Tree]] | None = None
+    apply_training: Callable[[Weights, TaskInfo, Tree, Key], tuple[Tree, Tree]] | None = None
     """Optional: `apply_training(weights, info, x, key) -> logits, frozen`, for training steps.
 
     Dropout draws from `key`, and batch norm returns its moved statistics in the new `frozen`.
     """
-    activations: Callable[[Weights, TaskInfo, Array], Mapping[str, Array]] | None = None
+    activations: Callable[[Weights, TaskInfo, Tree], Mapping[str, Array]] | None = None
     """Optional: `activations(weights, info, x)` gives each layer's, with a row for each example."""
     options: Options = dict
     layers: Callable[[Weights], Sequence[Layer]] | None = None
@@ -425,6 +428,6 @@ class Loss(NamedTuple):
     A value above the range or not finite counts as `range`, and a negative one as 0.
     """
 
-    function: Callable[[Array, Array], Array]
+    function: Callable[[Tree, Tree], Array]
     range: float = 1.0
     name: str = "loss"

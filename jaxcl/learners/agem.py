@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.optimizers import typed_like
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.training import key_for
 from jaxcl.models.heads import in_training
 from jaxcl.options import recorded
@@ -47,14 +47,9 @@ def project_gradients(size: int = 1000, *, batch_size: int | None = None) -> Par
     return part._replace(replay=None, gradients=gradients)
 
 
-@learner
+@composed_learner
 def agem(
-    model: Model,
-    *,
-    buffer_size: int = 1000,
-    replay_batch_size: int | None = None,
-    posterior_scale: float = PAPER_SCALE,
-    **training: Any,
+    model: Model, *, buffer_size: int = 1000, replay_batch_size: int | None = None, **training: Any
 ) -> PlainLearner:
     """Steps along g − min(0, g·r) r / ‖r‖², which to first order raises no loss on the past.
 
@@ -64,11 +59,10 @@ def agem(
     Args:
         buffer_size: how many old examples are kept.
         replay_batch_size: old examples in each step. By default, as many as new ones.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> agem(mlp([100, 100]), buffer_size=500, replay_batch_size=128).name
     'agem'
     """
     part = project_gradients(buffer_size, batch_size=replay_batch_size)
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.models.inputs import as_float, require_one_array
 from jaxcl.models.wrapping import wrapped
 from jaxcl.outputs import require_classes
@@ -66,16 +66,13 @@ def _match(now: Now) -> Now:
     )
 
 
-@learner
-def align(model: Model, *, posterior_scale: float = PAPER_SCALE, **training: Any) -> PlainLearner:
+@composed_learner
+def align(model: Model, **training: Any) -> PlainLearner:
     """Puts each task's inputs in the first task's order, and then trains as `sgd` does.
 
     It never sees a permutation: inputs are matched by their mean in each class, over the first
     examples that a task gives it. That undoes the `permuted` stream, and helps on no stream whose
     labels change.
-
-    Args:
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
     """
     matching = Part("align", init=_nothing_matched, before_task=_match, whole_task=True)
-    return compose(_reordering(model), matching, posterior_scale=posterior_scale, **training)
+    return compose(_reordering(model), matching, **training)

@@ -71,7 +71,8 @@ def bayes_head(
     the posterior that they give is the prior.
 
     Args:
-        model: the trunk. It is made with `head_width` outputs, which are the head's features.
+        model: the trunk.
+        head_width: how many outputs the trunk is made with. They are the head's features.
         buffer_size: how many of the latest examples are kept.
         replay_examples: how many old examples it trains on before each task.
         shift: replayed images move by up to this many pixels.

@@ -24,9 +24,11 @@ def compose(
 ) -> PlainLearner:
     """A learner that trains `model` by gradients, and calls `parts` in order as it goes.
 
-    With no part it is `sgd`. `posterior_scale` is the noise that a `drawn` or `gibbs` predictor
-    adds to the weights, as in the paper's Algorithm 2. Other keyword arguments are those of
-    `Training`.
+    Args:
+        model: the network to train.
+        parts: with none, it is `sgd`.
+        name: by default, the parts' names joined with `+`.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.learners import parts
     >>> from jaxcl.models import mlp

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import InputError, require_count, require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.renewal import Origins, require_share, when
 from jaxcl.learners.training import MAX_STEPS
 from jaxcl.learners.units import (
@@ -83,7 +83,7 @@ def replace_least_useful(
     return Part("continual_backprop", hyper, init, after_step=after_step)
 
 
-@learner
+@composed_learner
 def continual_backprop(
     model: Model,
     *,
@@ -91,7 +91,6 @@ def continual_backprop(
     maturity: int = 100,
     utility_decay: float = 0.99,
     layers: Sequence[Layer] | None = None,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """At each step, replaces the share `replacement_rate` of each layer's mature units.
@@ -105,7 +104,6 @@ def continual_backprop(
         maturity: steps before a new unit may be replaced.
         utility_decay: the decay of each unit's running utility.
         layers: where a model of your own has its units.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> continual_backprop(mlp([100, 100]), replacement_rate=1e-5).hyper["replacement_rate"]
@@ -114,4 +112,4 @@ def continual_backprop(
     part = replace_least_useful(
         replacement_rate, maturity=maturity, utility_decay=utility_decay, layers=layers
     )
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

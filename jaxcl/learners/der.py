@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
 from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import squared_distance
 from jaxcl.types import Model, PlainLearner
@@ -44,7 +44,7 @@ def dark_replay(
     return part._replace(hyper={"alpha": alpha, "beta": beta}, loss=loss, all_outputs=all_outputs)
 
 
-@learner
+@composed_learner
 def der(
     model: Model,
     *,
@@ -53,7 +53,6 @@ def der(
     beta: float = 0.5,
     replay_batch_size: int | None = None,
     all_outputs: bool = True,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """Adds alpha · mean (f(x′) − z′)² + beta · loss(f(x″), y″), on two batches from a reservoir.
@@ -70,7 +69,6 @@ def der(
         beta: the weight of the stored labels.
         replay_batch_size: old examples in each step. By default, as many as new ones.
         all_outputs: trains the outputs of masked classes too.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> der(mlp([100, 100]), buffer_size=500, alpha=1.0, beta=0.5).hyper["alpha"]
@@ -79,4 +77,4 @@ def der(
     part = dark_replay(
         buffer_size, alpha=alpha, beta=beta, batch_size=replay_batch_size, all_outputs=all_outputs
     )
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

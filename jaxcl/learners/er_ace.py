@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import masked, require_classes
 from jaxcl.types import Model, PlainLearner
@@ -31,14 +31,9 @@ def asymmetric_replay(size: int = 1000, *, batch_size: int | None = None) -> Par
     return buffered("er_ace", size, batch_size, every_step=True)._replace(loss=loss)
 
 
-@learner
+@composed_learner
 def er_ace(
-    model: Model,
-    *,
-    buffer_size: int = 1000,
-    replay_batch_size: int | None = None,
-    posterior_scale: float = PAPER_SCALE,
-    **training: Any,
+    model: Model, *, buffer_size: int = 1000, replay_batch_size: int | None = None, **training: Any
 ) -> PlainLearner:
     """Minimises loss(new batch, among its own classes) + loss(replayed batch, among all so far).
 
@@ -48,11 +43,10 @@ def er_ace(
     Args:
         buffer_size: how many old examples are kept.
         replay_batch_size: old examples in each step. By default, as many as new ones.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> er_ace(mlp([100, 100]), buffer_size=500, batch_size=10).name
     'er_ace'
     """
     part = asymmetric_replay(buffer_size, batch_size=replay_batch_size)
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

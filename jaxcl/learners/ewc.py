@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.fisher import FISHER_LABELS, diagonal_fisher
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import are_classes
 from jaxcl.types import Model, PlainLearner, Weights
@@ -72,7 +72,7 @@ def _pull(anchor: jax.Array, weights: jax.Array, latest: jax.Array, total: jax.A
     return anchor + latest / jnp.where(total > 0, total, 1) * (weights - anchor)
 
 
-@learner
+@composed_learner
 def ewc(
     model: Model,
     *,
@@ -80,7 +80,6 @@ def ewc(
     fisher_labels: str = "true",
     fisher_examples: int | None = None,
     decay: float | None = None,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """Adds (strength / 2) Σ_s F_s (w − w_s)² to the loss, over the earlier tasks s.
@@ -97,11 +96,10 @@ def ewc(
         fisher_labels: takes the Fisher at the `true`, `predicted` or `sampled` labels.
         fisher_examples: how many examples estimate the Fisher. By default, all.
         decay: makes it online EWC, which keeps this share of the earlier Fisher.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> ewc(mlp([100]), strength=40.0).hyper["strength"]
     40.0
     """
     penalty = elastic_penalty(strength, labels=fisher_labels, examples=fisher_examples, decay=decay)
-    return compose(model, penalty, posterior_scale=posterior_scale, **training)
+    return compose(model, penalty, **training)

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 
 from jaxcl.errors import require_count
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Examples, Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.reservoir import EMPTY, MAX_SIZE, Reservoir
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
@@ -47,7 +47,7 @@ def balanced_examples(size: int = 1000, *, train_from: int = 1) -> Part:
     )
 
 
-@learner
+@composed_learner
 def gdumb(
     model: Model,
     *,
@@ -55,7 +55,6 @@ def gdumb(
     train_from: int = 1,
     epochs: int = 20,
     reset_optimizer: bool = True,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """After each task, trains a new model on a buffer alone, in which classes have equal shares.
@@ -68,7 +67,6 @@ def gdumb(
         train_from: tasks before this one only fill the buffer.
         epochs: passes over the buffer.
         reset_optimizer: starts each new model with a fresh optimiser state.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> gdumb(mlp([400, 400]), buffer_size=4400, epochs=10).name
@@ -76,4 +74,4 @@ def gdumb(
     """
     parts = from_scratch(), balanced_examples(buffer_size, train_from=train_from)
     training |= {"epochs": epochs, "reset_optimizer": reset_optimizer}
-    return compose(model, *parts, name="gdumb", posterior_scale=posterior_scale, **training)
+    return compose(model, *parts, name="gdumb", **training)

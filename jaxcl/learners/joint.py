@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.gdumb import from_scratch
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.learners.recent_examples import Recent
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.reservoir import MAX_SIZE
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
@@ -56,14 +56,13 @@ def all_examples(size: int | None = None, *, train_from: int = 1) -> Part:
     return part._replace(counts_tasks=train_from > 1)
 
 
-@learner
+@composed_learner
 def joint(
     model: Model,
     *,
     buffer_size: int | None = None,
     train_from: int = 1,
     reset_optimizer: bool = True,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """After each task, trains a new model on Σ_s loss(task s), over all the tasks so far.
@@ -76,7 +75,6 @@ def joint(
         buffer_size: how many old examples there is room for. By default, all.
         train_from: tasks before this one only fill the buffer.
         reset_optimizer: starts each new model with a fresh optimiser state.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> joint(mlp([100, 100]), train_from=20).name
@@ -84,4 +82,4 @@ def joint(
     """
     parts = from_scratch(), all_examples(buffer_size, train_from=train_from)
     training |= {"reset_optimizer": reset_optimizer}
-    return compose(model, *parts, name="joint", posterior_scale=posterior_scale, **training)
+    return compose(model, *parts, name="joint", **training)

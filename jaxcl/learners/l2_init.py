@@ -6,9 +6,9 @@ import jax
 import optax
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
 
@@ -25,20 +25,17 @@ def initial_penalty(strength: float = 1e-3) -> Part:
     return Part("l2_init", {"strength": strength}, lambda now: now.weights, penalty=penalty)
 
 
-@learner
-def l2_init(
-    model: Model, *, strength: float = 1e-3, posterior_scale: float = PAPER_SCALE, **training: Any
-) -> PlainLearner:
+@composed_learner
+def l2_init(model: Model, *, strength: float = 1e-3, **training: Any) -> PlainLearner:
     """Adds (strength / 2) ‖w − w₀‖² to the loss, for the run's initial weights w₀.
 
     Weights that the recent tasks do not use drift back to where they could learn.
 
     Args:
         strength: the penalty's weight.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> l2_init(mlp([100, 100]), strength=0.01).hyper["strength"]
     0.01
     """
-    return compose(model, initial_penalty(strength), posterior_scale=posterior_scale, **training)
+    return compose(model, initial_penalty(strength), **training)

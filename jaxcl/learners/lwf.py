@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.models.heads import count_heads, slot_of
 from jaxcl.options import recorded
 from jaxcl.outputs import allowed_classes, are_classes, has_label, labelled_mean, wide
@@ -106,14 +106,13 @@ def distil(strength: float = 1.0, *, temperature: float = 2.0, weigh_by_tasks: b
     return part._replace(counts_tasks=weigh_by_tasks)
 
 
-@learner
+@composed_learner
 def lwf(
     model: Model,
     *,
     strength: float = 1.0,
     temperature: float = 2.0,
     weigh_by_tasks: bool = True,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """In task t, minimises (loss + (t − 1) · strength · T² · H) / t. It stores no example.
@@ -130,11 +129,10 @@ def lwf(
         strength: the weight of the distillation.
         temperature: softens the targets.
         weigh_by_tasks: gives the loss on task t the weight 1/t.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> lwf(mlp([100], heads="task"), temperature=4.0).hyper["temperature"]
     4.0
     """
     part = distil(strength, temperature=temperature, weigh_by_tasks=weigh_by_tasks)
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.fisher import GRADIENTS_AT_ONCE
 from jaxcl.learners.minibatches import fold_minibatches, shuffled_rows
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import squared_distance, wide
 from jaxcl.types import Batch, Model, PlainLearner, Weights
@@ -58,14 +58,9 @@ def sensitivity_penalty(strength: float = 1.0, *, batch_size: int = 1) -> Part:
     )
 
 
-@learner
+@composed_learner
 def mas(
-    model: Model,
-    *,
-    strength: float = 1.0,
-    importance_batch_size: int = 1,
-    posterior_scale: float = PAPER_SCALE,
-    **training: Any,
+    model: Model, *, strength: float = 1.0, importance_batch_size: int = 1, **training: Any
 ) -> PlainLearner:
     """Adds strength · Σ Ω (w − w_previous)² to the loss.
 
@@ -76,11 +71,10 @@ def mas(
     Args:
         strength: the penalty's weight.
         importance_batch_size: examples in each gradient that estimates importance.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> mas(mlp([100]), strength=0.5, importance_batch_size=128).hyper["strength"]
     0.5
     """
     penalty = sensitivity_penalty(strength, batch_size=importance_batch_size)
-    return compose(model, penalty, posterior_scale=posterior_scale, **training)
+    return compose(model, penalty, **training)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.renewal import Origins
 from jaxcl.learners.training import MAX_STEPS
 from jaxcl.learners.units import activity, checked_layers, layers_of, with_units_replaced
@@ -52,7 +52,7 @@ def recycle_dormant(
     return Part("redo", {"threshold": threshold}, init, after_step=after_step)
 
 
-@learner
+@composed_learner
 def redo(
     model: Model,
     *,
@@ -60,7 +60,6 @@ def redo(
     interval: int = 1000,
     scored_examples: int = 64,
     layers: Sequence[Layer] | None = None,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """Every `interval` steps, replaces the units with mean |h| ≤ threshold · their layer's mean.
@@ -74,7 +73,6 @@ def redo(
         interval: steps between renewals.
         scored_examples: how many examples the activations are measured on.
         layers: where a model of your own has its units.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> redo(mlp([100, 100]), threshold=0.01, interval=625).hyper["threshold"]
@@ -83,4 +81,4 @@ def redo(
     part = recycle_dormant(
         threshold, interval=interval, scored_examples=scored_examples, layers=layers
     )
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

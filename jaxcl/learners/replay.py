@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
 from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Examples, Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner, Tree
 
@@ -50,7 +50,7 @@ def rehearse(
     return part._replace(hyper={"replay_weight": weight}, loss=mixed)
 
 
-@learner
+@composed_learner
 def replay(
     model: Model,
     *,
@@ -58,7 +58,6 @@ def replay(
     replay_weight: float = 1.0,
     every_step: bool = False,
     replay_batch_size: int | None = None,
-    posterior_scale: float = PAPER_SCALE,
     **training: Any,
 ) -> PlainLearner:
     """Joins each minibatch with as many examples from a buffer of earlier tasks.
@@ -72,7 +71,6 @@ def replay(
         replay_weight: the weight of the old examples' loss.
         every_step: adds to the buffer at every step, and not only after a task.
         replay_batch_size: old examples in each step. By default, as many as new ones.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> replay(mlp([100]), buffer_size=500, replay_weight=2.0).hyper["replay_weight"]
@@ -81,4 +79,4 @@ def replay(
     rehearsal = rehearse(
         buffer_size, weight=replay_weight, every_step=every_step, batch_size=replay_batch_size
     )
-    return compose(model, rehearsal, posterior_scale=posterior_scale, **training)
+    return compose(model, rehearsal, **training)

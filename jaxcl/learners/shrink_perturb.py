@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.optimizers import held_still, typed_like
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.renewal import Origins, require_share, when
 from jaxcl.learners.training import MAX_STEPS
 from jaxcl.options import recorded
@@ -48,15 +48,9 @@ def shrink_and_perturb(shrink: float = 0.05, *, noise: float = 0.1, interval: in
     )
 
 
-@learner
+@composed_learner
 def shrink_perturb(
-    model: Model,
-    *,
-    shrink: float = 0.05,
-    noise: float = 0.1,
-    interval: int = 100,
-    posterior_scale: float = PAPER_SCALE,
-    **training: Any,
+    model: Model, *, shrink: float = 0.05, noise: float = 0.1, interval: int = 100, **training: Any
 ) -> PlainLearner:
     """Every `interval` steps, sets w ← w − shrink · (w − μ) + noise · σε, for a standard normal ε.
 
@@ -67,11 +61,10 @@ def shrink_perturb(
         shrink: the share that is taken off each weight.
         noise: the noise's deviation, over that of the initial weights.
         interval: steps between renewals.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> shrink_perturb(mlp([100, 100]), shrink=1e-4, noise=0.01, interval=1).hyper["noise"]
     0.01
     """
     part = shrink_and_perturb(shrink, noise=noise, interval=interval)
-    return compose(model, part, posterior_scale=posterior_scale, **training)
+    return compose(model, part, **training)

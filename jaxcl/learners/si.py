@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import PAPER_SCALE, compose
+from jaxcl.learners.composition import compose
 from jaxcl.learners.part import Now, Part
 from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import learner
+from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner, Weights
 
@@ -60,14 +60,9 @@ def synaptic_penalty(strength: float = 1.0, *, damping: float = 0.1) -> Part:
     )
 
 
-@learner
+@composed_learner
 def si(
-    model: Model,
-    *,
-    strength: float = 1.0,
-    damping: float = 0.1,
-    posterior_scale: float = PAPER_SCALE,
-    **training: Any,
+    model: Model, *, strength: float = 1.0, damping: float = 0.1, **training: Any
 ) -> PlainLearner:
     """Adds strength · Σ Ω (w − w_previous)² to the loss.
 
@@ -78,11 +73,10 @@ def si(
     Args:
         strength: the penalty's weight.
         damping: keeps Ω finite for a weight that barely moved.
-        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
 
     >>> from jaxcl.models import mlp
     >>> si(mlp([100]), damping=0.01).hyper["damping"]
     0.01
     """
     penalty = synaptic_penalty(strength, damping=damping)
-    return compose(model, penalty, posterior_scale=posterior_scale, **training)
+    return compose(model, penalty, **training)

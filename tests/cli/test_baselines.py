@@ -73,7 +73,7 @@ def test_on_a_regression(name, tmp_path):
     options = {"label": "y", "rows_per_task": 400, "loss": "absolute", "loss_range": 10}
     stream = jaxcl.streams.table(write_table(tmp_path / "rows.csv", regression=True), **options)
     learner = learners.tabular(learners.LEARNERS[name], min_steps=100)
-    if name in ("er_ace", "lwf"):
+    if name == "er_ace":
         with pytest.raises(InputError, match="for classes, not regression"):
             jaxcl.run(stream, learner)
     else:

@@ -1,5 +1,7 @@
 """A pretrained transformer as a model: its adapters, what the KL covers, and what is shared."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,8 +30,12 @@ def tokens(encoders):
 @pytest.mark.parametrize(("kind", "spec"), [("bert", TOKENS), ("dinov2", IMAGES)])
 def test_what_trains_and_that_no_weights_are_compiled_in(encoders, kind, spec):
     def traced(**options):
-        init = transformer(encoders[kind], **options).init
-        return jax.make_jaxpr(lambda key: init(key, spec), return_shape=True)(KEY)
+        model = transformer(encoders[kind], **options)
+
+        def init(key, pretrained):
+            return model.init(key, dataclasses.replace(spec, pretrained=pretrained))
+
+        return jax.make_jaxpr(init, return_shape=True)(KEY, model.pretrained())
 
     (_, whole), (_, head), (jaxpr, adapted) = traced(), traced(frozen=True), traced(lora=3)
     assert (count(whole.frozen), count(head.shared)) == (0, 0)
