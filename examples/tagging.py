@@ -1,35 +1,38 @@
 """A tag for each word of a padded sentence, learned by DER over three vocabularies."""
 
 import flax.linen as nn
-import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxcl
 from jaxcl import learners, models, streams
 
-LENGTH, WORDS, TAGS, TASKS = 16, 20, 4, 3
 random = np.random.default_rng(0)
 
 
 def sentences(task, count=2000):
-    """A word's tag follows from the word itself, unless the one before it is the task's first."""
-    words, length = random.integers(WORDS, size=(count, LENGTH)), random.integers(8, 17, count)
-    tags = np.where(np.pad(words == 0, [(0, 0), (1, 0)])[:, :-1], 0, words % TAGS)
-    is_word = np.arange(LENGTH) < length[:, None]
-    inputs = {"ids": np.where(is_word, task * WORDS + words, 0), "length": length}
-    return inputs, np.where(is_word, tags, -1)
+    """A word's tag follows from itself and the word before, but 5% of the tags are wrong."""
+    words, length = random.integers(20, size=(count, 16)), random.integers(8, 17, count)
+    tags = np.where(np.pad(words == 0, [(0, 0), (1, 0)])[:, :-1], 0, words % 4)
+    tags = (tags + (random.random(tags.shape) < 0.05)) % 4
+    is_word = np.arange(16) < length[:, None]
+    return {"ids": (20 * task + words) * is_word, "length": length}, np.where(is_word, tags, -1)
 
 
 class Tagger(nn.Module):
     @nn.compact
     def __call__(self, x):
-        is_word = jnp.arange(LENGTH)[None] < x["length"][:, None]
-        embedded = nn.Embed(TASKS * WORDS, 16)(x["ids"]) * is_word[..., None]
-        return nn.Dense(TAGS)(nn.relu(nn.Conv(32, 3)(embedded)))
+        is_word = np.arange(16)[None] < x["length"][:, None]
+        embedded = nn.Embed(60, 16)(x["ids"]) * is_word[..., None]
+        return nn.Dense(4)(nn.relu(nn.Conv(32, 3)(embedded)))
 
 
-stream = streams.from_tasks([sentences(task) for task in range(TASKS)], incremental="domain")
+stream = streams.from_tasks([sentences(task) for task in range(3)], incremental="domain")
 learner = learners.der(models.from_linen(Tagger()), batch_size=32, learning_rate=0.01, epochs=2)
 run = jaxcl.run(stream, learner)
 print(run.certificate)
-print(f"After the last task, {run.average_loss:.2%} of a sentence's tags are wrong.")
+
+axes = plt.figure(figsize=(6, 3)).add_subplot(ylabel="a sentence's wrong tags")
+axes.bar(["task 1", "task 2", "task 3"], run.ledger.empirical_risk)
+axes.axhline(run.certificate.value, color="black")
+plt.savefig("tagging.png", bbox_inches="tight")

@@ -23,6 +23,9 @@ def test_an_example_prints_a_certificate_and_plots(path, capsys, tmp_path, monke
     assert (tmp_path / f"{path.stem}.png").is_file() == has_plot(path)
     if path.stem == "tuned_prior":
         assert names["after"].value < 0.8 * names["before"].value
+    if path.stem == "tagging":
+        # One tag in twenty is wrong at random, and the rest can be learned.
+        assert 0.05 < names["run"].certificate.value < 0.1
     if path.stem == "own_method":
         assert names["comparison"].difference("ours", "sgd").better == "ours"
 
