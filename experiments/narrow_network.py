@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 import jaxcl
 from experiments.markdown import markdown
 from jaxcl import learners, models, streams
-from jaxcl.bounds.certificate import format_lower, format_upper
+from jaxcl.bounds.rounding import format_lower, format_upper
 
 HIDDEN = (100, 100, 100)
 PUBLISHED = {"peak": 0.933, "task 120": 0.88}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 from jaxcl.cli import main
 
 Figures = dict[str, float]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from experiments.markdown import markdown
 from experiments.preset_runs import Results, mean_of, percent
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 
 SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
 # The data, the preset, and flags that change it.

@@ -13,7 +13,7 @@ import flax.linen as nn
 
 import jaxcl
 from experiments.markdown import markdown
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 
 CHANNELS, HIDDEN = (16, 32, 64), 128
 TRAINING = {"learning_rate": 0.003, "anneal": True, "batch_size": 128}

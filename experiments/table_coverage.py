@@ -14,7 +14,7 @@ import pyarrow.csv
 import jaxcl
 from experiments.markdown import markdown
 from jaxcl.bounds import bound_curve
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 
 DELTA, LABELLED, CHECKS = 0.05, 36, 10
 SMALLEST_WINDOW, LARGEST_WINDOW = 3, 5000

@@ -23,7 +23,7 @@ from matplotlib.ticker import PercentFormatter
 import jaxcl
 from experiments.markdown import markdown
 from jaxcl import learners, models, streams
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 
 CONFIGURATIONS = 128
 """The networks, sizes and ranges were chosen from fewer trial runs than this, on the same pools."""

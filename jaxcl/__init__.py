@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from jaxcl.engine.running import resumable_sweep
     from jaxcl.errors import InputError, RunError
     from jaxcl.features.datasets import with_features, with_tokens
-    from jaxcl.report.page import html_report
-    from jaxcl.report.plasticity import plasticity_figure
+    from jaxcl.report.folders import html_report
+    from jaxcl.report.plasticity_plot import plasticity_figure
     from jaxcl.runtime.compilation_cache import use_compilation_cache
     from jaxcl.runtime.xla_flags import use_deterministic_gpu
     from jaxcl.saved_models import load_model
@@ -73,8 +73,8 @@ _HOMES = {
     "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),
     "errors": ("InputError", "RunError"),
     "features.datasets": ("with_features", "with_tokens"),
-    "report.page": ("html_report",),
-    "report.plasticity": ("plasticity_figure",),
+    "report.folders": ("html_report",),
+    "report.plasticity_plot": ("plasticity_figure",),
     "store.folder": ("read_folder",),
     "store.ledger_file": ("read_ledger", "write_ledger"),
     "engine.running": ("resumable_sweep",),

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import pkgutil
 from pathlib import Path
 
@@ -54,6 +55,49 @@ def test_imports_run_one_way(package):
     found = {name.split(".")[1] for name in names if name.startswith("jaxcl.")}
     assert names
     assert found <= MAY_IMPORT.get(package, set()) | {package, *SHARED, "__version__"}
+
+
+def modules_named_in(node, modules):
+    """Wherever the import stands: in a function, or only for type checkers."""
+    for child in ast.walk(node):
+        if isinstance(child, ast.Import):
+            yield from (alias.name for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            inner = (f"{child.module}.{alias.name}" for alias in child.names)
+            yield from (name if name in modules else child.module for name in inner)
+
+
+def import_cycle(sources):
+    """The modules of one cycle, or `None`. `sources` has each module's text by its name."""
+    graph = {
+        name: set(modules_named_in(ast.parse(text), sources)) & sources.keys()
+        for name, text in sources.items()
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return None
+
+
+def test_no_modules_import_each_other():
+    def name(path):
+        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+
+    sources = {name(p).removesuffix(".__init__"): p.read_bytes() for p in SOURCE.rglob("*.py")}
+    # The root only lists the public names, for type checkers, and loads each on first use.
+    del sources["jaxcl"]
+    assert import_cycle(sources) is None
+
+
+@pytest.mark.parametrize(
+    "back",
+    ["import p.a", "def f():\n from p import a", "if TYPE_CHECKING:\n from p.a import A"],
+)
+def test_a_cycle_is_found_wherever_its_import_stands(back):
+    sources = {"p": "", "p.a": "from p.b import B", "p.b": "from p import c", "p.c": ""}
+    assert import_cycle(sources) is None
+    assert set(import_cycle(sources | {"p.c": back})) == {"p.a", "p.b", "p.c"}
 
 
 def test_every_package_has_its_place():

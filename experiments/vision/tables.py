@@ -12,7 +12,7 @@ from experiments.vision.figures import FIGURES, figure_path, seeds_by_method
 from experiments.vision.measuring import Entry
 from experiments.vision.result_file import ResultFile
 from jaxcl.bounds import Certificate
-from jaxcl.bounds.certificate import format_upper
+from jaxcl.bounds.rounding import format_upper
 from jaxcl.report.oracle import mean_and_error
 
 PAGE = Path(__file__).parents[2] / "docs" / "paper.md"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.audit.questions import Questions
+from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.named_losses import POWERS
-from jaxcl.bounds.starts import kth_share
 
 Rows = Mapping[str, np.ndarray]
 """`prediction` and `doubt`; and as asked `challenger`, `cost`, `missed_cost` and `segment 0`, …"""

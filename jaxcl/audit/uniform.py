@@ -14,7 +14,7 @@ from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.state import Audit, Offer, with_columns
 from jaxcl.audit.status import Status, status_of_ledger
-from jaxcl.bounds.budget import start_share
+from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import MAX_TASKS
 from jaxcl.bounds.named_losses import POWERS
@@ -65,7 +65,7 @@ class Uniform(Design):
         if bound.horizon == "one":
             raise InputError(f"{settings.bound} holds at one number of tasks only: use anytime.")
         # Refused now, since the recent window's share of δ falls as the folder grows.
-        settings.budget(start_share(MAX_TASKS))
+        settings.budget(kth_share(MAX_TASKS))
         return dataclasses.replace(questions, bound=settings.bound)
 
     def draw(

@@ -23,6 +23,7 @@ from jaxcl.bounds.paper import subgaussian as subgaussian
 from jaxcl.bounds.planner import samples_needed
 from jaxcl.bounds.premises import Premise, Provenance
 from jaxcl.bounds.settings import Settings
+from jaxcl.bounds.statement import Statement
 from jaxcl.lazy import on_first_use
 from jaxcl.types import Gaussian, Totals
 
@@ -37,6 +38,7 @@ __all__ = [
     "Premise",
     "Provenance",
     "Settings",
+    "Statement",
     "Terms",
     "Totals",
     "bound_curve",

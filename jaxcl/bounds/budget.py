@@ -83,6 +83,10 @@ class Budget:
         return dataclasses.replace(self, shares=(*self.shares, share))
 
 
-def start_share(position: int) -> float:
-    """The fraction for a window that starts at this task, from 1. Over all starts they sum to 1."""
-    return 1 / (position * (position + 1))
+def kth_share(k: int, usual: int = 1) -> float:
+    """Fractions for k = 1, 2, … that sum to 1. The first `usual` of them take half.
+
+    >>> [kth_share(k) for k in (1, 4)]
+    [0.5, 0.05]
+    """
+    return usual / ((k + usual - 1) * (k + usual))

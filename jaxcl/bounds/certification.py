@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.bounds.budget import STAGES
-from jaxcl.bounds.certificate import RESERVE, Certificate, Terms
+from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.numerics import margin
 from jaxcl.bounds.paper import best_lam
-from jaxcl.bounds.premises import ONLINE, assess
+from jaxcl.bounds.premises import ONLINE, RESERVE, assess
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.bounds.weighted import weighted_anytime
 from jaxcl.bounds.weighting import weigh_tasks
@@ -35,13 +35,19 @@ def certify(
 ) -> Certificate:
     """Bounds the mean true risk over a ledger's tasks.
 
-    Keyword arguments from `Settings` replace the ledger's own. `last` certifies only the latest
-    tasks, and `start` and `stop` only those rows, counted from 1 and both included. A window
-    that starts at task s gets the share 1/(s(s + 1)) of δ, so that it may move or be chosen
-    afterwards. `start_fixed` declares that `start` was fixed in advance, which costs nothing.
+    A window that starts at task s gets the share 1/(s(s + 1)) of δ, so that it may move or be
+    chosen afterwards. `two_sided=True` gives a lower bound too, and needs the ledger's `unscored`
+    counts or `all_scored`.
 
-    `two_sided=True` gives a lower bound too. It needs the ledger's `unscored` counts, or
-    `all_scored` to declare that no missing label or failed prediction stands in it as a full loss.
+    Args:
+        ledger: for a file, see `read_ledger`.
+        last: certifies only so many of the latest tasks.
+        start: certifies only from this row on, counting from 1.
+        stop: certifies only up to and including this row.
+        start_fixed: declares that the start was fixed in advance, so that it costs no δ.
+        all_scored: declares, for a lower bound, that no missing label or failed prediction stands
+            in the ledger as a full loss.
+        settings: those of `Settings`, which replace the ledger's own.
 
     >>> ledger = Ledger(samples=36, empirical_risk=[0.05] * 365)
     >>> round(certify(ledger).value, 4), round(certify(ledger, last=30).value, 4)
@@ -108,6 +114,7 @@ def certify(
         origin=ledger.provenance.origin if ledger.provenance.checked else None,
         pending=ledger.provenance.pending,
         lower=lower,
+        share=share / chosen.configurations,
         scope=ledger.provenance.scope,
         caveat=ledger.provenance.caveat,
         pretrained_on=ledger.provenance.pretrained_on,
@@ -170,7 +177,7 @@ def _least_risks(ledger: Ledger, rows: slice, largest: float, all_scored: bool) 
         raise InputError(
             "a missing label or a failed prediction counts as a full loss, which would raise a "
             "lower bound, and this ledger does not say how many it has. Give it the column "
-            "jaxcl_unscored, or if it has none, declare so with all_scored (--all-scored)."
+            "jaxcl_unscored, or if it has none, declare so with `all_scored=True`."
         )
     # A task that is wholly a full loss, as a table's first is, was most likely never scored.
     is_full = np.isclose(ledger.empirical_risk[rows], largest, atol=0)

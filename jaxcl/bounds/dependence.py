@@ -44,7 +44,7 @@ def failed_by_dependence(metrics: Mapping[str, np.ndarray]) -> dict[int, str]:
 def dependence_warnings(metrics: Mapping[str, np.ndarray]) -> list[str]:
     """`failed_by_dependence` as a warning, with the remedy."""
     return [
-        f"{why} and the certificate may be wrong. --labelled needs no independence."
+        f"{why} and the certificate may be wrong. `labelled` needs no independence."
         for why in failed_by_dependence(metrics).values()
     ]
 

@@ -1,5 +1,6 @@
 """The losses that are chosen by name: 0-1, or a power of the error, clipped to a range."""
 
+from jaxcl.bounds.rounding import SHARE
 from jaxcl.errors import InputError, require_choice, require_positive
 
 POWERS = {"absolute": 1, "squared": 2}
@@ -8,22 +9,23 @@ SOFT_ERROR = "soft error"
 AT_TEMPERATURE = " at temperature "
 
 
-def is_share(name: str | None, largest: float) -> bool:
-    """Whether a loss's mean is a share of examples or a chance, and so is shown as a percentage.
+def unit_of(name: str | None, largest: float) -> str:
+    """`SHARE` if a loss's mean is a share of examples or a chance, and otherwise nothing.
 
     A ledger that names no loss, and has the range 1, is taken to hold error rates.
 
-    >>> is_share("0-1", 1), is_share("squared error", 1), is_share(None, 1), is_share(None, 5)
-    (True, False, True, False)
+    >>> unit_of("0-1", 1), unit_of("squared error", 1), unit_of(None, 1), unit_of(None, 5)
+    ('%', '', '%', '')
     """
-    return largest == 1 and (name in (None, "0-1") or name.split(AT_TEMPERATURE)[0] == SOFT_ERROR)
+    is_error = name in (None, "0-1") or name.split(AT_TEMPERATURE)[0] == SOFT_ERROR
+    return SHARE if largest == 1 and is_error else ""
 
 
 def check_loss(name: str, largest: float | None) -> None:
     require_choice("loss", name, LOSSES)
     if (largest is None) == (name in POWERS):
         raise InputError(
-            "regression needs both --loss absolute or squared, and --loss-range K, the value at "
+            "regression needs both `loss`, absolute or squared, and `loss_range=K`, the value at "
             "which that loss is clipped. Classification takes neither."
         )
     if largest is not None:
@@ -32,3 +34,15 @@ def check_loss(name: str, largest: float | None) -> None:
 
 def loss_name(name: str, largest: float | None) -> str:
     return name if largest is None else f"{name} error, clipped at {largest:g}"
+
+
+def describe_clipping(loss: str | None, largest: float, share: float | None) -> str:
+    """A clipped loss in words.
+
+    >>> describe_clipping("hinge", 2, 0.125)
+    'hinge, clipped to [0, 2], which changed 12.5% of the measured losses'
+    """
+    name = loss or "the loss"
+    name += "" if "clipped at" in name else f", clipped to [0, {largest:g}]"
+    changed = "an unknown share" if share is None else f"{100 * share:.3g}%"
+    return f"{name}, which changed {changed} of the measured losses"

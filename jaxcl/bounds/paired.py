@@ -32,12 +32,16 @@ def paired_difference(
     """Bounds the first predictor's true risk less the second's, from their losses on each example.
 
     Both ends hold together with probability 1 − δ, for a number of examples fixed in advance.
-    Neither predictor may have seen an example before both were scored on it. Give a matrix with a
-    row for each seed to bound the mean over those seeds, which may share their examples. NaN marks
-    an example with no label, which counts against each end.
+    Neither predictor may have seen an example before both were scored on it.
 
-    `weights` says how much each example counts: its task's weight over that task's sample size.
-    They must be fixed before any loss is seen.
+    Args:
+        first, second: the losses. A matrix with a row for each seed bounds the mean over those
+            seeds, which may share their examples. NaN marks an example with no label, which
+            counts against each end.
+        weights: how much each example counts: its task's weight over that task's sample size.
+            They must be fixed before any loss is seen.
+        delta: the chance that either end is wrong.
+        loss_range: K, where losses lie in [0, K].
 
     >>> first, second = np.zeros((2, 1000))
     >>> first[:40], second[:70] = 1, 1

@@ -14,9 +14,15 @@ def samples_needed(
 ) -> int:
     """The fewest examples a task for which the certificate is at most `risk + slack`.
 
-    `risk` is the expected empirical risk and `kl` the expected total over all tasks. With
-    `tuned`, `anytime` is planned for that ledger: pass the same `planned_samples`, `planned_risk`
-    and `planned_kl` when certifying. Other keyword arguments are `Settings`.
+    Args:
+        slack: the largest gap between the certificate and the empirical risk, such as 0.01.
+        risk: the empirical risk that you expect.
+        tasks: the number of tasks.
+        kl: the total KL that you expect, over all tasks.
+        tuned: tunes the anytime bound to this plan.
+
+            Give `certify` the same `planned_samples`, `planned_risk` and `planned_kl`.
+        settings: those of `Settings`.
 
     >>> samples_needed(slack=0.01, risk=0.05, tasks=365)
     18

@@ -7,16 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.certificate import (
-    Certificate,
-    format_confidence,
-    format_lower,
-    format_upper,
-    phrases,
-)
+from jaxcl.bounds.certificate import Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import ALL_COLUMNS, COUNTS, Ledger
 from jaxcl.bounds.premises import SEEN
+from jaxcl.bounds.statement import Statement, in_words
 from jaxcl.errors import InputError, require_count
 
 WINDOWS = 4
@@ -34,7 +29,7 @@ FIXED_IN_ADVANCE = ("samples", "draws", "weight")
 class Plasticity:
     """Bounds on the risk of early tasks, of late ones, and of a fresh learner, which hold together.
 
-    `str` gives the verdict in words.
+    `statements` has them, and `str` gives the verdict in words.
     """
 
     early: Certificate
@@ -49,6 +44,24 @@ class Plasticity:
     """With `fresh_gap`: an upper bound on the late tasks, each learned from the initial weights."""
     delta: float = 0.05
     """The chance that any of the bounds is wrong."""
+
+    @property
+    def statements(self) -> list[Statement]:
+        """The one end that is claimed of `early`, of `late`, and of any `fresh` learner."""
+        mean = f", as a mean over these {self.runs:,} runs," * (self.runs > 1)
+        ends = [(self.early, "upper", ""), (self.late, "lower", "")]
+        ends += [(self.fresh, "upper", " of a fresh learner")] if self.fresh else []
+        kept = "estimate", "first_task", "last_task", "unit", "over", "where", "caveats"
+        return [
+            Statement(
+                quantity=certificate.quantity + whose + mean,
+                delta=self.delta,
+                share=1 / (len(ends) * certificate.settings.configurations),
+                obstacle=self.obstacle,
+                **{name: getattr(certificate, name) for name in (side, "premises", *kept)},
+            )
+            for certificate, side, whose in ends
+        ]
 
     @property
     def rise(self) -> float | None:
@@ -84,22 +97,12 @@ class Plasticity:
     def __str__(self) -> str:
         if self.obstacle is not None:
             return f"Loss of plasticity is not proved, since {self.obstacle}."
-        early, late, is_share = self.early, self.late, self.early.is_share
-        (risk, before, where), after = phrases(early), phrases(late)[1]
-        risk += f", as a mean over these {self.runs:,} runs," * (self.runs > 1)
         sentences = [
             f"{self.headline.capitalize()}.",
-            f"With probability at least {format_confidence(self.delta)}, the true {risk} "
-            f"is at most {format_upper(early.value, is_share)} {before}, and at least "
-            f"{format_lower(late.lower or 0.0, is_share)} {after}, where {where}.",
+            in_words(self.statements),
             None if self.rose else "That leaves open whether it rose.",
-            NO_FRESH_LEARNER
-            if self.fresh is None
-            else "In the same statement, a fresh learner's on those late tasks is at most "
-            f"{format_upper(self.fresh.value, is_share)}.",
-            f"The two windows must have been fixed in advance ({late.premise_summary}).",
-            late.caveat,
-            late.end_of_evidence,
+            NO_FRESH_LEARNER if self.fresh is None else None,
+            f"The two windows must have been fixed in advance ({self.late.premise_summary}).",
         ]
         return " ".join(filter(None, sentences))
 
@@ -134,12 +137,14 @@ def plasticity(
     That is a rise. Loss of plasticity is a risk above a fresh learner's on those last tasks, and
     needs runs that were made with `fresh_gap=True`.
 
-    The window, by default a quarter of the tasks, and the number of tasks must have been fixed in
-    advance. The statement has δ to itself: to assert others with it, raise `configurations`.
+    The number of tasks must have been fixed in advance. The verdict has δ to itself: to assert
+    other statements with it, raise `configurations`.
 
     Args:
         runs: a run or a ledger. Or several of one shape, such as a sweep's, to bound their mean.
-        all_scored, settings: as for `certify`.
+        window: the tasks at each end, fixed in advance. By default a quarter of them.
+        all_scored: declares that no label was missing, and that no prediction failed.
+        settings: those of `Settings`.
 
     >>> falling_behind = Ledger(samples=500, empirical_risk=np.linspace(0.05, 0.15, 40), unscored=0)
     >>> round(plasticity(falling_behind).rise, 4)

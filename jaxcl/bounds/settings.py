@@ -19,12 +19,13 @@ class Settings:
     """How a ledger becomes a certificate."""
 
     bound: str = "anytime"
+    """One of anytime, eq1, eq2, eq3, hoeffding, subgaussian and single_kl."""
     delta: float = 0.05
     """The probability that the certificate is wrong."""
     loss_range: float = 1.0
     """K, where losses lie in [0, K]."""
     weighting: str | None = None
-    """Tasks count by `sample` size, equally (`task`), or by the ledger's `weight`.
+    """Tasks count by their size (sample), equally (task), or by the ledger's column (weight).
 
     By default: by `weight` if the ledger has one, else by `sample` for `anytime` and by `task`
     for the other bounds, which allow nothing else.
@@ -32,14 +33,19 @@ class Settings:
     configurations: int = 1
     """How many configurations were tried on these bound samples. They share δ."""
     lam: float | None = None
+    """The paper's λ, fixed in advance, for the bounds that have one."""
     delta2: float | None = None
+    """The second δ of the paper's equation 2."""
     variance_proxy: float | None = None
+    """The s² of an unbounded loss, for the subgaussian bound."""
     planned_tasks: int | None = None
     """The T fixed in advance. It sets the default λ, and bounds for one T hold only there."""
     planned_samples: int | None = None
-    """With `planned_risk`, tunes `anytime` to this many examples in all."""
+    """With `planned_risk`, tunes the anytime bound to this many examples in all."""
     planned_risk: float | None = None
+    """The empirical risk that you expect, to which the anytime bound is tuned."""
     planned_kl: float = 0.0
+    """The total KL that you expect, for the same."""
     two_sided: bool = False
     """Gives a lower bound too. The two ends share δ, so the upper one rises a little."""
 

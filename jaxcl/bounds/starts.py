@@ -1,18 +1,11 @@
 """The share of δ for each window of an audit, by the batch with which it starts."""
 
+from jaxcl.bounds.budget import kth_share
+
 FIRST, VERSIONS, ANY = 0.5, 0.1, 0.4
 """For the window of all batches, for those that start with a new model, and for every start."""
 WITHIN_HORIZON = 0.9
 USUAL_VERSIONS = 4
-
-
-def kth_share(k: int, usual: int) -> float:
-    """Shares for k = 1, 2, … that sum to 1. The first `usual` of them take half.
-
-    >>> [kth_share(k, 1) for k in (1, 4)]
-    [0.5, 0.05]
-    """
-    return usual / ((k + usual - 1) * (k + usual))
 
 
 def window_share(start: int, horizon: int, change: int | None = None) -> float:

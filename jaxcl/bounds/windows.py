@@ -2,7 +2,7 @@
 
 import re
 
-from jaxcl.bounds.budget import start_share
+from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.errors import InputError, require_count
 
@@ -38,7 +38,7 @@ def window(
             "every task before it. Number the tasks from 1."
         )
     position = first + (max(int(opening) - 1, 0) if opening.isdecimal() else 0)
-    return slice(first - 1, stop), start_share(position)
+    return slice(first - 1, stop), kth_share(position)
 
 
 def order_doubt(ledger: Ledger) -> str | None:

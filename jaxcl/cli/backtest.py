@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxcl.audit.questions import Questions
-from jaxcl.cli.audit_output import print_audit
-from jaxcl.daily import AuditStatus, update
+from jaxcl.cli.terminal import show
+from jaxcl.daily import update
 from jaxcl.errors import InputError
 from jaxcl.learners.recipes import learner_option_names
 from jaxcl.options import declared, picked
+from jaxcl.report.certificates import Gate
+from jaxcl.report.status import describe_status
 from jaxcl.runtime.compilation_cache import use_compilation_cache
 from jaxcl.store.files import require_unused_folder
 from jaxcl.tabular.options import TABLE_OPTIONS
@@ -39,7 +41,6 @@ def backtest(flags: Mapping[str, Any]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = flags.get("out", scratch)
         status = update(folder, flags["data"], seed=flags["first_seed"], **options)
-    assert isinstance(status, AuditStatus)
     # A backtest is about the past.
-    print_audit(status, None, {"max_age": math.inf}, flags.get("json", False), learns=True)
+    show(describe_status(status, Gate(max_age=math.inf), learns=True), flags.get("json"))
     return 0

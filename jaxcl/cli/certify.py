@@ -7,13 +7,12 @@ from jaxcl.audit.state import Audit
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.settings import Settings
-from jaxcl.cli.daily_output import gate_line
-from jaxcl.cli.gate import add_gate_flags, evidence_limits
+from jaxcl.cli.gate import NOT_MET, add_gate_flags, gate_of
 from jaxcl.cli.parser import JSON, Parser, given
-from jaxcl.cli.terminal import NOT_MET, print_json, warn
+from jaxcl.cli.terminal import show
 from jaxcl.errors import InputError
 from jaxcl.options import declared, merged
-from jaxcl.report.text import describe_certificate
+from jaxcl.report.certificates import describe_certificate
 from jaxcl.store.folder import find_folder
 from jaxcl.store.ledger_file import read_ledger_file
 
@@ -26,25 +25,12 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    settings, limit = given(arguments, declared(Settings)), arguments.max_risk
-    waiting = evidence_limits(arguments)
+    gate, settings = gate_of(arguments), given(arguments, declared(Settings))
     ledger, _, warnings = read_ledger_file(arguments.ledger, settings)
     certificate = certify(ledger, **given(arguments, merged(certify, Settings)))
-    max_age = waiting.pop("max_age", None)
-    stale = None if limit is None else _why_stale(arguments.ledger, ledger, max_age)
-    passed = None if limit is None else certificate.meets(limit, **waiting) and not stale
-
-    warn(warnings)
-    if arguments.json:
-        print_json(
-            certificate.as_dict()
-            | {"max_risk": limit, "passed": passed, "stale": stale, "warnings": warnings}
-        )
-    else:
-        print(describe_certificate(certificate))
-        if limit is not None:
-            print(f"\n{gate_line(certificate, limit, '', waiting, stale)}")
-    return 0 if certificate.certified and passed is not False else NOT_MET
+    stale = None if gate.max_risk is None else _why_stale(arguments.ledger, ledger, gate.max_age)
+    show(document := describe_certificate(certificate, warnings, gate, stale), arguments.json)
+    return 0 if certificate.certified and document.fields["passed"] is not False else NOT_MET
 
 
 def _why_stale(path: Path, ledger: Ledger, max_age: float | None) -> str | None:

@@ -9,8 +9,9 @@ from jaxcl.cli.entries import list_entries
 from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
 from jaxcl.cli.job import load_source, seeds_and_options
 from jaxcl.cli.parser import Parser
-from jaxcl.cli.terminal import print_json, progress_bar, warn
+from jaxcl.cli.terminal import progress_bar, show, warn
 from jaxcl.cli.values import Form
+from jaxcl.comparing.description import describe_comparison
 from jaxcl.comparing.running import compare, compare_entries
 from jaxcl.errors import require_choice
 from jaxcl.options import declared
@@ -58,12 +59,12 @@ def execute(arguments: argparse.Namespace) -> int:
     about = f"{len(entries)} learners on the {flags['stream']} stream, {source.stream.protocol}"
     print(f"{source.name}: {about}.\n{source.shape}", file=sys.stderr)
     tasks = options.get("tasks", source.stream.tasks)
-    with progress_bar(tasks * len(seeds) * len(entries)) as show:
+    with progress_bar(tasks * len(seeds) * len(entries)) as advance:
         reached: dict[Any, int] = {}
 
         def on_chunk(run: Any, _: Any) -> None:
             reached[run.experiment, run.seed] = run.tasks
-            show(sum(reached.values()))
+            advance(sum(reached.values()))
 
         comparison = compare_entries(
             source.stream,
@@ -74,17 +75,17 @@ def execute(arguments: argparse.Namespace) -> int:
             callback=on_chunk,
             **options,
         )
-        show(tasks * len(seeds) * len(entries))
+        advance(tasks * len(seeds) * len(entries))
     if not writes:
         return 0
 
-    warn(getattr(source.stream, "warnings", ()))
-    if arguments.json:
-        print_json(comparison.as_dict())
+    print(file=sys.stderr)
+    document = describe_comparison(comparison)
+    if arguments.format and not arguments.json:
+        warn(document.warnings)
+        print(comparison.table(arguments.format).rstrip())
     else:
-        print(
-            comparison.table(arguments.format).rstrip() if arguments.format else f"\n{comparison}"
-        )
+        show(document, arguments.json)
     if arguments.out is not None:
         print(f"\nThe runs, tables, plot and report.html are in {arguments.out}", file=sys.stderr)
     return 0

@@ -7,11 +7,11 @@ from typing import Any
 from jaxcl.bounds.plasticity import plasticity
 from jaxcl.bounds.settings import Settings
 from jaxcl.cli.parser import JSON, Parser, given
-from jaxcl.cli.terminal import print_json, require_new_file, warn
+from jaxcl.cli.terminal import require_new_file, show
 from jaxcl.cli.values import Form
 from jaxcl.errors import InputError
 from jaxcl.options import declared, merged
-from jaxcl.report.text import wrapped
+from jaxcl.report.plasticity import describe_plasticity
 from jaxcl.store.files import write_new
 from jaxcl.store.folder import read_folder
 from jaxcl.store.ledger_file import read_ledger_file
@@ -43,13 +43,9 @@ def execute(arguments: argparse.Namespace) -> int:
     options = given(arguments, OPTIONS)
     verdict = plasticity(runs, **options)
     if plot is not None:
-        from jaxcl.report.plasticity import plasticity_figure
+        from jaxcl.report.plasticity_plot import plasticity_figure
         from jaxcl.report.plots import png
 
         write_new(plot, png(plasticity_figure(runs, **options)))
-    warn(warnings)
-    if arguments.json:
-        print_json(verdict.as_dict() | {"warnings": warnings})
-    else:
-        print(wrapped(str(verdict)))
+    show(describe_plasticity(verdict, warnings), arguments.json)
     return 0

@@ -3,9 +3,7 @@
 import argparse
 from pathlib import Path
 
-from jaxcl.cli.audit_output import check_verdict_flag, print_any_status
-from jaxcl.cli.daily_output import check_gate
-from jaxcl.cli.gate import add_gate_flags
+from jaxcl.cli.gate import add_gate_flags, check_gate, show_status
 from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.cli.terminal import warn
 from jaxcl.daily import record, status
@@ -26,13 +24,12 @@ def add_arguments(parser: Parser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
 
     check_gate(arguments)
-    check_verdict_flag(arguments)
     if arguments.labels is None:
         if arguments.allow_full_loss:
             # The exit status stays that of a plain reading.
             warn(["--allow-full-loss gives nothing up without a file, even one with no rows."])
-        return print_any_status(status(arguments.folder, stop=arguments.stop), arguments)
+        return show_status(status(arguments.folder, stop=arguments.stop), arguments)
     if arguments.stop is not None:
         raise InputError("--stop only reads a folder: record the labels first, without it.")
     options = given(arguments, declared(record))
-    return print_any_status(record(arguments.folder, arguments.labels, **options), arguments)
+    return show_status(record(arguments.folder, arguments.labels, **options), arguments)

@@ -12,16 +12,12 @@ from jaxcl.cli.cluster import set_up_jax, warn_if_resuming_is_inexact
 from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
 from jaxcl.cli.job import Job, prepare_job
 from jaxcl.cli.parser import Parser
-from jaxcl.cli.terminal import print_json, progress_bar, warn
+from jaxcl.cli.terminal import progress_bar, show
 from jaxcl.engine import Run
 from jaxcl.engine.experiment import Callback
 from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
-from jaxcl.report.plasticity import plasticity_figure
-from jaxcl.report.plots import png, risk_figure
-from jaxcl.report.runs import describe_runs, summarise
-from jaxcl.store.checkpoints import FORMAT_VERSION, Checkpoints
-from jaxcl.store.files import json_bytes, write_together
-from jaxcl.store.folder import read_folder
+from jaxcl.report.sweeps import describe_sweep, save_summary
+from jaxcl.store.checkpoints import Checkpoints
 
 EXAMPLES = (
     "split --learner ewc --tasks 5 --out runs/ewc",
@@ -49,14 +45,11 @@ def execute(arguments: argparse.Namespace) -> int:
     if not writes:
         return 0
 
-    summary = summarise(runs)
+    summary = describe_sweep(runs)
     if out is not None:
-        _write_summary(out, summary, job.title)
-    warn(summary["warnings"])
-    if arguments.json:
-        print_json(summary)
-    else:
-        print(f"\n{describe_runs(runs, summary)}")
+        save_summary(out, summary, job.title)
+    print(file=sys.stderr)
+    show(summary, arguments.json)
     if out is not None:
         print(f"\nLedgers, metrics, models, configuration and plot are in {out}", file=sys.stderr)
     return 0
@@ -85,23 +78,11 @@ def _progress(job: Job, tasks: int, resumed: list[Run], quiet: bool) -> Iterator
     print(job.description + before, file=sys.stderr)
     if 0 < done < tasks * len(job.seeds):
         warn_if_resuming_is_inexact()
-    with progress_bar(tasks * len(job.seeds), done) as show:
+    with progress_bar(tasks * len(job.seeds), done) as advance:
 
         def on_chunk(_: Run, rows: list[Any]) -> None:
             nonlocal done
             done += len(rows)
-            show(done)
+            advance(done)
 
         yield on_chunk
-
-
-def _write_summary(out: Path, summary: dict[str, Any], title: str) -> None:
-
-    results = read_folder(out).results
-    files = {
-        out / "summary.json": json_bytes({"format": FORMAT_VERSION} | summary),
-        out / "risk.png": png(risk_figure(results, title, with_eq3=True)),
-    }
-    if "plasticity" in summary:
-        files[out / "plasticity.png"] = png(plasticity_figure(results))
-    write_together(files)

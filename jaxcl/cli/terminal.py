@@ -1,21 +1,27 @@
 """What commands share at the terminal: the progress bar, warnings and output."""
 
-import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxcl.cli.messages import with_flags
 from jaxcl.errors import InputError
 from jaxcl.progress import progress_bar as progress_bar
+from jaxcl.report.document import Document, to_json
+from jaxcl.report.tables import printable
+from jaxcl.report.text import to_text
+from jaxcl.store.files import write_new
 
-NOT_MET = 1
+
+def show(document: Document, as_json: bool | None = False) -> None:
+    """Prints a result on standard output, and its warnings on standard error."""
+    warn(document.warnings)
+    print(to_json(document) if as_json else to_text(document, with_flags))
 
 
-def print_json(document: dict[str, Any]) -> None:
-    """Prints one strict JSON object on standard output."""
-    print(json.dumps(document, indent=2, allow_nan=False))
+def print_json(fields: Mapping[str, object]) -> None:
+    """For a result that has no other description."""
+    show(Document("", (), fields=fields), as_json=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -30,13 +36,10 @@ def require_new_file(path: Path | None) -> None:
 
 
 def print_or_write(content: bytes, path: Path | None) -> None:
-    from jaxcl.store.files import write_new
-
     if path is not None:
         write_new(path, content)
     elif sys.stdout.isatty():
-        # Cells come from users' files, and must not drive the terminal.
-        print("".join(c if c.isprintable() or c == "\n" else "?" for c in content.decode()), end="")
+        print(*map(printable, content.decode().split("\n")), sep="\n", end="")
     else:
         sys.stdout.flush()
         sys.stdout.buffer.write(content)

@@ -4,12 +4,8 @@ import argparse
 from pathlib import Path
 
 from jaxcl.audit.questions import Questions
-from jaxcl.cli.audit_output import check_verdict_flag, print_any_status
 from jaxcl.cli.backtest import asks_for_audit
-from jaxcl.cli.daily_output import (
-    check_gate,
-)
-from jaxcl.cli.gate import GATE, add_gate_flags
+from jaxcl.cli.gate import GATE, add_gate_flags, check_gate, show_status
 from jaxcl.cli.learner_flags import add_learner_flags
 from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.daily import update
@@ -55,8 +51,7 @@ def add_arguments(parser: Parser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
 
     options = given(arguments, arguments.parser.options.keys() - {*GATE, *JSON})
-    check_gate(arguments)
-    check_verdict_flag(arguments, makes_one=asks_for_audit(options))
+    check_gate(arguments, stratifies=asks_for_audit(options))
     use_compilation_cache()
     status = update(arguments.folder, arguments.batch, **options)
-    return print_any_status(status, arguments, learns=True)
+    return show_status(status, arguments, learns=True)

@@ -1,51 +1,64 @@
 """Paired bounds on every two learners of a comparison."""
 
 import itertools
+import statistics
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from jaxcl.bounds.budget import CERTIFICATES, Budget
 from jaxcl.bounds.certification import task_weights
+from jaxcl.bounds.named_losses import describe_clipping, unit_of
 from jaxcl.bounds.paired import paired_difference
-from jaxcl.engine.experiment import Experiment
+from jaxcl.bounds.premises import SEEN, SUBSET
+from jaxcl.bounds.statement import Statement
+from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.engine.results import Run
 
 KINDS_OF_STATEMENT = 2
 """Half of δ goes to the learners' certificates, and half to their differences."""
 PAIRS = "pairs"
+WEIGHTED = {"sample": "by sample size", "task": "equally", "weight": "with the given weights"}
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Difference(Statement):
     """The true risk of `first` less that of `second`, as a mean over the tasks and the seeds.
 
-    Tasks are weighted as in the learners' certificates.
+    Tasks are weighted as in the learners' certificates. With an `obstacle`, it has no figures.
     """
 
     first: str
     second: str
-    estimate: float | None = None
-    lower: float | None = None
-    upper: float | None = None
-    obstacle: str | None = None
-    """Why there is no bound, if there is none."""
+    risk: str = "risk"
+    """What is compared, in words."""
+    quantity: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["quantity"] = f"{self.risk} of {self.first} less that of {self.second}"
 
     @property
     def better(self) -> str | None:
         """The one that is proved to have the lower risk, if either is."""
-        if self.lower is None or self.upper is None:
-            return None
-        return self.first if self.upper < 0 else self.second if self.lower > 0 else None
+        return self.first if self.proves_below(0) else self.second if self.proves_above(0) else None
 
     @property
     def proved(self) -> bool:
         return self.better is not None
 
     def reversed(self) -> "Difference":
-        estimate, upper, lower = (None if end is None else -end for end in self[2:5])
-        return Difference(self.second, self.first, estimate, lower, upper, self.obstacle)
+        figures = self.lower, self.estimate, self.upper
+        upper, estimate, lower = (None if figure is None else -figure for figure in figures)
+        names = {"first": self.second, "second": self.first}
+        return replace(self, **names, lower=lower, estimate=estimate, upper=upper)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Its fields in `jaxcl compare --json`."""
+        own = "first", "second", "obstacle", "proved", "better"
+        return {name: getattr(self, name) for name in own} | super().as_dict()
 
 
 def all_differences(
@@ -55,35 +68,49 @@ def all_differences(
     budget = Budget(delta).split(CERTIFICATES, KINDS_OF_STATEMENT)
     budget = budget.split(PAIRS, tried * (tried - 1) // 2)
     obstacles = {name: _obstacle(name, own) for name, own in runs.items()}
+    every = [run for own in runs.values() for run in own]
+    tasks, largest = every[0].experiment.tasks, every[0].experiment.scoring.loss.range
+    start = tasks - (last or tasks)
+    # No learner predicts a table's first window, so there they differ by exactly 0.
+    scored = max(start, int(every[0].ledger.provenance.sampling is not None))
+    alone = "a table has only its first window" if scored == tasks else None
+    about = _words(every, len(every) // len(runs)) | {"first_task": start + 1, "last_task": tasks}
+    about |= {"delta": delta, "share": 1 / budget.ways}
 
     def difference(first: str, second: str) -> Difference:
-        if obstacle := obstacles[first] or obstacles[second]:
-            return Difference(first, second, obstacle=obstacle)
-        experiment = runs[first][0].experiment
-        start = first_task(experiment, last)
-        # No learner predicts a table's first window, so there they differ by exactly 0.
-        scored = max(start, int(experiment.outline.sampling is not None))
-        if scored == experiment.tasks:
-            return Difference(first, second, obstacle="a table has only its first window")
+        if obstacle := obstacles[first] or obstacles[second] or alone:
+            return Difference(first=first, second=second, obstacle=obstacle, **about)
         seeds = [_paired(pair, scored) for pair in zip(runs[first], runs[second], strict=True)]
         longest = max(each.shape[1] for each in seeds)
         padded = [np.pad(each, [(0, 0), (0, longest - each.shape[1])]) for each in seeds]
         *both, weights = np.stack(padded, axis=1)
-        interval = paired_difference(
-            *both, weights=weights, delta=budget.delta, loss_range=experiment.scoring.loss.range
-        )
+        interval = paired_difference(*both, weights=weights, delta=budget.delta, loss_range=largest)
         # A table's windows are the same for every seed.
         of_tasks = task_weights(runs[first][0].ledger)
         share = float(of_tasks[scored:].sum() / of_tasks[start:].sum())
-        lower, estimate, upper = (share * end for end in interval)
-        return Difference(first, second, estimate, lower, upper)
+        ends = {name: share * end for name, end in interval._asdict().items()}
+        return Difference(first=first, second=second, **ends, **about)
 
     return list(itertools.starmap(difference, itertools.combinations(runs, 2)))
 
 
-def first_task(experiment: Experiment, last: int | None) -> int:
-    """Where the differences start, from 0."""
-    return experiment.tasks - (last or experiment.tasks)
+def _words(every: Sequence[Run], seeds: int) -> dict[str, Any]:
+    """Those of a statement, which all the differences share."""
+    loss, ledger = every[0].experiment.scoring.loss, max(every, key=lambda run: run.tasks).ledger
+    if not len(ledger):
+        return {}
+    risk, known = "error", ledger.provenance
+    if loss.name != "0-1":
+        shares = [run.certificate.clipped_share or 0 for run in every if run.tasks]
+        risk = f"risk ({describe_clipping(loss.name, loss.range, statistics.fmean(shares))})"
+    weighting = weigh_tasks(ledger.settings, ledger.samples, ledger.column("weight"))[0]
+    by_rows = weighting == "weight" and known.sampling == SUBSET
+    over = f"averaged over {{span}} {'by their rows' if by_rows else WEIGHTED[weighting]}"
+    return {
+        "risk": risk + " on all tasks so far" * (known.scope == SEEN),
+        "over": over + f" and over these {seeds} seeds" * (seeds > 1),
+        "unit": unit_of(loss.name, loss.range),
+    }
 
 
 def _paired(pair: Sequence[Run], start: int) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.bounds.certificate import RESERVE, Certificate
+from jaxcl.bounds.certificate import Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.premises import IID, ONLINE
+from jaxcl.bounds.premises import IID, ONLINE, RESERVE
 from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.engine.evaluation import Scored, latest_risk, own_examples
 from jaxcl.engine.experiment import Experiment

@@ -1,34 +1,21 @@
 """A stratified audit's findings in plain words, for the terminal and for the page."""
 
 import math
-from decimal import Context, Decimal
 
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.statements import Answer, Verdict
 from jaxcl.audit.status import AuditStatus
-from jaxcl.bounds.certificate import (
-    SIGNIFICANT_DIGITS,
-    format_confidence,
-    format_lower,
-    format_upper,
-)
 from jaxcl.bounds.premises import UPDATE
-from jaxcl.report.baseline import baseline_sentence
+from jaxcl.bounds.rounding import SHARE, format_confidence, format_limit
+from jaxcl.bounds.statement import Statement, ends_of
+from jaxcl.report.document import Cell, Finding, sentences
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
 ENOUGH_FOR_ESTIMATES = 0.9
 
 
-def is_share_of_rows(question: str, is_regression: bool) -> bool:
-    return not is_regression and question != "cost"
-
-
-def figure(value: float | None, is_share: bool) -> str:
-    """An estimate, to the nearest figure."""
-    if value is None:
-        return "unknown"
-    rounded = Context(SIGNIFICANT_DIGITS).create_decimal(Decimal(round(value, 15) + 0.0))
-    return f"{rounded.scaleb(2):,f}%" if is_share else f"{rounded:,f}"
+def unit_of_question(question: str, is_regression: bool) -> str:
+    return "" if is_regression or question == "cost" else SHARE
 
 
 def batches_of(answer: Answer) -> str:
@@ -45,24 +32,38 @@ class Wording:
         if self.questions.is_regression:
             self.error = f"mean {self.questions.loss} error (capped at {self.questions.largest:g})"
 
-    def is_share(self, question: str = "error") -> bool:
-        return is_share_of_rows(question, self.questions.is_regression)
+    def unit(self, question: str = "error") -> str:
+        return unit_of_question(question, self.questions.is_regression)
 
-    def limit(self, value: float) -> str:
-        return f"{100 * value:.10g}%" if self.is_share() else f"{value:.10g}"
+    def confidence(self) -> str:
+        return format_confidence(self.questions.delta)
 
-    def estimate(self, answer: Answer) -> str:
-        return figure(answer.estimate, self.is_share(answer.question))
+    def statement(self, answer: Answer) -> Statement:
+        figures = "lower", "estimate", "upper", "first_task", "last_task"
+        return Statement(
+            quantity=self.title(answer.question),
+            unit=self.unit(answer.question),
+            delta=self.questions.delta,
+            **{name: getattr(answer, name) for name in figures},
+        )
 
-    def ends(self, answer: Answer) -> str:
-        is_share = self.is_share(answer.question)
+    def cell(self, answer: Answer | None) -> Cell:
+        """The estimate, with its range."""
+        if answer is None:
+            return Cell("no rows")
+        lower, estimate, upper = self.statement(answer).rounded()
+        ends = "exact" if self._is_exact(answer) else f"{lower} to {upper}"
+        return Cell(estimate or "unknown", ends)
+
+    def _is_exact(self, answer: Answer) -> bool:
         window = slice(answer.first_task - 1, answer.last_task)
-        if answer.lower == answer.upper or self._is_all_labelled[window].all():
-            return "exact"
-        return f"{format_lower(answer.lower, is_share)} to {format_upper(answer.upper, is_share)}"
+        return answer.lower == answer.upper or bool(self._is_all_labelled[window].all())
 
     def title(self, question: str) -> str:
-        positive, error = self.questions.positive, "error" if self.is_share() else "loss"
+        positive, error = (
+            self.questions.positive,
+            "loss" if self.questions.is_regression else "error",
+        )
         titles = {
             "error": self.error,
             "cost": "cost of mistakes, per row",
@@ -73,26 +74,37 @@ class Wording:
         column, _, value = question.partition("=")
         return titles.get(question, f"{error} where {column} is “{value}”")
 
-    def dates(self, first: int, last: int) -> str:
-        earliest, latest = self.batches[first - 1].date, self.batches[last - 1].date
+    def date(self, task: int) -> str:
+        return self.batches[task - 1].date
+
+    def dates(self, answer: Answer) -> str:
+        earliest, latest = self.date(answer.first_task), self.date(answer.last_task)
         return earliest if earliest == latest else f"{earliest} to {latest}"
 
-    def span(self, answer: Answer) -> str:
-        return f"{batches_of(answer)} ({self.dates(answer.first_task, answer.last_task)})"
+    def _span(self, answer: Answer) -> str:
+        return f"{batches_of(answer)} ({self.dates(answer)})"
 
-    def recent_figure(self) -> str:
+    def opening(self, verdict: Verdict | None, max_age: float | None) -> Finding:
+        """The verdict, if there is a limit, and the recent error."""
+        facts = sentences(self._recent_figure(), self._end_of_evidence(), self._doubt())
+        if verdict is None:
+            return Finding(facts)
+        said = sentences(self._verdict(verdict, max_age), facts)
+        return Finding(said, verdict.outcome, HEADLINES[verdict.outcome])
+
+    def _recent_figure(self) -> str:
         if (error := self.status.recent_answers.get("error")) is None:
             return "No label has been recorded yet, so nothing is known."
-        about = f"Over {self.span(error)}, the {self.error} on all {error.rows:,} rows"
-        if (ends := self.ends(error)) == "exact":
-            return f"{about} is {self.estimate(error)}. Every row was labelled."
-        between = ends.replace(" to ", " and ")
+        about = f"Over {self._span(error)}, the {self.error} on all {error.rows:,} rows"
+        estimate, ends = self.cell(error).text, ends_of(self.statement(error))
+        if self._is_exact(error):
+            return f"{about} is {estimate}. Every row was labelled."
         if error.estimate is None:
-            return f"{about} is between {between}."
-        return f"{about} is about {self.estimate(error)}, and is between {between}."
+            return f"{about} is {ends}."
+        return f"{about} is about {estimate}, and is {ends}."
 
-    def verdict(self, verdict: Verdict, max_age: float | None = None) -> str:
-        limit, status = self.limit(verdict.max_risk), self.status
+    def _verdict(self, verdict: Verdict, max_age: float | None) -> str:
+        limit, status = format_limit(verdict.max_risk, self.unit()), self.status
         if verdict.outcome == "good":
             return f"The recent {self.error} is proved to be at most the limit of {limit}."
         if verdict.outcome == "bad":
@@ -134,38 +146,33 @@ class Wording:
         each = math.ceil((needed + status.recent.samples) / status.recent.tasks)
         return f"{remedy}: label {each:,} rows in each of the next {status.recent.tasks:,} batches."
 
-    def alarm(self) -> str:
+    def alarm(self) -> Finding | str | None:
         if (alarm := self.status.alarm) is None:
-            return ""
-        limit = self.limit(alarm.threshold)
+            return None
+        limit = format_limit(alarm.threshold, self.unit())
         if not alarm.tasks:
             return f"The alarm, set at {limit}, has not been raised."
-        last = alarm.tasks[-1]
-        when = f"batch {last} ({self.dates(last, last)})"
+        when = f"batch {alarm.tasks[-1]} ({self.date(alarm.tasks[-1])})"
         if alarm.since is None:
             return f"The alarm, set at {limit}, is not raised now. It last stood after {when}."
-        return (
+        return Finding(
             f"ALARM: over a run of batches up to {when}, the {self.error} is proved to be above "
             f"{limit}. The evidence is strongest from batch {alarm.since} "
-            f"({self.dates(alarm.since, alarm.since)}) on."
+            f"({self.date(alarm.since)}) on.",
+            "bad",
         )
 
-    def challenger(self) -> str:
+    def challenger(self) -> Finding | None:
         if (answer := self.status.answers.get("challenger")) is None:
-            return ""
-        finding = "neither is proved better yet"
-        if answer.upper < 0 or answer.lower > 0:
-            finding = f"the challenger is proved {'better' if answer.upper < 0 else 'worse'}"
+            return None
+        difference, finding = self.statement(answer), "neither is proved better yet"
+        if difference.proves_below(0):
+            finding = "the challenger is proved better"
+        elif difference.proves_above(0):
+            finding = "the challenger is proved worse"
         elif answer.lower == answer.upper:
             finding = "the two models tie exactly"
-        return f"Model against challenger, over {self.span(answer)}: {finding}."
-
-    def end_of_evidence(self) -> str:
-        later, end = self.status.pending, len(self.batches) - self.status.pending
-        if not (later and end):
-            return ""
-        rest = "1 later batch is" if later == 1 else f"{later:,} later batches are"
-        return f"The evidence ends with batch {end} ({self.dates(end, end)}). {rest} not in it."
+        return Finding(f"Model against challenger, over {self._span(answer)}: {finding}.")
 
     def labels(self) -> str:
         counts = self.status.labels
@@ -176,18 +183,18 @@ class Wording:
             "ignored, since their rows were not drawn": counts.ignored,
         }
         rest = "".join(f"; {count:,} {name}" for name, count in parts.items() if count)
-        summary = f"Labels: {counts.received:,} received of {counts.drawn:,} asked for{rest}."
-        return f"{summary} {self.doubt_of_estimates()}".rstrip()
+        return f"Labels: {counts.received:,} received of {counts.drawn:,} asked for{rest}."
 
-    def doubt_of_estimates(self) -> str:
+    def _end_of_evidence(self) -> str:
+        later, end = self.status.pending, len(self.batches) - self.status.pending
+        if not (later and end):
+            return ""
+        rest = "1 later batch is" if later == 1 else f"{later:,} later batches are"
+        return f"The evidence ends with batch {end} ({self.date(end)}). {rest} not in it."
+
+    def _doubt(self) -> str:
         """A missing label's row is estimated from the model's confidence, which may be far off."""
         audit, end = self.status.audit, len(self.batches) - self.status.pending
         if audit.received[:end].sum() >= ENOUGH_FOR_ESTIMATES * audit.drawn[:end].sum():
             return ""
         return "With so many labels missing, trust the ranges, and not the estimates."
-
-    def baseline(self) -> str:
-        return baseline_sentence(self.status.baseline, self.is_share())
-
-    def confidence(self) -> str:
-        return format_confidence(self.questions.delta)

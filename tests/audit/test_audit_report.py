@@ -3,7 +3,7 @@ from bs4 import BeautifulSoup
 
 import jaxcl
 from jaxcl import daily
-from jaxcl.bounds.certificate import format_lower, format_upper
+from jaxcl.bounds.rounding import format_lower, format_upper
 from jaxcl.cli import main
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J"
@@ -19,7 +19,7 @@ def test_the_page_opens_with_the_verdict_and_keeps_the_mathematics_for_the_end(d
         status = desk.day(50, 100, error, alarm_above=0.2, recent=2, **about)
     desk.sample(date="2026-03-04")
     soup = page(desk.folder)
-    opening = soup.select_one(".verdict").get_text(" ", strip=True)
+    opening = soup.select_one(".finding").get_text(" ", strip=True)
     assert opening.startswith("Proved bad") and "2026-03-02 to 2026-03-03" in opening
     assert f"{format_lower(status.recent.lower)} and {format_upper(status.recent.value)}" in opening
     assert "The evidence ends with batch 3" in opening
@@ -27,23 +27,23 @@ def test_the_page_opens_with_the_verdict_and_keeps_the_mathematics_for_the_end(d
     assert [len(chart.select(name)) for name in (".mark", ".alarmed", ".model")] == [3, 1, 1]
     heights = [float(dot["cy"][:-1]) for dot in chart.select("circle")]
     assert heights[2] < float(chart.select_one(".limit")["y1"][:-1]) < heights[0]
-    body, appendix = (section.get_text() for section in soup.select("section"))
+    body, appendix = soup.body.get_text().split("Appendix")
     assert "supermartingale" in appendix
     assert not any(word in body for word in ("nats", "PAC", "KL", "δ", "martingale"))
 
 
 def test_the_page_proves_nothing_good_from_old_evidence(desk):
     desk.day(date="2020-03-01")
-    verdict = page(desk.folder, max_risk=0.99).select_one(".verdict").get_text(" ", strip=True)
+    verdict = page(desk.folder, max_risk=0.99).select_one(".finding").get_text(" ", strip=True)
     assert verdict.startswith("Undecided") and "ends on 2020-03-01" in verdict
     assert "Proved good" in page(desk.folder, max_risk=0.99, max_age=1e6).text
     desk.day()
-    assert page(desk.folder, max_risk=0.99).select_one(".verdict h2").text == "Proved good"
+    assert page(desk.folder, max_risk=0.99).select_one(".finding h2").text == "Proved good"
 
 
 def test_an_undecided_verdict_says_where_the_labels_went(desk):
     limit = desk.day(challenger="rival").answers["error"].upper - 0.01
-    opening = page(desk.folder, max_risk=limit).select_one(".verdict").text
+    opening = page(desk.folder, max_risk=limit).select_one(".finding").text
     assert "Undecided" in opening and "of the challenger, which is in focus" in opening
 
 
@@ -61,7 +61,7 @@ def test_users_text_stays_text(write, folder, capsys):
 
 def test_a_folder_without_labels_has_a_page_and_it_stands_alone(desk, tmp_path):
     desk.sample(alarm_above=0.1)
-    assert "No label has been recorded" in page(desk.folder).select_one(".verdict").text
+    assert "No label has been recorded" in page(desk.folder).select_one(".finding").text
     daily.sample(tmp_path / "uniform", desk.batch(), 5)
     with pytest.raises(jaxcl.InputError, match="a report of its own"):
         jaxcl.html_report([tmp_path / "uniform", desk.folder])

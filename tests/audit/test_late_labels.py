@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxcl import InputError, RunError, daily, read_ledger
-from jaxcl.report.audit_wording import Wording
+from jaxcl.report.status import describe_status
 from jaxcl.store.checkpoints import Checkpoints
 from jaxcl.store.folder import OpenFolder
 
@@ -316,8 +316,8 @@ def test_a_file_of_which_no_label_is_used_is_an_error(desk, write, snapshot):
 
 def test_estimates_are_doubted_while_many_labels_are_missing(desk):
     ids, doubt = desk.sample(), "trust the ranges"
-    assert doubt in Wording(desk.record(ids[:10])).labels()
-    assert doubt not in Wording(desk.record(ids)).labels()
+    assert doubt in describe_status(desk.record(ids[:10])).shown()[0].text
+    assert doubt not in describe_status(desk.record(ids)).shown()[0].text
 
 
 def test_slips_in_the_arguments_are_refused_before_they_are_stored(desk):

@@ -212,4 +212,4 @@ def test_an_exact_tie_is_exactly_zero(write, folder):
     daily.sample(folder, write(rows, ["id", "prediction", "b"]), 20, challenger="b")
     status = daily.record(folder, write([[r, "ab"[r % 2]] for r in range(50)], ["id", "label"]))
     assert status.answers["challenger"][1:4] == (0, 0, 0)
-    assert Wording(status).ends(status.answers["challenger"]) == "exact"
+    assert Wording(status).cell(status.answers["challenger"]).note == "exact"

@@ -9,7 +9,8 @@ import pytest
 import jaxcl
 from jaxcl.bounds import anytime
 from jaxcl.cli import main
-from jaxcl.report.daily import describe_status
+from jaxcl.report.status import describe_status
+from jaxcl.report.text import to_text
 
 PREDICTIONS, LABELS = ["id", "prediction"], ["id", "label"]
 
@@ -255,5 +256,5 @@ def test_record_counts_clipped_losses_in_every_sentence(write, folder):
         jaxcl.daily.sample(folder, source, 4, loss="absolute", loss_range=2, recent=1)
         status = jaxcl.daily.record(folder, write(enumerate(labels, first), LABELS))
     assert (status.overall.clipped_share, status.recent.clipped_share) == (4 / 8, 3 / 4)
-    text = " ".join(describe_status(jaxcl.daily.status(folder), learns=False).split())
+    text = " ".join(to_text(describe_status(jaxcl.daily.status(folder))).split())
     assert all(f"clipped at 2, which changed {share} of" in text for share in ("50%", "75%"))

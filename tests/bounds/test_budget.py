@@ -6,18 +6,18 @@ import pytest
 
 from jaxcl import InputError
 from jaxcl.bounds import Budget, Settings
-from jaxcl.bounds.budget import start_share
+from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.weighting import weigh_tasks
 
 
 def test_shares_multiply_and_keep_their_names():
-    budget = Settings(delta=0.1, configurations=3).budget(start_share(4)).split("ends", 2)
+    budget = Settings(delta=0.1, configurations=3).budget(kth_share(4)).split("ends", 2)
     assert budget.delta == pytest.approx(float(Fraction(1, 10 * 3 * 20 * 2)), rel=1e-15)
     assert [share.name for share in budget.shares] == ["configurations", "start", "ends"]
 
 
 def test_the_starts_together_spend_less_than_all():
-    assert sum(map(start_share, range(1, 1000))) == pytest.approx(0.999)
+    assert sum(map(kth_share, range(1, 1000))) == pytest.approx(0.999)
 
 
 def test_certificates_asserted_together_are_stored_as_configurations():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 from jaxcl import InputError, Ledger, bounds, certify, samples_needed
-from jaxcl.bounds.certificate import format_confidence, format_upper
+from jaxcl.bounds.rounding import format_confidence, format_upper
 
 SIZES, RISKS, KLS = np.array([20, 200, 50, 400]), np.array([0.3, 0.1, 0.2, 0.05]), np.arange(4.0)
 

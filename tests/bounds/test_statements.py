@@ -5,7 +5,7 @@ import pytest
 
 from jaxcl import InputError, Ledger, certify, read_ledger, write_ledger
 from jaxcl.bounds import Provenance
-from jaxcl.report.text import describe_gate
+from jaxcl.report.certificates import Gate, gate_finding
 
 
 def test_the_share_of_clipped_losses_is_that_of_the_window(tmp_path):
@@ -19,7 +19,7 @@ def test_the_share_of_clipped_losses_is_that_of_the_window(tmp_path):
         assert [certify(each, last=n).clipped_share for n in (1, 2, 3)] == [0, 5 / 80, None]
     for last, share in {1: "0%", 2: "6.25%", 3: "an unknown share"}.items():
         certificate = certify(ledger, last=last, loss_range=2)
-        for text in (certificate.as_dict()["statement"], describe_gate(certificate, 0.5)):
+        for text in (certificate.as_dict()["statement"], gate_finding(certificate, Gate(0.5)).text):
             assert f"hinge, clipped to [0, 1], which changed {share} of" in text
 
 

@@ -11,7 +11,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import jaxcl
 from jaxcl import InputError, streams
-from jaxcl.bounds import paired_difference
+from jaxcl.bounds import Statement, paired_difference
 from jaxcl.cli import main
 from jaxcl.types import Model, PlainLearner, Weights
 from tests.test_interface import documented
@@ -89,7 +89,8 @@ def test_every_form_has_the_same_figures_and_keeps_names_as_text(comparison, fol
     summary = json.loads((folder / "out" / "summary.json").read_text())
     assert summary == {"format": 1} | comparison.as_dict()
     assert set(comparison.as_dict()) == documented("compare")
-    assert set(comparison.as_dict()["differences"][0]) == documented("a difference")
+    of_any = set(Statement.as_dict(comparison.differences[0]))
+    assert set(comparison.as_dict()["differences"][0]) == documented("a difference") | of_any
 
 
 def test_tensorboard_gets_each_tasks_metrics(comparison, folder):
@@ -127,7 +128,7 @@ def test_a_window_takes_the_last_tasks_and_a_failed_premise_proves_nothing():
     window = jaxcl.compare(STREAM, [THRESHOLD], 1, grid=grid, last=1)
     first, second = (runs[0].metrics["empirical_risk"][-1] for runs in window.runs.values())
     assert window.differences[0].estimate == pytest.approx(first - second)
-    assert "tasks 4 to 4" in str(window).replace("\n", " ")
+    assert "averaged over task 4 " in str(window).replace("\n", " ")
     stale = streams.permuted(STREAM.dataset, 2, protocol="paper", test=1)
     reused = jaxcl.compare(stale, [THRESHOLD], 1, grid=grid, predictor="fixed")
     assert "premise 1 fails" in reused.differences[0].obstacle

@@ -11,9 +11,10 @@ import jaxcl
 from jaxcl import InputError, learners, losses, models, streams
 from jaxcl.bounds import Provenance
 from jaxcl.engine.run_state import results_of, resume
-from jaxcl.report.page import html_report
-from jaxcl.report.runs import describe_runs, summarise
-from jaxcl.report.text import describe_certificate, describe_gate
+from jaxcl.report.certificates import Gate, describe_certificate
+from jaxcl.report.folders import html_report
+from jaxcl.report.sweeps import describe_sweep
+from jaxcl.report.text import to_text
 
 X = np.random.default_rng(0).normal(size=(2, 700, 3))
 STREAM = streams.from_tasks([(x, x[:, i] > 0) for i, x in enumerate(X)], incremental="domain")
@@ -36,8 +37,9 @@ def test_only_a_share_is_a_percentage(loss, largest, shown):
     ledger = jaxcl.Ledger(5000, [0.2], provenance=Provenance(loss=loss), loss_range=largest)
     certificate = jaxcl.certify(ledger)
     assert re.search(f"at most {shown},", str(certificate))
-    assert re.search(f": {shown} certified", describe_gate(certificate, 0.5))
-    assert ("20.00%" in describe_certificate(certificate)) == shown.endswith("%")
+    text = to_text(describe_certificate(certificate, gate=Gate(0.5)))
+    assert re.search(f": {shown} certified", text)
+    assert ("20.00%" in text) == shown.endswith("%")
 
 
 def test_run_refuses_a_grid_before_it_trains():
@@ -57,7 +59,7 @@ def test_accuracy_is_the_same_under_any_loss(tmp_path):
     assert run.transfer == pytest.approx(right.transfer)
     assert row["final_accuracy"] == pytest.approx(1 - right.average_loss)
     assert row["average_loss"] == pytest.approx(run.risk_matrix[-1].mean())
-    for text in (str(comparison), describe_runs([run], summarise([run]))):
+    for text in (str(comparison), to_text(describe_sweep([run]))):
         assert f"{right.transfer.forgetting:.2%}" in text
         assert f"{run.test_risk:.4g}" in text
     page = html_report([min(tmp_path.glob("01-*"))])
@@ -68,7 +70,7 @@ def test_accuracy_is_the_same_under_any_loss(tmp_path):
     state = {name: value for name, value in stored.state.items() if name != "error_rows"}
     old = resume(run, dataclasses.replace(stored, state=state), {})
     assert np.isnan(old.accuracy_matrix).all()
-    assert not {"accuracy_matrix", "forgetting"} & summarise([old])["seeds"][0].keys()
+    assert not {"accuracy_matrix", "forgetting"} & describe_sweep([old]).fields["seeds"][0].keys()
 
 
 @pytest.mark.slow
@@ -81,5 +83,5 @@ def test_a_regression_has_no_accuracy(tmp_path):
         _ = run.accuracy_matrix
     losses_then, losses_now = run.risk_matrix.diagonal()[:-1], run.risk_matrix[-1, :-1]
     assert run.transfer.backward_transfer == pytest.approx((losses_then - losses_now).mean())
-    assert "%" not in describe_runs([run], summarise([run])).partition("With probability")[0]
+    assert "%" not in to_text(describe_sweep([run])).partition("With probability")[0]
     assert "Loss matrix" in html_report([tmp_path])

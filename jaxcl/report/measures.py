@@ -1,0 +1,84 @@
+"""The figures that tables of runs show: their headings, their digits and their means over seeds."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxcl.bounds.certificate import Certificate
+from jaxcl.bounds.rounding import SHARE, format_lower, format_upper, with_unit
+from jaxcl.report.document import Table
+
+HEADINGS = {
+    "empirical_risk": "empirical risk",
+    "kl": "KL (nats)",
+    "online_risk": "online risk",
+    "test_risk": "test risk",
+    "lower": "lower bound",
+    "certificate": "certificate",
+    "eq3": "paper's eq. 3",
+    "final_accuracy": "final accuracy",
+    "average_loss": "average loss",
+    "final_certificate": "final risk at most",
+    "forgetting": "forgetting",
+    "backward_transfer": "backward transfer",
+    "forward_transfer": "forward transfer",
+}
+BOUNDS = {"lower": format_lower}
+BOUNDS |= dict.fromkeys(("certificate", "eq3", "final_certificate"), format_upper)
+OF_ACCURACIES = ("final_accuracy", "forgetting", "backward_transfer", "forward_transfer")
+"""Where there are classes, these are shares whatever the certified loss is."""
+OF_A_SEED = ("empirical_risk", "kl", "test_risk", "lower", "certificate", "eq3")
+NO_CERTIFICATE = "bound (not a certificate)"
+
+
+def format_risk(value: float, unit: str) -> str:
+    """A figure that was measured, and not proved."""
+    return f"{value:,.2%}" if unit == SHARE else with_unit(f"{value:.4g}", unit)
+
+
+def format_measure(name: str, value: float, unit: str, error: float | None = None) -> str:
+    """One of `HEADINGS`, with any standard error."""
+    if name == "kl":
+        return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
+    shown = BOUNDS.get(name, format_risk)(value, unit)
+    if error is None:
+        return shown
+    return f"{shown} ± {format_risk(error, unit).removesuffix(unit).rstrip()}"
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    """Of the mean. One value has none."""
+    return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
+
+
+def over_seeds(
+    seeds: Sequence[Mapping[str, Any]],
+) -> tuple[dict[str, float], dict[str, float | None]]:
+    """The mean and the standard error of each of `HEADINGS` that every seed has."""
+    columns: dict[str, Any] = {name: [seed.get(name) for seed in seeds] for name in HEADINGS}
+    known = {name: values for name, values in columns.items() if None not in values}
+    means = {name: statistics.fmean(values) for name, values in known.items()}
+    return means, {name: standard_error(values) for name, values in known.items()}
+
+
+def seed_table(seeds: Sequence[Mapping[str, Any]], example: Certificate) -> Table:
+    """A row for each seed's JSON fields, and one for their mean."""
+    means, errors = over_seeds(seeds)
+    headings = {name: HEADINGS[name] for name in OF_A_SEED if name in means}
+    if example.predictor == "drawn":
+        headings["kl"] = "log-ratio (nats)"
+    if not all(seed["certified"] for seed in seeds):
+        headings["certificate"] = NO_CERTIFICATE
+
+    def row(label: str, values: Mapping[str, Any], errors: Mapping[str, Any]) -> list[str]:
+        return [
+            label,
+            *(format_measure(n, values[n], example.unit, errors.get(n)) for n in headings),
+        ]
+
+    # A table's test risk is exact.
+    tested = [None if example.sampling else seed.get("test_risk_standard_error") for seed in seeds]
+    rows = [row(str(s["seed"]), s, {"test_risk": e}) for s, e in zip(seeds, tested, strict=True)]
+    if len(seeds) > 1:
+        rows.append(row("mean", means, errors))
+    return Table(["seed", *headings.values()], rows)

@@ -1,0 +1,142 @@
+"""A sweep described: what `jaxcl run` prints, and what it saves beside its ledgers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcl.audit.baseline import Baseline
+from jaxcl.bounds.certification import certify
+from jaxcl.bounds.dependence import dependence_warnings
+from jaxcl.bounds.plasticity import plasticity
+from jaxcl.bounds.premises import ONLINE, SAMPLINGS
+from jaxcl.bounds.rounding import SHARE
+from jaxcl.engine.results import Run
+from jaxcl.report.certificates import (
+    FIRST_WINDOW,
+    IID_DATA,
+    baseline_note,
+    final_model_finding,
+    named_seed,
+)
+from jaxcl.report.document import Block, Document, Finding, Note, Table, sentences
+from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, format_measure, over_seeds, seed_table
+from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
+from jaxcl.report.plasticity_plot import plasticity_figure
+from jaxcl.report.plots import png
+from jaxcl.report.risk_plots import risk_figure
+from jaxcl.store.checkpoints import FORMAT_VERSION
+from jaxcl.store.files import json_bytes, write_together
+from jaxcl.store.folder import read_folder
+
+LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
+
+
+def describe_sweep(runs: Sequence[Run]) -> Document:
+    """A table with a row for each seed, and the sentences that say what is certified."""
+    seeds, first = list(map(_fields_of, runs)), runs[0]
+    means, errors = over_seeds(seeds)
+    scoring = first.experiment.scoring
+    warnings = [*first.experiment.outline.warnings, *dependence_warnings(first.metrics)]
+    fields = {"seeds": seeds, "mean": means, "standard_error": errors, "warnings": warnings}
+    named = runs[named_seed([run.certificate for run in runs])]
+    whose, unit = f"Seed {named.seed}: " * (len(runs) > 1), named.certificate.unit
+
+    def latest(name: str) -> list[str]:
+        own = SHARE if name in OF_ACCURACIES and first.has_accuracy else unit
+        return [HEADINGS[name], format_measure(name, means[name], own, errors[name])]
+
+    blocks: list[Block] = [
+        seed_table(seeds, named.certificate),
+        Table([], [latest(name) for name in LATEST_MODEL if name in means]),
+        diagnostics_table(runs),
+        Finding.of(named.certificate, whose),
+        final_model_finding(named.final_certificate if named.has_reserve else None),
+        baseline_note(Baseline.of(named.ledger, named.metrics), unit, whose),
+        _online_sentence(runs, means),
+    ]
+    if first.tasks > 1 and (scoring.diagnostics or scoring.fresh is not None):
+        verdict = plasticity(runs)
+        fields["plasticity"] = verdict.as_dict()
+        blocks.append(plasticity_finding(verdict))
+    return Document("", [*blocks, _notes(named, len(runs))], warnings, fields)
+
+
+def save_summary(folder: Path, summary: Document, title: str) -> None:
+    """Writes `describe_sweep`'s fields, and the plots, into the runs' folder."""
+    results = read_folder(folder).results
+    files = {
+        "summary.json": json_bytes({"format": FORMAT_VERSION, **summary.fields}),
+        "risk.png": png(risk_figure(results, title, with_eq3=True)),
+    }
+    if "plasticity" in summary.fields:
+        files["plasticity.png"] = png(plasticity_figure(results))
+    write_together({folder / name: content for name, content in files.items()})
+
+
+def _fields_of(run: Run) -> dict[str, Any]:
+    """A seed's part of the JSON. A figure that needs an option is left out without it."""
+    fields = {
+        "seed": run.seed,
+        **run.certificate.as_dict(),
+        "test_risk": run.test_risk,
+        "test_risk_standard_error": run.test_risk_standard_error,
+        # The paper's bound on the same ledger is for comparison, and is not asserted.
+        "eq3": certify(run.ledger, bound="eq3", weighting="task", two_sided=False).uncapped,
+    }
+    if run.online_risk is not None:
+        fields["online_risk"] = run.online_risk
+    if run.experiment.matrix:
+        fields["risk_matrix"] = run.risk_matrix.tolist()
+        # A stored run may lack the accuracies after its earlier tasks.
+        if run.has_accuracy and np.isfinite(run.accuracy_matrix).all():
+            fields["accuracy_matrix"] = run.accuracy_matrix.tolist()
+        if run.tasks > 1:
+            fields |= {
+                n: value for n, value in run.transfer._asdict().items() if np.isfinite(value)
+            }
+    if run.has_reserve:
+        fields["final_model"] = run.final_certificate.as_dict()
+    if run.experiment.matrix or run.has_reserve:
+        fields["average_loss"] = run.average_loss
+    if baseline := Baseline.of(run.ledger, run.metrics):
+        fields["baseline"] = baseline.as_dict()
+    return fields
+
+
+def _online_sentence(runs: Sequence[Run], means: Mapping[str, float]) -> str | None:
+    if (risk := means.get("online_risk")) is None:
+        return None
+    certificate, mean = runs[0].certificate, ", as a mean over the seeds" * (len(runs) > 1)
+    figure = f"Online risk: {format_measure('online_risk', risk, certificate.unit)}{mean}."
+    if certificate.loss == "0-1":
+        figure = f"Online accuracy: {1 - risk:.2%}{mean}."
+    if certificate.protocol != ONLINE:
+        return f"{figure} It is on training examples, which are reused, so it is no certificate."
+    if all(run.audit.first_reuse is None for run in runs):
+        return figure
+    return (
+        f"{figure} Examples were reused, so it is no certificate. To have a holdout certify the "
+        "run, give --train in place of --samples."
+    )
+
+
+def _notes(named: Run, seeds: int) -> Note:
+    certificate, said = named.certificate, []
+    is_table = certificate.sampling is not None
+    if named.test_risk is not None:
+        inexact = "In a seed's row, ± is the standard error of the test set."
+        said.append("The test risk is exact, over all rows." if is_table else inexact)
+    if seeds > 1:
+        said.append("In the last row, ± is the standard error over seeds.")
+    if certificate.certified:
+        is_vacuous = certificate.value >= certificate.settings.loss_range
+        said += [
+            "The mean is a summary; each seed's certificate holds on its own." * (seeds > 1),
+            SAMPLINGS.get(str(certificate.sampling), IID_DATA),
+            FIRST_WINDOW * is_table,
+            "This bound is vacuous; under the holdout protocol the KL is 0."
+            * (is_vacuous and certificate.predictor != "fixed"),
+        ]
+    return Note(sentences(*said, *named.experiment.outline.notes))
