@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcl.data.copies import check_for_copies
 from jaxcl.data.examples import Examples, are_texts, blocks, chosen
-from jaxcl.data.labels import as_column, given_arrays, given_targets
+from jaxcl.data.labels import as_column, given_arrays, given_targets, warn_of_float_classes
 from jaxcl.data.origins import origin
 from jaxcl.data.trees import leaves, map_leaves, map_named_leaves, named_leaves
 from jaxcl.errors import InputError, require_count
@@ -164,7 +164,8 @@ def from_arrays(
         regression: declares that `y` holds numbers to predict, even if they are whole.
     """
     x = given_inputs(x, name)
-    y, names, numbers = given_targets(y, classes, regression, name)
+    y, names, numbers = given_targets(given := y, classes, regression, name)
+    warn_of_float_classes([given] if numbers else [], names, name)
     require_paired(x, y, name)
     if len(names) == 1:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.data.dataset import Dataset, given_inputs, require_numbers, require_paired
-from jaxcl.data.labels import as_column, given_arrays, given_targets
+from jaxcl.data.labels import as_column, given_arrays, given_targets, warn_of_float_classes
 from jaxcl.data.origins import origin
 from jaxcl.data.trees import leaves, map_leaves, named_leaves
 from jaxcl.errors import InputError
@@ -52,6 +52,8 @@ def join(tasks: Iterable[Any], allow_repeats: bool, regression: bool, own_tests:
     names = sorted(names, key=int) if all(n.lstrip("-").isdecimal() for n in names) else names
     if len(names) == 1:
         raise InputError("every example of the tasks has the same label; two classes are needed.")
+    given = (task[1] for task in listed if not isinstance(task, Dataset))
+    warn_of_float_classes(given, tuple(names), "the tasks")
     place = {name: position for position, name in enumerate(names)}
     places = [np.array([*map(place.get, part.class_names), PADDING], np.int32) for part in parts]
     ys = list(map(_renumbered, parts, places))

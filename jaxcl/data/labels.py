@@ -57,8 +57,9 @@ def given_targets(
     if isinstance(y, Mapping):
         return _by_type(given_arrays(y, name, "y"), declared, regression, name)
     column = as_column(y, name, "label")
-    are_floats = column.dtype.kind == "f" and not declared
-    if regression or (are_floats and _are_measurements(column, name)):
+    if regression or (
+        column.dtype.kind == "f" and not declared and _are_measurements(column, name)
+    ):
         return _by_type(column.reshape(np.shape(y)), None, True, name)
     if column.ndim > 1:
         if not declared and _is_one_hot(column):
@@ -70,18 +71,21 @@ def given_targets(
     if codes and column.dtype.kind != "U" and (column >= MAX_CLASSES).any():
         column = column.astype(int).astype(str)
     if column.dtype.kind != "U":
-        found = _by_number(column, declared, name)
-        if are_floats and len(found.names) > 2 and found.numbers:
-            _log.warning(
-                "%s: y holds whole numbers, so these are %d classes. For a regression, set "
-                "regression=True.",
-                *(name, len(found.names)),
-            )
-        return found
+        return _by_number(column, declared, name)
     found = _by_name(column, declared if isinstance(classes, Iterable) else None, name)
     if declared and len(declared) != len(found.names):
         raise InputError(f"{name}: the labels name {len(found.names):,} classes, not {classes}.")
     return found
+
+
+def warn_of_float_classes(given: Iterable[Any], names: tuple[str, ...], name: str) -> None:
+    """Such as ratings from 1 to 5: a user's own loss would get their places, and not the values."""
+    is_renumbered = len(names) > 2 and names != tuple(map(str, range(len(names))))
+    if is_renumbered and any(np.asarray(y).dtype.kind == "f" for y in given):
+        _log.warning(
+            f"{name}: y holds whole numbers, so these are {len(names):,} classes. For a "
+            "regression, set regression=True."
+        )
 
 
 def stored_targets(

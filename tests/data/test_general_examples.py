@@ -59,7 +59,9 @@ def test_a_dict_keeps_the_kind_of_each_array():
 def test_whole_numbers_are_classes_unless_a_regression_is_declared(caplog):
     x, stars = np.eye(6), np.array([1.0, 2, 5, 1, 2, 5])
     assert from_arrays(x, stars).class_names == ("1", "2", "5")
-    assert "regression=True" in caplog.text
+    random = np.random.default_rng(0)
+    streams.from_tasks([(random.normal(size=(72, 4)), np.tile(stars, 12)) for _ in range(3)])
+    assert caplog.text.count("regression=True") == 2
     for data in (
         from_arrays(x, stars.astype(int), regression=True),
         from_texts(list("abcdef"), stars, regression=True),
