@@ -57,9 +57,8 @@ def given_targets(
     if isinstance(y, Mapping):
         return _by_type(given_arrays(y, name, "y"), declared, regression, name)
     column = as_column(y, name, "label")
-    if regression or (
-        column.dtype.kind == "f" and not declared and _are_measurements(column, name)
-    ):
+    are_floats = column.dtype.kind == "f" and not declared
+    if regression or (are_floats and _are_measurements(column, name)):
         return _by_type(column.reshape(np.shape(y)), None, True, name)
     if column.ndim > 1:
         if not declared and _is_one_hot(column):
@@ -106,8 +105,9 @@ def stored_targets(
     texts = {label: label_text(label) for label in distinct}
     marks = marks_among({*texts.values(), *map(label_text, declared)}, rule.missing)
     found = sorted({*texts.values()} - marks)
+    names = tuple(declared)
+    numbers: tuple[int, ...] = ()
     if declared:
-        names, numbers = tuple(declared), ()
         written = map(str, range(len(names))) if True in are_numbers else map(label_text, names)
         places = {text: place for place, text in enumerate(written)}
         for text in sorted(set(found) - set(places)):

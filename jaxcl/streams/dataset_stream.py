@@ -70,7 +70,16 @@ def require_class_labels(dataset: Dataset, stream: str) -> None:
     if not dataset.has_class_labels:
         raise InputError(
             f"the stream {stream} needs one class for each example, which {dataset.name} does not "
-            "have. Use from_tasks or permuted."
+            "have. Use from_tasks."
+        )
+
+
+def require_movable_inputs(dataset: Dataset, stream: str) -> None:
+    require_dataset(dataset)
+    if isinstance(dataset.x, Mapping) or (dataset.has_classes and not dataset.has_class_labels):
+        raise InputError(
+            f"the stream {stream} moves the values of one array of inputs, and {dataset.name} has "
+            "several, or a label for each position. Use from_tasks."
         )
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_movable_inputs
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.shuffles import shuffled
 from jaxcl.types import Key
@@ -30,4 +30,5 @@ class PermutedPixels(DatasetStream):
 @checked(Roles)
 def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task shuffles the pixels in its own way, and keeps the labels."""
+    require_movable_inputs(dataset, "permuted")
     return PermutedPixels(dataset, tasks, **roles)

@@ -12,7 +12,7 @@ from jaxcl import prng
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_count
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_dataset
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_movable_inputs
 from jaxcl.streams.roles import Roles
 from jaxcl.types import Key, Numeric
 
@@ -62,7 +62,7 @@ def rotated(
     Args:
         angles: each task's, in degrees. By default they are uniform from 0 to 180.
     """
-    require_dataset(dataset)
+    require_movable_inputs(dataset, "rotated")
     require_count("tasks", tasks)
     if len(shape := dataset.x.shape[1:]) not in (2, 3):
         raise InputError(

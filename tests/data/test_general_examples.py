@@ -108,6 +108,14 @@ def test_tasks_must_agree_on_their_lengths_their_kind_and_their_parts():
         streams.from_tasks([(x, y)], incremental="class")
 
 
+@pytest.mark.parametrize("make", [tagged, dicts])
+@pytest.mark.parametrize("stream", ["classes", "split", "permuted", "rotated"])
+def test_streams_that_have_no_meaning_for_them_are_refused_by_name(make, stream):
+    data = from_arrays(*make(np.random.default_rng(0), 70))
+    with pytest.raises(InputError, match=f"the stream {stream} .*from_tasks"):
+        getattr(streams, stream)(data, 2)
+
+
 def test_a_tagging_task_chooses_among_its_own_tags():
     (tokens, tags), (other, later) = (tagged(np.random.default_rng(n), 140) for n in range(2))
     later = np.where(later > 0, later + 3, later)
