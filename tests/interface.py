@@ -18,14 +18,15 @@ MARK = "<!-- From here on, written by: python -m tests.interface -->\n"
 PLAIN = (bool, int, float, str, tuple, type(None))
 
 RETURNED_ONLY = (Folder, Results, Event, SavedModel, Predictions, TableStream)
-NOT_CONSTRUCTED = {"Certificate", "Run", "Status", "OracleResult", "Program", "Trace"}
+NOT_CONSTRUCTED = {"Statement", "Certificate", "Run", "Status", "OracleResult", "Program", "Trace"}
 NOT_CONSTRUCTED |= {"OracleProgram", "OracleTrace", "AuditStatus", "Comparison"}
 NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
     "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key",
     "Settings": "function mixture parameters asserting",
-    "Certificate": "loss_phrase end_of_evidence",
+    "Statement": "over where",
+    "Certificate": "over where loss_phrase end_of_evidence",
     "Comparison": "points",
     "Training": "first_weights declaring start augmented descend at_new_task count_epochs optimise",
     "Trace": "evidence",

@@ -48,13 +48,14 @@ class Plasticity:
     @property
     def statements(self) -> list[Statement]:
         """The one end that is claimed of `early`, of `late`, and of any `fresh` learner."""
-        mean = f", as a mean over these {self.runs:,} runs," * (self.runs > 1)
+        mean = f"each figure is a mean over these {self.runs:,} runs, and " * (self.runs > 1)
         ends = [(self.early, "upper", ""), (self.late, "lower", "")]
         ends += [(self.fresh, "upper", " of a fresh learner")] if self.fresh else []
-        kept = "estimate", "first_task", "last_task", "unit", "over", "where", "caveats"
+        kept = "estimate", "first_task", "last_task", "unit", "over", "caveats"
         return [
             Statement(
-                quantity=certificate.quantity + whose + mean,
+                quantity=certificate.quantity + whose,
+                where=mean + certificate.where,
                 delta=self.delta,
                 share=1 / (len(ends) * certificate.settings.configurations),
                 obstacle=self.obstacle,

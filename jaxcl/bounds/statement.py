@@ -94,11 +94,15 @@ def in_words(together: Sequence[Statement]) -> str:
     """Statements that hold together, in one sentence, and then their caveats."""
     if reasons := dict.fromkeys(reason for each in together for reason in each.reasons):
         return f"Not a certificate: {'; '.join(reasons)}."
-    *others, last = (f"the true {e.quantity} {span_of(e)} is {ends_of(e)}" for e in together)
-    claims = f"{', '.join(others)}, and {last}" if others else last
+    claims, previous = [], None
+    for each in together:
+        subject = "that" if each.quantity == previous else f"the true {each.quantity}"
+        claims.append(f"{subject} {span_of(each)} is {ends_of(each)}")
+        previous = each.quantity
+    said = ", and ".join(claims)
     where = " and ".join(dict.fromkeys(each.where for each in together if each.where))
     confidence = format_confidence(max(each.delta for each in together))
-    sentence = f"With probability at least {confidence}, {claims}{where and ', where '}{where}."
+    sentence = f"With probability at least {confidence}, {said}{where and ', where '}{where}."
     return " ".join([sentence, *dict.fromkeys(c for each in together for c in each.caveats)])
 
 

@@ -111,10 +111,10 @@ def audit_summary(
         notes.append(f"The exact error over all rows is {format_estimate(status.test_risk, unit)}.")
     meaning = (
         "Each figure is an estimate from a random sample of the rows, with the range in which the "
-        f"true one lies. With probability at least {words.confidence()}, every such range, verdict "
-        "and alarm of this audit is true, however often it is read. They cover past predictions "
-        "only, and assume that the labels are true, that the draw changed no outcome, and that "
-        "every batch was submitted."
+        f"true one lies. With probability at least {words.confidence()}, this audit never gives a "
+        "false verdict or alarm, nor a false range for a question or a model, however often it is "
+        "read. It covers past predictions only, and assumes that the labels are true, that the "
+        "draw changed no outcome, and that every batch was submitted."
     )
     seeded = KNOWN_SEED.detail * (KNOWN_SEED in status.overall.premises)
     note = Note(sentences(meaning, seeded, *notes))
@@ -127,7 +127,7 @@ def _questions_table(words: Wording) -> Table:
     if status.recent_answers["error"].first_task > 1:
         windows["recent"] = status.recent_answers
     headings = [
-        Cell(f"{name}: {batches_of(answers['error'])}", hint=words.dates(answers["error"]))
+        Cell(name, batches_of(answers["error"]), words.dates(answers["error"]))
         for name, answers in windows.items()
     ]
     rows = [

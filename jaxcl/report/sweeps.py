@@ -54,7 +54,7 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
         Finding.of(named.certificate, whose),
         final_model_finding(named.final_certificate if named.has_reserve else None),
         baseline_note(Baseline.of(named.ledger, named.metrics), unit, whose),
-        _online_sentence(runs, means),
+        Note(_online_sentence(runs, means)),
     ]
     if first.tasks > 1 and (scoring.diagnostics or scoring.fresh is not None):
         verdict = plasticity(runs)
@@ -105,9 +105,9 @@ def _fields_of(run: Run) -> dict[str, Any]:
     return fields
 
 
-def _online_sentence(runs: Sequence[Run], means: Mapping[str, float]) -> str | None:
+def _online_sentence(runs: Sequence[Run], means: Mapping[str, float]) -> str:
     if (risk := means.get("online_risk")) is None:
-        return None
+        return ""
     certificate, mean = runs[0].certificate, ", as a mean over the seeds" * (len(runs) > 1)
     figure = f"Online risk: {format_measure('online_risk', risk, certificate.unit)}{mean}."
     if certificate.loss == "0-1":
@@ -118,7 +118,7 @@ def _online_sentence(runs: Sequence[Run], means: Mapping[str, float]) -> str | N
         return figure
     return (
         f"{figure} Examples were reused, so it is no certificate. To have a holdout certify the "
-        "run, give --train in place of --samples."
+        "run, give `train` in place of `samples`."
     )
 
 
