@@ -15,18 +15,33 @@ def passes(name, runs):
     return study(name, runs)["failures"] <= binom.ppf(0.99, runs, DELTA)
 
 
+def sharing_runs():
+    """The scenarios, in groups that judge the same runs, so that one worker computes those once."""
+    groups = {}
+    for name, scenario in SCENARIOS.items():
+        groups.setdefault(scenario.trials, []).append(name)
+    return groups.values()
+
+
 def is_long(name):
-    starts = "engine", "fault: batch", "fault: a KL", "fault: online, training", "scope"
-    return name.startswith(starts) or "every" in name
+    compiled = "engine", "scope seen", "online, class quotas", "fault: initial weights"
+    return name.startswith(compiled) or "every" in name
+
+
+def quick(names):
+    """A fault that shares the engine's runs is as long as they are."""
+    return [] if names[0].startswith("engine") else [name for name in names if not is_long(name)]
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"),
-    [(name, FEW) for name in SCENARIOS if not is_long(name)]
-    + [pytest.param(name, MANY, marks=pytest.mark.slow) for name in SCENARIOS],
+    ("names", "runs"),
+    [(quick(names), FEW) for names in sharing_runs() if quick(names)]
+    + [pytest.param(names, MANY, marks=pytest.mark.slow) for names in sharing_runs()],
+    ids=lambda value: value[0] if isinstance(value, list) else None,
 )
-def test_sound_certificates_hold_and_faults_are_caught(name, runs):
-    assert passes(name, runs) == SCENARIOS[name].sound
+def test_sound_certificates_hold_and_faults_are_caught(names, runs):
+    found = {name: passes(name, runs) for name in names}
+    assert found == {name: SCENARIOS[name].sound for name in names}
 
 
 @pytest.mark.parametrize(("level", "is_sound"), [(DELTA, True), (2 * DELTA, False)])

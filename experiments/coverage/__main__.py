@@ -5,6 +5,7 @@ Exits with 1 if a sound certificate fails more often than δ, or if a fault does
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 from experiments.coverage.scenarios import SCENARIOS, study
@@ -24,11 +25,14 @@ def main() -> int:
     results = json.loads(out.read_text()) if arguments.only and out and out.exists() else {}
     if not (names := [name for name in SCENARIOS if arguments.only in name]):
         parser.error(f"no scenario has {arguments.only!r} in its name")
-    print(markdown(["Scenario", *HEADINGS], []))
+    print(markdown(["Scenario", *HEADINGS, "CPU seconds"], []))
     for name in names:
+        began = time.process_time()
         result = results[name] = study(name, arguments.runs)
         surprises += result["sound"] != (result["failures"] <= DELTA * result["runs"])
-        print(f"| {' | '.join(row(name, result))} |", flush=True)
+        print(
+            f"| {' | '.join(row(name, result))} | {time.process_time() - began:.1f} |", flush=True
+        )
         if out:
             in_order = {name: results[name] for name in SCENARIOS if name in results}
             out.write_text(json.dumps(in_order, indent=1) + "\n")

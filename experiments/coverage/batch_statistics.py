@@ -5,22 +5,26 @@ adds the mean of its last training batch, as batch norm would subtract it.
 """
 
 import functools
-from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 
-import jaxcl
-from experiments.coverage.through_engine import EXPECTED_ERROR, POINTS, SIZE, DrawScorer, chances
+from experiments.coverage.populations import (
+    EXPECTED_ERROR,
+    POINTS,
+    SIZE,
+    Population,
+    chances,
+    one_hot_point,
+)
+from experiments.coverage.through_engine import runs_of
 from experiments.coverage.trials import DELTA, Trial
-from jaxcl import Ledger, learners, models
+from jaxcl import Ledger, Run, learners, models
 
 
-class Signed(DrawScorer):
-    def task(self, *arguments):
-        task = super().task(*arguments)
-        x, y, mask = task.sample
-        return task._replace(sample=type(task.sample)(x * (2 * y - 1)[:, None], y, mask))
+def _signed_point(key: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, label = one_hot_point(key, number)
+    return jnp.where(label, x, -x), label
 
 
 def _apply(weights: jax.Array, mean: jax.Array, x: jax.Array) -> jax.Array:
@@ -37,7 +41,8 @@ MODEL = models.from_functions(
 
 
 @functools.cache
-def _runs(runs: int) -> list[jaxcl.Run]:
+def statistics_trials(runs: int) -> list[Trial]:
+    """The mistake is to score the model with the statistics that its sample moved."""
     sound = learners.self_certified(learners.sgd(MODEL, batch_size=SIZE))
 
     def fit(key, hyper, state, info, prior, sample, totals):
@@ -47,18 +52,10 @@ def _runs(runs: int) -> list[jaxcl.Run]:
         on_all = EXPECTED_ERROR.function(moved(jnp.eye(POINTS)), chances(info.number))
         return state, posterior, {"leaked_risk": on_sample.mean(), "leaked_truth": on_all.mean()}
 
-    options = {"loss": EXPECTED_ERROR, "delta": DELTA, "runs_at_once": 20}
-    return jaxcl.sweep(Signed("self", unequal=False), sound._replace(fit=fit), runs, **options)
+    def trial(run: Run) -> Trial:
+        ledger, metrics = run.ledger, run.metrics
+        leaky = Ledger(ledger.samples, metrics["leaked_risk"], ledger.kl, delta=DELTA)
+        return Trial(ledger, metrics["test_risk"], Trial(leaky, metrics["leaked_truth"]))
 
-
-def statistics_trials(leaked: bool) -> Callable[[int], Iterator[Trial]]:
-    """As the engine scores the model or, if `leaked`, with the statistics that its sample moved."""
-
-    def trials(runs: int) -> Iterator[Trial]:
-        for run in _runs(runs):
-            ledger, metrics = run.ledger, run.metrics
-            leaky = Ledger(ledger.samples, metrics["leaked_risk"], ledger.kl, delta=DELTA)
-            sound = Trial(ledger, metrics["test_risk"])
-            yield Trial(leaky, metrics["leaked_truth"]) if leaked else sound
-
-    return trials
+    stream = Population("self", unequal=False, draw=_signed_point)
+    return list(map(trial, runs_of(stream, sound._replace(fit=fit), runs, loss=EXPECTED_ERROR)))

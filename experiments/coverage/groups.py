@@ -4,7 +4,7 @@ import numpy as np
 
 import jaxcl
 from experiments.coverage.finite import repeated
-from experiments.coverage.trials import DELTA, Scenario, Trial, whole_ledger
+from experiments.coverage.trials import ANYTIME, DELTA, Scenario, Trial
 
 GROUPS, TASKS = 700, 4
 SIZES, RISKS = np.array([1, 8]), np.array([0.7, 0.1])
@@ -17,7 +17,8 @@ def related(random: np.random.Generator, declared: bool = True) -> Trial:
     x, y = np.zeros((len(groups), 1)), random.integers(2, size=len(groups))
     data = jaxcl.data.from_arrays(x, y, allow_repeats=True, groups=groups if declared else None)
     stream = jaxcl.streams.split(data, TASKS, test=1)
-    sample = stream.plan(random.integers(2**32, size=2, dtype=np.uint32), 0, TASKS).sample
+    # Each run's pools have other sizes, for which the stream's own shuffle would be compiled anew.
+    sample = random.choice(stream.pools.bound, (TASKS, stream.sizes.sample), replace=False)
     errs = random.random(GROUPS) < RISKS[kinds]
     errs[groups[stream.pools.train]] = False
     ledger = jaxcl.Ledger(sample.shape[1], errs[groups[sample]].mean(1), delta=DELTA)
@@ -25,8 +26,8 @@ def related(random: np.random.Generator, declared: bool = True) -> Trial:
 
 
 SCENARIOS = {
-    "related examples, in groups": Scenario(repeated(related), whole_ledger()),
+    "related examples, in groups": Scenario(repeated(related), ANYTIME),
     "fault: related examples taken as i.i.d.": Scenario(
-        repeated(related, declared=False), whole_ledger(), sound=False
+        repeated(related, declared=False), ANYTIME, sound=False
     ),
 }

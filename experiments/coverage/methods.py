@@ -1,18 +1,12 @@
-"""The field's baselines, on the population of `through_engine`, at steps that overfit."""
+"""The field's baselines, on the population of `populations`, at steps that overfit."""
 
 from collections.abc import Callable, Iterator
 
 import optax
 
-import jaxcl
-from experiments.coverage.through_engine import (
-    EXPECTED_ERROR,
-    FRESH_HEAD_SCALE,
-    MODEL,
-    SIZE,
-    DrawScorer,
-)
-from experiments.coverage.trials import DELTA, Scenario, Trial, whole_ledger
+from experiments.coverage.populations import FRESH_HEAD_SCALE, MODEL, SIZE
+from experiments.coverage.through_engine import exactly_tested
+from experiments.coverage.trials import ANYTIME, Scenario, Trial
 from jaxcl import learners, models
 
 STEPS = {"optimizer": optax.sgd, "learning_rate": 6.0, "epochs": 2, "batch_size": SIZE}
@@ -49,12 +43,9 @@ def method_trials(case: str) -> Callable[[int], Iterator[Trial]]:
 
     def trials(runs: int) -> Iterator[Trial]:
         learner = learners.LEARNERS[name](MODELS.get(name, MODEL), **CASES[case])
-        stream = DrawScorer("holdout" if predictor == "fixed" else "self", "unequal" in notes)
-        options = {"predictor": predictor, "loss": EXPECTED_ERROR, "delta": DELTA}
-        for run in jaxcl.sweep(stream, learner, runs, runs_at_once=20, **options):
-            yield Trial(run.ledger, run.metrics["test_risk"])
+        return exactly_tested(learner, predictor, "unequal" in notes, runs)
 
     return trials
 
 
-METHODS = {f"engine: {case}": Scenario(method_trials(case), whole_ledger()) for case in CASES}
+METHODS = {f"engine: {case}": Scenario(method_trials(case), ANYTIME) for case in CASES}

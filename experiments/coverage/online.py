@@ -1,7 +1,7 @@
 """The online protocol, and the statement on plasticity."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import SimpleNamespace
 
 import jax.numpy as jnp
@@ -11,8 +11,16 @@ import optax
 import jaxcl
 from experiments.coverage import finite
 from experiments.coverage.finite import repeated
-from experiments.coverage.through_engine import MODEL, POINTS, TASKS, Population, chances
-from experiments.coverage.trials import DELTA, Outcome, Scenario, Trial, whole_ledger
+from experiments.coverage.populations import MODEL, POINTS, TASKS, Population, generated, true_error
+from experiments.coverage.through_engine import runs_of, sample_labels
+from experiments.coverage.trials import (
+    ANYTIME,
+    DELTA,
+    Outcome,
+    Scenario,
+    Trial,
+    mistaken,
+)
 from jaxcl import Ledger, learners
 from jaxcl.learners import parts
 
@@ -25,8 +33,7 @@ def _witness(now: parts.Now) -> parts.Now:
 
     def true_risk(weights):
         says_one = now.predict(jnp.eye(POINTS), weights=weights).argmax(-1)
-        ones = chances(now.info.number)
-        return jnp.where(says_one, 1 - ones, ones).mean() * now.batch.mask.sum()
+        return true_error(says_one, now.info.number) * now.batch.mask.sum()
 
     errors = (now.predict(now.batch.x).argmax(-1) != now.batch.y) & now.batch.mask
     sums = jnp.stack([true_risk(now.step_weights), true_risk(now.weights), errors.sum()])
@@ -34,47 +41,39 @@ def _witness(now: parts.Now) -> parts.Now:
 
 
 @functools.cache
-def _runs(batch_size: int, runs: int) -> list[jaxcl.Run]:
+def online_trials(batch_size: int, runs: int) -> list[Trial]:
+    """The mistake is to train on each minibatch before scoring it."""
     witness = parts.Part(init=lambda now: jnp.zeros((TASKS, 3)), after_step=_witness)
     steps = {"optimizer": optax.sgd, "learning_rate": 3.0 * batch_size, "batch_size": batch_size}
     learner = learners.compose(MODEL, witness, **steps)
-    stream = Population("online", unequal=batch_size > 1)
-    return jaxcl.sweep(stream, learner, runs, delta=DELTA, runs_at_once=20)
+    stream = Population("online", True, exact=False) if batch_size > 1 else generated("online")
+
+    def trial(run: jaxcl.Run) -> Trial:
+        ledger = run.ledger
+        before, after, measured = np.array(run.state.memory, float).T / ledger.samples
+        return Trial(ledger, before, Trial(Ledger(ledger.samples, measured, delta=DELTA), after))
+
+    return list(map(trial, runs_of(stream, learner, runs)))
 
 
-def online_trials(batch_size: int, trains_first: bool = False) -> Callable[[int], Iterator[Trial]]:
-    def trials(runs: int) -> Iterator[Trial]:
-        for run in _runs(batch_size, runs):
-            ledger = run.ledger
-            before, after, measured = np.array(run.state.memory, float).T / ledger.samples
-            leaky = Trial(Ledger(ledger.samples, measured, delta=DELTA), after)
-            yield leaky if trains_first else Trial(ledger, before)
-
-    return trials
-
-
-@functools.cache
-def _with_quotas() -> jaxcl.streams.DatasetStream:
-    x = np.random.default_rng(0).normal(size=(CLASSES * QUOTA, 1))
-    dataset = jaxcl.data.from_arrays(x, np.arange(len(x)) % CLASSES, allow_repeats=True)
-    return jaxcl.streams.permuted(dataset, QUOTA_TASKS, protocol="online", test_pool=1)
-
-
-def rarest_so_far(random: np.random.Generator, as_it_comes: bool = False) -> Trial:
+def rarest_so_far(runs: int, as_it_comes: bool = False) -> Iterator[Trial]:
     """The inputs say nothing, and the learner predicts the class that has come least often."""
-    stream, key = _with_quotas(), random.integers(2**32, size=2, dtype=np.uint32)
-    ids = (
-        random.permutation(stream.examples)
-        if as_it_comes
-        else stream.plan(key, 0, QUOTA_TASKS).sample
-    )
-    counts, errors = np.zeros(CLASSES), []
-    for label in stream.dataset.y[ids].ravel():
-        errors.append(counts.argmin() != label)
-        counts[label] += 1
-    errors = np.reshape(errors, (QUOTA_TASKS, -1))
-    ledger = Ledger(errors.shape[1], errors.mean(1), delta=DELTA)
-    return Trial(ledger, np.full(QUOTA_TASKS, 1 - 1 / CLASSES))
+    random, pool = np.random.default_rng(0), np.arange(CLASSES * QUOTA) % CLASSES
+    if as_it_comes:
+        labels = random.permuted(np.tile(pool, (runs, 1)), axis=1)
+    else:
+        dataset = jaxcl.data.from_arrays(
+            random.normal(size=(len(pool), 1)), pool, allow_repeats=True
+        )
+        stream = jaxcl.streams.permuted(dataset, QUOTA_TASKS, protocol="online", test_pool=1)
+        labels = sample_labels(stream, runs).reshape(runs, -1)
+    counts, errors = np.zeros((runs, CLASSES)), []
+    for label in labels.T:
+        errors.append(counts.argmin(1) != label)
+        counts[np.arange(runs), label] += 1
+    for own in np.transpose(errors).reshape(runs, QUOTA_TASKS, -1):
+        ledger = Ledger(own.shape[1], own.mean(1), delta=DELTA)
+        yield Trial(ledger, np.full(QUOTA_TASKS, 1 - 1 / CLASSES))
 
 
 def steady(random: np.random.Generator) -> list[Ledger]:
@@ -104,16 +103,16 @@ def either_end(runs: list) -> Outcome:
     return Outcome(not holds, verdict.early.value - verdict.late.lower)
 
 
-ANYTIME = whole_ledger()
+IN_FOURS = functools.partial(online_trials, 4)
 SCENARIOS = {
-    "engine: online, a batch of 1": Scenario(online_trials(1), ANYTIME),
-    "engine: online, a batch of 4, unequal": Scenario(online_trials(4), ANYTIME),
-    "online, class quotas": Scenario(repeated(rarest_so_far), ANYTIME),
+    "engine: online, a batch of 1": Scenario(functools.partial(online_trials, 1), ANYTIME),
+    "engine: online, a batch of 4, unequal": Scenario(IN_FOURS, ANYTIME),
+    "online, class quotas": Scenario(rarest_so_far, ANYTIME),
     "plasticity: a steady risk": Scenario(repeated(steady), either_end),
     "plasticity: five seeds on one pool": Scenario(repeated(steady_on_one_pool), either_end),
     "plasticity: beside a fresh learner": Scenario(repeated(beside_a_fresh_learner), either_end),
-    "fault: online, training before scoring": Scenario(online_trials(4, True), ANYTIME, False),
+    "fault: online, training before scoring": Scenario(IN_FOURS, mistaken, sound=False),
     "fault: online, class quotas taken as i.i.d.": Scenario(
-        repeated(rarest_so_far, as_it_comes=True), ANYTIME, sound=False
+        functools.partial(rarest_so_far, as_it_comes=True), ANYTIME, sound=False
     ),
 }

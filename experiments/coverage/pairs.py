@@ -7,14 +7,13 @@ import numpy as np
 import optax
 
 from experiments.coverage.finite import repeated
-from experiments.coverage.through_engine import MODEL, SIZE, Population
+from experiments.coverage.populations import MODEL, POINTS, SIZE, generated, uniforms
+from experiments.coverage.through_engine import RUNS_AT_ONCE
 from experiments.coverage.trials import DELTA, Outcome, Scenario
 from jaxcl import learners
 from jaxcl.bounds import paired_difference
 from jaxcl.comparing.differences import all_differences
-from jaxcl.engine.driver import advance
-from jaxcl.engine.running import begin_sweep
-from jaxcl.types import Task
+from jaxcl.engine.running import carry_out, plan_sweep
 
 EXAMPLES = 600
 
@@ -71,22 +70,19 @@ def best_and_worst(random: np.random.Generator) -> Outcome:
     return _outcome(losses[losses.sum(1).argmin()], losses[losses.sum(1).argmax()])
 
 
-class CoinFlips(Population):
+def _coin_flip(key: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Every predictor's true error is one half."""
-
-    def task(self, key: jax.Array, number: jax.Array, arrays: None, plan: object) -> Task:
-        task = super().task(key, number, arrays, plan)
-        flips = jax.random.bernoulli(jax.random.fold_in(key, 9), shape=task.sample.y.shape)
-        return task._replace(sample=task.sample._replace(y=flips.astype(int)))
+    where, luck = uniforms(key, 2)
+    return jax.nn.one_hot((where * POINTS).astype(int), POINTS), luck < 0.5
 
 
 def through_engine(runs: int) -> Iterator[Outcome]:
     """Learners that memorise each sample once it is scored, at three rates."""
     plain = learners.sgd(MODEL, optimizer=optax.sgd, epochs=2, batch_size=SIZE)
     learner, rates = learners.held_out(plain, absorb=True), [0.3, 30.0, 300.0]
-    stream, grid = CoinFlips("holdout", unequal=False), {"learning_rate": rates}
-    fresh = begin_sweep(stream, learner, runs, grid, keep_losses=True)
-    finished = advance(fresh, stream.tasks, 50, None)
+    options = {"hyper": {"learning_rate": rates}, "runs_at_once": RUNS_AT_ONCE // 5}
+    stream = generated("holdout", _coin_flip)
+    finished = carry_out(*plan_sweep(stream, learner, runs, is_compared=True, **options))
     for seed in range(runs):
         named = {str(rate): [run] for rate, run in zip(rates, finished[seed::runs], strict=True)}
         found = all_differences(named, DELTA, len(rates), None)

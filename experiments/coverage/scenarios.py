@@ -1,14 +1,14 @@
 """The study's scenarios: certificates that must hold, and faults that must be caught."""
 
-from experiments.coverage import finite, groups, online, pairs, two_sided
+from experiments.coverage import finite, groups, online, pairs, targets, tuned, two_sided
 from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
 from experiments.coverage.methods import METHODS
 from experiments.coverage.optimisers import optimiser_trials
-from experiments.coverage.through_engine import engine_trials
-from experiments.coverage.trials import Scenario, moving_window, whole_ledger
+from experiments.coverage.through_engine import engine_trials, with_kl_averaged
+from experiments.coverage.trials import ANYTIME, Scenario, mistaken, moving_window, whole_ledger
 
-ANYTIME, BY_TASK = whole_ledger(), whole_ledger(weighting="task")
+BY_TASK = whole_ledger(weighting="task")
 COIN, OVERFITTING = repeated(finite.coin), repeated(finite.overfitting)
 TUNED = {"planned_samples": TASKS * finite.SIZE, "planned_risk": 0.3}
 
@@ -63,22 +63,24 @@ SCENARIOS = {
         optimiser_trials("bayes_head", "fixed", unequal=True), ANYTIME
     ),
     "engine: align, fixed": Scenario(optimiser_trials("align", "fixed"), ANYTIME),
-    "engine: batch statistics, drawn": Scenario(statistics_trials(leaked=False), ANYTIME),
+    "engine: batch statistics, drawn": Scenario(statistics_trials, ANYTIME),
     **METHODS,
 }
 FAULTS = {
-    "a reused sample": repeated(finite.overfitting, fault="reuse"),
-    "a head left out of the KL": repeated(finite.overfitting, fault="head"),
-    "batch statistics that the sample moved": statistics_trials(leaked=True),
-    "a KL averaged over weights": engine_trials("sgd", "drawn", kl_averaged=True),
-    "a learner that knows the draw's key": repeated(finite.knows_the_draw, knows=True),
-    "no Monte Carlo allowance": repeated(finite.split_posterior, allowance=False),
-    "best of 1,000, undeclared": repeated(finite.best_configuration, declared=1),
+    "a reused sample": (repeated(finite.overfitting, fault="reuse"), ANYTIME),
+    "a head left out of the KL": (repeated(finite.overfitting, fault="head"), ANYTIME),
+    "batch statistics that the sample moved": (statistics_trials, mistaken),
+    "a KL averaged over weights": (
+        engine_trials("sgd", "drawn"),
+        lambda trial: ANYTIME(with_kl_averaged(trial)),
+    ),
+    "a learner that knows the draw's key": (repeated(finite.knows_the_draw, knows=True), ANYTIME),
+    "no Monte Carlo allowance": (repeated(finite.split_posterior, allowance=False), ANYTIME),
+    "best of 1,000, undeclared": (repeated(finite.best_configuration, declared=1), ANYTIME),
 }
-SCENARIOS |= {
-    f"fault: {name}": Scenario(trials, ANYTIME, sound=False) for name, trials in FAULTS.items()
-}
-SCENARIOS |= two_sided.SCENARIOS | pairs.SCENARIOS | online.SCENARIOS | groups.SCENARIOS
+SCENARIOS |= {f"fault: {name}": Scenario(*case, sound=False) for name, case in FAULTS.items()}
+for module in two_sided, pairs, online, groups, targets, tuned:
+    SCENARIOS |= module.SCENARIOS
 
 
 def study(name: str, runs: int) -> dict[str, object]:

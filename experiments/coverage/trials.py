@@ -16,6 +16,8 @@ class Trial(NamedTuple):
 
     ledger: Ledger
     true_risks: np.ndarray
+    mistaken: "Trial | None" = None
+    """The same run, as a planted fault would have recorded it."""
 
 
 class Outcome(NamedTuple):
@@ -26,7 +28,7 @@ class Outcome(NamedTuple):
 
 class Scenario(NamedTuple):
     trials: Callable[[int], Iterable[Trial]]
-    """Gives so many independent runs, the same ones each time."""
+    """Gives so many independent runs, the same ones each time. Scenarios may share it."""
     judge: Callable[[Trial], Outcome]
     sound: bool = True
     """False for a deliberate fault, which the study must catch."""
@@ -34,18 +36,30 @@ class Scenario(NamedTuple):
 
 def whole_ledger(**settings: object) -> Callable[[Trial], Outcome]:
     """Fails at any t if the certificate claims all times, and otherwise at the last."""
+    claims = {}
 
     def judge(trial: Trial) -> Outcome:
-        ledger, certificate = trial.ledger, certify(trial.ledger, **settings)
+        ledger, curve = trial.ledger, bound_curve(trial.ledger, **settings)
+        # The curve ends in the certificate. What that claims is the same for all ledgers of a kind.
+        kind = ledger.settings, repr(ledger.provenance), ledger.column("weight") is None
+        if kind not in claims:
+            claims[kind] = certify(ledger, **settings)
+            assert claims[kind].certified and np.isclose(claims[kind].uncapped, curve[-1])
+        claim = claims[kind]
         choices = {"sample": ledger.samples, "task": np.ones(len(ledger))}
-        weights = choices.get(certificate.weighting, ledger.column("weight"))
+        weights = choices.get(claim.weighting, ledger.column("weight"))
         truth = np.cumsum(weights * trial.true_risks) / np.cumsum(weights)
-        failed = truth[-1] > certificate.value
-        if certificate.holds_at_all_times:
-            failed = (truth > bound_curve(ledger, **settings)).any()
-        return Outcome(bool(failed), certificate.value - truth[-1])
+        slacks = np.minimum(curve, claim.settings.largest_loss) - truth
+        return Outcome((slacks.min() if claim.holds_at_all_times else slacks[-1]) < 0, slacks[-1])
 
     return judge
+
+
+ANYTIME = whole_ledger()
+
+
+def mistaken(trial: Trial) -> Outcome:
+    return ANYTIME(trial.mistaken)
 
 
 def moving_window(last: int, **settings: object) -> Callable[[Trial], Outcome]:

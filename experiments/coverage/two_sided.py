@@ -1,15 +1,15 @@
 """Lower bounds, and the scope `seen`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import jaxcl
 from experiments.coverage import finite
 from experiments.coverage.finite import SIZE, TASKS, repeated
-from experiments.coverage.through_engine import engine_trials
-from experiments.coverage.trials import DELTA, Outcome, Scenario, Trial, whole_ledger
+from experiments.coverage.through_engine import engine_trials, sample_labels
+from experiments.coverage.trials import ANYTIME, DELTA, Outcome, Scenario, Trial
 from jaxcl import Ledger, certify
 
 READ_AFTER = (2, 5, 10)
@@ -42,12 +42,11 @@ def missing_labels(random: np.random.Generator, counted: bool) -> Trial:
 
 def unlucky_posterior(random: np.random.Generator, **options: object) -> Trial:
     """The overfitting learner's mirror image, which piles onto the unluckiest hypothesis."""
-    ledger, truth = finite.overfitting(random, **options)
+    ledger, truth, _ = finite.overfitting(random, **options)
     columns = {name: ledger.column(name) for name in ("kl", "log_ratio", "draws")}
     return Trial(Ledger(ledger.samples, 1 - ledger.empirical_risk, **columns, delta=DELTA), truth)
 
 
-@functools.cache
 def _groups() -> jaxcl.streams.DatasetStream:
     x = np.random.default_rng(0).normal(size=(2000, 1))
     dataset = jaxcl.data.from_arrays(x, np.arange(len(x)) % len(GROUP_RISKS), allow_repeats=True)
@@ -57,17 +56,16 @@ def _groups() -> jaxcl.streams.DatasetStream:
     )
 
 
-def seen_so_far(random: np.random.Generator, fixed_remainder: bool = False) -> Trial:
+def seen_so_far(runs: int, fixed_remainder: bool = False) -> Iterator[Trial]:
     """The real stream's quotas, for a predictor that is right on the first tasks alone."""
-    stream, so_far = _groups(), np.arange(1, TASKS + 1)
+    random, so_far = np.random.default_rng(0), np.arange(1, TASKS + 1)
     if fixed_remainder:
-        groups = np.arange(SEEN_SAMPLES) % so_far[:, None]
+        groups = np.tile(np.arange(SEEN_SAMPLES) % so_far[:, None], (runs, 1, 1))
     else:
-        key = random.integers(2**32, size=2, dtype=np.uint32)
-        groups = stream.dataset.y[stream.plan(key, 0, TASKS).sample]
-    risks = (random.random(groups.shape) < GROUP_RISKS[groups]).mean(1)
+        groups = sample_labels(_groups(), runs)
     truth = np.resize(GROUP_RISKS, TASKS).cumsum() / so_far
-    return Trial(Ledger(SEEN_SAMPLES, risks, delta=DELTA), truth)
+    for risks in (random.random(groups.shape) < GROUP_RISKS[groups]).mean(2):
+        yield Trial(Ledger(SEEN_SAMPLES, risks, delta=DELTA), truth)
 
 
 BOTH = both_ends()
@@ -84,11 +82,11 @@ SCENARIOS = {
         repeated(unlucky_posterior, draws=50), BOTH
     ),
     "engine: both ends, sgd, drawn": Scenario(engine_trials("sgd", "drawn"), BOTH),
-    "scope seen": Scenario(repeated(seen_so_far), whole_ledger()),
+    "scope seen": Scenario(seen_so_far, ANYTIME),
     "fault: missing labels as errors in a lower bound": Scenario(
         repeated(missing_labels, counted=False), BOTH, sound=False
     ),
     "fault: scope seen with a fixed remainder": Scenario(
-        repeated(seen_so_far, fixed_remainder=True), whole_ledger(), sound=False
+        functools.partial(seen_so_far, fixed_remainder=True), ANYTIME, sound=False
     ),
 }
