@@ -17,7 +17,7 @@ from jaxcl.errors import InputError, require_count
 WINDOWS = 4
 """By default, the first quarter of the tasks is set against the last."""
 NO_FRESH_LEARNER = (
-    "Later tasks may be harder: to test the learner, run it with fresh_gap (--fresh-gap), on "
+    "Later tasks may be harder: to test the learner, run it with `fresh_gap`, on "
     "tasks whose classes do not compete with earlier ones."
 )
 FRESH_ROUNDING = 1e-5

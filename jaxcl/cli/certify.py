@@ -35,7 +35,6 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _why_stale(path: Path, ledger: Ledger, max_age: float | None) -> str | None:
     """A ledger has no dates, but the daily folder in which it lies has."""
-
     stored = find_folder(path.parent) if ledger.provenance.origin else None
     if stored is not None and stored.kind != "run":
         timeline = Audit.of(stored).timeline

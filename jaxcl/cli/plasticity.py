@@ -28,7 +28,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     require_new_file(plot := arguments.plot)
     if plot is not None and plot.suffix.lower() != ".png":
         raise InputError("--plot writes a PNG image: end its name with .png.")

@@ -30,7 +30,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     require_new_file(arguments.out)
     which = "certified" if arguments.certified else "latest"
     model = load_model(arguments.folder, which, seed=arguments.seed)
@@ -51,7 +50,6 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _classes(model: SavedModel, path: Path) -> Predictions:
-
     key = jax.random.key(secrets.randbits(31))
     if model.reads_texts:
         return model.predict_texts(path, key)

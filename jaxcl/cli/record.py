@@ -22,7 +22,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     check_gate(arguments)
     if arguments.labels is None:
         if arguments.allow_full_loss:

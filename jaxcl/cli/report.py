@@ -18,7 +18,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     folders = arguments.folders
     out = arguments.out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
     write_page(out, html_report(folders, **given(arguments, declared(html_report))))

@@ -25,7 +25,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     require_new_file(arguments.out)
     options = given(arguments, OPTIONS)
     is_taken = arguments.out is not None and os.path.lexists(arguments.out)

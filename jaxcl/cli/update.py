@@ -18,9 +18,7 @@ from jaxcl.tabular.recipe import TABLE_DEFAULTS, TABLE_MODELS
 from jaxcl.tabular.updating import QUESTIONS
 
 CERTIFICATE = merged(
-    update,
-    declared(Questions, *QUESTIONS),
-    without=["batch", *declared(TableOptions)],
+    update, declared(Questions, *QUESTIONS), without=["batch", *declared(TableOptions)]
 )
 MAIN = declared(TableOptions, "label", "id", "labelled", "time", "every", "ignore", "loss")
 FOR_IMAGES = ("align", "bayes_head", "heads", "crop", "flip")
@@ -49,7 +47,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-
     options = given(arguments, arguments.parser.options.keys() - {*GATE, *JSON})
     check_gate(arguments, stratifies=asks_for_audit(options))
     use_compilation_cache()

@@ -22,7 +22,7 @@ from jaxcl.report.measures import NO_CERTIFICATE, format_risk
 
 FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
 IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
-OTHER_AGE = "Give the folder new batches. --max-age DAYS sets another limit, and inf none."
+OTHER_AGE = "Give the folder new batches. `max_age=DAYS` sets another limit, and inf none."
 TONES: dict[str, Tone] = {"checked": "good", "declared": "undecided", "failed": "bad"}
 
 
@@ -111,7 +111,7 @@ def gate_finding(
             said.append(f"The risk is that of {certificate.loss_phrase}.")
         said.append(certificate.end_of_evidence)
         if certificate.pending > gate.max_pending:
-            said.append(f"That is too old: --max-pending allows {gate.max_pending:,}.")
+            said.append(f"That is too old: `max_pending` allows {gate.max_pending:,}.")
     return Finding(sentences(*said), "good" if passed else "bad")
 
 

@@ -189,7 +189,7 @@ def _side_by_side(folders: Mapping[str, Folder], sections: Sequence[Document]) -
     plot = Plot(lambda: bounds_figure(scored), "Each folder's bound and empirical risk")
     note = Note(
         "Each certificate holds on its own. A mean over seeds is a summary, and picking the best "
-        "folder afterwards needs δ shared among them, with --configurations."
+        "folder afterwards needs δ shared among them, with the option configurations."
     )
     blocks = [
         note,

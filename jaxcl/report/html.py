@@ -36,7 +36,7 @@ def write_page(path: Path, page: str) -> None:
     if path.is_file():
         with path.open("rb") as file:
             if GENERATOR not in file.read(1024):
-                raise InputError(f"{path} exists, and is not a report: choose another --out.")
+                raise InputError(f"{path} exists, and is not a report: choose another name.")
     content = page.encode(errors="backslashreplace")
     checksum = f'<meta name="sha256" content="{hashlib.sha256(content).hexdigest()}">'
     write_atomically(path, content.replace(GENERATOR, GENERATOR + checksum.encode(), 1), _unedited)

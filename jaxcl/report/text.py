@@ -12,7 +12,7 @@ WIDTH = 100
 def to_text(document: Document, reword: Callable[[str], str] = str) -> str:
     """Without its plots, and without its warnings, which belong on standard error.
 
-    `reword` is applied to notes and lists, in which jaxcl gives its advice.
+    `reword` is applied to all but tables, since a reason or a verdict may name an option.
     """
     blocks = (_block(block, reword) for block in [document.title, *document.shown()])
     return "\n\n".join(filter(None, blocks))
@@ -20,12 +20,10 @@ def to_text(document: Document, reword: Callable[[str], str] = str) -> str:
 
 def _block(block: Shown, reword: Callable[[str], str]) -> str:
     match block:
-        case str(text):
-            return _wrapped(text)
-        case Note(text):
+        case str(text) | Note(text):
             return _wrapped(reword(text))
         case Finding(text, _, headline):
-            return _wrapped(sentences(headline and f"{headline}.", text))
+            return _wrapped(reword(sentences(headline and f"{headline}.", text)))
         case Table():
             return as_text(block)
         case Items(entries, numbered):

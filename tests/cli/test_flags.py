@@ -1,12 +1,15 @@
 """Flags follow from declarations, and those of the last release keep their meaning."""
 
+import ast
 import math
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
+import jaxcl
 from jaxcl import learners
 from jaxcl.cli import parser_for
 from jaxcl.cli.experiment_file import with_experiment_file
@@ -107,3 +110,15 @@ def test_a_files_switch_that_is_off_anyway_suits_any_learner(tmp_path):
 )
 def test_messages_name_flags_and_leave_users_text_alone(message, shown):
     assert with_flags(message, ["epochs", "batch_size"]) == (shown or message)
+
+
+def test_the_library_names_no_flag():
+    """But in the plan that only `jaxcl plan` prints, which is a command to copy."""
+    source = Path(jaxcl.__file__).parent
+    paths = {*source.rglob("*.py")} - {*source.glob("cli/*.py"), source / "report" / "plans.py"}
+    for path in paths:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and node not in docstrings:
+                assert not re.search(r"(^|[ (])--[a-z][a-z-]+\b", str(node.value)), path

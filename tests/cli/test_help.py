@@ -46,6 +46,13 @@ def test_all_lists_every_flag(shown, command):
     assert flags_in(shown(f"{command} --help all")) >= parser_for(command).options.keys()
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_explained(command):
+    parser = parser_for(command)
+    groups = [parser.options, *(topic.options for topic in parser.topics)]
+    assert not [name for options in groups for name in options if not options[name].text]
+
+
 def test_every_learner_model_and_stream_is_named(shown):
     assert {*LEARNERS, *MODELS, *STREAMS, "table"} <= set(re.findall(r"\w+", shown("run --help")))
 
