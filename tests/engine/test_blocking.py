@@ -8,7 +8,7 @@ import pytest
 
 from jaxcl.engine import placement
 from jaxcl.engine.blocking import blocks, blocks_if_batched
-from jaxcl.engine.placement import Layout, place
+from jaxcl.engine.placement import Layout, Placed
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU deadlocks")
 MATRICES = [np.diag([1.0, 2.0 + run]).astype(np.float32) for run in range(3)]
@@ -39,7 +39,7 @@ def test_blocking_operations_are_found_inside_loops(operation, alone, if_batched
 def test_batching_runs_never_batches_their_decompositions():
     traces = in_a_loop(jnp.linalg.eigvalsh)
     assert blocks(jax.make_jaxpr(jax.vmap(traces))(np.stack(MATRICES)).jaxpr)
-    program = place(traces, Layout(3))
+    program = Placed(traces, Layout(3))
     assert np.allclose(program(MATRICES, ()), [3, 4, 5])
     assert not blocks(jax.make_jaxpr(program)(MATRICES, ()).jaxpr)
 
@@ -50,5 +50,5 @@ def test_only_a_program_that_blocks_finishes_within_its_turn(operation, expected
     turn, held = threading.Lock(), []
     monkeypatch.setattr(placement, "threading", SimpleNamespace(Lock=lambda: turn))
     monkeypatch.setattr(jax, "block_until_ready", lambda out: held.append(turn.locked()) or out)
-    place(in_a_loop(operation), Layout())(MATRICES[:1], ())
+    Placed(in_a_loop(operation), Layout())(MATRICES[:1], ())
     assert held == expected

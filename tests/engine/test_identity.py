@@ -18,7 +18,8 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.engine import traced_identity as tracing
 from jaxcl.engine.identity import described
-from jaxcl.engine.running import begin_sweep
+from jaxcl.engine.driver import begin_all
+from jaxcl.engine.running import plan_sweep
 from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.learners import parts
@@ -94,7 +95,7 @@ STREAM = streams.from_tasks([(X, X[:, 0] > 0)])
 
 
 def program_of(learner):
-    return traced_identity(begin_sweep(STREAM, learner, 1)[0])
+    return traced_identity(begin_all(*plan_sweep(STREAM, learner, 1))[0])
 
 
 def scaled_by(library):
@@ -137,7 +138,7 @@ def test_a_streams_own_code_is_in_the_program():
             return library.factor * x, y
 
     plain.__class__ = Scaled
-    (run,) = begin_sweep(plain, learners.sgd(MODEL), 1)
+    (run,) = begin_all(*plan_sweep(plain, learners.sgd(MODEL), 1))
     before, library.factor = traced_identity(run), 2
     assert traced_identity(run)["digest"] != before["digest"]
     assert traced_identity(run)["traced_with"] == before["traced_with"]

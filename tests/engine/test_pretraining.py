@@ -8,7 +8,8 @@ import jaxcl
 from jaxcl import learners, models, streams
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.data.origins import KNOWN, origin
-from jaxcl.engine.running import begin_sweep
+from jaxcl.engine.driver import begin_all
+from jaxcl.engine.running import plan_sweep
 from jaxcl.models.pretraining import OVERLAPS, may_have_seen
 
 ASSUMED = "assumed not to have seen the bound examples"
@@ -50,7 +51,9 @@ def test_every_overlap_can_be_recognised():
 
 
 def provenance(stream, model=None):
-    return begin_sweep(stream, learners.sgd(model or models.linear()), 1)[0].ledger.provenance
+    return begin_all(*plan_sweep(stream, learners.sgd(model or models.linear()), 1))[
+        0
+    ].ledger.provenance
 
 
 def test_runs_know_their_pretraining_and_its_overlaps(digits):
