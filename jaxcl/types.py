@@ -234,6 +234,8 @@ class Stream(ABC):
     """`holdout`, `online`, `self` or `paper`."""
     examples: int = 0
     """How many base examples there are, if `draw` gives ids. They lie below this."""
+    needs_run_key: bool = False
+    """Whether `draw` gets one key in every task and role, and keeps their examples apart itself."""
     outline: Outline = Outline()
     failed_premises: Mapping[int, str] = MappingProxyType({})
     """Faults of the data that ids cannot show, by the number of the premise."""
@@ -249,7 +251,7 @@ class Stream(ABC):
         """Pure: the task's examples in a role, or `None` if the stream has no such role.
 
         Args:
-            key: the run's. It is the same for every task and role.
+            key: one for this task and role alone, unless the stream `needs_run_key`.
             task: its number, from 0.
             role: `train`, `sample`, `test` or `reserve`.
             arrays: what the method `arrays` gave.

@@ -78,7 +78,12 @@ def all_differences(
     about |= {"delta": delta, "share": 1 / budget.ways}
 
     def difference(first: str, second: str) -> Difference:
-        if obstacle := obstacles[first] or obstacles[second] or alone:
+        if (
+            obstacle := obstacles[first]
+            or obstacles[second]
+            or alone
+            or _unpaired(runs[first], runs[second])
+        ):
             return Difference(first=first, second=second, obstacle=obstacle, **about)
         seeds = [_paired(pair, scored) for pair in zip(runs[first], runs[second], strict=True)]
         longest = max(each.shape[1] for each in seeds)
@@ -128,6 +133,15 @@ def _paired(pair: Sequence[Run], start: int) -> np.ndarray:
         return np.vstack([losses, np.full(losses.shape[1], weights[task])])
 
     return np.hstack([of_task(task) for task in range(start, len(ledger))])
+
+
+def _unpaired(first: Sequence[Run], second: Sequence[Run]) -> str | None:
+    def drawn_before(runs: Sequence[Run]) -> list[int | None]:
+        return [run.former_draws["tasks"] if run.former_draws else None for run in runs]
+
+    if drawn_before(first) == drawn_before(second):
+        return None
+    return "an earlier release began the comparison, so these two met different examples"
 
 
 def _obstacle(name: str, runs: Sequence[Run]) -> str | None:

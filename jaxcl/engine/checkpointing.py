@@ -39,8 +39,9 @@ LENGTHS = [
     ("experiment", "tasks"),
     ("experiment", "settings", "planned_tasks"),
     ("experiment", "options", "stream", "tasks"),
+    ("experiment", "options", "stream", "samples"),
 ]
-"""Where a configuration has the number of tasks."""
+"""Where a configuration has the number of tasks. `samples` is left out once it is the default."""
 
 
 class Opened(NamedTuple):

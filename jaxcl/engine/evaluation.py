@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import measure
-from jaxcl.engine.task_scan import Draw, draw_role
+from jaxcl.engine.task_scan import Draw, draw_of, draw_role
 from jaxcl.engine.task_step import Keys
 from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
@@ -27,7 +27,7 @@ def own_examples(experiment: Experiment, key: Key, number: int, role: str) -> Dr
     """A task's examples in one role, with none of other tasks among them."""
     stream = experiment.stream.unmixed()
     arrays = stream.arrays(Needs([Keys.of(key).stream], [number], [role]))
-    return _drawer(stream.draw)(key, np.int32(number), role, arrays)
+    return _drawer(draw_of(stream))(key, np.int32(number), role, arrays)
 
 
 def latest_risk(

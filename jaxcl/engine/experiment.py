@@ -20,7 +20,7 @@ from jaxcl.bounds.settings import Settings
 from jaxcl.engine import task_step
 from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
-from jaxcl.engine.task_scan import Draw, draw_task, scan_tasks
+from jaxcl.engine.task_scan import Draw, draw_of, draw_task, scan_tasks
 from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_count
 from jaxcl.features.overlap import failed_by_overlap
@@ -42,7 +42,7 @@ from jaxcl.types import (
 # A chunk holds about this many input values, so that progress shows and loading stays small.
 VALUES_PER_CHUNK = 2**27
 MAX_CHUNK = 16
-WITHOUT_IDS = "The stream gives no ids, so its examples are assumed to be fresh and independent."
+WITHOUT_IDS = "Each example is assumed to be a fresh and independent draw from its task."
 
 Callback = Callable[[Any, list[dict[str, float]]], None]
 """Gets a `Run`, and its new tasks' metrics."""
@@ -149,7 +149,7 @@ class Experiment:
 
     def scan(self, layout: Layout) -> Placed:
         """`scan_tasks` for runs' (key, hyper, carry, seen), and (arrays, numbers, stop)."""
-        return _scan_program(self.stream.draw, self.learner, self.scoring, layout)
+        return _scan_program(draw_of(self.stream), self.learner, self.scoring, layout)
 
 
 def make_experiment(
@@ -162,8 +162,10 @@ def make_experiment(
     """Checks the options, and wraps a plain learner for the stream's protocol."""
     _require_parts(stream, learner)
     tasks, outline = count_tasks(stream, options.tasks), stream.outline
-    if not (stream.examples or outline.caveat):
-        outline = dataclasses.replace(outline, caveat=WITHOUT_IDS)
+    if not stream.examples:
+        outline = dataclasses.replace(
+            outline, caveat=f"{WITHOUT_IDS} {outline.caveat or ''}".strip()
+        )
     spec, rows = _first_task(stream)
     is_online = stream.protocol == ONLINE
     protocol = "holdout" if is_online and rows["train"] else stream.protocol

@@ -18,7 +18,7 @@ from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.frozen import weights_in
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import MAX_SEED, plan_sweep, sweep
-from jaxcl.engine.task_scan import Scanned, scan_tasks
+from jaxcl.engine.task_scan import Scanned, draw_of, scan_tasks
 from jaxcl.engine.task_step import seed_key
 from jaxcl.errors import InputError, require_count
 from jaxcl.options import checked
@@ -209,13 +209,14 @@ def _as_floats(hyper: Hyper, own: Hyper) -> Hyper:
 @jax.jit
 def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> Trace:
     experiment, key = declared.experiment, seed_key(seed)
-    if why := _why_no_gradient(experiment):
-        hyper, data = _refusing_derivatives(why, (hyper, data))
     scoring, (arrays, pretrained) = experiment.scoring, data
     first = experiment.init(key, hyper, pretrained), jnp.zeros(experiment.audited, bool)
     numbers = jnp.arange(experiment.tasks, dtype=jnp.int32)
-    learning = experiment.stream.draw, experiment.learner, hyper, scoring
+    learning = draw_of(experiment.stream), experiment.learner, hyper, scoring
     scanned = scan_tasks(key, *learning, *first, arrays, numbers)
+    if why := _why_no_gradient(experiment):
+        # On what comes out, so that a value which a model or a loss has captured is caught too.
+        scanned = _refusing_derivatives(why, scanned)
     records, usage, score = scanned.records, scanned.usage, scanned.records.score
     ok = records.finite.all() & ~(usage.reused + usage.strays).any()
 

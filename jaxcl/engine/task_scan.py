@@ -2,22 +2,24 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcl import prng
 from jaxcl.engine.frozen import completed, computed_part, passed_through
 from jaxcl.engine.reuse import Usage, after_use
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.task_step import Carry, Keys, Record, step
 from jaxcl.errors import InputError
 from jaxcl.learners.loops import settled
-from jaxcl.types import PADDING, ROLES, Drawn, Hyper, Key, Learner, Task, Tree
+from jaxcl.types import PADDING, ROLES, Drawn, Hyper, Key, Learner, Stream, Task, Tree
 
 Draw = Callable[[Key, jax.Array, str, Tree], Drawn | None]
-"""A stream's `draw`."""
+"""A stream's `draw`, as a function of the run's key."""
 
 
 class Scanned(NamedTuple):
@@ -28,6 +30,20 @@ class Scanned(NamedTuple):
     records: Record
     """With a row for each task, as has the next."""
     usage: Usage
+
+
+@dataclass(frozen=True)
+class _WithOwnKeys:
+    draw: Draw
+
+    def __call__(self, key: Key, number: jax.Array, role: str, arrays: Tree) -> Drawn | None:
+        own = prng.fold_in(prng.fold_in(key, ROLES.index(role)), number)
+        return self.draw(own, number, role, arrays)
+
+
+def draw_of(stream: Stream) -> Draw:
+    """A stream that forgot to tell tasks and roles apart would train on its bound sample."""
+    return stream.draw if stream.needs_run_key else _WithOwnKeys(stream.draw)
 
 
 def draw_role(draw: Draw, key: Key, number: jax.Array, role: str, arrays: Tree) -> Drawn | None:
@@ -53,7 +69,10 @@ def draw_task(draw: Draw, key: Key, number: jax.Array, arrays: Tree) -> tuple[Ta
         raise InputError("a stream whose samples mix tasks needs training examples of one task.")
     train, sample, test = (drawn or Drawn(batch, info, ids) for drawn in found.values())
     infos = (each.info if each.info.number.ndim else None for each in (sample, test))
-    task = Task(info, train.batch, sample.batch, test.batch, *infos)
+    # Every key is folded with the number, so it is the engine's and not the stream's.
+    task = Task(
+        info._replace(number=jnp.asarray(number)), train.batch, sample.batch, test.batch, *infos
+    )
     return task, {"train": train.ids, "sample": sample.ids, "test": test.ids}
 
 
@@ -73,7 +92,7 @@ def scan_tasks(
 
     Args:
         key: the run's.
-        draw, arrays: the stream's.
+        draw, arrays: from `draw_of(stream)` and `stream.arrays()`.
         learner, hyper, scoring, carry: as for `step`.
         seen: for each base example, whether the learner has had it. Empty if there are no ids.
         numbers: the tasks'.

@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 from jaxcl.engine.driver import traceable
 from jaxcl.engine.identity import DIGITS, data_digest
 from jaxcl.engine.results import Run
-from jaxcl.engine.task_scan import draw_task
+from jaxcl.engine.task_scan import draw_of, draw_task
 from jaxcl.engine.task_step import seed_key, step
 from jaxcl.store.configurations import PACKAGES
 from jaxcl.types import Hyper, Key, Needs, Tree
@@ -41,7 +41,7 @@ def traced_identity(run: Run) -> dict[str, str]:
     arrays = stream.arrays(Needs([seed_key(0)], [0]))
 
     def one_task(key: Key, hyper: Hyper, number: jax.Array, arrays: Tree, pretrained: Tree) -> Tree:
-        task, ids = draw_task(stream.draw, key, number, arrays)
+        task, ids = draw_task(draw_of(stream), key, number, arrays)
         carry = experiment.init(key, hyper, pretrained)
         after = step(key, learner, hyper, experiment.scoring, carry, task)
         if not tests_latest:

@@ -90,6 +90,7 @@ class DatasetStream(Stream):
     the examples (`transform`). Keyword arguments are those of `Roles`.
     """
 
+    needs_run_key = True
     has_padding = False
     """Without it the masks are constants, so that runs under `vmap` share one loop count."""
     adds_classes = False
@@ -463,7 +464,12 @@ class DatasetStream(Stream):
         if getattr(self.sizes, role) == 0:
             return None
         ids = self._schedule.ids(key, task, role, arrays.tables)
-        rows = ids if arrays.loaded is None else jnp.searchsorted(arrays.loaded, ids)
+        rows = ids
+        if self.has_padding and role in ("train", "test"):
+            # A learner that ignores the mask must still meet no example of another role.
+            stand_in = jnp.where(ids[0] == PADDING, getattr(arrays.tables, role).ids[0], ids[0])
+            rows = jnp.where(ids == PADDING, stand_in, ids)
+        rows = rows if arrays.loaded is None else jnp.searchsorted(arrays.loaded, rows)
         x, y = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays.examples)
 
         def defined(number: jax.Array) -> tuple[Tree, TaskInfo]:

@@ -19,7 +19,6 @@ from jaxcl.types import ROLES, Batch, Drawn, Key, Outline, Spec, Stream, TaskInf
 
 DEFAULT_SIZE = 1000
 PROBED_EXAMPLES = 4096
-CAVEAT = "The risk is over the examples that the stream's function draws, each from its key alone."
 # Folded into the run's key. Those of the roles come first, and then those of a tuning stream's.
 DESCRIPTION = 2 * len(ROLES)
 
@@ -35,12 +34,12 @@ class Generated(Stream):
     sizes: Sizes
     spec: Spec
     is_tuning: bool = False
+    needs_run_key = True
 
     def __post_init__(self) -> None:
         self.protocol, self.identity = self.roles.protocol, changed_fields(self.roles)
         self.outline = Outline(
             scope=SEEN if self.roles.scope == SEEN else None,
-            caveat=CAVEAT,
             boundaries=self.roles.boundaries,
             tuning=self.is_tuning,
             develops_on_test=True,
@@ -122,7 +121,7 @@ def generated(
     sizes = Sizes(train, samples, test, chosen.reserve_pool // tasks)
 
     def probe(keys: Key) -> Tree:
-        numbers = jnp.arange(len(keys), dtype=jnp.int32) % tasks
+        numbers = np.linspace(0, tasks - 1, len(keys)).round().astype(np.int32)
         return jax.vmap(lambda key, task: _example(draw, describe, key, key, task))(keys, numbers)
 
     with jax.ensure_compile_time_eval():

@@ -87,7 +87,8 @@ class DrawFromWindows:
         ids = _ids(key, task, role, arrays)
         # Which classes exist is for the learner to find out, from the labels that it is given.
         info = TaskInfo(task, jnp.zeros_like(task), jnp.ones(self.classes, bool))
-        return Drawn(Batch(arrays.x[ids], arrays.y[ids], ids != PADDING), info, ids)
+        rows = jnp.where(ids == PADDING, ids[0], ids)
+        return Drawn(Batch(arrays.x[rows], arrays.y[rows], ids != PADDING), info, ids)
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -102,6 +103,8 @@ def _ids(key: Key, task: jax.Array, role: str, arrays: Arrays) -> jax.Array:
 
 class TableStream(Stream):
     """Task t's distribution is uniform on window t's rows."""
+
+    needs_run_key = True
 
     def __init__(
         self,

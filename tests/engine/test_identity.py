@@ -17,8 +17,8 @@ from flax import nnx
 import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.engine import traced_identity as tracing
-from jaxcl.engine.identity import described
 from jaxcl.engine.driver import begin_all
+from jaxcl.engine.identity import described
 from jaxcl.engine.running import plan_sweep
 from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.engine.traced_identity import traced_identity
@@ -187,19 +187,14 @@ def test_a_folder_refuses_another_stream_learner_or_loss(digits, tmp_path):
             sweep(**changed)
 
 
-def test_a_renamed_field_is_known_by_its_place():
+def test_stored_arrays_are_known_by_their_names_and_shapes():
     class Before(NamedTuple):
         first: object
         second: object
         third: object
 
-    class After(NamedTuple):
-        start: object
-        second: object
-        end: object
-
     stored = flatten(Before(jnp.ones(2), {"a": 2 * jnp.ones(2)}, 3 * jnp.ones(2)))
-    like = After(jnp.zeros(2), {"a": jnp.zeros(2)}, jnp.zeros(2))
+    like = Before(jnp.zeros(2), {"a": jnp.zeros(2)}, jnp.zeros(2))
     assert [leaf[0] for leaf in jax.tree.leaves(unflatten(like, stored))] == [1, 2, 3]
     for wrong in ({"b": jnp.zeros(2)}, {"a": jnp.zeros(3)}, None):
         with pytest.raises(InputError, match="does not fit"):

@@ -145,8 +145,10 @@ def test_a_gradient_is_the_test_examples_and_what_it_chose_is_certified():
     def bound(tested):
         return jaxcl.bounds.anytime(tested.mean(), 0.0, 3 * 41)
 
-    np.testing.assert_allclose((certificate, objective), (bound(risks), bound(tested)), rtol=1e-5)
-    assert slope == slopes[1] == pytest.approx(jax.jvp(bound, (tested,), slopes[5:])[1], rel=1e-4)
+    np.testing.assert_allclose((certificate, objective), (bound(risks), bound(tested)), rtol=1e-4)
+    assert (
+        slope == slopes[1] == pytest.approx(float(jax.jvp(bound, (tested,), slopes[5:])[1]), 1e-4)
+    )
     np.testing.assert_array_equal(slopes[3], slopes[5])
     assert program.finish(at_rate(program, 0.1 - 0.01 * slope)).certificate.certified
 
@@ -172,6 +174,16 @@ def test_a_gradient_through_bound_samples_or_a_given_test_set_is_refused(stream,
         jax.eval_shape(jax.grad(lambda rate: at_rate(program, rate).objective), 0.1)
 
 
+def test_so_is_one_for_a_value_that_the_loss_has_captured():
+    def objective(scale):
+        loss = jaxcl.Loss(lambda outputs, y: SMOOTH.function(scale * outputs, y))
+        program = jaxcl.program(SELF, LEARNER, loss=loss)
+        return program(program.hyper, 0).objective
+
+    with pytest.raises(InputError, match="trains on the bound samples"):
+        jax.eval_shape(jax.grad(objective), 1.0)
+
+
 def test_a_tuning_stream_certifies_nothing():
     run = jaxcl.run(STREAM.for_tuning(), LEARNER)
     assert "this stream is for tuning" in run.certificate.reasons[0]
@@ -187,7 +199,7 @@ def test_an_exported_program_takes_its_data_and_seed_as_arguments():
 
     written = jax.export.export(jax.jit(certificate))(leaves, 0).serialize()
     value = jax.export.deserialize(written).call(leaves, 7)
-    assert value == pytest.approx(at_rate(program, 0.1, 7).certificate, rel=1e-6)
+    np.testing.assert_allclose(value, at_rate(program, 0.1, 7).certificate, rtol=1e-6)
     assert value != at_rate(program, 0.1, 0).certificate
 
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 from jaxcl import InputError, data, streams
-from tests.drawing import are_fresh, built, planned
+from tests.drawing import are_fresh, built, description, planned
 
 
 def real(ids):
@@ -30,7 +31,8 @@ def test_rotation_is_pillows(shape, angle):
 
 def test_random_angles_fill_half_a_turn(digits):
     # The pixel at the top comes from the right half, for any angle from 0 to 180 degrees.
-    sources = planned(streams.rotated(digits, 200)).extras[:, 8 + 3]
+    keys = jax.random.split(jax.random.key(0), 200)
+    sources = jax.vmap(streams.rotated(digits, 1).draw_description, (0, None))(keys, 0)[:, 8 + 3]
     rows, columns = np.divmod(sources, 8)
     assert columns.min() >= 3
     assert rows.min() == 1
@@ -41,7 +43,7 @@ def test_groups_may_differ_in_size(digits):
     stream = streams.classes(digits, classes_per_task=[4, 2], incremental="class")
     assert [list(group) for group in stream.groups] == [[0, 1, 2, 3], [4, 5], [6, 7], [8, 9]]
     plan = planned(stream)
-    assert plan.extras["active"].sum(1).tolist() == [4, 6, 8, 10]
+    assert [description(stream, task)["active"].sum() for task in range(4)] == [4, 6, 8, 10]
     assert [set(digits.y[list(real(ids))]) for ids in plan.train] == list(map(set, stream.groups))
     assert stream.identity["classes_per_task"] == [4, 2, 2, 2]
 
@@ -111,7 +113,7 @@ def test_given_tasks_keep_their_examples_and_classes(incremental, masks, heads):
         task = built(stream, number)
         assert "".join(map(str, np.int8(task.info.classes))) == masks[number]
         label_of = dict(zip(x[:, 0].astype(np.float32).tolist(), y, strict=True))
-        for inputs, labels, mask in task[1:]:
+        for inputs, labels, mask in task[1:4]:
             found = [label_of[value] for value in inputs[mask, 0].tolist()]
             np.testing.assert_array_equal(found, np.array([2, 10, 30])[labels[mask]])
         assert task.train.mask.sum() == len(y) * 5 // 7

@@ -146,6 +146,28 @@ def test_the_ids_of_a_stream_from_scratch_are_audited_in_a_trace_too(step, reuse
     assert trace.ok == run.certificate.certified == (reused == 0) == (trace.certificate < 1)
 
 
+def test_a_stream_that_never_folds_its_key_still_gets_fresh_examples():
+    class Coins(Stream):
+        tasks, spec = 4, Spec((200,), 2)
+
+        def draw(self, key, task, role, arrays):
+            x = jax.random.normal(key, (50, 201))
+            batch = Batch(x[:, 1:], (x[:, 0] > 0).astype(int), jnp.ones(50, bool))
+            return Drawn(batch, TaskInfo(0, 0, jnp.ones(2, bool))) if role != "reserve" else None
+
+    run = jaxcl.run(Coins(), SGD._replace(hyper=SGD.hyper | {"learning_rate": 1.0}))
+    assert run.certificate.value > 0.5 and "assumed to be a fresh" in str(run.certificate)
+    assert run.last_task.number == 3
+
+
+def test_padding_holds_no_example_of_another_role(digits):
+    stream = streams.classes(digits)
+    trained = {image.tobytes() for image in digits.x[stream.pools.train]}
+    batch = next(task.train for n in range(5) if not (task := built(stream, n)).train.mask.all())
+    assert digits.x[-1].tobytes() not in {image.tobytes() for image in batch.x[~batch.mask]}
+    assert {image.tobytes() for image in batch.x} <= trained
+
+
 @pytest.mark.parametrize("first", [-1, 100])
 def test_ids_that_belong_to_no_example_are_refused(first):
     with pytest.raises(InputError, match="outside its 300 examples"):

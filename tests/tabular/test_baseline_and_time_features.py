@@ -46,7 +46,7 @@ def test_only_the_latest_labels_are_kept(monkeypatch):
 def test_it_sees_and_is_scored_on_the_models_samples():
     y = np.random.RandomState(0).randint(100, size=60)
     stream, metrics = guessed(y, 20, labelled=3, loss="absolute", loss_range=100)
-    samples = stream.plan(KEY, 0, 3).sample[:, :3]
+    samples = np.array(stream.samples_of(KEY))
     for task in (1, 2):
         errors = abs(y - statistics.median(y[samples[:task]].ravel().tolist()))
         assert metrics["baseline_empirical_risk"][task] == errors[samples[task]].mean()

@@ -11,6 +11,7 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.bounds.dependence import dependence_warnings, serial_moments
 from jaxcl.tabular.periods import parse_period, window_numbers
+from tests.drawing import key_of
 
 DAILY = {"label": "label", "time": "when", "every": "1d", "id": "id"}
 LEARNER = learners.tabular(learners.replay, models.linear(), learning_rate=0.05)
@@ -73,7 +74,7 @@ def test_the_learner_sees_no_label_outside_the_samples(write, shop):
     rows = shop(200)
     stream = streams.table(write(rows), **DAILY, labelled=20)
     result = jaxcl.run(stream, LEARNER, chunk=1)
-    for row in np.flatnonzero(~result.audit.seen):
+    for row in np.setdiff1d(range(200), np.concatenate(stream.samples_of(key_of(result)))):
         rows[row][-1] = f"secret {row % 3}"
     again = run(write(rows), labelled=20)
     assert again.ledger.empirical_risk.tolist() == result.ledger.empirical_risk.tolist()
@@ -127,12 +128,8 @@ def test_files_as_people_save_them_give_the_same_stream(write, shop, tmp_path):
 
     def contents(path):
         stream = streams.table(path, **DAILY, labelled=9, date_order="dmy")
-        plan = stream.plan(jax.random.key(0), 0, 4)
-        return (
-            stream.fingerprint,
-            stream.rows.x[plan.sample[:, :9]],
-            stream.rows.y[plan.test[:, :50]],
-        )
+        samples, everyone = np.array(stream.samples_of(jax.random.key(0))), stream.rows.canonical
+        return stream.fingerprint, stream.rows.x[samples], stream.rows.y[everyone]
 
     for path in (messy, tmp_path / "z", tmp_path / "p"):
         np.testing.assert_equal(contents(path), contents(clean))
@@ -206,7 +203,7 @@ def test_equal_times_do_not_sort_the_labels_into_windows(write):
     coins = np.random.RandomState(0).randint(2, size=200)
     path = write([["2024-01-01", "a", coin] for coin in coins], ["when", "colour", "label"])
     stream = streams.table(path, label="label", time="when", rows_per_task=25, labelled=25)
-    windows = stream.plan(jax.random.key(0), 0, 8).sample[:, :25]
+    windows = np.array(stream.samples_of(jax.random.key(0)))
     labels = np.array(stream.rows.schema.classes, int)[stream.rows.y[windows]]
     assert labels.sum(1).tolist() == coins.reshape(8, 25).sum(1).tolist()
     assert "in the order of the file" in stream.warnings[0]
@@ -214,9 +211,8 @@ def test_equal_times_do_not_sort_the_labels_into_windows(write):
 
 def test_loading_under_jit_leaves_the_stream_usable(write, shop):
     stream = streams.table(write(shop(50)), **DAILY)
-    plan = stream.plan(jax.random.key(0), 0, 1)
-    jax.make_jaxpr(lambda: stream.load(plan))()
-    np.testing.assert_array_equal(np.asarray(stream.load(plan)[0][1])[:50], stream.rows.y)
+    jax.make_jaxpr(stream.arrays)()
+    np.testing.assert_array_equal(np.asarray(stream.arrays().y)[:50], stream.rows.y)
 
 
 def test_a_file_pasted_twice_gets_a_warning(write, shop):
