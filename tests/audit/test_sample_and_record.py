@@ -258,3 +258,42 @@ def test_record_counts_clipped_losses_in_every_sentence(write, folder):
     assert (status.overall.clipped_share, status.recent.clipped_share) == (4 / 8, 3 / 4)
     text = " ".join(to_text(describe_status(jaxcl.daily.status(folder))).split())
     assert all(f"clipped at 2, which changed {share} of" in text for share in ("50%", "75%"))
+
+
+def test_a_recorded_batch_still_gives_its_rows(write, folder):
+    rows = predictions(1)
+    drawn = jaxcl.daily.sample(folder, write(rows, PREDICTIONS), 20)
+    jaxcl.daily.record(folder, write(right(drawn.ids), LABELS))
+    again = jaxcl.daily.sample(folder, write(rows[::-1], PREDICTIONS), 5)
+    assert (again.ids[::-1], again.recorded) == (drawn.ids, True)
+
+
+def test_free_text_is_scored_and_only_its_drawn_rows_are_remembered(write, folder):
+    days = [{f"{day}-{n}": f"answer {day}/{n}" for n in range(1200)} for day in (1, 2)]
+    drawn = [jaxcl.daily.sample(folder, write(day.items(), PREDICTIONS), 10).ids for day in days]
+    assert len(jaxcl.read_folder(folder).state["audit"]["classes"]) == 20
+    for day, ids, wrong in zip(days, drawn, (3, 1), strict=True):
+        labels = [[name, "other" if n < wrong else day[name]] for n, name in enumerate(ids)]
+        jaxcl.daily.record(folder, write(labels, LABELS), as_written=True)
+    assert jaxcl.read_ledger(folder / "ledger.csv").empirical_risk.tolist() == [0.3, 0.1]
+
+
+def test_labels_that_only_closed_a_batch_become_no_classes(write, folder):
+    first, second = (
+        jaxcl.daily.sample(folder, write(predictions(d), PREDICTIONS), 4) for d in "12"
+    )
+
+    def record(drawn, **options):
+        labels = [[drawn.ids[0], "pending"], *right(drawn.ids[1:])]
+        return jaxcl.daily.record(folder, write(labels, LABELS), **options)
+
+    assert record(first, allow_full_loss=True).overall.empirical_risk == 1 / 4
+    with pytest.raises(jaxcl.InputError, match="'pending'"):
+        record(second)
+
+
+def test_a_batch_with_no_rows_adds_no_task(write, folder):
+    drawn = jaxcl.daily.sample(folder, write(predictions(1), PREDICTIONS), 4)
+    assert jaxcl.daily.sample(folder, write([], PREDICTIONS)).ids == []
+    assert jaxcl.daily.record(folder, write([], LABELS)).pending == 1
+    assert jaxcl.daily.record(folder, write(right(drawn.ids), LABELS)).overall.tasks == 1
