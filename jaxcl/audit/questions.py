@@ -6,6 +6,7 @@ from numbers import Real
 
 from jaxcl.bounds.budget import CONFIGURATIONS, Budget
 from jaxcl.bounds.named_losses import POWERS, check_loss
+from jaxcl.bounds.rounding import SHARE
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.tables.labels import label_text
@@ -106,6 +107,20 @@ class Questions:
                 f"{name} {value!r} is no number in [0, {self.largest:g}]. Write 5% as 0.05."
             )
 
+    def in_words(self, question: str) -> str:
+        """What an answer to it is of. A segment is `column=value`."""
+        error = "loss" if self.is_regression else "error"
+        capped = f"mean {self.loss} error (capped at {self.largest:g})"
+        titles = {
+            "error": capped if self.is_regression else "error rate",
+            "cost": "cost of mistakes, per row",
+            "precision": f"precision of “{self.positive}”",
+            "recall": f"recall of “{self.positive}”",
+            "challenger": f"challenger's {error} less the model's",
+        }
+        column, _, value = question.partition("=")
+        return titles.get(question, f"{error} where {column} is “{value}”")
+
     @property
     def is_regression(self) -> bool:
         return self.loss in POWERS
@@ -151,6 +166,10 @@ class Questions:
             return {question: count / sum(counts.values()) for question, count in counts.items()}
         rest = (1 - FOCUS) / (sum(counts.values()) - counts[focus])
         return {question: rest * count for question, count in counts.items()} | {focus: FOCUS}
+
+
+def unit_of_question(question: str, is_regression: bool) -> str:
+    return "" if is_regression or question == "cost" else SHARE
 
 
 QUESTION_OPTIONS = tuple(Questions.__dataclass_fields__)

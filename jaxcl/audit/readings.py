@@ -96,6 +96,12 @@ class Readings(NamedTuple):
             [*(x.clip(smallest, largest) for x in (lower, estimate, upper)), size]
         )
 
+    def share(self, quantity: Quantity, first: int, alone: bool = False) -> float:
+        """The fraction of δ that such an `interval` spends."""
+        sums = [quantity, *[FALSE_POSITIVES] * (quantity.question == "recall")]
+        own = sum(each.share(self.questions) for each in sums) * self.shares[first]
+        return float(1 if alone else own) / self.questions.configurations
+
     def alarm(self, threshold: float, earliest: int = 0) -> np.ndarray:
         """For each batch: whether some window that ends there is proved above `threshold`.
 

@@ -1,11 +1,12 @@
 """What a stratified audit states: answers, an alarm and a verdict."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from jaxcl.bounds.certificate import Certificate
 from jaxcl.bounds.premises import Premise
+from jaxcl.bounds.statement import Statement
 
 PREMISES = (
     Premise(
@@ -53,21 +54,28 @@ class StratifiedCertificate(Certificate):
         return super().as_dict() | {"bound": "stratified", "settings": settings}
 
 
-class Answer(NamedTuple):
-    """One question's true value over some tasks lies from `lower` to `upper`."""
+@dataclass(frozen=True, kw_only=True)
+class Answer(Statement):
+    """One question's true value over some tasks lies from `lower` to `upper`.
+
+    Its `estimate` is `None` without any label, or for a recall when no positive has been seen.
+    """
 
     question: str
     """`error`, `cost`, `precision`, `recall`, `challenger`, or a segment as `column=value`."""
-    lower: float
-    estimate: float | None
-    """`None` without any label, or for a recall when no positive has been seen."""
-    upper: float
+    lower: float = field()
+    upper: float = field()
     first_task: int
     last_task: int
     rows: int
     """How many rows the figure is over."""
     model_id: str | None = None
     """If all these tasks had the same."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields of every statement, and this one's own."""
+        own = {"question": self.question, "rows": self.rows, "model_id": self.model_id}
+        return super().as_dict() | own
 
 
 class Alarm(NamedTuple):

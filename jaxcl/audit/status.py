@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcl.audit.baseline import GUESSES, SAMPLE_RISK, Baseline
 from jaxcl.audit.quantities import Quantity, loss_of
+from jaxcl.audit.questions import unit_of_question
 from jaxcl.audit.readings import ERROR, Readings
 from jaxcl.audit.state import Audit
 from jaxcl.audit.statements import (
@@ -31,6 +32,7 @@ from jaxcl.store.folder import Folder
 
 Windows = Sequence[tuple[int, int]]
 """First and last batches, from 0."""
+BY_ITSELF = "It holds by itself, and not together with other periods."
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,15 @@ class AuditStatus(Status):
         require_count("tasks", tasks)
         end = len(self.audit.batches) - self.pending
         windows = [(first, min(first + tasks, end) - 1) for first in range(0, end, tasks)]
-        return _answers(self.audit, self.readings, windows, alone=True)
+        premises = self.overall.premises if self.overall else ()
+        return _Answering(self.audit, self.readings, premises).everything(windows, alone=True)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of a `Status`, and this one's own."""
         return super().as_dict() | {
-            "answers": {name: each._asdict() for name, each in self.answers.items()},
-            "recent_answers": {name: each._asdict() for name, each in self.recent_answers.items()},
-            "versions": [version._asdict() for version in self.versions],
+            "answers": {name: each.as_dict() for name, each in self.answers.items()},
+            "recent_answers": {name: each.as_dict() for name, each in self.recent_answers.items()},
+            "versions": [version.as_dict() for version in self.versions],
             "alarm": None if self.alarm is None else self.alarm._asdict(),
             "labels": self.labels._asdict(),
         }
@@ -169,13 +172,14 @@ def status_of_strata(
     end = _end_of_evidence(audit) if stop is None else int(stop)
     readings = Readings(questions, audit.evidence.shares, {})
     readings = Readings.of(audit.evidence, questions) if batches else readings
+    answering = _Answering(audit, readings, premises_of(folder))
     answers: list[dict[str, Answer]] = [{}, {}]
     certificates: list[Certificate | None] = [None, None]
     # No model predicted the first window of `update`, so it says nothing of one.
     earliest, timeline = int(folder.kind == UPDATE), audit.timeline
     if end:
         first = min(max(timeline.first_recent(end), earliest), end - 1)
-        answers = _answers(audit, readings, [(0, end - 1), (first, end - 1)])
+        answers = answering.everything([(0, end - 1), (first, end - 1)])
         certificates = [_certificate(folder, audit, each["error"]) for each in answers]
     starts = [start for start in audit.version_starts if start < end]
     spells = [(first, after - 1) for first, after in zip(starts, [*starts[1:], end], strict=False)]
@@ -192,7 +196,7 @@ def status_of_strata(
         warnings=[*folder.warnings, *warnings],
         answers=answers[0],
         recent_answers=answers[1],
-        versions=[a for a in _answers_to(ERROR, audit, readings, spells) if a and a.model_id],
+        versions=[a for a in answering.one(ERROR, spells) if a and a.model_id],
         alarm=_alarm(audit, readings, end, earliest, stop),
         labels=LabelCounts._make(
             [*(int(each.sum()) for each in counts), len(audit.corrections), audit.ignored]
@@ -221,27 +225,45 @@ def _end_of_evidence(audit: Audit) -> int:
     return int(np.flatnonzero(ready).max(initial=-1)) + 1
 
 
-def _answers(
-    audit: Audit, readings: Readings, windows: Windows, alone: bool = False
-) -> list[dict[str, Answer]]:
-    columns = [list(_answers_to(q, audit, readings, windows, alone)) for q in readings.totals]
-    return [{a.question: a for a in row if a is not None} for row in zip(*columns, strict=True)]
+class _Answering(NamedTuple):
+    audit: Audit
+    readings: Readings
+    premises: tuple[Premise, ...]
 
+    def everything(self, windows: Windows, alone: bool = False) -> list[dict[str, Answer]]:
+        """For each window. A question that counts none of its rows is left out."""
+        columns = [list(self.one(q, windows, alone)) for q in self.readings.totals]
+        return [{a.question: a for a in row if a is not None} for row in zip(*columns, strict=True)]
 
-def _answers_to(
-    quantity: Quantity, audit: Audit, readings: Readings, windows: Windows, alone: bool = False
-) -> Iterator[Answer | None]:
-    if not windows:
-        return
-    (firsts, lasts), received = np.array(windows).T, audit.received
-    figures = np.transpose(readings.interval(quantity, firsts, lasts, alone)).tolist()
-    for (first, last), (lower, estimate, upper, size) in zip(windows, figures, strict=True):
-        models = {batch.model_id for batch in audit.batches[first : last + 1]}
-        # With no label, the estimate would be the model's own confidence.
-        is_guess = lower < upper and not received[first : last + 1].any()
-        estimate = None if is_guess or math.isnan(estimate) else estimate
-        about = first + 1, last + 1, int(size), models.pop() if len(models) == 1 else None
-        yield Answer(name_of(quantity, audit), lower, estimate, upper, *about) if size else None
+    def one(
+        self, quantity: Quantity, windows: Windows, alone: bool = False
+    ) -> Iterator[Answer | None]:
+        if not windows:
+            return
+        audit, questions, name = self.audit, self.audit.questions, name_of(quantity, self.audit)
+        (firsts, lasts), received = np.array(windows).T, audit.received
+        figures = np.transpose(self.readings.interval(quantity, firsts, lasts, alone)).tolist()
+        for (first, last), (lower, estimate, upper, size) in zip(windows, figures, strict=True):
+            models = {batch.model_id for batch in audit.batches[first : last + 1]}
+            # With no label, the estimate would be the model's own confidence.
+            is_guess = lower < upper and not received[first : last + 1].any()
+            answer = Answer(
+                question=name,
+                quantity=questions.in_words(name),
+                unit=unit_of_question(name, questions.is_regression),
+                lower=lower,
+                estimate=None if is_guess or math.isnan(estimate) else estimate,
+                upper=upper,
+                first_task=first + 1,
+                last_task=last + 1,
+                rows=int(size),
+                model_id=models.pop() if len(models) == 1 else None,
+                delta=questions.delta,
+                share=self.readings.share(quantity, first, alone),
+                premises=self.premises,
+                caveats=(BY_ITSELF,) * alone,
+            )
+            yield answer if size else None
 
 
 def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:

@@ -85,7 +85,7 @@ def _over_time(words: Wording, limit: float | None) -> Document | None:
     )
 
     def chart(question: str) -> RangeChart:
-        is_error, title = question == "error", words.title(question)
+        is_error, title = question == "error", words.questions.in_words(question)
         marks = [_mark(words, period, question) for period in periods]
         ends = words.date(1), words.date(status.answers["error"].last_task)
         caption = title[0].upper() + title[1:]
@@ -125,7 +125,7 @@ def _mark(words: Wording, period: Period, question: str) -> Mark | None:
     if (answer := period.answers.get(question)) is None:
         return None
     events = (period.has_alarm, bool(period.new_models)) if question == "error" else (False, False)
-    return Mark(words.statement(answer), f"{words.dates(answer)}: {words.cell(answer)}", *events)
+    return Mark(answer, f"{words.dates(answer)}: {words.cell(answer)}", *events)
 
 
 def _models(words: Wording) -> Document | None:

@@ -2,20 +2,16 @@
 
 import math
 
-from jaxcl.audit.questions import Questions
+from jaxcl.audit.questions import Questions, unit_of_question
 from jaxcl.audit.statements import Answer, Verdict
 from jaxcl.audit.status import AuditStatus
 from jaxcl.bounds.premises import UPDATE
-from jaxcl.bounds.rounding import SHARE, format_confidence, format_limit
-from jaxcl.bounds.statement import Statement, ends_of
+from jaxcl.bounds.rounding import format_confidence, format_limit
+from jaxcl.bounds.statement import ends_of
 from jaxcl.report.document import Cell, Finding, sentences
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
 ENOUGH_FOR_ESTIMATES = 0.9
-
-
-def unit_of_question(question: str, is_regression: bool) -> str:
-    return "" if is_regression or question == "cost" else SHARE
 
 
 def batches_of(answer: Answer) -> str:
@@ -28,51 +24,23 @@ class Wording:
         self.status, self.batches = status, status.audit.batches
         self.questions: Questions = status.audit.questions
         self._is_all_labelled = status.audit.received == [batch.rows for batch in self.batches]
-        self.error = "error rate"
-        if self.questions.is_regression:
-            self.error = f"mean {self.questions.loss} error (capped at {self.questions.largest:g})"
-
-    def unit(self, question: str = "error") -> str:
-        return unit_of_question(question, self.questions.is_regression)
+        self.error = self.questions.in_words("error")
+        self.unit = unit_of_question("error", self.questions.is_regression)
 
     def confidence(self) -> str:
         return format_confidence(self.questions.delta)
-
-    def statement(self, answer: Answer) -> Statement:
-        figures = "lower", "estimate", "upper", "first_task", "last_task"
-        return Statement(
-            quantity=self.title(answer.question),
-            unit=self.unit(answer.question),
-            delta=self.questions.delta,
-            **{name: getattr(answer, name) for name in figures},
-        )
 
     def cell(self, answer: Answer | None) -> Cell:
         """The estimate, with its range."""
         if answer is None:
             return Cell("no rows")
-        lower, estimate, upper = self.statement(answer).rounded()
+        lower, estimate, upper = answer.rounded()
         ends = "exact" if self._is_exact(answer) else f"{lower} to {upper}"
         return Cell(estimate or "unknown", ends)
 
     def _is_exact(self, answer: Answer) -> bool:
         window = slice(answer.first_task - 1, answer.last_task)
         return answer.lower == answer.upper or bool(self._is_all_labelled[window].all())
-
-    def title(self, question: str) -> str:
-        positive, error = (
-            self.questions.positive,
-            "loss" if self.questions.is_regression else "error",
-        )
-        titles = {
-            "error": self.error,
-            "cost": "cost of mistakes, per row",
-            "precision": f"precision of “{positive}”",
-            "recall": f"recall of “{positive}”",
-            "challenger": f"challenger's {error} less the model's",
-        }
-        column, _, value = question.partition("=")
-        return titles.get(question, f"{error} where {column} is “{value}”")
 
     def date(self, task: int) -> str:
         return self.batches[task - 1].date
@@ -96,7 +64,7 @@ class Wording:
         if (error := self.status.recent_answers.get("error")) is None:
             return "No label has been recorded yet, so nothing is known."
         about = f"Over {self._span(error)}, the {self.error} on all {error.rows:,} rows"
-        estimate, ends = self.cell(error).text, ends_of(self.statement(error))
+        estimate, ends = self.cell(error).text, ends_of(error)
         if self._is_exact(error):
             return f"{about} is {estimate}. Every row was labelled."
         if error.estimate is None:
@@ -104,7 +72,7 @@ class Wording:
         return f"{about} is about {estimate}, and is {ends}."
 
     def _verdict(self, verdict: Verdict, max_age: float | None) -> str:
-        limit, status = format_limit(verdict.max_risk, self.unit()), self.status
+        limit, status = format_limit(verdict.max_risk, self.unit), self.status
         if verdict.outcome == "good":
             return f"The recent {self.error} is proved to be at most the limit of {limit}."
         if verdict.outcome == "bad":
@@ -149,7 +117,7 @@ class Wording:
     def alarm(self) -> Finding | str | None:
         if (alarm := self.status.alarm) is None:
             return None
-        limit = format_limit(alarm.threshold, self.unit())
+        limit = format_limit(alarm.threshold, self.unit)
         if not alarm.tasks:
             return f"The alarm, set at {limit}, has not been raised."
         when = f"batch {alarm.tasks[-1]} ({self.date(alarm.tasks[-1])})"
@@ -165,10 +133,10 @@ class Wording:
     def challenger(self) -> Finding | None:
         if (answer := self.status.answers.get("challenger")) is None:
             return None
-        difference, finding = self.statement(answer), "neither is proved better yet"
-        if difference.proves_below(0):
+        finding = "neither is proved better yet"
+        if answer.proves_below(0):
             finding = "the challenger is proved better"
-        elif difference.proves_above(0):
+        elif answer.proves_above(0):
             finding = "the challenger is proved worse"
         elif answer.lower == answer.upper:
             finding = "the two models tie exactly"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from jaxcl.audit.planner import Need
+from jaxcl.audit.questions import unit_of_question
 from jaxcl.bounds.rounding import format_estimate
-from jaxcl.report.audit_wording import unit_of_question
 from jaxcl.report.document import Document, Table
 
 

@@ -102,7 +102,7 @@ def audit_summary(
     words: Wording, verdict: Verdict | None, gate: Gate, learns: bool
 ) -> Sequence[Block]:
     """With this, both the terminal's text and the page begin."""
-    status, unit = words.status, words.unit()
+    status, unit = words.status, words.unit
     findings = [words.opening(verdict, gate.max_age), words.alarm(), words.challenger()]
     if status.overall is None:
         return findings
@@ -132,9 +132,7 @@ def _questions_table(words: Wording) -> Table:
     ]
     rows = [
         [
-            Cell(
-                words.title(question), hint=MEANINGS.get(question, f"{so_far.rows:,} rows so far.")
-            ),
+            Cell(so_far.quantity, hint=MEANINGS.get(question, f"{so_far.rows:,} rows so far.")),
             *(words.cell(answers.get(question)) for answers in windows.values()),
         ]
         for question, so_far in status.answers.items()

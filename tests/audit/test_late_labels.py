@@ -253,7 +253,8 @@ def test_the_stored_sample_gives_its_answers_and_carries_on(tmp_path, monkeypatc
             *found["recent_answers"].values(),
             *found["versions"],
         ]
-        assert answers == [pytest.approx(each) for each in expected[name]["answers"]]
+        for answer, stored in zip(answers, expected[name]["answers"], strict=True):
+            assert {key: answer[key] for key in stored} == pytest.approx(stored)
     assert ask("sample", "sample", "predictions.csv")["task"] == 5
 
 

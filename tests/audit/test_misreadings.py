@@ -68,3 +68,4 @@ def test_each_interval_takes_its_share_of_delta(desk):
         ends = sum_bounds(wealth, *window, np.array([0.05 * 2 / 4 / 2 * share]))
         error = answers["error"]
         assert [error.lower, error.upper] == pytest.approx(np.ravel(ends) / error.rows)
+        assert error.share == pytest.approx(2 / 4 * share)

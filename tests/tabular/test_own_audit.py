@@ -78,7 +78,8 @@ def test_what_does_not_suit_it_is_refused(tmp_path, write, shop, ask):
 def test_the_stored_sample_gives_its_answer_and_carries_on(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAMPLE, tmp_path / "copy"))
     expected, status = json.loads(Path("expected.json").read_text()), daily.status("update")
-    assert status.answers["error"]._asdict() == pytest.approx(expected["update"]["error"])
+    error = {name: getattr(status.answers["error"], name) for name in expected["update"]["error"]}
+    assert error == pytest.approx(expected["update"]["error"])
     assert status.test_risk == pytest.approx(expected["update"]["test_risk"])
     predicted = jaxcl.load_model("update").predict_table("day3.csv")
     assert predicted.values == expected["update"]["predictions"]

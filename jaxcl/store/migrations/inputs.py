@@ -1,11 +1,9 @@
 """How older folders read their data. One that goes on must read it as it did."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from jaxcl.tables.labels import LabelRule, doubtful_among
-
-if TYPE_CHECKING:
-    from jaxcl.store.folder import Folder
 
 FORMER_WORDS = (
     *("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
@@ -18,13 +16,22 @@ FORMER_MARKS = sorted(
 """What stood for no label, in a folder that names no marks of its own."""
 
 
-def pooled_its_test_split(run: "Folder") -> bool:
+class StoredRun(Protocol):
+    """What these need of a `Folder`."""
+
+    @property
+    def configuration(self) -> Mapping[str, Any]: ...
+    @property
+    def state(self) -> Mapping[str, Any]: ...
+
+
+def pooled_its_test_split(run: StoredRun) -> bool:
     """With other pools, it could score examples that it has trained on."""
     experiment = run.configuration.get("experiment", {})
     return not experiment.get("options", {}).get("stream", {}).get("official_test")
 
 
-def former_label_flags(run: "Folder") -> dict[str, Any]:
+def former_label_flags(run: StoredRun) -> dict[str, Any]:
     """For a run on a table or on texts that names no marks. Its data's hash still has to agree."""
     if "pools" in run.configuration and "text" in (data := run.configuration["data"]):
         classes, marks = data["classes"], [*FORMER_MARKS, "-1"]
