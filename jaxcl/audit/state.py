@@ -141,11 +141,6 @@ class Audit:
         batches[task] = batches[task]._replace(closed=True)
         return dataclasses.replace(self, batches=batches)
 
-    def with_metrics(self, latest: Mapping[str, Any], tasks: int) -> "Audit":
-        """With these for the last so many tasks."""
-        metrics = with_columns(self.metrics, latest, len(self.batches) - tasks, tasks)
-        return dataclasses.replace(self, metrics=metrics)
-
     @property
     def timeline(self) -> Timeline:
         times = np.array([(b.start, b.end, b.given) for b in self.batches]).reshape(-1, 3)
@@ -195,15 +190,11 @@ class Audit:
         return [names[code] for code in np.nan_to_num(values, nan=-1).astype(int).tolist()]
 
 
-def with_columns(table: ByTask, added: Mapping[str, Any], before: int, tasks: int = 1) -> ByTask:
-    """With values for so many `tasks` after the first `before`. What a task lacks is NaN."""
+def with_tasks(table: ByTask, added: Mapping[str, Any], before: int, tasks: int = 1) -> ByTask:
+    """A `table` of `before` tasks, with the values of so many more. What a task lacks is NaN."""
 
     def joined(name: str) -> np.ndarray:
-        earlier = table[name][:before] if name in table else np.full(before, np.nan)
-        if name in added:
-            later = np.broadcast_to(added[name], tasks)
-        else:
-            later = table[name][before:] if len(table[name]) > before else np.full(tasks, np.nan)
-        return np.concatenate([earlier, later]) if before else np.array(later)
+        later = np.full(tasks, added.get(name, np.nan))
+        return np.append(table.get(name, np.full(before, np.nan)), later) if before else later
 
     return {name: joined(name) for name in {**table, **added}}

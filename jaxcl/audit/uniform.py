@@ -12,7 +12,7 @@ from jaxcl.audit.design import Design
 from jaxcl.audit.evidence import Drawn
 from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.questions import Questions
-from jaxcl.audit.state import Audit, Offer, with_columns
+from jaxcl.audit.state import Audit, Offer, with_tasks
 from jaxcl.audit.status import Status, status_of_ledger
 from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.definition import Evidence
@@ -137,7 +137,7 @@ class Uniform(Design):
         labels = evidence.labels[:count]
         row = score(audit.questions, evidence.rows["prediction"][:count], labels)
         metrics = {name: row[name] for name in ("samples", "empirical_risk")}
-        metrics |= {"rows": batch.rows, "missing_labels": np.count_nonzero(np.isnan(labels))}
+        metrics |= {"rows": batch.rows, "missing_labels": int(np.isnan(labels).sum())}
         # A random subset stands for all its batch's rows.
         row |= {} if batch.seed is None else {"weight": batch.rows}
         return dataclasses.replace(
@@ -145,8 +145,8 @@ class Uniform(Design):
             evidence=evidence.after(task),
             ids=audit.ids[count:],
             classes=audit.classes[: MOST_CLASSES if count == len(audit.ids) else None],
-            scores=with_columns(audit.scores, row, task),
-            metrics=with_columns(audit.metrics, metrics, task),
+            scores=with_tasks(audit.scores, row, task),
+            metrics=with_tasks(audit.metrics, metrics, task),
         )
 
     def status(

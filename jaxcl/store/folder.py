@@ -94,7 +94,8 @@ class Folder:
             Results(**r | {"ledger": _unpack_ledger(r["ledger"])}) for r in fields["results"]
         ]
         history = [Event(**event) for event in fields["history"]]
-        return cls(**fields | {"results": results, "history": history})
+        fields.update(results=results, history=history)
+        return cls(**fields)
 
     def packed(self) -> dict[str, Any]:
         return vars(self) | {

@@ -10,7 +10,7 @@ import numpy as np
 from jaxcl.audit.design import Design
 from jaxcl.audit.guesses import DEFAULT_DOUBT
 from jaxcl.audit.quantities import loss_of
-from jaxcl.audit.state import Audit, Batch, Offer
+from jaxcl.audit.state import Audit, Batch, Offer, with_tasks
 from jaxcl.bounds.dependence import serial_moments
 from jaxcl.engine.driver import advance, begin
 from jaxcl.engine.experiment import RunOptions, make_experiment
@@ -63,7 +63,8 @@ class TableModel:
 
     def outputs(self, task: int, x: np.ndarray) -> np.ndarray:
         """In blocks of one size, so that it compiles once."""
-        info = TaskInfo(np.int32(task), np.int32(0), np.ones(self._stream.spec.classes, bool))
+        about: Any = np.int32(task), np.int32(0), np.ones(self._stream.spec.classes, bool)
+        info = TaskInfo(*about)
         whole = np.pad(x, [(0, -len(x) % ROWS_AT_ONCE), (0, 0)])
         blocks = np.split(whole, len(whole) // ROWS_AT_ONCE)
         return np.concatenate([self._predict(self._run.state, info, b) for b in blocks])[: len(x)]
@@ -100,7 +101,8 @@ def audit_windows(
     """Adds a batch for each window. Every label has come that ever will, so none waits."""
     rows, options = stream.rows, stream.options
     labels, ids = _labels(stream, table), _ids(stream, table)
-    audit, samples, measured = dataclasses.replace(audit, classes=rows.schema.classes), [], []
+    before, samples, measured = audit, [], []
+    audit = dataclasses.replace(audit, classes=rows.schema.classes, metrics={})
     for task, batch in enumerate(batches):
         window = rows.canonical[rows.cut.edges[task] : rows.cut.edges[task + 1]]
         predicted = _predicted(model.outputs(task, rows.x[window]), options.is_regression)
@@ -126,7 +128,8 @@ def audit_windows(
         "missing_labels": np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int),
         "seed": np.full(len(batches), seed),
     }
-    return Audited(audit.with_metrics(metrics, len(batches)), metrics, guesses.labels)
+    so_far = with_tasks(before.metrics, metrics, len(before.batches), len(batches))
+    return Audited(dataclasses.replace(audit, metrics=so_far), metrics, guesses.labels)
 
 
 def _predicted(outputs: np.ndarray, is_regression: bool) -> dict[str, np.ndarray]:
