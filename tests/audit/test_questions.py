@@ -211,5 +211,6 @@ def test_an_exact_tie_is_exactly_zero(write, folder):
     rows = [[row, "a", "b" if row < 4 else "a"] for row in range(50)]
     daily.sample(folder, write(rows, ["id", "prediction", "b"]), 20, challenger="b")
     status = daily.record(folder, write([[r, "ab"[r % 2]] for r in range(50)], ["id", "label"]))
-    assert status.answers["challenger"][1:4] == (0, 0, 0)
+    tie = status.answers["challenger"]
+    assert (tie.lower, tie.estimate, tie.upper) == (0, 0, 0)
     assert Wording(status).cell(status.answers["challenger"]).note == "exact"
