@@ -16,7 +16,7 @@ from jaxcl.comparing.standings import (
 )
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.report.certificates import IID_DATA
-from jaxcl.report.document import Document, Finding, Items, Note, Plot, Table
+from jaxcl.report.document import Block, Document, Finding, Items, Note, Plot, Table
 from jaxcl.report.measures import BOUNDS, HEADINGS, OF_ACCURACIES, format_measure
 
 MOST_PAIRS_PRINTED = 28
@@ -48,7 +48,7 @@ def comparison_page(standings: Standings) -> Document:
         for run in runs
     ]
     about = "Each learner's risk from task to task, and the differences with their bounds"
-    blocks = [
+    blocks: list[Block] = [
         Note("All met the same tasks, and were scored on the same examples."),
         Finding(_statement(standings)),
         means_table(standings),

@@ -52,8 +52,10 @@ class Difference(Statement):
     def reversed(self) -> "Difference":
         figures = self.lower, self.estimate, self.upper
         upper, estimate, lower = (None if figure is None else -figure for figure in figures)
-        names = {"first": self.second, "second": self.first}
-        return replace(self, **names, lower=lower, estimate=estimate, upper=upper)
+        first, second = self.second, self.first
+        return replace(
+            self, first=first, second=second, lower=lower, estimate=estimate, upper=upper
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """Its fields in `jaxcl compare --json`."""
@@ -74,8 +76,8 @@ def all_differences(
     # No learner predicts a table's first window, so there they differ by exactly 0.
     scored = max(start, int(every[0].ledger.provenance.sampling is not None))
     alone = "a table has only its first window" if scored == tasks else None
-    about = _words(every, len(every) // len(runs)) | {"first_task": start + 1, "last_task": tasks}
-    about |= {"delta": delta, "share": 1 / budget.ways}
+    about = _words(every, len(every) // len(runs))
+    about.update(first_task=start + 1, last_task=tasks, delta=delta, share=1 / budget.ways)
 
     def difference(first: str, second: str) -> Difference:
         if (

@@ -11,7 +11,17 @@ from jaxcl.audit.statements import Answer
 from jaxcl.audit.status import AuditStatus, name_of, premises_of
 from jaxcl.report.audit_wording import Wording, batches_of
 from jaxcl.report.certificates import Gate
-from jaxcl.report.document import Cell, Document, Items, Mark, Note, RangeChart, Table, sentences
+from jaxcl.report.document import (
+    Block,
+    Cell,
+    Document,
+    Items,
+    Mark,
+    Note,
+    RangeChart,
+    Table,
+    sentences,
+)
 from jaxcl.report.records import flattened, history_section
 from jaxcl.report.status import MEANINGS, audit_summary, verdict_of, versions_table
 from jaxcl.store.folder import Folder
@@ -156,7 +166,7 @@ def _premises(folder: Folder, audit: Audit) -> Document:
         f"Each row's error counts up to {audit.questions.largest:g} only. Without that cap, the "
         "mean may be higher."
     )
-    blocks = [
+    blocks: list[Block] = [
         capped * audit.questions.is_regression,
         Document("The software ensured", [Items(listed("checked"))]),
         Document("Taken on trust", [Items(trusted)]),
@@ -172,7 +182,7 @@ def _appendix(folder: Folder, words: Wording) -> Document:
     ]
     settings = dataclasses.asdict(questions) | {"confidence": folder.state.get("confidence")}
     version = folder.software["versions"]["jaxcl"]
-    blocks = [
+    blocks: list[Block] = [
         *MATHEMATICS,
         Table(["question", "share of δ"], shares),
         Document(f"Settings, in jaxcl {version}", [Table([], [*flattened(settings)], "records")]),

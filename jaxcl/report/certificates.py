@@ -121,7 +121,7 @@ def named_seed(certificates: Sequence[Certificate]) -> int:
 
 
 def final_model_finding(final: Certificate | None) -> Finding | None:
-    return final and Finding.of(final, "From its reserve, and sharing that δ: ")
+    return Finding.of(final, "From its reserve, and sharing that δ: ") if final else None
 
 
 def baseline_note(baseline: Baseline | None, unit: str, lead: str = "") -> Note | None:

@@ -140,12 +140,12 @@ def _final_model(stored: Mapping[str, Any] | None, beside: Certificate) -> Certi
     """From its stored figures. Its loss, δ and caveats are those of the run's own certificate."""
     if stored is None:
         return None
-    about = "uncapped", "kl", "samples", "tasks", "first_task", "last_task", "holds_at_all_times"
-    about += "predictor", "protocol", "sampling", "weighting"
+    figures = "uncapped", "kl", "samples", "tasks", "first_task", "last_task", "holds_at_all_times"
+    fields = {n: stored[n] for n in (*figures, "predictor", "protocol", "sampling", "weighting")}
+    fields |= {name: stored.get(name) for name in ("lower", "scope", "clipped_share")}
     return dataclasses.replace(
         beside,
-        **{name: stored[name] for name in about},
-        **{name: stored.get(name) for name in ("lower", "scope", "clipped_share")},
+        **fields,
         value=stored["certificate"],
         terms=Terms(**stored["terms"]),
         premises=tuple(Premise(**premise) for premise in stored["premises"]),
