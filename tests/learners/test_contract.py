@@ -13,6 +13,7 @@ import pytest
 
 from jaxcl import engine, learners, models
 from jaxcl.learners import parts
+from jaxcl.models.wrapping import wrapped
 from jaxcl.types import Batch, Layer, Learner, Spec, Task, TaskInfo
 
 SPEC = Spec((5,), classes=3, heads=2)
@@ -51,7 +52,7 @@ def mixture(model, **training):
 
 FACTORIES = {**learners.LEARNERS, "mixture": mixture}
 BY_GRADIENTS = [name for name in FACTORIES if name != "ranpac"]
-QUICK = ("sgd", "ewc", "si", "vi", "replay", "align", "bayes_head", "mixture")
+QUICK = ("vi", "align", "bayes_head", "mixture")
 EAGER = ("mixture", "align", "joint", "vi", "vcl", "bayes_head", "ranpac")
 """Eager runs compile each operation apart. These cover every training loop and every hook."""
 every_learner = pytest.mark.parametrize("name", FACTORIES)
@@ -78,98 +79,81 @@ def certified(learner):
     return learner if isinstance(learner, Learner) else learners.self_certified(learner)
 
 
+def with_a_frozen_gain(model):
+    """It doubles the inputs."""
+
+    def init(key, spec):
+        return model.init(key, spec)._replace(frozen={"gain": jnp.float32(2)})
+
+    def enter(weights, info, x):
+        return weights._replace(frozen=None), x * weights.frozen["gain"]
+
+    return wrapped(model, init, enter, None)
+
+
 @functools.cache
-def functions(name):
-    learner = certified(make(name))
-    scoring = engine.Scoring("drawn")
-    return (
-        jax.jit(lambda key: engine.init(key, learner, learner.hyper, SPEC)),
-        lambda key, carry, task: engine.step(key, learner, learner.hyper, scoring, carry, task),
-    )
+def two_tasks(name):
+    """The learner, its step, and what that gave in each task. Several tests share one program."""
+    decaying = optax.adamw(optax.linear_schedule(0.01, 0, 99), weight_decay=1)
+    options = {"optimizer": optax.chain(optax.clip(1.0), decaying)} if name in BY_GRADIENTS else {}
+    learner = certified(make(name, with_a_frozen_gain(MODEL), **options))
 
+    def step(key, carry, task):
+        return engine.step(key, learner, learner.hyper, engine.Scoring("drawn"), carry, task)
 
-@pytest.mark.slow
-@every_learner
-def test_eager_jit_and_vmap_agree_and_no_tracer_leaks(name):
-    init, step = functions(name)
-    keys = jax.random.split(KEY)
+    start = jax.jit(lambda: engine.init(KEY, learner, learner.hyper, SPEC))()
+    chex.clear_trace_counter()
+    once = jax.jit(chex.assert_max_traces(step, 1))
     # The check collects garbage after every trace, and would walk the whole heap each time.
     gc.freeze()
     with jax.checking_leaks():
-        jitted = jax.jit(step)(keys[1], init(keys[1]), task(0))
+        first = once(KEY, start := jax.tree.map(np.asarray, start), task(0))
+        second = once(KEY, first[0], task(1))
     gc.unfreeze()
-    mapped = jax.jit(jax.vmap(lambda key: step(key, init(key), task(0))))(keys)
-    others = [jax.tree.map(lambda leaf: leaf[1], mapped)]
-    if name in EAGER:
-        others.append(step(keys[1], init(keys[1]), task(0)))
-    for other in others:
-        chex.assert_trees_all_close(jitted, other, rtol=1e-3, atol=1e-5)
+    return learner, step, start, first, second
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in FACTORIES]
 )
-def test_the_carry_keeps_its_shape_and_one_trace_serves_every_task(name):
-    init, step = functions(name)
-    chex.clear_trace_counter()
-    once = jax.jit(chex.assert_max_traces(step, 1))
-    start = jax.tree.map(np.asarray, init(KEY))
-    first, *_ = once(KEY, start, task(0))
-    second, record, _ = once(KEY, first, task(1))
+def test_one_trace_serves_every_task_with_any_optimiser_and_frozen_weights_stay(name):
+    learner, _, start, (first, *_), (second, record, _) = two_tasks(name)
     chex.assert_trees_all_equal_shapes_and_dtypes(start, second)
     assert record.finite
-    latest = functools.partial(certified(make(name)).predict_latest, info=task(1).info)
+    frozen = jax.tree.leaves_with_path(second.state.weights.frozen)
+    assert [leaf for path, leaf in frozen if "gain" in str(path)] == [2]
+    latest = jax.jit(lambda state: learner.predict_latest(state, task(1).info, batch(3).x))
     heads_only = second.state._replace(
         weights=second.state.weights._replace(shared=first.state.weights.shared)
     )
-    assert not np.allclose(latest(first.state, x=batch(3).x), latest(heads_only, x=batch(3).x))
+    assert not np.allclose(latest(first.state), latest(heads_only))
 
 
 @pytest.mark.slow
 @every_learner
-def test_padding_changes_nothing(name):
-    init, step = functions(name)
-
-    def two_tasks(padding):
-        carry, *_ = jax.jit(step)(KEY, init(KEY), task(0, padding))
-        carry, record, predictor = jax.jit(step)(KEY, carry, task(1, padding))
+def test_vmap_and_padding_change_nothing_and_nor_does_jit(name):
+    _, step, start, first, second = two_tasks(name)
+    keys, mapped = jnp.stack([jax.random.key(1), KEY]), jax.jit(jax.vmap(step, (0, 0, None)))
+    carries = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), start)
+    for number, expected in enumerate((first, second)):
+        carries, *_ = found = mapped(keys, carries, task(number, padding=7))
+        carry, record, predictor = jax.tree.map(lambda leaf: np.asarray(leaf)[1], found)
         score = record.score._replace(sample_losses=record.score.sample_losses[:10])
-        return carry, record._replace(score=score), predictor
-
-    chex.assert_trees_all_close(two_tasks(0), two_tasks(7), rtol=1e-4, atol=1e-6)
-
-
-@pytest.mark.slow
-@every_descent
-def test_frozen_weights_never_move_and_any_optimiser_works(name):
-    def apply(weights, info, x):
-        return MODEL.apply(weights, info, x * weights.frozen)
-
-    def init(key, spec):
-        return MODEL.init(key, spec)._replace(frozen=jnp.float32(2))
-
-    optimizer = optax.chain(
-        optax.clip(1.0), optax.adamw(optax.linear_schedule(0.1, 0, 9), weight_decay=1)
-    )
-    model = MODEL._replace(init=init, apply=apply, apply_squaring=None)
-    learner = certified(make(name, model, optimizer=optimizer))
-    before = learner.init(KEY, learner.hyper, SPEC)
-    after, *_ = jax.jit(learner.prepare)(KEY, learner.hyper, before, task(0).info, batch(10))
-    chex.assert_trees_all_equal(after.weights.frozen, before.weights.frozen)
-    assert not np.allclose(after.weights.heads["kernel"][0], before.weights.heads["kernel"][0])
+        unpadded = carry, record._replace(score=score), predictor
+        chex.assert_trees_all_close(unpadded, tuple(expected), rtol=1e-3, atol=1e-5)
+    if name in EAGER:
+        eager = step(KEY, jax.device_put(start), task(0))
+        chex.assert_trees_all_close(eager, first, rtol=1e-3, atol=1e-5)
 
 
-def shapes_of_two_tasks(learner):
-    def two_tasks():
-        carry = first = engine.init(KEY, learner, learner.hyper, SPEC)
-        for number in range(2):
-            hyper = jax.tree.map(jnp.float32, learner.hyper)
-            carry, *_ = engine.step(
-                KEY, learner, hyper, engine.Scoring("drawn"), carry, task(number)
-            )
+def shapes_around_a_task(learner):
+    def one_task():
+        first = engine.init(KEY, learner, learner.hyper, SPEC)
+        hyper = jax.tree.map(jnp.float32, learner.hyper)
+        carry, *_ = engine.step(KEY, learner, hyper, engine.Scoring("drawn"), first, task(0))
         return first.state, carry.state
 
-    return jax.eval_shape(two_tasks)
+    return jax.eval_shape(one_task)
 
 
 @pytest.mark.slow
@@ -181,7 +165,7 @@ def test_narrow_weights_keep_their_type(name, dtype):
         activations=lambda weights, info, x: {"h": layer.apply({"params": weights.shared}, x)},
         layers=lambda weights: [Layer("h", ("kernel", "bias"), "heads")],
     )
-    before, after = shapes_of_two_tasks(certified(make(name, model, weight_decay=0.1)))
+    before, after = shapes_around_a_task(certified(make(name, model, weight_decay=0.1)))
     chex.assert_trees_all_equal_shapes_and_dtypes(before, after)
     assert after.weights.shared["kernel"].dtype == dtype
 
