@@ -67,7 +67,7 @@ def require_fitting(outputs: Tree, spec: Spec, model: str) -> None:
         others = [] if are_classes(y) else [y.shape[1:], (*y.shape[1:], 1)]
         return given.shape[1:] in [wanted.shape, *others]
 
-    if not (_are_alike(outputs, y) and jax.tree.all(jax.tree.map(fits, y, outputs, wanted))):
+    if not (are_alike(outputs, y) and jax.tree.all(jax.tree.map(fits, y, outputs, wanted))):
         given = jax.tree.map(lambda leaf: leaf.shape[1:], outputs)
         kind = f"{spec.classes} classes" if are_classes(y) else "targets that are numbers"
         raise InputError(
@@ -158,7 +158,7 @@ def mean_over_positions(
             )
         return loss(outputs, jnp.where(labelled(y), y, 0))
 
-    if not _are_alike(outputs, y):
+    if not are_alike(outputs, y):
         raise InputError(
             f"the outputs must be a pytree like the targets, {jax.tree.structure(y)}, not "
             f"{jax.tree.structure(outputs)}."
@@ -252,7 +252,7 @@ def _has_classes(outputs: Tree, classes: int) -> bool:
     return getattr(outputs, "shape", ())[1:][-1:] == (classes,)
 
 
-def _are_alike(one: Tree, other: Tree) -> bool:
+def are_alike(one: Tree, other: Tree) -> bool:
     return jax.tree.structure(one) == jax.tree.structure(other)  # type: ignore[operator]
 
 
@@ -267,7 +267,7 @@ def _over_outputs(flags: Tree, outputs: Tree) -> Tree:
     Outputs that a user's own loss reads in its own way get one flag for the whole example.
     """
     whole = _row_sums(flags) > 0
-    if not _are_alike(flags, outputs):
+    if not are_alike(flags, outputs):
         flags = jax.tree.map(lambda _: whole, outputs)
 
     def spread(flag: jax.Array, z: jax.Array) -> jax.Array:

@@ -28,7 +28,7 @@ def diagnose(model: Model, weights: Weights, info: TaskInfo, batch: Batch) -> Me
     # Padding may hold anything, even NaN, so a real row stands in.
     rows = jnp.argsort(~batch.mask)[:PROBED_EXAMPLES]
     chosen = jnp.where(batch.mask[rows], rows, rows[0])
-    batch = Batch(*rows_of((batch.x, batch.y), chosen), batch.mask[rows])
+    batch = Batch(rows_of(batch.x, chosen), rows_of(batch.y, chosen), batch.mask[rows])
     trained = task_part(weights, info)
 
     def loss(trained: Weights) -> jax.Array:

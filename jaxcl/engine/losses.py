@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxcl.errors import InputError
 from jaxcl.losses import soft_error
-from jaxcl.outputs import are_classes, are_finite, has_label, without_missing_slopes
+from jaxcl.outputs import are_alike, are_classes, are_finite, has_label, without_missing_slopes
 from jaxcl.precision import in_full_precision
 from jaxcl.types import Loss, TaskInfo, Tree
 
@@ -85,7 +85,7 @@ def _own_slope_or_soft_errors(loss: Loss, primals: Tree, tangents: Tree) -> Tree
     (value, outputs, y), (slope, change, _) = primals, tangents
     if not _is_zero(slope) or all(map(_is_zero, jax.tree.leaves(change))):
         return value, slope
-    if not are_classes(y) or jax.tree.structure(outputs) != jax.tree.structure(y):
+    if not (are_classes(y) and are_alike(outputs, y)):
         raise InputError(f"the loss {loss.name!r} has no gradient. Differentiate a smooth one.")
     warnings.warn(
         f"the loss {loss.name!r} has no gradient, so that of jaxcl.losses.soft_error() stands in. "

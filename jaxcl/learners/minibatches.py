@@ -57,6 +57,7 @@ def fold_minibatches(
         places = index * size + jnp.arange(size)
         # Padding may hold anything, even NaN. Real rows stand in, which batch statistics can use.
         chosen = order[places % jnp.maximum(rows, 1)]
-        return step(index, carry, Batch(*rows_of((batch.x, batch.y), chosen), places < rows))
+        x, y = rows_of((batch.x, batch.y), chosen)
+        return step(index, carry, Batch(x, y, places < rows))
 
     return repeat(count_minibatches(rows, size), count_minibatches(len(order), size), body, carry)

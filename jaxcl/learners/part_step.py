@@ -87,7 +87,8 @@ def _forward(now: Now) -> dict[str, Tree]:
     new, *old = (
         jax.tree.map(operator.itemgetter(slice(*span)), joined) for span in itertools.pairwise(ends)
     )
-    return {"step_outputs": new, "replayed_outputs": structure.unflatten(old), "frozen": frozen}
+    replayed_outputs = jax.tree.unflatten(structure, old)
+    return {"step_outputs": new, "replayed_outputs": replayed_outputs, "frozen": frozen}
 
 
 def _for_each_row(examples: Examples) -> TaskInfo:

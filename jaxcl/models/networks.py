@@ -76,7 +76,7 @@ def _layers(weights: Weights) -> list[Layer]:
     ]
     heads = jax.tree.leaves_with_path({"heads": weights.heads}, is_leaf=is_head)
     last = tuple(jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in heads)
-    readers = [*(own for _, own, _ in names), last][1:]
+    readers: list[Any] = [*(own for _, own, _ in names), last][1:]
     # A fresh kernel would move a norm's statistics, and with them every other unit.
     return [
         Layer(activation, (norm if norm in weights.shared else own,), reader)

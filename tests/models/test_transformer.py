@@ -105,7 +105,7 @@ def test_other_learners_learn_with_it(encoders, tokens, method, options):
 @pytest.mark.filterwarnings("ignore:the loss .* has no gradient")
 def test_it_works_under_a_users_jit_vmap_and_grad(encoders, tokens):
     learner = learners.sgd(transformer(encoders["bert"], lora=2), batch_size=64)
-    program = jaxcl.program(jaxcl.streams.split(tokens, 1, protocol="self", samples=64), learner)
+    program = jaxcl.program(jaxcl.streams.split(tokens, 1), learner)
 
     def certificate(hyper, seed):
         return program(hyper, program.plan(seed)).certificate
