@@ -23,9 +23,11 @@ from jaxcl.precision import in_full_precision
 from jaxcl.store.folder import Folder, Results, read_folder
 from jaxcl.tabular.prediction import Predictions, TableSource, predict_table
 from jaxcl.tabular.recipe import build_table_learner
-from jaxcl.types import Key, Learner, Numeric, PlainLearner, Spec, TaskInfo
+from jaxcl.types import Key, Learner, Loss, Numeric, PlainLearner, Spec, TaskInfo
 
 ROWS_AT_ONCE = 1024
+NO_LOSS = Loss(lambda outputs, y: jax.numpy.zeros(1))
+"""A predictor's structure does not depend on the loss, and this one suits any target."""
 DESCRIPTIONS = {
     "latest": "The latest model, trained through task {tasks}. No certificate covers it",
     "certified": "The predictor that task {tasks}'s ledger row scored. It is covered on that task "
@@ -134,7 +136,8 @@ def load_model(
         def outputs(x: jax.Array, key: Key | None) -> jax.Array:
             return predict(weights, info, x)
     else:
-        predictor = run_state.certified(driven, learner.hyper, Scoring(state["predictor"]), state)
+        scoring = Scoring(state["predictor"], loss=NO_LOSS)
+        predictor = run_state.certified(driven, learner.hyper, scoring, state)
         outputs = functools.partial(predictor.outputs, jax.jit(driven.predict), info)
     description = DESCRIPTIONS[which].format(tasks=len(ledger) or len(stored.task_names))
     description += ": a certificate covers the past, not new rows."
