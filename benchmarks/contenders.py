@@ -57,35 +57,35 @@ def certifying_job(work, data, certify):
     )
 
     @jax.jit
-    def train(state, arrays, plan):
-        def one_task(state, inputs):
-            task = stream.task(key, inputs[0], arrays, inputs[1])
-            task_key = jax.random.fold_in(key, inputs[0])
-            return learner.update(task_key, learner.hyper, state, task.info, task.train)
+    def train(state, arrays):
+        def one_task(state, number):
+            batch, info, _ = stream.draw(key, number, "train", arrays)
+            task_key = jax.random.fold_in(key, number)
+            return learner.update(task_key, learner.hyper, state, info, batch)
 
-        return jax.lax.scan(one_task, state, (np.arange(work.tasks), plan))
+        return jax.lax.scan(one_task, state, np.arange(work.tasks, dtype=np.int32))
 
     def job():
         if certify:
             assert jaxcl.run(stream, learner).certificate.value > 0
         else:
-            jax.block_until_ready(train(init(key), *stream.load(stream.plan(key, 0, work.tasks))))
+            jax.block_until_ready(train(init(key), stream.arrays()))
 
     return job
 
 
 def planned_examples(work, data):
     """What the peer needs, as plain arrays, so that its process never imports JAX."""
-    import jax
+    from jaxcl.engine.task_step import Keys, seed_key
 
-    dataset = load_images(work, *data)
+    dataset, tasks = load_images(work, *data), range(work.tasks)
     stream, plans = make_stream(work, dataset), []
+    is_transformed = work.stream in ("permuted", "split")
     for seed in range(work.seeds):
-        plan = stream.plan(
-            jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seed), 0), 0, work.tasks
-        )
-        extras = [None] * work.tasks if work.stream in ("plain", "digit pairs") else plan.extras
-        plans.append(list(zip(plan.train, plan.sample, plan.test, extras, strict=True)))
+        key = Keys.of(seed_key(seed)).stream
+        ids = (stream.ids(key, tasks, role) for role in ("train", "sample", "test"))
+        extras = [np.array(stream.description(key, n)) if is_transformed else None for n in tasks]
+        plans.append(list(zip(*ids, extras, strict=True)))
     return dataset.x, dataset.y, plans, stream.classes
 
 

@@ -21,18 +21,20 @@ OPTIONS = {"bayes_head": {"buffer_size": 2000, "replay_examples": 2000}}
 
 def program_of(dataset, name, protocol, tasks):
     sizes = {"train": 2000, "samples": 80} if protocol == "holdout" else {"samples": 500}
-    stream = jaxcl.streams.split(dataset, tasks, protocol=protocol, test=1, **sizes)
+    pool = {} if protocol == "holdout" else {"tuning_pool": 500 * LONG}
+    # Only a stream for tuning lets a gradient pass through samples that the learner trains on.
+    stream = jaxcl.streams.split(dataset, tasks, protocol=protocol, test_pool=1, **sizes, **pool)
     learner = learners.LEARNERS[name](models.mlp([100]), **OPTIONS.get(name, {}))
-    return jaxcl.program(stream, learner, loss=jaxcl.losses.soft_error())
+    return jaxcl.program(stream.for_tuning(), learner, loss=jaxcl.losses.soft_error())
 
 
 def compiled(function, program):
-    arguments = program.hyper, program, program.plan(0)
+    arguments = program.hyper, program, np.uint32(0)
     return jax.jit(function).lower(*arguments).compile(), arguments
 
 
-def certificate(hyper, program, plan):
-    return program(hyper, plan).certificate
+def certificate(hyper, program, seed):
+    return program(hyper, seed).certificate
 
 
 def seconds(function, arguments):
@@ -45,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--learners", nargs="+", default=MEASURED)
     random = np.random.default_rng(0)
-    x = random.integers(0, 256, (72_000, 28, 28), np.uint8)
+    x = random.integers(0, 256, (1000 * LONG + 8000, 28, 28), np.uint8)
     dataset = jaxcl.data.from_arrays(x, x[:, 0, :10].argmax(1))
     print("| Learner | Protocol | Forward (s) | Gradient ÷ forward | States a task |")
     print("| --- | --- | --- | --- | --- |")
@@ -59,7 +61,7 @@ def main():
                 each[0].memory_analysis().temp_size_in_bytes
                 for each in (both[1], compiled(jax.grad(certificate), long))
             )
-            state = jax.eval_shape(lambda long=long: long(long.hyper, long.plan(0))).state
+            state = jax.eval_shape(lambda long=long: long(long.hyper, 0)).state
             size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
             growth = (large - small) / (LONG - SHORT) / size
             figures = f"{forward:.2f} | {backward / forward:.1f} | {growth:.3f}"

@@ -101,10 +101,10 @@ def by_gradient(setting, stream, seed, steps):
 def by_random_search(setting, stream, seed, deadline):
     """Log-uniform draws, each scored by its 0-1 certificate on the same tasks."""
     program = jaxcl.program(stream.for_tuning(), setting.learner())
-    random, plan, trials = np.random.default_rng(seed), program.plan(2**31 + seed), []
+    random, trials = np.random.default_rng(seed), []
     while not trials or time.perf_counter() < deadline:
         hyper = {n: float(np.exp(random.uniform(*np.log(r)))) for n, r in setting.ranges.items()}
-        trials.append((float(program(program.hyper | hyper, plan).certificate), hyper))
+        trials.append((float(program(program.hyper | hyper, 2**31 + seed).certificate), hyper))
     return setting.learner(**min(trials, key=lambda trial: trial[0])[1]), len(trials)
 
 

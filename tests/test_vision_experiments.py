@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,7 +16,6 @@ from experiments.vision.cells import SEEDS, cells
 from experiments.vision.command import main
 from experiments.vision.result_file import RESULTS, ResultFile
 from experiments.vision.split_imagenet import fine_tuning_sgd
-from jaxcl.engine.running import begin_sweep
 
 CELL = cells("table1", "smoke")[3]
 
@@ -91,14 +91,13 @@ def test_an_entry_gives_the_papers_figures_and_a_certificate(entry):
 
 @pytest.mark.parametrize("fault", ["trained on", "tested on", "repeated"])
 def test_holdout_images_that_are_not_fresh_give_no_certificate(smoke, entry, fault, monkeypatch):
-    (run,) = begin_sweep(*smoke, [0])
-    plan = holdout.planned(run, 0, 3)
-    run = dataclasses.replace(run, audit=run.audit.after(plan, 0, run.experiment.outline))
-    monkeypatch.setattr(holdout, "planned", lambda *_: plan)
+    run = jaxcl.run(*smoke, predictor="gibbs", draws=CELL.scoring_draws, chunk=1)
     assert holdout.failed_premises(run) == {}
 
-    source = {"trained on": plan.sample, "tested on": plan.test, "repeated": plan.reserve}[fault]
-    plan.reserve[2, 0] = source[0, 0]
+    ids, trained = holdout.holdout_ids(run, 0).copy(), np.flatnonzero(run.audit.seen)
+    sources = {"trained on": trained, "tested on": smoke[0].pools.test, "repeated": ids[0]}
+    ids[2, 0] = sources[fault][0]
+    monkeypatch.setattr(holdout, "holdout_ids", lambda *_: ids)
     failed = holdout.failed_premises(run)
     assert not quantities.certificate(entry | {"holdout_failed_premises": failed}).certified
 
@@ -155,7 +154,7 @@ def test_table_2s_tasks_have_classes_of_their_own(scale, classes):
     stream = cells("table2", scale)[0].make_stream(dataset)
     assert sorted(stream.groups.ravel()) == list(range(classes))
     assert stream.spec.heads == len(stream.groups) == stream.tasks
-    description = stream.describe(7, np.random.RandomState(0))
+    description = stream.description(jax.random.key(0), 7)
     assert stream.info(np.int32(7), description).head == 7
     assert list(description["labels"][stream.groups[7]]) == list(range(stream.spec.classes))
 

@@ -16,7 +16,7 @@ from experiments.markdown import markdown
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--out", type=Path, help="a JSON file, saved after each scenario")
     parser.add_argument("--only", default="", metavar="TEXT", help="redo the scenarios with it")
     arguments = parser.parse_args()

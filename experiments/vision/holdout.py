@@ -9,34 +9,34 @@ import functools
 
 import jax
 import numpy as np
-from jaxcl.engine.compiled import Keys
 
 from jaxcl.bounds import gaussian_draw
 from jaxcl.engine import Run
 from jaxcl.engine.losses import example_losses
 from jaxcl.engine.scoring import Predictor
+from jaxcl.engine.task_step import Keys
 from jaxcl.losses import ZERO_ONE
 from jaxcl.streams import DatasetStream
-from jaxcl.types import Key, Learner, Plan, TaskInfo, Tree
+from jaxcl.types import Key, Learner, TaskInfo, Tree
 
 
-def planned(run: Run, start: int, stop: int) -> Plan:
-    return run.experiment.stream.plan(Keys.of(run.key).plan, start, stop)
+def holdout_ids(run: Run, start: int) -> np.ndarray:
+    """A row for each finished task from position `start` on."""
+    return run.experiment.stream.ids(Keys.of(run.key).stream, range(start, run.tasks), "reserve")
 
 
 def holdout_errors(run: Run) -> int:
     """The last finished task's errors on its own holdout images."""
-    return count_errors(run, planned(run, run.tasks - 1, run.tasks).reserve[0])
+    return count_errors(run, holdout_ids(run, run.tasks - 1)[0])
 
 
 def count_errors(run: Run, ids: np.ndarray) -> int:
     """How many of these images, as the last finished task presents them, its draw gets wrong."""
-    stream, plan = run.experiment.stream, planned(run, run.tasks - 1, run.tasks)
-    description = jax.tree.map(lambda leaf: leaf[0], plan.extras)
-    examples = stream.dataset.x[ids], stream.dataset.y[ids]
+    stream, keys = run.experiment.stream, Keys.of(run.key)
+    description = stream.description(keys.stream, run.tasks - 1)
     # The engine folds a task's number into this key, and no task has the number 2³¹.
-    key = jax.random.fold_in(jax.random.fold_in(Keys.of(run.key).score, 2**31), run.tasks)
-    drawn = run.predictor, key, run.last_task
+    key = jax.random.fold_in(jax.random.fold_in(keys.score, 2**31), run.tasks)
+    drawn, examples = (run.predictor, key, run.last_task), stream.dataset.rows(ids)
     return int(_errors(stream, run.experiment.learner, *drawn, description, *examples))
 
 
@@ -58,7 +58,7 @@ def _errors(
 
 def failed_premises(run: Run) -> dict[int, str]:
     """Why the holdout images give no certificate. Empty if they give one."""
-    failed, ids = dict(run.experiment.failed_premises), planned(run, 0, run.tasks).reserve.ravel()
+    failed, ids = dict(run.experiment.failed_premises), holdout_ids(run, 0).ravel()
     pools = run.experiment.stream.pools
     pool = np.union1d(ids, pools.reserve)
     if run.audit.seen[pool].any() or np.isin(pool, pools.test).any():

@@ -473,11 +473,7 @@ class DatasetStream(Stream):
         x, y = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays.examples)
 
         def defined(number: jax.Array) -> tuple[Tree, TaskInfo]:
-            own = key_for("description", key, number)
-            if arrays.described is None:
-                description = self.draw_description(own, number)
-            else:
-                description = descriptions.pick(own, number, arrays.described)
+            description = self._description(key, number, arrays.described)
             return description, self.info(number, description)
 
         description, info = defined(task)
@@ -494,6 +490,16 @@ class DatasetStream(Stream):
         mask = ids != PADDING if self.has_padding else jnp.ones(len(ids), bool)
         ids = ids if arrays.originals is None else arrays.originals[ids]
         return Drawn(Batch(x, y, mask), info, ids)
+
+    def description(self, key: Key, task: int) -> Tree:
+        """What `transform` gets in a task, in the run whose key `draw` gets."""
+        return self._description(key, jnp.int32(task), self._described)
+
+    def _description(self, key: Key, number: jax.Array, stock: Tree) -> Tree:
+        own = key_for("description", key, number)
+        if stock is None:
+            return self.draw_description(own, number)
+        return descriptions.pick(own, number, stock)
 
     def _transform_one(self, each: Tree, slot: jax.Array, *example: Tree) -> Tree:
         description = jax.tree.map(lambda leaf: leaf[slot], each)
