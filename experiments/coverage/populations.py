@@ -57,6 +57,8 @@ class Population(Stream):
     engine's test risk is then the true risk of whatever it scored, even a draw of the weights.
     """
 
+    needs_run_key = True
+
     def __init__(self, protocol: str, unequal: bool, exact: bool = True, draw=one_hot_point):
         self.source, self.unequal, self.exact = generated(protocol, draw), unequal, exact
         self.tasks, self.spec, self.protocol = TASKS, self.source.spec, protocol
