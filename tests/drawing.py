@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from jaxcl.engine.task_step import Keys
-from jaxcl.streams.schedule import key_for
 from jaxcl.types import ROLES, Needs, Task
 
 KEY = jax.random.key(0)
@@ -40,10 +39,7 @@ def built(stream, number, key=KEY):
 
 
 def description(stream, number, key=KEY):
-    def described(key, number):
-        return stream.draw_description(key_for("description", key, number), number)
-
-    return jax.device_get(jax.jit(described)(key, np.int32(number)))
+    return jax.device_get(stream.description(key, number))
 
 
 def are_fresh(train, sample):

@@ -117,7 +117,8 @@ def certified(
     spec, hyper = stored_spec(state), traceable(hyper)
 
     def predictor(carry: task_step.Carry, info: TaskInfo) -> Predictor:
-        task = Task(info, *map(spec.padding, state["rows"]))
+        train, sample, test = map(spec.padding, state["rows"])
+        task = Task(info, train, sample, test)
         return task_step.step(seed_key(0), learner, hyper, scoring, carry, task)[2]
 
     carry, info = _carry_shapes(learner, hyper, state), TaskInfo(**state["last_task"])

@@ -161,7 +161,7 @@ def carry_out(
         watcher: gives the callback. By default it announces any tasks that were loaded.
     """
     with ExitStack() as stack:
-        runs, after_chunk, is_checked = [], None, True
+        runs, after_chunk, is_checked = list[Run](), None, True
         if folder is not None:
             saved = saved_in(folder, begin_all(experiment, starts), configuration or {})
             runs, after_chunk, is_checked = stack.enter_context(saved)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,7 +109,7 @@ def scan_tasks(
 
     first = settled((carry, seen), lambda before: one_task.eval_shape(before, numbers[0])[0][0])
     traced, given = one_task.trace(first, numbers[0]), jax.tree.leaves(first)
-    structure = jax.tree.structure(traced.out_info[0])
+    structure: Any = jax.tree.structure(traced.out_info[0])
     # Frozen weights stay outside the loop, which would copy them into the carry and the predictor.
     sources = passed_through(traced, (first, numbers[0]), len(given))[: structure.num_leaves]
     constant = {place for place, source in enumerate(sources) if source == place}

@@ -170,7 +170,7 @@ def _learn_and_score(
     # Only now, with the prior settled, is the bound sample handed over. The engine keeps its own
     # copy, since a learner could write the sample's statistics into a dictionary that both share.
     own_prior = jax.tree.map(lambda leaf: leaf, prior)
-    posterior, fitted = prior.gaussian, {}
+    posterior, fitted = prior.gaussian, dict[str, jax.Array]()
     if learner.fit is not None:
         given = fit_key, hyper, state, info, prior, task.sample, totals
         state, posterior, fitted = learner.fit(*given)  # type: ignore[assignment]

@@ -13,8 +13,9 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_class_labels
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
+from jaxcl.streams.pooled import require_class_labels
 from jaxcl.streams.roles import Pools, Roles, Sizes
 from jaxcl.types import Key, TaskInfo
 
@@ -131,11 +132,11 @@ class ClassGroups(GroupedStream):
             return {"labels": jnp.where(is_own, labels, 0), "active": jnp.ones(self.classes, bool)}
         so_far = group_of <= jnp.minimum(number, count - 1)
         active = is_own if self.incremental == "task" else so_far
-        return {"labels": jnp.asarray(labels), "active": active}
+        return {"labels": jnp.asarray(labels), "active": jnp.asarray(active)}
 
     def transform(
         self, description: dict[str, jax.Array], x: jax.Array, y: jax.Array
-    ) -> tuple[jax.Array, ...]:
+    ) -> tuple[jax.Array, jax.Array]:
         return x, description["labels"][y]
 
     def info(self, number: jax.Array, description: dict[str, jax.Array]) -> TaskInfo:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jaxcl.data.dataset import Dataset
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_movable_inputs
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.pooled import require_movable_inputs
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.shuffles import shuffled
 from jaxcl.types import Key
@@ -21,7 +22,7 @@ class PermutedPixels(DatasetStream):
 
     def transform(
         self, description: jax.Array, x: jax.Array, y: jax.Array
-    ) -> tuple[jax.Array, ...]:
+    ) -> tuple[jax.Array, jax.Array]:
         pixels = jnp.asarray(x).reshape(len(x), len(description), *x.shape[3:])
         return pixels.at[:, description].get(wrap_negative_indices=False).reshape(x.shape), y
 

@@ -12,7 +12,8 @@ from jaxcl import prng
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_count
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_movable_inputs
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.pooled import require_movable_inputs
 from jaxcl.streams.roles import Roles
 from jaxcl.types import Key, Numeric
 
@@ -44,7 +45,7 @@ class Rotations(DatasetStream):
 
     def transform(
         self, description: jax.Array, x: jax.Array, y: jax.Array
-    ) -> tuple[jax.Array, ...]:
+    ) -> tuple[jax.Array, jax.Array]:
         pixels = x.reshape(len(x), len(description), math.prod(x.shape[3:]))
         turned = jnp.where((description == OUTSIDE)[None, :, None], 0, pixels[:, description])
         return turned.reshape(x.shape), y

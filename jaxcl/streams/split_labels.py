@@ -10,7 +10,8 @@ import numpy as np
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError
 from jaxcl.options import checked
-from jaxcl.streams.dataset_stream import STREAMS, DatasetStream, require_class_labels
+from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
+from jaxcl.streams.pooled import require_class_labels
 from jaxcl.streams.roles import Roles
 from jaxcl.streams.shuffles import shuffled
 from jaxcl.types import Key
@@ -49,7 +50,7 @@ class SplitLabels(DatasetStream):
 
     def transform(
         self, description: jax.Array, x: jax.Array, y: jax.Array
-    ) -> tuple[jax.Array, ...]:
+    ) -> tuple[jax.Array, jax.Array]:
         return x, description[y]
 
 
