@@ -13,7 +13,7 @@ program = jaxcl.program(stream, learners.ewc(models.mlp([32]), learning_rate=0.0
 # As an argument, the program brings its data in as arrays, and not as compiled constants.
 @jax.jit
 def experiment(program, seed):
-    return program(program.hyper, program.plan(seed))
+    return program(program.hyper, seed)
 
 
 trace = experiment(program, 0)

@@ -15,7 +15,7 @@ program = jaxcl.program(stream, learners.sgd(models.linear()), hyper={"learning_
 
 
 def experiment(program, hyper, seed):
-    return program(hyper, program.plan(seed))
+    return program(hyper, seed)
 
 
 over_seeds = jax.vmap(experiment, (None, None, 0))
