@@ -17,8 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.oracle import MLP, SGLD, Linear, regression_stream
-from jaxcl.oracle.experiment import FAST_GENERATOR
-from jaxcl.oracle.models import Model, Params, draw_from_prior
+from jaxcl.oracle.models import PaperModel, Params, draw_from_prior
 
 SAMPLES, BATCH, STEP_SIZE, TEMPERATURE = 2048, 128, 1e-3, 1e-4
 
@@ -33,13 +32,15 @@ PROBLEMS = {
 Data = tuple[jax.Array, jax.Array]
 
 
-def potential(model: Model, params: Params, data: Data, rows: jax.Array) -> jax.Array:
+def potential(model: PaperModel, params: Params, data: Data, rows: jax.Array) -> jax.Array:
     x, y = data
     return jnp.mean((model.apply(params, x[rows]) - y[rows]) ** 2)
 
 
 @partial(jax.jit, static_argnums=0)
-def run_jaxcl(model: Model, key: jax.Array, start: Params, data: Data, batches: jax.Array) -> Any:
+def run_jaxcl(
+    model: PaperModel, key: jax.Array, start: Params, data: Data, batches: jax.Array
+) -> Any:
     kernel = SGLD(
         potential_fn=partial(potential, model), step_size=STEP_SIZE, temperature=TEMPERATURE
     )
@@ -54,7 +55,7 @@ def run_jaxcl(model: Model, key: jax.Array, start: Params, data: Data, batches: 
 
 @partial(jax.jit, static_argnums=0)
 def run_blackjax(
-    model: Model, key: jax.Array, start: Params, data: Data, batches: jax.Array
+    model: PaperModel, key: jax.Array, start: Params, data: Data, batches: jax.Array
 ) -> Any:
     sgld = blackjax.sgld(jax.grad(lambda params, rows: -potential(model, params, data, rows)))
 
@@ -71,7 +72,7 @@ def seconds(run: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def compare(model: Model, steps: int, rounds: int) -> list[str]:
+def compare(model: PaperModel, steps: int, rounds: int) -> list[str]:
     key, stream_key, start_key, batch_key = jax.random.split(jax.random.key(0), 4)
     data = regression_stream(stream_key, "stationary", tasks=1, features=model.features).sample(
         0, SAMPLES
@@ -81,7 +82,7 @@ def compare(model: Model, steps: int, rounds: int) -> list[str]:
     contenders = [
         partial(run_jaxcl, model, key, *problem),
         partial(run_blackjax, model, key, *problem),
-        partial(run_blackjax, model, jax.random.key(0, impl=FAST_GENERATOR), *problem),
+        partial(run_blackjax, model, jax.random.key(0, impl="philox4x32"), *problem),
     ]
 
     # This compiles each contender, and shows that they do the same job.

@@ -91,6 +91,8 @@ class Spec:
     """`(length,)` for a label at each position of a sequence."""
     pretrained: Tree = field(default=None, compare=False, repr=False)
     """While a run's first state is made: the arrays of `Model.pretrained`, as arguments."""
+    truth: Tree = field(default=None, compare=False, repr=False)
+    """While a run's first state is made: what `Outline.truth` gives for that run."""
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -219,6 +221,8 @@ class Outline:
     """Stands for all the data, where `Stream.arrays` has only some of it."""
     metrics: Callable[[Key], Mapping[str, np.ndarray]] = lambda key: {}
     """Figures of its own for each task, in the run with that key."""
+    truth: Callable[[Key], Tree] | None = None
+    """What an oracle may know of the tasks' laws in the run with that key. It tells no example."""
     certifies_any: Callable[[Any], bool] = lambda tuned_on: False
     """Whether it may certify or test on examples that `tune` used, as far as can be told."""
     check: Callable[[Any, str], None] = lambda learner, predictor: None

@@ -145,7 +145,7 @@ class Experiment:
     @property
     def init(self) -> Any:
         """Jitted `(key, hyper, pretrained) -> carry`."""
-        return _init_program(self.learner, self.spec)
+        return _init_program(self.learner, self.spec, self.outline.truth)
 
     def scan(self, layout: Layout) -> Placed:
         """`scan_tasks` for runs' (key, hyper, carry, seen), and (arrays, numbers, stop)."""
@@ -308,12 +308,14 @@ def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, has_reserve:
 
 
 @functools.lru_cache(maxsize=8)
-def _init_program(learner: Learner, spec: Spec) -> Callable[..., task_step.Carry]:
+def _init_program(
+    learner: Learner, spec: Spec, truth: Callable[[Key], Tree] | None
+) -> Callable[..., task_step.Carry]:
     @jax.jit
     def init(key: Key, hyper: Hyper, pretrained: Tree) -> task_step.Carry:
-        carry = task_step.init(
-            key, learner, hyper, dataclasses.replace(spec, pretrained=pretrained)
-        )
+        known = truth(task_step.Keys.of(key).stream) if truth else None
+        given = dataclasses.replace(spec, pretrained=pretrained, truth=known)
+        carry = task_step.init(key, learner, hyper, given)
         # A weakly typed leaf would change type in the first chunk, and compile the scan twice.
         return jax.tree.map(_strongly_typed, carry)
 

@@ -169,7 +169,7 @@ def scenario_bound(
     if xp is np and not follows:
         raise InputError(
             f"these weights do not follow the scenario {scenario!r}. "
-            "Use `corollary_a7`, which takes any sequence."
+            "Use corollary_a7(), which takes any sequence."
         )
     step = steps.max(initial=0.0)
     jump = lipschitz_constant(ball_radius(weights, radius)) * step

@@ -16,11 +16,27 @@ from jax.scipy.linalg import solve_triangular
 from numpy.typing import ArrayLike
 
 from jaxcl.bounds.numerics import namespace
-from jaxcl.errors import RunError, require_count
-from jaxcl.oracle.chunks import Progress, concatenate, scan_in_chunks, scan_whole
+from jaxcl.errors import InputError
+from jaxcl.models.inputs import flattened
+from jaxcl.options import recorded
+from jaxcl.oracle.models import count_features, labelled_rows
 from jaxcl.oracle.risk import Floats, Predictors, as_floats, join, squared_norm
-from jaxcl.oracle.streams import RegressionStream
-from jaxcl.oracle.tracing import continuous, is_traced
+from jaxcl.oracle.settings import OracleSettings
+from jaxcl.oracle.tracing import continuous
+from jaxcl.precision import in_full_precision
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Metrics,
+    Model,
+    Numeric,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
 
 # A posterior with a larger condition number has under two digits that float32 can be trusted for.
 FLOAT32_CONDITION_LIMIT = 1e5
@@ -41,7 +57,12 @@ class GibbsPath(NamedTuple):
 
 
 def expected_gibbs(weights: ArrayLike, inverse_temperature: float, prior_scale: float) -> GibbsPath:
-    """Q_t ∝ exp(−λ L(h, D_t)) Q_{t−1}, for true `weights` of shape (tasks, features)."""
+    """Q_t ∝ exp(−λ L(h, D_t)) Q_{t−1}, for true `weights` of shape (tasks, features).
+
+    Args:
+        weights: each task's w_t.
+        inverse_temperature, prior_scale: as for the learner `expected`.
+    """
     inverse_temperature = continuous("inverse_temperature", inverse_temperature)
     prior_scale = continuous("prior_scale", prior_scale)
     xp = namespace(weights, inverse_temperature, prior_scale)
@@ -60,71 +81,100 @@ def expected_gibbs(weights: ArrayLike, inverse_temperature: float, prior_scale: 
     return GibbsPath(predictors, (narrowing + moving) / 2, precision[-1])
 
 
-def empirical_gibbs(
-    stream: RegressionStream,
-    samples: int,
-    inverse_temperature: float,
-    prior_scale: float,
-    progress: Progress | None = None,
-) -> GibbsPath:
-    """Q̂_t ∝ exp(−λ L̂(h, S_t)) Q̂_{t−1}, on the very samples that the SGLD samplers see.
+class Posterior(NamedTuple):
+    mean: jax.Array
+    factor: jax.Array
+    """The precision's lower Cholesky factor."""
 
-    A task costs O(features³ + samples × features²). The host computes in float64, and raises
-    `RunError` if that is not enough. Under a JAX transformation the precision is the caller's, a
-    posterior that is too ill-conditioned for it is NaN, and `progress` is not called.
+
+@recorded()
+def empirical(
+    *, inverse_temperature: Numeric = OracleSettings.inverse_temperature, prior_scale: Numeric = 1.0
+) -> PlainLearner:
+    """The posterior Q̂_t ∝ exp(−λ L̂(h, S_t)) Q̂_{t−1} of a linear regression, with no intercept.
+
+    The fixed predictor is its mean. `drawn` and `gibbs` use the nearest Gaussian with independent
+    weights. A task costs O(features³ + samples × features²). In float32, a posterior whose
+    condition number passes about 100,000 counts as diverged.
+
+    Args:
+        inverse_temperature: λ, which multiplies each batch's mean squared error.
+        prior_scale: each weight's standard deviation under the prior, whose mean is 0.
     """
-    require_count("samples", samples)
-    inverse_temperature = continuous("inverse_temperature", inverse_temperature)
-    prior_scale = continuous("prior_scale", prior_scale)
-    tasks, features = stream.weights.shape
-    prior = Predictors(np.zeros((1, features)), join(features * prior_scale**2))
-    arrays = (stream, 2 * inverse_temperature / samples)
-    # Inside `jit`, even the zeros are traced.
-    if is_traced(arrays, prior_scale, jnp.zeros(())):
-        start = _prior(features, prior_scale)
-        last, (found, kl) = scan_whole(_absorb_task, samples, arrays, start, tasks)
-        return GibbsPath(concatenate([prior, found]), kl, last.factor @ last.factor.T)
 
-    predictors, divergences = [prior], []
-    with jax.enable_x64(True):
-        posterior = _prior(features, prior_scale)
-        for chunk, last, (found, kl) in scan_in_chunks(
-            _absorb_task, samples, arrays, posterior, tasks, progress
-        ):
-            if not np.isfinite(kl).all():
-                task = chunk[np.argmin(np.isfinite(kl))]
-                raise RunError(conditioning_message(task, kl.dtype))
-            predictors.append(found)
-            divergences.append(kl)
-            posterior = last
-        factor = as_floats(posterior.factor)
-    return GibbsPath(concatenate(predictors), concatenate(divergences), factor @ factor.T)
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Posterior:
+        features = count_features(spec, "the learner empirical")
+        return Posterior(jnp.zeros(features), jnp.eye(features) / hyper["prior_scale"])
 
-
-def conditioning_message(task: int, dtype: np.dtype) -> str:
-    wider = ", or work under `jax.enable_x64(True)`" if dtype == np.float32 else ""
-    return (
-        f"the posterior of task {task + 1} is too ill-conditioned for {dtype}. Lower the inverse "
-        f"temperature or the prior's variance{wider}."
+    return PlainLearner(
+        LINEAR,
+        _hyper(inverse_temperature, prior_scale),
+        init,
+        _absorb,
+        weights=lambda posterior: Weights(posterior.mean),
+        scale=lambda hyper, posterior: Weights(squared_norm(posterior.factor) ** -0.5),
+        name="empirical",
     )
 
 
-class _Gaussian(NamedTuple):
-    mean: jax.Array
-    factor: jax.Array  # the precision's lower Cholesky factor
+@recorded()
+def expected(
+    *, inverse_temperature: Numeric = OracleSettings.inverse_temperature, prior_scale: Numeric = 1.0
+) -> PlainLearner:
+    """The posterior Q_t ∝ exp(−λ L(h, D_t)) Q_{t−1}, on a stream from `scenario`.
+
+    It knows the true weights, and looks at no example. The fixed predictor is its mean.
+
+    Args:
+        inverse_temperature: λ, which multiplies each task's risk.
+        prior_scale: each weight's standard deviation under the prior, whose mean is 0.
+    """
+
+    def init(key: Key, hyper: Hyper, spec: Spec) -> tuple[GibbsPath, jax.Array]:
+        if spec.truth is None:
+            raise InputError(
+                "the learner expected needs the tasks' true weights, which only oracle.scenario "
+                "gives, and not under `fresh_gap`. Use empirical, which learns from the examples."
+            )
+        path = expected_gibbs(spec.truth, hyper["inverse_temperature"], hyper["prior_scale"])
+        return jax.tree.map(jnp.asarray, path), jnp.zeros((), jnp.int32)
+
+    def update(key: Key, hyper: Hyper, state: Tree, info: TaskInfo, batch: Batch) -> Tree:
+        path, tasks = state[0], (info.number + 1).astype(jnp.int32)
+        return (path, tasks), now((path, tasks))._asdict() | {"posterior_kl": path.kl[tasks - 1]}
+
+    def now(state: Tree) -> Predictors:
+        return state[0].predictors.select(state[1])
+
+    return PlainLearner(
+        LINEAR,
+        _hyper(inverse_temperature, prior_scale),
+        init,
+        update,
+        weights=lambda state: Weights(now(state).slope),
+        scale=lambda hyper, state: jnp.sqrt(now(state).spread / len(now(state).slope)),
+        name="expected",
+    )
 
 
-def _prior(features: int, scale: float) -> _Gaussian:
-    return _Gaussian(jnp.zeros(features), jnp.eye(features) / scale)
+LINEAR = Model(
+    lambda key, spec: Weights(jnp.zeros(count_features(spec, "a Gibbs posterior"))),
+    lambda weights, info, x: flattened(x) @ weights.shared,
+    name="Linear",
+)
 
 
-# On a GPU, the default products have only three digits.
-@jax.default_matmul_precision("highest")
-def _absorb_task(
-    samples: int, arrays: Any, before: _Gaussian, task: jax.Array
-) -> tuple[_Gaussian, tuple[Predictors, jax.Array]]:
-    stream, gain = arrays
-    x, y = (part.astype(before.mean.dtype) for part in stream.sample(task, samples))
+def _hyper(inverse_temperature: Numeric, prior_scale: Numeric) -> Hyper:
+    given = {"inverse_temperature": inverse_temperature, "prior_scale": prior_scale}
+    return {name: continuous(name, value) for name, value in given.items()}
+
+
+@in_full_precision
+def _absorb(
+    key: Key, hyper: Hyper, before: Posterior, info: TaskInfo, batch: Batch
+) -> tuple[Posterior, Metrics]:
+    x, y, count = labelled_rows(batch, before.mean.dtype)
+    gain = 2 * hyper["inverse_temperature"] / jnp.maximum(count, 1).astype(x.dtype)
     precision = before.factor @ before.factor.T + gain * (x.T @ x)
     factor, inverse = _factorise(precision)
     if precision.dtype == jnp.float32:
@@ -139,8 +189,8 @@ def _absorb_task(
     turning = jnp.sum(jnp.tril(ratio, -1) ** 2)
     moving = jnp.sum((move @ before.factor) ** 2)
 
-    after = _Gaussian(before.mean + move, factor)
-    return after, (Predictors(after.mean, jnp.sum(inverse**2)), (narrowing + turning + moving) / 2)
+    after, kl = Posterior(before.mean + move, factor), (narrowing + turning + moving) / 2
+    return after, {"slope": after.mean, "spread": jnp.sum(inverse**2), "posterior_kl": kl}
 
 
 @jax.custom_jvp
@@ -170,7 +220,7 @@ def _factorise_each(size: int, batched: list[bool], precision: jax.Array) -> Any
 
 
 @_factorise.defjvp
-@jax.default_matmul_precision("highest")
+@in_full_precision
 def _factorise_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     # With A = LLᵀ, L⁻¹ dA L⁻ᵀ is the sum of the lower triangular L⁻¹ dL and its transpose.
     factor, inverse = _factorise(*primals)

@@ -1,9 +1,8 @@
 """The paper's two regression models, each with its Gaussian prior and its risk minimisers."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import jax
@@ -12,8 +11,11 @@ import optax
 from jax.scipy.special import ndtr
 
 from jaxcl.errors import InputError, require_count
+from jaxcl.models.inputs import flattened
 from jaxcl.oracle.risk import Minimise, Predictors, as_floats, linear_minimisers
 from jaxcl.oracle.tracing import check_field, is_traced, vary_with
+from jaxcl.outputs import are_numbers, labelled
+from jaxcl.types import Batch, Key, Model, Spec, TaskInfo, Tree, Weights
 
 Params = dict[str, jax.Array]
 # The slopes of a network that fits each coordinate of x, and the covariance of its remainders.
@@ -24,18 +26,7 @@ TEST_INPUTS = 2048
 FIT_STEPS, FIT_BATCH, FIT_RATE = 2000, 128, 3e-3
 
 
-def compiled_by_model(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jit` with a static model first. A model with a traced prior joins the caller's trace."""
-    compiled = jax.jit(function, static_argnums=0)
-
-    @wraps(function)
-    def call(model: "Model", *arguments: Any) -> Any:
-        return (function if is_traced(model.prior_variance) else compiled)(model, *arguments)
-
-    return call
-
-
-def prior_scale(model: "Model", inputs: int) -> Any:
+def prior_scale(model: "PaperModel", inputs: int) -> Any:
     """The prior's standard deviation in a layer with this many inputs."""
     variance = model.prior_variance / inputs
     return jnp.sqrt(variance) if is_traced(variance) else math.sqrt(variance)
@@ -66,10 +57,6 @@ class Linear:
     def describe(self, key: jax.Array, params: Params) -> Predictors:
         """The slope and spread of one predictor. Both are exact."""
         return Predictors(params["slope"], jnp.zeros(()))
-
-    def minimiser(self, key: jax.Array) -> Minimise:
-        """A function that gives the exact minimiser of each task's risk."""
-        return linear_minimisers
 
     def fit_coordinates(self, key: jax.Array) -> None:
         """Nothing, since the minimisers are exact."""
@@ -118,14 +105,6 @@ class MLP:
         slope, remainders = self._split(key, params)
         return Predictors(slope, jnp.mean(remainders**2))
 
-    def minimiser(self, key: jax.Array) -> Minimise:
-        """A function that gives an approximate minimiser of each task's risk, by optimisation.
-
-        Adam fits one network with an output for each coordinate of x. Mixing its outputs by w
-        gives an ordinary network for the task w·x, so one optimisation serves every task.
-        """
-        return minimiser_from(self.fit_coordinates(key))
-
     def _split(self, key: jax.Array, params: Params) -> tuple[jax.Array, jax.Array]:
         """β, and f(x) − β·x at fresh inputs."""
         # Stein's lemma: β = E ∇f(x), and unit j is on with probability Φ(b_j / ‖u_j‖).
@@ -135,11 +114,19 @@ class MLP:
         x = jax.random.normal(key, (TEST_INPUTS, self.features), slope.dtype)
         return slope, self.apply(params, x) - x @ slope
 
-    @compiled_by_model
     def fit_coordinates(self, key: jax.Array) -> Coordinates:
-        start_key, train_key, test_key = jax.random.split(key, 3)
+        """Adam fits one network with an output for each coordinate of x.
+
+        Mixing its outputs by w gives an ordinary network for the task w·x, so one optimisation
+        gives an approximate minimiser for every task.
+        """
         # The least risk does not depend on where the search for it starts.
-        params = jax.lax.stop_gradient(draw_from_prior(start_key, self)) | {
+        return MLP(self.features, self.hidden)._fit_coordinates(key)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _fit_coordinates(self, key: jax.Array) -> Coordinates:
+        start_key, train_key, test_key = jax.random.split(key, 3)
+        params = draw_from_prior(start_key, self) | {
             "output": jnp.zeros((self.hidden, self.features)),
             "output_bias": jnp.zeros((1, self.features)),
         }
@@ -162,11 +149,11 @@ class MLP:
         return slopes, remainders.T @ remainders / TEST_INPUTS
 
 
-Model = Linear | MLP
+PaperModel = Linear | MLP
 
 
 def minimiser_from(coordinates: Coordinates | None) -> Minimise:
-    """The model's `minimiser`, from the result of its `fit_coordinates`."""
+    """What gives each task's risk minimiser, from the result of a model's `fit_coordinates`."""
     if coordinates is None:
         return linear_minimisers
     slopes, remainder_covariance = map(as_floats, coordinates)
@@ -175,6 +162,46 @@ def minimiser_from(coordinates: Coordinates | None) -> Minimise:
     )
 
 
-def draw_from_prior(key: jax.Array, model: Model) -> Params:
+def draw_from_prior(key: jax.Array, model: PaperModel) -> Params:
     scales = model.prior_scales()
     return jax.tree.map(jnp.multiply, scales, optax.tree.random_like(key, scales))
+
+
+def as_model(model: Model | PaperModel) -> Model:
+    """A model as learners take it. One of the paper's starts at a draw from its prior."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, PaperModel):
+        raise InputError("the model must be oracle.Linear or MLP, or come from jaxcl.models.")
+    name = type(model).__name__
+
+    def init(key: Key, spec: Spec) -> Weights:
+        if (features := count_features(spec, f"the model {name}")) != model.features:
+            raise InputError(
+                f"the model takes {model.features} features and the stream has {features}: "
+                "build both with the same number."
+            )
+        return Weights(draw_from_prior(key, model))
+
+    def apply(weights: Weights, info: TaskInfo, x: Tree) -> jax.Array:
+        return model.apply(weights.shared, flattened(x))
+
+    return Model(init, apply, name=name, options=vars(model).copy)
+
+
+def count_features(spec: Spec, user: str) -> int:
+    """The length of the flattened input, in a stream whose target is one number."""
+    x, y, _ = jax.eval_shape(spec.padding)
+    if not are_numbers(y) or getattr(y, "ndim", None) != 1:
+        raise InputError(
+            f"{user} is for a regression with one number as each example's target. For this "
+            "stream, give warm_start or accumulated a model from jaxcl.models."
+        )
+    return jax.eval_shape(flattened, x).shape[1]
+
+
+def labelled_rows(batch: Batch, dtype: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """X and y, with zeros in the rows of padding or without a target, and how many others."""
+    counts = batch.mask & labelled(batch.y)
+    x, y = jnp.where(counts[:, None], flattened(batch.x), 0), jnp.where(counts, batch.y, 0)
+    return x.astype(dtype), y.astype(dtype), counts.sum(dtype=jnp.int32)

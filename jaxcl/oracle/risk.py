@@ -31,7 +31,7 @@ class Predictors(NamedTuple):
     slope: Any
     spread: Any
 
-    def select(self, which: slice) -> "Predictors":
+    def select(self, which: Any) -> "Predictors":
         return Predictors(self.slope[which], self.spread[which])
 
 

@@ -1,189 +1,236 @@
-"""Two ways to run SGLD along a stream. They sample different things.
+"""Two learners that run SGLD along a stream. They sample different things.
 
-`warm_start_sgld` is the paper's experiment: it sees the current task only, and forgets.
-`accumulated_sgld` targets the Gibbs posterior of Definition 5, which the oracle bounds are about.
+`warm_start` is the paper's experiment: it sees the current task only, and forgets.
+`accumulated` targets the Gibbs posterior of Definition 5, which the oracle bounds are about.
 """
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from jaxcl.errors import InputError, RunError
-from jaxcl.oracle.chunks import Progress, TaskStep, concatenate, scan_in_chunks, scan_whole
-from jaxcl.oracle.models import Model, Params, compiled_by_model, draw_from_prior
-from jaxcl.oracle.risk import Floats, Predictors, as_floats, join, squared_norm, true_risk
-from jaxcl.oracle.settings import LANGEVIN_HYPER, Langevin
+from jaxcl import prng
+from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.learners.composition import PAPER_SCALE
+from jaxcl.learners.minibatches import (
+    count_minibatches,
+    fold_minibatches,
+    masked_mean,
+    rows_of,
+    shuffled_rows,
+)
+from jaxcl.learners.recent_examples import Recent
+from jaxcl.models.heads import task_part, with_task_part
+from jaxcl.options import recorded
+from jaxcl.oracle.models import Linear, PaperModel, as_model, labelled_rows
+from jaxcl.oracle.settings import Langevin, OracleSettings
 from jaxcl.oracle.sgld import SGLD, SGLDState
-from jaxcl.oracle.streams import RegressionStream
-from jaxcl.oracle.tracing import continuous, is_traced, vary_with
+from jaxcl.oracle.tracing import vary_with
+from jaxcl.outputs import training_loss
+from jaxcl.types import (
+    Batch,
+    Hyper,
+    Key,
+    Metrics,
+    Model,
+    Numeric,
+    PlainLearner,
+    Spec,
+    TaskInfo,
+    Tree,
+    Weights,
+)
 
-# An unstable chain can stay finite for many tasks, so a risk this many times that of an untrained
-# model also counts as divergence.
-DIVERGENCE_FACTOR = 1e3
+
+class Chain(NamedTuple):
+    weights: Weights
+    memory: Tree = None
+    """For `accumulated`: the examples so far, or their `Moments`."""
+    batches: Numeric = None
+    """How many batches that holds."""
 
 
-def warm_start_sgld(
-    key: jax.Array,
-    model: Model,
-    stream: RegressionStream,
-    langevin: Langevin,
-    progress: Progress | None = None,
-) -> Predictors:
-    """Runs SGLD on each task's mean squared error, from where the last task left it.
+class Moments(NamedTuple):
+    """All that a linear model's squared error depends on: XᵀX, Xᵀy and the number of rows."""
 
-    There is no term for the prior or for earlier tasks. Each epoch shuffles the task's sample,
-    and the temperature starts afresh in each task.
+    gram: jax.Array
+    cross: jax.Array
+    count: jax.Array
 
-    Returns:
-      T + 1 predictors: the start, which is a draw from the prior, and each task's last iterate.
+    def add(self, info: TaskInfo, batch: Batch) -> "Moments":
+        x, y, count = labelled_rows(batch, self.gram.dtype)
+        return Moments(self.gram + x.T @ x, self.cross + y @ x, self.count + count)
 
-    Raises:
-      RunError: If the chain diverges. Under a JAX transformation, the predictors are NaN from
-        that task on instead, and `progress` is not called.
+    def gradient(self, slope: jax.Array) -> jax.Array:
+        """Of the mean squared error."""
+        return 2 * (self.gram @ slope - self.cross) / jnp.maximum(self.count, 1)
+
+
+@recorded()
+def warm_start(
+    model: Model | PaperModel,
+    *,
+    step_size: Numeric = Langevin.step_size,
+    temperature: Numeric = Langevin.temperature,
+    cooling: Numeric = Langevin.cooling,
+    epochs: int = Langevin.epochs,
+    batch_size: int = Langevin.batch_size,
+    posterior_scale: Numeric = PAPER_SCALE,
+) -> PlainLearner:
+    """SGLD on each task's mean training loss, from where the last task left it.
+
+    There is no term for the prior or for earlier tasks. The predictor is the last iterate.
+
+    Args:
+        model: any of jaxcl's, or the oracle's `Linear` or `MLP`.
+        step_size: η, for the mean cross-entropy, or the mean unhalved squared error.
+        temperature: where the temperature begins in each task. At 0 this is plain SGD.
+        cooling: what the temperature is multiplied by after each epoch.
+        epochs: passes over each task, each in a new order.
+        batch_size: examples in each step.
+        posterior_scale: the noise that a `drawn` or `gibbs` predictor adds to each weight.
     """
-    return _void_if_diverged(run_chain(key, model, stream, langevin, None, progress), model, stream)
+    network = as_model(model)
+
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Chain:
+        return Chain(network.init(key, spec))
+
+    def sample(key: Key, hyper: Hyper, chain: Chain, info: TaskInfo, batch: Batch) -> Chain:
+        def potential(part: Weights, some: Batch) -> jax.Array:
+            outputs = network.apply(part._replace(frozen=chain.weights.frozen), info, some.x)
+            return masked_mean(training_loss(outputs, some.y), some.mask)
+
+        def epoch(part: Weights, number: jax.Array) -> tuple[Weights, None]:
+            noise_key, order_key = prng.split(prng.fold_in(key, number))
+            cooled = hyper["temperature"] * hyper["cooling"] ** number
+            kernel = SGLD(potential_fn=potential, step_size=hyper["step_size"], temperature=cooled)
+            state = fold_minibatches(
+                lambda _, state, some: kernel.sample(state, (some,)),
+                kernel.init(noise_key, init_params=part),
+                batch,
+                shuffled_rows(order_key, batch.mask),
+                batch.mask.sum(),
+                batch_size,
+            )
+            return state.z, None
+
+        start = vary_with(task_part(chain.weights, info), key, hyper, batch)
+        part, _ = lax.scan(epoch, start, jnp.arange(epochs))
+        return Chain(with_task_part(chain.weights, part, info))
+
+    hyper = {"step_size": step_size, "temperature": temperature, "cooling": cooling}
+    hyper |= {"posterior_scale": posterior_scale}
+    return _learner("warm_start", model, hyper, init, sample, epochs, batch_size)
 
 
-def accumulated_sgld(
-    key: jax.Array,
-    model: Model,
-    stream: RegressionStream,
-    langevin: Langevin,
-    inverse_temperature: float,
-    progress: Progress | None = None,
-) -> Predictors:
-    """Runs SGLD in task t on the density P(h) exp(−λ Σ_{j≤t} L̂(h, S_j)).
+@recorded()
+def accumulated(
+    model: Model | PaperModel,
+    *,
+    inverse_temperature: Numeric = OracleSettings.inverse_temperature,
+    prior_scale: Numeric = 1.0,
+    step_size: Numeric = Langevin.step_size,
+    epochs: int = Langevin.epochs,
+    batch_size: int = Langevin.batch_size,
+    posterior_scale: Numeric = PAPER_SCALE,
+) -> PlainLearner:
+    """SGLD in task t on the density P(h) exp(−λt L̂(h)), with L̂ the mean loss on all data so far.
 
-    Each minibatch is drawn from all the examples so far, which are made again from their keys.
-    The potential is divided by λt and sampled at the temperature 1 / (λt), so one step size suits
-    every task; `langevin.temperature` and `langevin.cooling` play no part.
+    It keeps every example, and draws its minibatches from them. For `Linear` it keeps XᵀX and Xᵀy
+    if those are smaller, and then has exact gradients. The potential is divided by λt and sampled
+    at the temperature 1 / (λt), so one step size suits every task.
 
-    Returns and raises as `warm_start_sgld` does.
+    Args:
+        model, step_size, batch_size, posterior_scale: as for `warm_start`.
+        inverse_temperature: λ.
+        prior_scale: each weight's standard deviation under P, whose mean is 0. For `Linear` and
+            `MLP`, it multiplies their own.
+        epochs: a task takes as many steps as so many passes over its own examples would.
     """
-    inverse_temperature = continuous("inverse_temperature", inverse_temperature)
-    path = run_chain(key, model, stream, langevin, inverse_temperature, progress)
-    return _void_if_diverged(path, model, stream)
+    network = as_model(model)
 
+    def init(key: Key, hyper: Hyper, spec: Spec) -> Chain:
+        weights, zero = network.init(key, spec), jnp.zeros((), jnp.int32)
+        if isinstance(model, Linear) and model.features <= (spec.most_examples or math.inf):
+            cross = jnp.zeros(model.features)
+            return Chain(weights, Moments(jnp.diag(cross), cross, zero), zero)
+        if spec.most_examples is None:
+            raise InputError(
+                "accumulated must hold every example, and this stream does not say how many will "
+                "come. Use warm_start, or the model oracle.Linear."
+            )
+        return Chain(weights, Recent.empty(spec.most_examples, spec), zero)
 
-def _squared_error(model: Model, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.mean((model.apply(params, x) - y) ** 2)
+    def sample(key: Key, hyper: Hyper, chain: Chain, info: TaskInfo, batch: Batch) -> Chain:
+        memory, batches = chain.memory.add(info, batch), chain.batches + 1
+        temperature, frozen = 1 / (hyper["inverse_temperature"] * batches), chain.weights.frozen
+        noise_key, rows_key = prng.split(key)
 
+        def potential(z: Weights, loss: Callable[[Weights], jax.Array]) -> jax.Array:
+            scaled = z
+            if not isinstance(model, Model):
+                scaled = jax.tree.map(jnp.divide, z.shared, model.prior_scales())
+            squares = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(scaled))
+            return loss(z) + temperature * squares / (2 * hyper["prior_scale"] ** 2)
 
-def _warm_start_task(
-    static: tuple[Model, Langevin], arrays: Any, params: Params, task: jax.Array
-) -> tuple[Params, Predictors]:
-    (model, langevin), (key, stream, _) = static, arrays
-    chain_key, order_key, test_key = jax.random.split(jax.random.fold_in(key, task), 3)
-    x, y = stream.sample(task, langevin.samples)
-    kernel = SGLD(
-        potential_fn=lambda params, rows: _squared_error(model, params, x[rows], y[rows]),
-        step_size=langevin.step_size,
-        temperature=lambda step: (
-            langevin.temperature * langevin.cooling ** (step // langevin.steps_per_epoch)
-        ),
-    )
-    epoch_keys = jax.random.split(order_key, langevin.epochs)
-    order = jax.vmap(lambda key: jax.random.permutation(key, langevin.samples))(epoch_keys)
-    state, _ = jax.lax.scan(
-        lambda state, rows: (kernel.sample(state, (rows,)), None),
-        kernel.init(chain_key, init_params=params),
-        order.reshape(-1, langevin.batch_size),
-    )
-    return state.z, model.describe(test_key, state.z)
+        def loss_at(state: SGLDState) -> Callable[[Weights], jax.Array]:
+            if isinstance(memory, Moments):
+                # Its tangent, since differentiating the quadratic would read the matrix twice.
+                gradient = memory.gradient(state.z.shared["slope"])
+                return lambda z: z.shared["slope"] @ gradient
+            slots = memory.random_slots(prng.fold_in(rows_key, state.step), batch_size)
+            x, y, own = rows_of((memory.x, memory.y, memory.info), slots)
+            return lambda z: training_loss(
+                network.apply(z._replace(frozen=frozen), own.as_of(info), x), y
+            ).mean()
 
-
-def _accumulated_task(
-    static: tuple[Model, Langevin], arrays: Any, params: Params, task: jax.Array
-) -> tuple[Params, Predictors]:
-    (model, langevin), (key, stream, inverse_temperature) = static, arrays
-    chain_key, batch_key, test_key = jax.random.split(jax.random.fold_in(key, task), 3)
-    temperature = 1 / (inverse_temperature * (task + 1))
-
-    def potential(params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
-        scales = model.prior_scales()
-        prior_energy = sum(jnp.sum((params[name] / scales[name]) ** 2) for name in scales) / 2
-        return _squared_error(model, params, x, y) + temperature * prior_energy
-
-    kernel = SGLD(potential_fn=potential, step_size=langevin.step_size, temperature=temperature)
-
-    def step(state: SGLDState, key: jax.Array) -> tuple[SGLDState, None]:
-        task_key, row_key = jax.random.split(key)
-        tasks = jax.random.randint(task_key, (langevin.batch_size,), 0, task + 1)
-        rows = jax.random.randint(row_key, (langevin.batch_size,), 0, langevin.samples)
-        return kernel.sample(state, stream.examples(tasks, rows)), None
-
-    keys = jax.random.split(batch_key, langevin.epochs * langevin.steps_per_epoch)
-    state, _ = jax.lax.scan(step, kernel.init(chain_key, init_params=params), keys)
-    return state.z, model.describe(test_key, state.z)
-
-
-@compiled_by_model
-def _start_chain(model: Model, key: jax.Array) -> tuple[Params, Predictors, jax.Array]:
-    start_key, test_key, tasks_key = jax.random.split(key, 3)
-    params = draw_from_prior(start_key, model)
-    return (
-        params,
-        jax.tree.map(lambda part: part[None], model.describe(test_key, params)),
-        tasks_key,
-    )
-
-
-def run_chain(
-    key: jax.Array,
-    model: Model,
-    stream: RegressionStream,
-    langevin: Langevin,
-    inverse_temperature: float | None,
-    progress: Progress | None,
-) -> Predictors:
-    """The accumulated sampler, or without a λ the warm start. Only the host stops at divergence."""
-    tasks, features = stream.weights.shape
-    if features != model.features:
-        raise InputError(
-            f"the model takes {model.features} features and the stream has {features}: "
-            "build both with the same number."
+        kernel = SGLD(potential_fn=potential, step_size=hyper["step_size"], temperature=temperature)
+        start = vary_with(chain.weights._replace(frozen=None), hyper, batch)
+        state, _ = lax.scan(
+            lambda state, _: (kernel.sample(state, (loss_at(state),)), None),
+            kernel.init(noise_key, init_params=start),
+            length=epochs * count_minibatches(len(batch.mask), batch_size),
         )
-    step: TaskStep = _warm_start_task if inverse_temperature is None else _accumulated_task
-    params, start, tasks_key = _start_chain(model, key)
-    static, arrays = (model, langevin), (tasks_key, stream, inverse_temperature)
-    rates = [getattr(langevin, name) for name in LANGEVIN_HYPER]
-    if is_traced(params, arrays, rates):
-        _, found = scan_whole(step, static, arrays, vary_with(params, rates), tasks)
-        return concatenate([start, found])
+        return Chain(state.z._replace(frozen=frozen), memory, batches)
 
-    weights, limit, iterates = as_floats(stream.weights), risk_limit(model, stream), [start]
-    for chunk, _, found in scan_in_chunks(step, static, arrays, params, tasks, progress):
-        risks = true_risk(found, weights[chunk])
-        for task, risk in zip(chunk, risks, strict=True):
-            if not risk <= limit:  # true of NaN too
-                raise RunError(divergence_message(task, tasks, risk, langevin))
-        iterates.append(found)
-    return concatenate(iterates)
+    hyper = {"inverse_temperature": inverse_temperature, "prior_scale": prior_scale}
+    hyper |= {"step_size": step_size, "posterior_scale": posterior_scale}
+    return _learner("accumulated", model, hyper, init, sample, epochs, batch_size)
 
 
-def risk_limit(model: Model, stream: RegressionStream) -> Floats:
-    """The risk above which a chain counts as diverged."""
-    labels = squared_norm(as_floats(stream.weights)).max() + as_floats(stream.noise) ** 2
-    return DIVERGENCE_FACTOR * (labels + model.prior_spread())
+def _learner(
+    name: str,
+    model: Model | PaperModel,
+    hyper: Hyper,
+    init: Callable[[Key, Hyper, Spec], Chain],
+    sample: Callable[[Key, Hyper, Chain, TaskInfo, Batch], Chain],
+    epochs: int,
+    batch_size: int,
+) -> PlainLearner:
+    require_count("epochs", epochs)
+    require_count("batch_size", batch_size)
+    for option, value in hyper.items():
+        require_positive(option, value, or_zero=option == "temperature")
 
+    def update(
+        key: Key, hyper: Hyper, chain: Chain, info: TaskInfo, batch: Batch
+    ) -> tuple[Chain, Metrics]:
+        chain_key, test_key = prng.split(key)
+        chain = sample(chain_key, hyper, chain, info, batch)
+        if isinstance(model, Model):
+            return chain, {}
+        return chain, model.describe(test_key, chain.weights.shared)._asdict()
 
-def has_diverged(path: Predictors, model: Model, stream: RegressionStream) -> Any:
-    """For each task, whether the chain diverged in it or earlier."""
-    risks = true_risk(path.select(slice(1, None)), stream.weights)
-    return (~(risks <= risk_limit(model, stream))).cumsum() > 0
-
-
-def divergence_message(task: int, tasks: int, risk: float, langevin: Langevin) -> str:
-    return (
-        f"the chain diverged in task {task + 1} of {tasks}, where its risk was {risk:.3g}. "
-        f"Lower the step size from {langevin.step_size:g}, say to {langevin.step_size / 10:g}."
+    return PlainLearner(
+        as_model(model),
+        hyper,
+        init,
+        update,
+        weights=lambda chain: chain.weights,
+        scale=lambda hyper, chain: hyper["posterior_scale"],
+        name=name,
+        batch_size=batch_size,
     )
-
-
-def _void_if_diverged(path: Predictors, model: Model, stream: RegressionStream) -> Predictors:
-    if not is_traced(path):
-        return path
-    # A product, so that gradients through a diverged chain are NaN too.
-    factor = join(1.0, jnp.where(has_diverged(path, model, stream), jnp.nan, 1.0))
-    return Predictors(path.slope * factor[:, None], path.spread * factor)

@@ -46,9 +46,9 @@ class Langevin:
     """How SGLD is run on each task.
 
     Attributes:
-      samples: m, the number of training examples in a task.
+      samples: The number of training examples in a task.
       batch_size: Examples in a step. It must divide `samples`.
-      epochs: A task takes `epochs × samples / batch_size` steps.
+      epochs: A task takes as many steps as so many passes over its sample.
       step_size: η, applied to the gradient of the mean, unhalved squared error.
       temperature: Where the warm-start sampler's temperature begins in each task.
       cooling: What that temperature is multiplied by after each epoch.
@@ -70,7 +70,7 @@ class Langevin:
             raise InputError(f"cooling must be at most 1, not {self.cooling!r}.")
         if self.samples % self.batch_size:
             raise InputError(
-                f"batch_size ({self.batch_size}) must divide samples ({self.samples}), "
+                f"`batch_size` ({self.batch_size}) must divide `samples` ({self.samples}), "
                 "or an epoch would leave examples out: change one of them."
             )
 
@@ -84,13 +84,15 @@ class OracleSettings:
     """One experiment, apart from its seed. A field left at `None` takes the default given here.
 
     Attributes:
-      scenario: One of `SCENARIOS`. See `regression_stream`, also for `noise` and `drift`.
+      scenario: `stationary`, `alternating`, `swap` or `gradual`: see `scenario`.
       model: `linear`, or `mlp` for one hidden layer of ReLUs.
-      sampler: One of `SAMPLERS`.
-      tasks: T.
+      sampler: `warm-start`, `accumulated`, `empirical` or `expected`.
+      tasks: How many tasks there are.
       features: The length of an input: 3,000 for `linear` and 10 for `mlp`.
       active: Non-zero true weights: a fifth of the features for `linear`, and all for `mlp`.
       hidden: The hidden units of an `mlp`.
+      noise: The standard deviation of the label noise.
+      drift: The standard deviation of each entry of a `gradual` step.
       inverse_temperature: λ of the Gibbs posteriors. The warm-start sampler does not use it.
       prior_variance: The prior gives each weight this variance divided by its layer's inputs.
       radius: Of the ball that gives the linear model's Lipschitz constant: the smallest that
@@ -128,7 +130,7 @@ class OracleSettings:
                     and not 1 / LARGEST_SCALE <= value <= LARGEST_SCALE
                 ):
                     raise InputError(
-                        f"{name} is too extreme at {value:g}: keep it between "
+                        f"`{name}` is too extreme at {value:g}: keep it between "
                         f"{1 / LARGEST_SCALE:g} and {LARGEST_SCALE:g}."
                     )
         if self.model != "linear" and self.sampler in EXACT_SAMPLERS:

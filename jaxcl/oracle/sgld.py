@@ -130,7 +130,7 @@ class SGLD(MCMCKernel):
         if self._potential_fn is None:
             raise InputError("SGLD has not seen its model's sites yet: call `init` first.")
 
-        key = jax.random.fold_in(_with_fast_generator(state.rng_key), state.step)
+        key = jax.random.fold_in(with_fast_generator(state.rng_key), state.step)
         # `split` would do as well, but its array of keys slows a small model's step by a third.
         noise_key, rows_key = jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
         with substitute(substitute_fn=partial(_random_rows, rows_key)):
@@ -192,8 +192,8 @@ def _noise_like(key: jax.Array, tree: Any) -> Any:
     return jax.tree.unflatten(structure, noise)
 
 
-def _with_fast_generator(key: jax.Array) -> jax.Array:
-    """Noise is most of a step's cost."""
+def with_fast_generator(key: jax.Array) -> jax.Array:
+    """A Philox key in place of a default one. Normal draws are most of a step's cost."""
     words = jax.random.key_data(key)
     return fast_key(words) if words.shape == (2,) else key
 

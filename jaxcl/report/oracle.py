@@ -1,20 +1,18 @@
 """The table, the plots and the files that describe oracle experiments."""
 
-import csv
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from rich import box
-from rich.table import Table
 
 from jaxcl.oracle import OracleResult, OracleSettings
 from jaxcl.oracle.settings import SAMPLERS
+from jaxcl.report import plots
+from jaxcl.report.document import Document, Note, Table, to_json
+from jaxcl.report.tables import as_csv
 
 NOT_A_CERTIFICATE = (
     "Oracle bounds need the true task distributions and hold in a limit or in expectation. "
@@ -28,7 +26,7 @@ MEASURED = {
 }
 BOUNDS = {
     "eq4": "equation 4",
-    "first_task_term": "  first-task term it omits",
+    "first_task_term": "first-task term that it omits",
     "eq5": "equation 5",
     "scenario_bound": "scenario bound",
     "corollary_a7": "Corollary A.7",
@@ -36,11 +34,11 @@ BOUNDS = {
 }
 # Line styles differ as well as colours, so that the curves can be told apart in print.
 CURVES = {
-    "cumulative_loss": ("#0072B2", "solid"),
-    "previous_iterate": ("#56B4E9", "dashed"),
-    "eq4": ("#D55E00", "dashdot"),
-    "eq5": ("#CC79A7", (0, (5, 3))),
-    "average_error": ("#009E73", "dotted"),
+    "cumulative_loss": (plots.BLUE, "solid"),
+    "previous_iterate": (plots.COLOURS[5], "dashed"),
+    "eq4": (plots.RED, "dashdot"),
+    "eq5": (plots.COLOURS[4], (0, (5, 3))),
+    "average_error": (plots.GREEN, "dotted"),
 }
 
 
@@ -56,7 +54,7 @@ def format_estimate(values: ArrayLike) -> str:
     return f"{mean:.4g}" if error is None else f"{mean:.4g} ± {float(f'{error:.2g}'):.4g}"
 
 
-def oracle_notes(settings: OracleSettings, results: Sequence[OracleResult]) -> list[str]:
+def _notes(settings: OracleSettings, results: Sequence[OracleResult]) -> list[str]:
     """What a reader has to know before comparing the measured losses with the bounds."""
     notes = [NOT_A_CERTIFICATE]
     if settings.sampler == "warm-start":
@@ -78,82 +76,58 @@ def oracle_notes(settings: OracleSettings, results: Sequence[OracleResult]) -> l
     return notes
 
 
-def oracle_table(settings: OracleSettings, results: Sequence[OracleResult]) -> Table:
+def oracle_document(settings: OracleSettings, results: Sequence[OracleResult]) -> Document:
     """The measured losses above the bounds, as means over seeds with their standard errors."""
-    seeds = "1 seed" if len(results) == 1 else f"{len(results)} seeds"
-    table = Table(
+    summaries, notes = [result.summary() for result in results], _notes(settings, results)
+    headings = (
         f"{settings.scenario}, {settings.model}, T = {settings.tasks}",
-        f"mean squared error, {seeds}",
-        title=f"Posterior: {SAMPLERS[settings.sampler]}",
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        min_width=79,
+        f"mean squared error, {len(results)} seed{'s' * (len(results) > 1)}",
     )
-    summaries = [result.summary() for result in results]
-    for section in (MEASURED, BOUNDS):
-        for name, label in section.items():
-            if name in summaries[0]:
-                table.add_row(label, format_estimate([summary[name] for summary in summaries]))
-        table.add_section()
-    return table
-
-
-def oracle_document(settings: OracleSettings, results: Sequence[OracleResult]) -> dict[str, Any]:
-    """The object that `jaxcl oracle --json` prints."""
+    rows = [
+        (label, format_estimate([summary[name] for summary in summaries]))
+        for name, label in (MEASURED | BOUNDS).items()
+        if name in summaries[0]
+    ]
     sizes = {"features": settings.input_size, "active": settings.support_size}
-    return {
+    fields = {
         "settings": dataclasses.asdict(settings) | sizes,
         "certified": False,
         "minimisers": "exact" if settings.model == "linear" else "optimised",
-        "notes": oracle_notes(settings, results),
+        "notes": notes,
         "seeds": [{"seed": result.seed} | result.summary() for result in results],
     }
+    blocks = Table(headings, rows), *map(Note, notes)
+    return Document(f"Posterior: {SAMPLERS[settings.sampler]}", blocks, fields=fields)
 
 
 def oracle_figure(panels: Mapping[str, Sequence[OracleResult]]) -> Figure:
     """One panel for each title: losses and bounds after each task, with standard-error bands."""
-    figure = Figure(figsize=(max(7.0, 5.0 * len(panels)), 4.2), layout="constrained")
+    figure = plots.new_figure(max(7, 5 * len(panels)), 4.2)
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, results) in zip(row, panels.items(), strict=True):
         optimised = any(result.constants["minimiser_gap"] > 0 for result in results)
-        for name, (colour, style) in CURVES.items():
-            mean, error = mean_and_error([result.curves[name] for result in results])
-            # Equation 4's sum starts at the second task.
-            shown = slice(1 if name == "eq4" else 0, None)
-            tasks, mean = np.arange(1, len(mean) + 1)[shown], mean[shown]
-            label = (MEASURED | BOUNDS)[name]
-            if name in BOUNDS:
-                label += " (oracle, optimised minimisers)" if optimised else " (oracle)"
-            axes.plot(tasks, mean, color=colour, linestyle=style, label=label)
-            if error is not None:
-                low, high = mean - error[shown], mean + error[shown]
-                axes.fill_between(tasks, low, high, color=colour, alpha=0.15, linewidth=0)
-        axes.set(title=title, xlabel="tasks so far")
-        axes.locator_params(axis="x", integer=True)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-    row[0].set_ylabel("squared error, mean over tasks")
-    figure.legend(
-        *row[0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=3 if len(panels) > 1 else 2,
-        frameon=False,
-    )
+        kind = " (oracle, optimised minimisers)" if optimised else " (oracle)"
+        for name, style in CURVES.items():
+            first = int(name == "eq4")  # Its sum starts at the second task.
+            values = np.array([result.curves[name][first:] for result in results])
+            label = MEASURED.get(name) or BOUNDS[name] + kind
+            plots.curve(axes, first + 1 + np.arange(values.shape[1]), values, *style, label)
+        ylabel = "squared error, mean over tasks" if axes is row[0] else ""
+        plots.style(axes, "tasks so far", ylabel, title)
+    plots.legend(figure, row[0], 3 if len(panels) > 1 else 2)
     return figure
 
 
-def write_oracle_run(
-    folder: Path, settings: OracleSettings, results: Sequence[OracleResult]
-) -> None:
-    """Writes oracle.json, curves.csv and curves.png into `folder`, replacing no file."""
-    with (folder / "oracle.json").open("x", encoding="utf-8") as file:
-        json.dump(oracle_document(settings, results), file, indent=2, allow_nan=False)
-    with (folder / "curves.csv").open("x", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["seed", "task", *results[0].curves])
-        for result in results:
-            for task, values in enumerate(zip(*result.curves.values(), strict=True), start=1):
-                writer.writerow([result.seed, task, *map(float, values)])
+def oracle_files(settings: OracleSettings, results: Sequence[OracleResult]) -> dict[str, bytes]:
+    """What `jaxcl oracle --out` writes, by name."""
+    rows = [
+        [result.seed, task, *map(float, values)]
+        for result in results
+        for task, values in enumerate(zip(*result.curves.values(), strict=True), start=1)
+    ]
     title = f"{settings.scenario}, {settings.model} model, {settings.sampler}"
-    with (folder / "curves.png").open("xb") as image:
-        oracle_figure({title: results}).savefig(image, format="png", dpi=120)
+    return {
+        "oracle.json": to_json(oracle_document(settings, results)).encode(),
+        "curves.csv": as_csv(Table(["seed", "task", *results[0].curves], rows)).encode(),
+        "curves.png": plots.png(oracle_figure({title: results})),
+    }

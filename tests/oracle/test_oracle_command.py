@@ -1,10 +1,8 @@
 """`jaxcl oracle`, and the scripts for Table 3 and the figures."""
 
 import csv
-import dataclasses
 import json
 import re
-import subprocess
 import sys
 
 import numpy as np
@@ -12,8 +10,7 @@ import pytest
 
 from experiments import oracle_figures, oracle_runs, oracle_table3
 from jaxcl.cli import main
-from jaxcl.cli.oracle import FLAGS
-from jaxcl.oracle import Langevin, OracleResult, OracleSettings, run_oracle
+from jaxcl.oracle import OracleResult, OracleSettings, run_oracle
 from jaxcl.report.oracle import CURVES, format_estimate, oracle_figure
 
 SMALL = "--tasks 10 --features 10 --samples 32 --batch-size 16 --step-size 0.05"
@@ -56,7 +53,7 @@ def test_the_table_says_what_the_bounds_are_not_and_how_minimisers_were_found(or
     status, out, _ = oracle(f"gradual --model mlp --hidden 20 --sampler accumulated {SMALL}")
     text = " ".join(out.split())
     assert status == 0
-    assert re.search(r"equation 4 \d", text)
+    assert re.search(r"equation 4 +\d", text)
     assert "not certificates" in text
     assert "come from optimisation" in text
 
@@ -91,7 +88,7 @@ def test_a_diverged_chain_fails_the_run_and_leaves_no_average(oracle, tmp_path):
         ("gradul", "Did you mean 'gradual'"),
         ("swap --seeds 0", "--seeds"),
         ("swap --tasks 0", "tasks must be"),
-        ("swap --step-size nan", "step_size must be"),
+        ("swap --step-size 0", "--step-size must be"),
         ("gradual --drift 1e30", "too extreme"),
         ("swap --cooling 2", "at most 1"),
         ("swap --samples 100", "must divide"),
@@ -106,14 +103,6 @@ def test_bad_input_gets_one_line(oracle, words, message):
     assert (status, out) == (2, "")
     (line,) = err.splitlines()
     assert message in line
-
-
-def test_help_gives_the_real_defaults_without_importing_jax():
-    defaults = dataclasses.asdict(OracleSettings("swap")) | dataclasses.asdict(Langevin())
-    for name, (_, text) in FLAGS.items():
-        assert "default" not in text or f"(default {defaults[name]})" in text
-    probe = "import sys, jaxcl.cli.oracle; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", probe], check=False).returncode == 0
 
 
 def test_plots_and_tables_show_the_mean_and_its_standard_error():

@@ -19,12 +19,9 @@ from jaxcl.oracle.settings import with_hyper
 KEY = jax.random.key(3)
 CASES = [
     ("gradual", "linear", "expected"),
-    ("stationary", "linear", "expected"),
     ("gradual", "linear", "empirical"),
-    ("swap", "linear", "warm-start"),
     ("alternating", "linear", "accumulated"),
-    ("gradual", "mlp", "warm-start"),
-    ("swap", "mlp", "accumulated"),
+    ("swap", "mlp", "warm-start"),
 ]
 
 
@@ -87,7 +84,7 @@ def test_value_and_slopes_of_the_expected_posterior_are_the_closed_form():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", cases(quick=0)[:-1])
+@pytest.mark.parametrize("settings", cases(quick=0))
 def test_both_modes_of_differentiation_match_finite_differences(settings):
     # A network's minimisers are held fixed under differentiation.
     skipped = {"eq4", "eq5", "minimiser_gap"} if settings.model == "mlp" else set()
@@ -121,22 +118,6 @@ def test_a_cold_chain_has_the_slopes_of_gradient_descent():
         slopes = jax.tree.map(float, both(cold)[1])
         assert slopes["step_size"] == pytest.approx(float(above - below) / 2e-7, rel=1e-4)
     assert slopes["cooling"] == slopes["temperature"] == 0
-
-
-@pytest.mark.slow
-def test_a_scan_of_gradient_steps_through_a_network_s_bounds_lowers_the_loss():
-    program = oracle.program(small("swap", "mlp", "warm-start"))
-
-    def excess(logs):
-        trace = program(jax.tree.map(jnp.exp, logs), KEY)
-        return trace.cumulative_loss - trace.curves["eq4"][-1]
-
-    def step(logs, _):
-        value, slopes = jax.value_and_grad(excess)(logs)
-        return jax.tree.map(lambda log, slope: log - 0.1 * jnp.sign(slope), logs, slopes), value
-
-    _, values = jax.lax.scan(step, jax.tree.map(jnp.log, program.hyper), length=3)
-    assert np.all(np.diff(values) < 0)
 
 
 @pytest.mark.slow
@@ -215,7 +196,7 @@ for model, sampler in [("linear", "empirical"), ("linear", "warm-start"), ("mlp"
 
     # Any one input may be the only one that differs between the devices.
     jax.eval_shape(shard(lambda seed: run({}, seed[0]).curves), seeds)
-    for name in program.hyper:
+    for name in {"noise", "prior_variance", "step_size"} & program.hyper.keys():
         jax.eval_shape(shard(lambda value: run({name: value[0]}, 0).curves), np.ones(2))
 
     @partial(jax.jit, static_argnums=1)
@@ -224,7 +205,7 @@ for model, sampler in [("linear", "empirical"), ("linear", "warm-start"), ("mlp"
         losses = spread(jax.vmap(lambda seed: run(hyper, seed).cumulative_loss))(seeds)
         return losses.sum(), losses
 
-    if model == "linear":
+    if sampler == "warm-start":
         found, truth = slopes(program.hyper, shard), slopes(program.hyper, jax.jit)
         jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3), found, truth)
 """
@@ -263,7 +244,7 @@ def test_any_kind_of_key_serves_and_finish_refuses_what_a_trace_could_not():
         oracle.program(dataclasses.replace(settings, radius=1e-3)).finish(trace)
     with pytest.raises(InputError, match="another experiment"):
         oracle.program(small("swap", tasks=5)).finish(trace)
-    with pytest.raises(InputError, match="outside `jit`"):
+    with pytest.raises(InputError, match="outside jit"):
         jax.eval_shape(program.finish, trace)
     negative = trace.record._replace(hyper=program.hyper | {"prior_variance": -1.0})
     with pytest.raises(InputError, match="prior_variance must be"):

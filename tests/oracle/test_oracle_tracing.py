@@ -53,28 +53,20 @@ def test_settings_take_jax_numbers_and_stay_hashable():
     assert {given} == {OracleSettings("swap", noise=0.25, langevin=Langevin(step_size=0.5))}
 
 
-def learn(sampler, key, rate):
-    stream = regression_stream(key, "gradual", tasks=3, features=2, noise=rate, drift=rate)
-    model, langevin = Linear(2, rate), Langevin(4, 2, 2, rate / 10, rate / 10, rate)
-    if sampler == "warm-start":
-        return oracle.warm_start_sgld(key, model, stream, langevin)
-    if sampler == "accumulated":
-        return oracle.accumulated_sgld(key, model, stream, langevin, 10 * rate)
-    return oracle.empirical_gibbs(stream, 4, 10 * rate, rate).predictors
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("sampler", ["warm-start", "accumulated", "empirical"])
-def test_samplers_take_traced_keys_and_settings(sampler):
+def test_a_sampler_takes_traced_keys_and_settings():
     def size(key, rate):
-        return true_risk(learn(sampler, key, rate), np.zeros(2)).sum()
+        stream = regression_stream(key, "gradual", tasks=3, features=2, noise=rate, drift=rate)
+        langevin, key = Langevin(4, 2, 2, rate / 10), jax.random.fold_in(key, 9)
+        path = oracle.accumulated_sgld(key, oracle.MLP(2, 4, rate), stream, langevin, 10 * rate)
+        return true_risk(path, np.zeros(2)).sum()
 
     with jax.enable_x64(True):
         keys = jax.random.split(KEY)
-        values, slopes = jax.jit(jax.vmap(jax.value_and_grad(size, 1), (0, None)))(keys, 0.5)
-        above, below = size(keys[1], 0.5 + 1e-6), size(keys[1], 0.5 - 1e-6)
-        assert float(values[1]) == pytest.approx((above + below) / 2, rel=1e-8)
-        assert float(slopes[1]) == pytest.approx((above - below) / 2e-6, rel=1e-4)
+        both = jax.jit(jax.vmap(jax.value_and_grad(size, 1), (0, None)))
+        (values, slopes), (above, _), (below, _) = (both(keys, 0.5 + d) for d in (0, 1e-6, -1e-6))
+        assert float(values[1]) == pytest.approx(size(keys[1], 0.5), rel=1e-8)
+        np.testing.assert_allclose(slopes, (above - below) / 2e-6, rtol=1e-4)
         assert values[0] != values[1]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxcl.oracle import MLP, Linear, true_risk
-from jaxcl.oracle.models import TEST_INPUTS, draw_from_prior
+from jaxcl.oracle.models import TEST_INPUTS, draw_from_prior, minimiser_from
 
 NETWORK = MLP(features=3, hidden=16, prior_variance=2.0)
 X = np.random.default_rng(0).normal(size=(200_000, 3)).astype(np.float32)
@@ -39,5 +39,5 @@ def test_prior_spread_is_the_mean_square_output_under_the_prior(model):
 @pytest.mark.slow
 def test_optimisation_finds_a_network_close_to_the_least_risk():
     targets = np.array([[1.0, -2.0, 0.5], [0.0, 1.0, 0.0]])
-    risks = true_risk(NETWORK.minimiser(jax.random.key(0))(targets), targets)
+    risks = true_risk(minimiser_from(NETWORK.fit_coordinates(jax.random.key(0)))(targets), targets)
     assert np.all((risks > 0) & (risks < 5e-3 * np.sum(targets**2, axis=1)))

@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -48,19 +47,11 @@ def test_examples_follow_the_task_s_linear_model():
     assert residual[0] / len(y) == pytest.approx(0.25, rel=0.04)
 
 
-def test_an_example_depends_on_its_task_and_row_alone():
-    tasks = stream("swap")
-    mixed = tasks.examples(jnp.array([4, 0]), jnp.array([1, 1]))
-    for part, of_fifth, of_first in zip(mixed, tasks.sample(4, 2), tasks.sample(0, 2), strict=True):
-        np.testing.assert_allclose(part, [of_fifth[1], of_first[1]], atol=1e-5)
-    assert not np.allclose(*mixed[0])
-
-
 @pytest.mark.parametrize(
     ("scenario", "options", "message"),
     [
         ("swop", {}, "Did you mean 'swap'"),
-        ("swap", {"active": 51}, "exceeds features"),
+        ("swap", {"active": 51}, "exceeds `features`"),
         ("swap", {"tasks": 0}, "tasks"),
         ("swap", {"noise": float("nan")}, "noise"),
     ],

@@ -11,7 +11,6 @@ from jaxcl.oracle import (
     Langevin,
     Linear,
     accumulated_sgld,
-    empirical_gibbs,
     regression_stream,
     warm_start_sgld,
 )
@@ -57,16 +56,20 @@ def test_the_temperature_halves_each_epoch_and_restarts_each_task():
 
 
 @pytest.mark.slow
-def test_the_accumulated_sampler_draws_from_the_exact_empirical_posterior():
+@pytest.mark.parametrize(("features", "samples"), [(4, 16), (5, 2)], ids=["moments", "examples"])
+def test_the_accumulated_sampler_draws_from_the_exact_posterior(features, samples):
     # The prior, each task and the noise all matter at this λ. Every chain sees the same samples.
-    tasks, chains, inverse_temperature = stream(2, 4), 64, 1.5
-    langevin = Langevin(samples=16, batch_size=16, epochs=400, step_size=5e-3)
-    exact = empirical_gibbs(tasks, 16, inverse_temperature, prior_scale=0.5)
-    draws = [
-        accumulated_sgld(key, Linear(4, 1.0), tasks, langevin, inverse_temperature).slope[-1]
-        for key in jax.random.split(KEY, chains)
-    ]
-    white = (np.array(draws) - exact.predictors.slope[-1]) @ np.linalg.cholesky(exact.precision)
+    tasks, chains, strength = stream(2, features), 256, 1.5
+    langevin = Langevin(samples, samples, epochs=1500, step_size=2e-3)
+
+    def draw(key):
+        return accumulated_sgld(key, Linear(features, 1.0), tasks, langevin, strength).slope[-1]
+
+    draws = np.asarray(jax.jit(jax.vmap(draw))(jax.random.split(KEY, chains)))
+    x, y = map(np.concatenate, zip(*(tasks.sample(task, samples) for task in (0, 1)), strict=True))
+    gain = 2 * strength / samples
+    precision = features * np.eye(features) + gain * x.T @ x
+    white = (draws - np.linalg.solve(precision, gain * x.T @ y)) @ np.linalg.cholesky(precision)
     assert np.abs(white.mean(axis=0)).max() < 4 / np.sqrt(chains)
     assert np.mean(white**2) == pytest.approx(1, abs=4 * np.sqrt(2 / white.size))
 

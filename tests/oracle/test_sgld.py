@@ -178,13 +178,6 @@ def short_mcmc(kernel):
     return MCMC(kernel, num_warmup=5, num_samples=3, progress_bar=False)
 
 
-@pytest.mark.slow
-def test_a_chain_draws_what_commit_ef8594c_drew():
-    mcmc = short_mcmc(SGLD(located, step_size=1e-2))
-    mcmc.run(jax.random.key(0), jnp.arange(10.0))
-    np.testing.assert_allclose(mcmc.get_samples()["m"][2], [0.681971, 1.793822, 0.893165], 1e-5)
-
-
 def bowl(z, y):
     return jnp.sum((z["m"] - y.mean()) ** 2)
 

@@ -9,6 +9,7 @@ from jaxcl.oracle.sizes import require_room
 
 BILLION = 10**9
 MEMORY = "the memory limit here is 6.0 GiB"
+STEPS = "the limit is 100,000,000"
 
 
 @pytest.fixture(autouse=True)
@@ -23,10 +24,9 @@ def six_gibibytes(monkeypatch):
         (f"--tasks {BILLION} --sampler expected", MEMORY),
         (f"--samples {BILLION}", MEMORY),
         (f"--samples {BILLION} --sampler empirical", MEMORY),
-        (f"--samples {BILLION} --sampler accumulated", "the limit is 100,000,000"),
-        (f"--batch-size {BILLION} --samples {BILLION} --sampler accumulated", MEMORY),
-        (f"--epochs {BILLION}", MEMORY),
-        (f"--epochs {BILLION} --sampler accumulated", MEMORY),
+        (f"--samples {BILLION} --sampler accumulated", MEMORY),
+        (f"--epochs {BILLION}", STEPS),
+        ("--tasks 1000000 --sampler accumulated --model mlp", MEMORY),
         (f"--seeds {BILLION} --tasks 1", MEMORY),
         ("--hidden 1000000 --model mlp", MEMORY),
         ("--features 30000 --sampler empirical", MEMORY),
@@ -41,7 +41,7 @@ def test_the_command_names_the_limit_and_the_flag(words, limit, capsys):
 
 
 def test_python_is_told_the_arguments_names():
-    with pytest.raises(InputError, match="Lower epochs or samples"):
+    with pytest.raises(InputError, match="Lower `epochs` or `samples`"):
         run_oracle(OracleSettings("swap", langevin=Langevin(epochs=BILLION)))
 
 
@@ -51,7 +51,7 @@ def test_python_is_told_the_arguments_names():
         {"sampler": "empirical"},
         {"model": "mlp", "hidden": 40_000},
         {"features": 100_000},
-        {"sampler": "accumulated", "langevin": Langevin(samples=2**24)},
+        {"sampler": "accumulated"},
         {"sampler": "expected", "langevin": Langevin(samples=2**30)},
     ],
 )
