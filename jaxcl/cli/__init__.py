@@ -9,8 +9,8 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
 from jaxcl.cli.failures import INTERRUPTED, explain, leave
 from jaxcl.cli.messages import with_flags
 from jaxcl.cli.parser import Parser
-from jaxcl.cli.without_pandas import without_pandas
 from jaxcl.errors import local_path
 
 __all__ = ["main"]
@@ -71,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        with without_pandas() if argv is None and command in WITHOUT_PANDAS else nullcontext():
+        with _without_pandas() if argv is None and command in WITHOUT_PANDAS else nullcontext():
             return _execute(parser := parser_for(command), words)
     except KeyboardInterrupt:
         status = leave(INTERRUPTED, "interrupted")
@@ -98,3 +97,19 @@ def _execute(parser: Parser, words: list[str]) -> int:
     finally:
         if sys.stdout is not None:
             sys.stdout.flush()
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("pandas is hidden from this command", name=name)
+
+
+@contextmanager
+def _without_pandas() -> Iterator[None]:
+    """Arrow imports pandas wherever it can, which takes as long as a brief command does."""
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)

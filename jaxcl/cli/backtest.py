@@ -30,9 +30,7 @@ def asks_for_audit(flags: Mapping[str, Any]) -> bool:
 def backtest(flags: Mapping[str, Any]) -> int:
     if flags["stream"] != "table" or "data" not in flags:
         raise InputError("a stratified audit is for a table: use jaxcl run table --data FILE.")
-    options: dict[str, Any] = picked(flags, [*PASSED_ON, *learner_option_names()]) | {
-        "stratified": True
-    }
+    options = picked(flags, [*PASSED_ON, *learner_option_names()])
     if strays := [name for name in flags.keys() - {*options, *OWN} if flags[name] is not False]:
         raise InputError(f"`{min(strays)}` is not for a stratified audit. Drop it.")
     if not options.keys() & {"every", "rows_per_task"}:

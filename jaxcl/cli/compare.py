@@ -2,14 +2,13 @@
 
 import argparse
 import sys
-from typing import Any
 
 from jaxcl.cli.cluster import set_up_jax
 from jaxcl.cli.entries import list_entries
 from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
-from jaxcl.cli.job import load_source, seeds_and_options
+from jaxcl.cli.job import load_source, progress, seeds_and_options
 from jaxcl.cli.parser import Parser
-from jaxcl.cli.terminal import progress_bar, show, warn
+from jaxcl.cli.terminal import show, warn
 from jaxcl.cli.values import Form
 from jaxcl.comparing.description import describe_comparison
 from jaxcl.comparing.running import compare, compare_entries
@@ -59,23 +58,11 @@ def execute(arguments: argparse.Namespace) -> int:
     about = f"{len(entries)} learners on the {flags['stream']} stream, {source.stream.protocol}"
     print(f"{source.name}: {about}.\n{source.shape}", file=sys.stderr)
     tasks = options.get("tasks", source.stream.tasks)
-    with progress_bar(tasks * len(seeds) * len(entries)) as advance:
-        reached: dict[Any, int] = {}
-
-        def on_chunk(run: Any, _: Any) -> None:
-            reached[run.experiment, run.seed] = run.tasks
-            advance(sum(reached.values()))
-
+    with progress(tasks * len(seeds) * len(entries)) as callback:
+        options["callback"] = callback
         comparison = compare_entries(
-            source.stream,
-            entries,
-            seeds,
-            arguments.out,
-            arguments.last,
-            callback=on_chunk,
-            **options,
+            source.stream, entries, seeds, arguments.out, arguments.last, **options
         )
-        advance(tasks * len(seeds) * len(entries))
     if not writes:
         return 0
 

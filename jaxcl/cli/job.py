@@ -1,14 +1,18 @@
-"""Turns the flags of `jaxcl run` into a stream and a learner, checked before any training."""
+"""Turns the flags of `run` and `compare` into a stream and a learner, before any training."""
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.cli.datasets import READING, Inputs, load_dataset
 from jaxcl.cli.experiment_flags import DEFAULT_SEEDS, DEFAULT_TASKS, OF_A_TABLE, SWEEP, TABLE
 from jaxcl.cli.presets import preset_roles
+from jaxcl.cli.terminal import progress_bar
+from jaxcl.engine import Run
+from jaxcl.engine.experiment import Callback
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.recipes import build_learner, describe_learner
@@ -22,35 +26,12 @@ from jaxcl.types import Learner, PlainLearner, Stream
 Flags = Mapping[str, Any]
 
 
-class Job(NamedTuple):
-    stream: Stream
-    learner: Learner | PlainLearner
-    seeds: list[int]
-    options: dict[str, Any]
-    """Keyword arguments of `sweep`."""
-    configuration: dict[str, Any]
-    """Every choice, defaults included."""
-    title: str
-    description: str
-
-
 class Source(NamedTuple):
     stream: Stream
     configuration: dict[str, Any]
+    """Every choice, defaults included."""
     name: str
     shape: str
-
-
-def prepare_job(flags: Flags) -> Job:
-    # Cheap checks first, so that a slip does not wait for the data to load.
-    seeds, options = seeds_and_options(flags)
-    learner, described = make_learner(flags["stream"], flags)
-    source = load_source(flags)
-    names = described["learner"]["name"], described["model"]["name"]
-    title = "{} stream, {} on {}, {}".format(flags["stream"], *names, source.stream.protocol)
-    description = f"{source.name}: {title}.\n{source.shape}"
-    configuration = source.configuration | described
-    return Job(source.stream, learner, seeds, options, configuration, title, description)
 
 
 def seeds_and_options(flags: Flags) -> tuple[list[int], dict[str, Any]]:
@@ -128,3 +109,19 @@ def _table(flags: Flags) -> Source:
     shape = f"{stream.tasks:,} windows of {rows} rows, with the labels of {used}."
     name = f"{flags['data']} ({stream.examples:,} rows, {len(features):,} features)"
     return Source(stream, configuration, name, shape)
+
+
+@contextmanager
+def progress(total: int, stored: Sequence[Run] = ()) -> Iterator[Callback]:
+    """Shows how many of `total` tasks are finished, in all runs together."""
+    reached = {(run.experiment, run.seed): run.tasks for run in stored}
+    with progress_bar(total, done := sum(reached.values())) as advance:
+
+        def on_chunk(run: Run, _: Any) -> None:
+            nonlocal done
+            done += run.tasks - reached.get((run.experiment, run.seed), 0)
+            reached[run.experiment, run.seed] = run.tasks
+            advance(done)
+
+        yield on_chunk
+        advance(total)

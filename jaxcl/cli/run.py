@@ -2,19 +2,16 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 from jaxcl.cli.backtest import AUDIT, asks_for_audit, backtest
 from jaxcl.cli.cluster import set_up_jax, warn_if_resuming_is_inexact
 from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
-from jaxcl.cli.job import Job, prepare_job
+from jaxcl.cli.job import load_source, make_learner, progress, seeds_and_options
 from jaxcl.cli.parser import Parser
-from jaxcl.cli.terminal import progress_bar, show
+from jaxcl.cli.terminal import show
 from jaxcl.engine import Run
-from jaxcl.engine.experiment import Callback
 from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
 from jaxcl.report.sweeps import describe_sweep, save_summary
 from jaxcl.store.checkpoints import Checkpoints
@@ -40,49 +37,35 @@ def execute(arguments: argparse.Namespace) -> int:
     if out is not None:
         Checkpoints(out).load_or_claim()
     writes = set_up_jax(flags)
-    job = prepare_job(flags)
-    runs = _learn(job, out, quiet=not writes)
+    # Cheap checks first, so that a slip does not wait for the data to load.
+    seeds, options = seeds_and_options(flags)
+    learner, described = make_learner(flags["stream"], flags)
+    source = load_source(flags)
+    experiment, starts = plan_sweep(source.stream, learner, seeds, **options)
+    names = described["learner"]["name"], described["model"]["name"]
+    title = "{} stream, {} on {}, {}".format(flags["stream"], *names, source.stream.protocol)
+
+    def watcher(stored: list[Run], is_checked: bool) -> Any:
+        if not writes:
+            return nullcontext()
+        if not is_checked:
+            announce_loaded(out, "the finished tasks", is_checked)
+        done = [run.tasks for run in stored]
+        before = f" {max(done):,} were finished before." if any(done) else ""
+        print(f"{source.name}: {title}.\n{source.shape}{before}", file=sys.stderr)
+        if any(done) and min(done) < experiment.tasks:
+            warn_if_resuming_is_inexact()
+        return progress(experiment.tasks * len(seeds), stored)
+
+    kept: dict[str, Any] = {"folder": out, "configuration": source.configuration | described}
+    runs = carry_out(experiment, starts, **kept, keep_models=False, watcher=watcher)
     if not writes:
         return 0
-
     summary = describe_sweep(runs)
     if out is not None:
-        save_summary(out, summary, job.title)
+        save_summary(out, summary, title)
     print(file=sys.stderr)
     show(summary, arguments.json)
     if out is not None:
         print(f"\nLedgers, metrics, models, configuration and plot are in {out}", file=sys.stderr)
     return 0
-
-
-def _learn(job: Job, out: Path | None, quiet: bool) -> list[Run]:
-    experiment, starts = plan_sweep(job.stream, job.learner, job.seeds, **job.options)
-
-    def watcher(stored: list[Run], is_checked: bool) -> Any:
-        # The progress line tells of stored tasks anyway.
-        if not (is_checked or quiet):
-            announce_loaded(out, "the finished tasks", is_checked)
-        return _progress(job, experiment.tasks, stored, quiet)
-
-    kept: dict[str, Any] = {"folder": out, "configuration": job.configuration}
-    return carry_out(experiment, starts, **kept, keep_models=False, watcher=watcher)
-
-
-@contextmanager
-def _progress(job: Job, tasks: int, resumed: list[Run], quiet: bool) -> Iterator[Callback | None]:
-    if quiet:
-        yield None
-        return
-    done = sum(run.tasks for run in resumed)
-    before = f" {max(run.tasks for run in resumed):,} were finished before." if done else ""
-    print(job.description + before, file=sys.stderr)
-    if 0 < done < tasks * len(job.seeds):
-        warn_if_resuming_is_inexact()
-    with progress_bar(tasks * len(job.seeds), done) as advance:
-
-        def on_chunk(_: Run, rows: list[Any]) -> None:
-            nonlocal done
-            done += len(rows)
-            advance(done)
-
-        yield on_chunk

@@ -83,8 +83,6 @@ TABLE_OPTIONS = tuple(TableOptions.__dataclass_fields__)
 
 
 def table_options(given: Mapping[str, Any]) -> TableOptions:
-    for name in given:
-        require_choice("option", name, TABLE_OPTIONS)
     if given.get("label") is None:
         raise InputError("name the column to predict with `label=COLUMN`.")
     return TableOptions(**given)

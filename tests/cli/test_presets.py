@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from jaxcl.cli.job import prepare_job
+from jaxcl.cli.job import load_source, make_learner, seeds_and_options
 from jaxcl.cli.presets import PRESETS, preset_roles
 from jaxcl.data import from_arrays
 
@@ -15,9 +15,10 @@ def flags(run_flags):
 
 @pytest.mark.parametrize("name", [name for name in PRESETS if name != "banking77"])
 def test_presets_fit_small_data_and_every_flag_is_taken(name, flags, digits_folder):
-    job = prepare_job(flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none"))
-    assert job.stream.tasks == 120
-    assert PRESETS[name].learner.keys() - {"learner"} <= job.configuration["learner"].keys()
+    chosen = flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none")
+    assert seeds_and_options(chosen)[1]["tasks"] == load_source(chosen).stream.tasks == 120
+    _, described = make_learner(chosen["stream"], chosen)
+    assert PRESETS[name].learner.keys() - {"learner"} <= described["learner"].keys()
 
 
 @pytest.mark.parametrize(
