@@ -11,7 +11,14 @@ import jax.numpy as jnp
 
 from jaxcl.bounds.named_losses import POWERS, loss_name
 from jaxcl.errors import InputError, require_positive
-from jaxcl.outputs import MASKED_LOGIT, PositionLoss, are_classes, are_numbers, mean_over_positions
+from jaxcl.outputs import (
+    MASKED_LOGIT,
+    PositionLoss,
+    are_classes,
+    are_numbers,
+    mean_over_positions,
+    wide,
+)
 from jaxcl.types import Loss, Spec, Tree
 
 __all__ = [
@@ -38,11 +45,16 @@ def default_for(spec: Spec) -> Loss:
     return ZERO_ONE
 
 
+def _mean(at_position: PositionLoss, outputs: Tree, y: Tree, full: float) -> jax.Array:
+    # In 16 bits a small loss rounds to 0, and a count of positions may overflow.
+    return mean_over_positions(at_position, jax.tree.map(wide, outputs), y, otherwise=full)
+
+
 def _of_classes(at_position: PositionLoss, name: str) -> Loss:
     def function(logits: Tree, y: Tree) -> jax.Array:
         if not are_classes(y):
             raise InputError(f"the loss {name!r} is for classes, not floats. {FOR_NUMBERS}")
-        return mean_over_positions(at_position, logits, y, otherwise=1.0)
+        return _mean(at_position, logits, y, 1.0)
 
     return Loss(function, 1.0, name)
 
@@ -56,7 +68,8 @@ def zero_one() -> Loss:
 
 
 def _chance_of_label(logits: jax.Array, y: jax.Array) -> jax.Array:
-    is_label = jax.nn.one_hot(y, logits.shape[-1], dtype=logits.dtype)
+    # In the labels' own type, the numbers of the classes might wrap around.
+    is_label = jax.nn.one_hot(y.astype(int), logits.shape[-1], dtype=logits.dtype)
     return (jax.nn.softmax(logits) * is_label).sum(-1)
 
 
@@ -130,6 +143,6 @@ def _of_numbers(kind: str, largest: float) -> Loss:
                 "`regression=True` to from_tasks or from_arrays, or use zero_one()."
             )
         # The engine clips it, and so can count how often.
-        return mean_over_positions(lambda z, y: abs(z - y) ** POWERS[kind], outputs, y, largest)
+        return _mean(lambda z, y: abs(z - y) ** POWERS[kind], outputs, y, largest)
 
     return Loss(function, largest, loss_name(kind, largest))

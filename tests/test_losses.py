@@ -88,3 +88,18 @@ def test_a_loss_refuses_targets_of_the_other_kind():
         measured(losses.squared_error(1), LOGITS, TAGS)
     with pytest.raises(InputError, match="do not fit targets"):
         measured(losses.zero_one(), LOGITS[:, 0], TAGS)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "y", "expected"),
+    [
+        # In bfloat16, the label's probability rounds to 1.
+        (losses.soft_error(), jnp.bfloat16([[7, 0]]), np.int32([0]), 1 / (1 + np.exp(7))),
+        # In float16, so many positions are counted as infinitely many.
+        (losses.squared_error(1), np.full((1, 2**16), 0.5, "f2"), np.zeros((1, 2**16), "f2"), 0.25),
+        # In uint8, the classes 1 and 257 are the same.
+        (losses.soft_error(), np.zeros((1, 300), "f4"), np.uint8([1]), 299 / 300),
+    ],
+)
+def test_narrow_types_do_not_lower_a_loss(loss, outputs, y, expected):
+    np.testing.assert_allclose(measured(loss, outputs, y).losses, [expected], rtol=1e-3)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcl.bounds import gaussian_draw
 from jaxcl.engine import Run
-from jaxcl.engine.losses import example_losses
+from jaxcl.engine.losses import measure
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.task_step import Keys
 from jaxcl.losses import ZERO_ONE
@@ -52,8 +52,8 @@ def _errors(
     y: jax.Array,
 ) -> jax.Array:
     weights = gaussian_draw(key, predictor.posterior)
-    predict = functools.partial(learner.predict, predictor.context, weights, info)
-    return example_losses(ZERO_ONE, predict, *stream.transform(description, x, y)).sum()
+    predict = functools.partial(learner.predict, predictor.context, weights)
+    return measure(ZERO_ONE, predict, info, *stream.transform(description, x, y)).losses.sum()
 
 
 def failed_premises(run: Run) -> dict[int, str]:

@@ -31,16 +31,14 @@ class Measured(NamedTuple):
     unscored: jax.Array
 
 
-def example_losses(loss: Loss, predict: Callable[[Tree], Tree], x: Tree, y: Tree) -> jax.Array:
-    """Each example's loss, in [0, `loss.range`]. One that is not finite counts in full."""
-    return measure(loss, lambda _, x: predict(x), None, x, y).losses
-
-
 @in_full_precision
 def measure(
     loss: Loss, predict: Callable[..., Tree], info: TaskInfo | None, x: Tree, y: Tree
 ) -> Measured:
-    """The losses of `predict(info, x)`. `info` is one for all examples, or has a row for each."""
+    """The losses of `predict(info, x)`, in [0, `loss.range`]. One that is not finite is full.
+
+    `info` is one for all examples, or has a row for each.
+    """
     is_mixed = info is not None and jnp.ndim(info.number) > 0
     examples, count = (x, y, info if is_mixed else None), len(jax.tree.leaves(y)[0])
 
