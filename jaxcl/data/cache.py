@@ -14,36 +14,25 @@ import threading
 import uuid
 import weakref
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.data.dataset import Dataset
-from jaxcl.data.images import resize
+from jaxcl.data.contents import Contents
 from jaxcl.errors import InputError, local_path
 
 FORMAT_VERSION = 1
 
-Loaded = tuple[Dataset, Sequence[str]]
-"""A data set that is not yet checked for copies, and notes on what was left out of it."""
 
-
-class Contents(NamedTuple):
-    """A data set whose rows are still to be read."""
+class Unread(NamedTuple):
+    """Inputs on their way into the cache."""
 
     row_shape: tuple[int, ...]
-    labels: np.ndarray
-    class_names: Sequence[str]
+    dtype: str
     rows: Iterable[tuple[int, np.ndarray]]
     """Every example's id and values, in any order."""
-    notes: Sequence[str] = ()
-    """What was left out."""
-    dtype: str = "uint8"
-    test_ids: np.ndarray | None = None
-    label_numbers: Sequence[int] = ()
-    groups: np.ndarray | None = None
 
 
 def cache_folder() -> Path:
@@ -59,6 +48,22 @@ def cache_failure(error: OSError) -> InputError:
         f"cannot write to the cache {cache_folder()}: {error.strerror or error}. Set JAXCL_CACHE "
         "to a writable folder with enough room."
     )
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A file in the cache, which appears whole or not at all."""
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise cache_failure(error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def fingerprint_files(files: Iterable[str | Path]) -> str:
@@ -108,94 +113,53 @@ class DiskRows:
         return rows.reshape(*positions.shape, *self.shape[1:])
 
 
-def contents_of(dataset: Dataset, image_size: int | None) -> Contents:
-    """Those of a data set in memory, with its images at that size."""
-    x = np.asarray(dataset.x)
-    shape = x.shape[1:] if image_size is None else (image_size, image_size, *x.shape[3:])
-    rows = enumerate(row if image_size is None else resize(row, image_size) for row in x)
-    return Contents(shape, dataset.y, dataset.class_names, rows, (), x.dtype.name, dataset.test_ids)
-
-
-def cached(name: str, identity: str, fingerprint: str, read: Callable[[], Contents]) -> Loaded:
-    """The entry for `identity`. `read` fills it, unless `fingerprint` is current."""
+def cached(name: str, identity: str, fingerprint: str, read: Callable[[], Contents]) -> Contents:
+    """The entry for `identity`. Unless `fingerprint` is current, `read` gives it as `Unread`."""
     path = cache_folder() / "arrays" / f"{hashlib.sha256(os.fsencode(identity)).hexdigest()}.rows"
     stamp = [FORMAT_VERSION, fingerprint]
-    if (entry := _open(path, stamp, name)) is None:
+    if (entry := _open(path, stamp)) is None:
         _write(path, stamp, name, read())
-        entry = _open(path, stamp, name)
+        entry = _open(path, stamp)
     if entry is None:
         raise InputError(f"{name} changed while it was being read. Run again.")
     return entry
 
 
-def _open(path: Path, stamp: list[Any], name: str) -> Loaded | None:
+def _open(path: Path, stamp: list[Any]) -> Contents | None:
     try:
         with path.with_suffix(".npz").open("rb") as file, np.load(file) as stored:
             index = dict(stored)
-        header, test_ids = json.loads(index["header"].item()), index["test_ids"]
-        rows = DiskRows(path, index["checksums"], header["row_shape"], header["dtype"])
-        if header["stamp"] != stamp or path.stat().st_size != rows.nbytes:
+        header = json.loads(index["header"].item())
+        x = DiskRows(path, index["checksums"], header["row_shape"], header["dtype"])
+        if header["stamp"] != stamp or path.stat().st_size != x.nbytes:
             return None
+        classes = tuple(header["class_names"]), tuple(header["label_numbers"])
+        tested = index["test_ids"] if index["test_ids"].size else None
+        return Contents(x, index["labels"], *classes, tested, index.get("groups"), header["notes"])
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
-    dataset = Dataset(
-        rows,
-        index["labels"],
-        tuple(header["class_names"]),
-        name,
-        allow_repeats=True,
-        label_numbers=tuple(header["label_numbers"]),
-        test_ids=test_ids if test_ids.size else None,
-        groups=index.get("groups"),
-    )
-    return dataset, header["notes"]
 
 
 def _write(path: Path, stamp: list[Any], name: str, contents: Contents) -> None:
-    row_bytes = math.prod(contents.row_shape) * np.dtype(contents.dtype).itemsize
-    checksums = np.zeros(len(contents.labels), np.uint64)
-    header = {
-        "stamp": stamp,
-        "row_shape": contents.row_shape,
-        "dtype": contents.dtype,
-        "class_names": list(contents.class_names),
-        "notes": list(contents.notes),
-        "label_numbers": list(contents.label_numbers),
-    }
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _require_room(path.parent, len(checksums) * row_bytes, name)
-        with partial.open("wb") as file:
-            for position, values in contents.rows:
-                row = np.ascontiguousarray(values, contents.dtype).reshape(contents.row_shape)
-                checksums[position] = _checksum(row)
-                file.seek(position * row_bytes)
-                file.write(row.data)
-        partial.replace(path)
-        # The index goes last: until it is there, the entry does not count.
-        with partial.open("wb") as file:
-            groups: dict[str, Any] = {} if contents.groups is None else {"groups": contents.groups}
-            np.savez(
-                file,
-                header=json.dumps(header).encode(),
-                labels=contents.labels.astype(np.int32),
-                checksums=checksums,
-                test_ids=np.array([] if contents.test_ids is None else contents.test_ids, np.int32),
-                **groups,
+    (row_shape, dtype, rows), checksums = contents.x, np.zeros(len(contents.y), np.uint64)
+    row_bytes = math.prod(row_shape) * np.dtype(dtype).itemsize
+    with writing(path) as file:
+        if (needed := len(checksums) * row_bytes) > (free := shutil.disk_usage(path.parent).free):
+            raise InputError(
+                f"{name} takes {needed / 2**30:,.1f} GiB once decoded, but {path.parent} has "
+                f"{free / 2**30:,.1f} GiB free. Use a smaller image size, or set JAXCL_CACHE to a "
+                "folder on a larger disk."
             )
-        partial.replace(path.with_suffix(".npz"))
-    except OSError as error:
-        raise cache_failure(error) from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
-def _require_room(folder: Path, needed: int, name: str) -> None:
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"{name} takes {needed / 2**30:,.1f} GiB once decoded, but {folder} has "
-            f"{free / 2**30:,.1f} GiB free. Use a smaller image size, or set JAXCL_CACHE to a "
-            "folder on a larger disk."
-        )
+        for position, values in rows:
+            row = np.ascontiguousarray(values, dtype).reshape(row_shape)
+            checksums[position] = _checksum(row)
+            file.seek(position * row_bytes)
+            file.write(row.data)
+    header = {key: getattr(contents, key) for key in ("class_names", "label_numbers", "notes")}
+    header |= {"stamp": stamp, "row_shape": row_shape, "dtype": dtype}
+    index: dict[str, Any] = {"labels": contents.y, "checksums": checksums}
+    index["test_ids"] = [] if contents.test_ids is None else contents.test_ids
+    index |= {} if contents.groups is None else {"groups": contents.groups}
+    # The index goes last: until it is there, the entry does not count.
+    with writing(path.with_suffix(".npz")) as file:
+        np.savez(file, header=json.dumps(header).encode(), **index)

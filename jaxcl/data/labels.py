@@ -185,12 +185,6 @@ def given_arrays(tree: Any, name: str, what: str) -> Tree:
     return map_named_leaves(as_array, tree, what)
 
 
-def left_out(count: int, lacking: str = "label") -> list[str]:
-    """A note, unless no example was."""
-    examples = "1 example that has" if count == 1 else f"{count:,} examples that have"
-    return [f"left out {examples} no {lacking}."] if count else []
-
-
 def _are_measurements(y: np.ndarray, name: str) -> bool:
     """Whether floats are a regression's targets, and not classes. Doubtful ones are refused."""
     values, counts = np.unique(y[~np.isnan(y)], return_counts=True)

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxcl.data.cache import Contents
+from jaxcl.data.cache import cached, fingerprint_files
 from jaxcl.data.containers import MAX_ARRAY_BYTES, require_small
-from jaxcl.data.labels import MAX_DECLARED_CLASSES, as_label
-from jaxcl.data.records import Record, read_records
-from jaxcl.data.splits import split_kind
+from jaxcl.data.contents import Contents, Request, split_kind
+from jaxcl.data.images import Record, read_records
+from jaxcl.data.labels import as_label
 from jaxcl.errors import InputError, require_choice
-from jaxcl.tables.labels import LabelRule, label_text
+from jaxcl.tables.labels import label_text
 from jaxcl.tables.parquet import refusing_damage
 
 USUAL_IMAGES = ("image", "img")
@@ -40,32 +40,30 @@ class _Shard(NamedTuple):
     """The names that each `ClassLabel` column declares."""
 
 
-def read_parquet_images(
-    files: dict[str, Path],
-    name: str,
-    image_size: int | None,
-    label: str | None,
-    group: str | None,
-    rule: LabelRule,
-) -> Contents:
-    """Pools the rows of the `files`, which are named by their paths inside the source."""
-    shards, notes = _find_images(files, name)
-    if group is not None:
-        require_choice("group column", group, shards[0].columns)
-    column = _label_column(shards[0], label, group, name)
-    lists = {each.classes[column]: each for each in shards if each.classes.get(column)}
-    if len(lists) > 1:
-        first, second, *_ = lists.values()
+def read_parquet_images(files: Sequence[Path], request: Request) -> Contents:
+    """Pools the rows of the files, with the training split first."""
+    identity = f"{request.path} {request.image_size} parquet {request.label!r}"
+    fingerprint = f"{fingerprint_files(files)} {request.rule} groups in {request.group!r}"
+    return cached(request.name, identity, fingerprint, lambda: _read(files, request))
+
+
+def _read(files: Sequence[Path], request: Request) -> Contents:
+    top = request.path if request.path.is_dir() else request.path.parent
+    shards, notes = _find_images({f.relative_to(top).as_posix(): f for f in files}, request.name)
+    if request.group is not None:
+        require_choice("group column", request.group, shards[0].columns)
+    column = _label_column(shards[0], request)
+    if len(lists := {each.classes.get(column, ()) for each in shards} - {()}) > 1:
         raise InputError(
-            f"{first.path} and {second.name} name different classes. Give files of one data set."
+            f"the files of {request.name} name different classes. Give files of one data set."
         )
     declared = next(iter(lists), ())
 
     def records() -> Iterator[Record]:
         for shard in shards:
-            yield from _records(shard, column, group, bool(declared))
+            yield from _records(shard, column, request.group, bool(declared))
 
-    return read_records(records, name, image_size, rule, declared, notes)
+    return read_records(records, request, declared, notes)
 
 
 @contextlib.contextmanager
@@ -105,7 +103,12 @@ def _find_images(files: dict[str, Path], source: str) -> tuple[list[_Shard], lis
             if (image := _image_column(schema, features, path)) is None:
                 notes.append(f"left out {name}, which has no column of images.")
                 continue
-            shards.append(_Shard(name, path, schema.names, image, _class_lists(features, path)))
+            classes = {
+                column: tuple(map(str, feature.get("names") or ()))
+                for column, feature in features.items()
+                if feature.get("_type") == "ClassLabel"
+            }
+            shards.append(_Shard(name, path, schema.names, image, classes))
             rows += file.metadata.num_rows
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if any(group.total_byte_size > MAX_ARRAY_BYTES for group in groups):
@@ -173,27 +176,15 @@ def _image_column(schema: pa.Schema, features: dict[str, Any], path: Path) -> st
     return chosen[0] if chosen else None
 
 
-def _class_lists(features: dict[str, Any], path: Path) -> dict[str, tuple[str, ...]]:
-    lists = {
-        column: tuple(map(str, feature.get("names") or ()))
-        for column, feature in features.items()
-        if feature.get("_type") == "ClassLabel"
-    }
-    if any(len(names) > MAX_DECLARED_CLASSES for names in lists.values()):
-        raise InputError(f"{path} names more than {MAX_DECLARED_CLASSES:,} classes. Use fewer.")
-    return lists
-
-
-def _label_column(shard: _Shard, wanted: str | None, group: str | None, source: str) -> str:
-    if not (others := [name for name in shard.columns if name not in (shard.image, group)]):
-        raise InputError(f"{source} has images but no labels. Use files with a column of classes.")
-    if wanted is not None:
-        require_choice("label column", wanted, others)
-        return wanted
+def _label_column(shard: _Shard, request: Request) -> str:
+    others = [name for name in shard.columns if name not in (shard.image, request.group)]
+    if request.label is not None:
+        require_choice("label column", request.label, others)
+        return request.label
     usual = [name for name in others if name.lower() in USUAL_LABELS]
     if len(chosen := usual or list(filter(shard.classes.get, others))) != 1:
         raise InputError(
-            f"{source} does not tell which column is the label: it has "
-            f"{', '.join(chosen or others)}. {NAME_THE_LABEL}"
+            f"{request.name} does not tell which column is the label: it has "
+            f"{', '.join(chosen or others) or 'images but no labels'}. {NAME_THE_LABEL}"
         )
     return chosen[0]

@@ -1,5 +1,9 @@
-"""Image data sets that tensorflow-datasets has prepared, read without TensorFlow."""
+"""Image data sets that tensorflow-datasets has prepared, in any of its three file formats.
 
+Its own readers need TensorFlow for TFRecord, and hold a whole Parquet split in memory.
+"""
+
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -7,66 +11,58 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxcl.data.cache import Contents, cache_folder, cached, fingerprint_files
-from jaxcl.data.dataset import Dataset
-from jaxcl.data.records import Record, read_records
+from jaxcl.data.cache import cache_folder, cached, fingerprint_files
+from jaxcl.data.containers import DAMAGE, MAX_FILE_BYTES
+from jaxcl.data.contents import Contents, Request
+from jaxcl.data.images import Record, read_records
 from jaxcl.data.tfds_download import DOWNLOADABLE, read_published
-from jaxcl.data.tfds_shards import read_examples
 from jaxcl.errors import InputError
-from jaxcl.tables.labels import LabelRule
 
+TFDS_PREFIX = "tfds:"
 NAME = re.compile(r"[a-z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", re.ASCII)
 UNLABELLED = -1
+RECORDS_AT_ONCE = 256
 
 
-def read_tfds(name: str, image_size: int | None) -> tuple[Dataset, Sequence[str]]:
-    """Every labelled example of every split, and notes on what was left out."""
-    if not NAME.fullmatch(name):
+def read_tfds(_: Sequence[Path], request: Request) -> Contents:
+    """Every labelled example of every split."""
+    if not NAME.fullmatch(name := request.name.removeprefix(TFDS_PREFIX)):
         raise InputError(
             f"{name!r} is not a tensorflow-datasets name. Write it as in tfds:mnist or "
             "tfds:imagenette/160px:1.0.0."
         )
-    source = f"tfds:{name}"
+    prepared = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+    def find() -> Any:
+        return _find_prepared(name, prepared) or _find_prepared(name, cache_folder() / "tfds")
+
+    def read() -> Contents:
+        if builder := find():
+            return _read_prepared(builder.info, request)
+        return read_published(_import_tfds(), name, request)
+
     if name in DOWNLOADABLE:
         # These never change, so a cached copy needs no import of tensorflow-datasets.
-        def read() -> Contents:
-            copies = (_find_prepared(name, at) for at in (_data_dir(), cache_folder() / "tfds"))
-            if (builder := next(filter(None, copies), None)) is None:
-                return read_published(_import_tfds(), name, image_size)
-            return _read_prepared(builder, source, image_size)
-
-        return cached(source, f"{source} {image_size}", name, read)
-
-    if (builder := _find_prepared(name, _data_dir())) is None:
+        place, fingerprint = request.name, name
+    elif builder := find():
+        place = str(Path(builder.data_dir))
+        fingerprint = fingerprint_files(sorted(Path(place).iterdir()))
+    else:
         raise InputError(
-            f"{source} is not prepared in {_data_dir()}, and only {', '.join(DOWNLOADABLE)} can "
+            f"{request.name} is not prepared in {prepared}, and only {', '.join(DOWNLOADABLE)} can "
             f"be prepared without TensorFlow. Check the name, prepare it with `tfds build {name}`, "
             "set TFDS_DATA_DIR, or give local files as `source`."
         )
-    folder = Path(builder.data_dir)
-    return cached(
-        source,
-        f"{folder} {image_size}",
-        fingerprint_files(sorted(folder.iterdir())),
-        lambda: _read_prepared(builder, source, image_size),
-    )
+    fingerprint = "\0".join([fingerprint, *request.rule.missing])
+    return cached(request.name, f"{place} {request.image_size}", fingerprint, read)
 
 
 def _import_tfds() -> ModuleType:
     # Otherwise Google's client libraries look for a cloud metadata server.
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    try:
-        import tensorflow_datasets
-    except ImportError as error:
-        raise InputError(
-            f"tensorflow-datasets cannot be imported ({error}). Install it with `pip install "
-            "tensorflow-datasets`, or give local files as `source`."
-        ) from None
+    import tensorflow_datasets
+
     return tensorflow_datasets
-
-
-def _data_dir() -> Path:
-    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
 
 
 def _find_prepared(name: str, folder: Path) -> Any:
@@ -88,34 +84,67 @@ def _find_prepared(name: str, folder: Path) -> Any:
         ) from None
 
 
-def _choose_features(info: Any, source: str) -> tuple[str, str]:
-    """The keys of the image and of its label."""
+def _feature(info: Any, kind: type, usual: str, source: str) -> str:
+    """The key of the image, or of its label."""
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    keys = [key for key, feature in features.items() if isinstance(feature, kind)]
+    for key in (*(info.supervised_keys or ()), usual, *(keys if len(keys) == 1 else ())):
+        if key in keys:
+            return key
+    raise InputError(
+        f"{source} has the features {', '.join(sorted(features))}, with no one {usual} among "
+        "them. Use an image classification data set."
+    )
+
+
+def _read_prepared(info: Any, request: Request) -> Contents:
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
     kinds = _import_tfds().features
-    features = dict(info.features.items()) if isinstance(info.features, kinds.FeaturesDict) else {}
+    image_key = _feature(info, kinds.Image, "image", request.name)
+    label_key = _feature(info, kinds.ClassLabel, "label", request.name)
 
-    def choose(kind: type, usual: str) -> str:
-        keys = [key for key, feature in features.items() if isinstance(feature, kind)]
-        for key in (*(info.supervised_keys or ()), usual, *(keys if len(keys) == 1 else ())):
-            if key in keys:
-                return key
-        raise InputError(
-            f"{source} has the features {', '.join(sorted(features))}, with no one {usual} among "
-            "them. Use an image classification data set."
-        )
-
-    return choose(kinds.Image, "image"), choose(kinds.ClassLabel, "label")
-
-
-def _read_prepared(builder: Any, source: str, image_size: int | None) -> Contents:
-    info = builder.info
-    image_key, label_key = _choose_features(info, source)
-    class_names = info.features[label_key].names
+    def read_shard(path: Path, count: int, split: str) -> Iterator[Record]:
+        try:
+            for number, example in zip(range(count), _examples(path), strict=True):
+                features = tf_example_pb2.Example.FromString(example).features.feature
+                (image,) = features[image_key].bytes_list.value
+                (label,) = features[label_key].int64_list.value
+                place = f"example {number} of {path}"
+                yield Record(place, image, None if label == UNLABELLED else label, split)
+        except (*DAMAGE, DecodeError, ImportError) as error:
+            raise InputError(
+                f"{path} is missing or damaged: its {count:,} examples cannot be read ({error}). "
+                "Remove its folder, and prepare it again as TFRecord."
+            ) from None
 
     def records() -> Iterator[Record]:
         for split in sorted(info.splits, key=lambda split: (split != "train", split)):
             shards = info.splits[split]
             for path, count in zip(shards.filepaths, shards.shard_lengths, strict=True):
-                for place, image, label in read_examples(Path(path), count, image_key, label_key):
-                    yield Record(place, image, None if label == UNLABELLED else label, split)
+                yield from read_shard(Path(path), count, split)
 
-    return read_records(records, source, image_size, LabelRule(), class_names)
+    return read_records(records, request, info.features[label_key].names)
+
+
+def _examples(path: Path) -> Iterator[bytes]:
+    if path.suffix.startswith(".parquet"):
+        from pyarrow.parquet import ParquetFile
+
+        with ParquetFile(path) as table:
+            for batch in table.iter_batches(RECORDS_AT_ONCE):
+                yield from batch.column(0).to_pylist()
+    elif path.suffix.startswith(".array_record"):
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        with contextlib.closing(ArrayRecordReader(str(path))) as reader:
+            yield from (reader.read() for _ in range(reader.num_records()))
+    else:
+        with path.open("rb") as file:
+            # A TFRecord is its length in 8 bytes and then its data, each with a checksum of 4.
+            while header := file.read(8 + 4):
+                length = int.from_bytes(header[:8], "little")
+                if length > MAX_FILE_BYTES or len(record := file.read(length + 4)) < length + 4:
+                    raise EOFError("a record is cut short")
+                yield record[:length]

@@ -10,7 +10,7 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError
-from jaxcl.data import load, records, sources
+from jaxcl.data import images, load, sources
 from tests.data.samples import encode, pixels, write_archive, write_folder
 
 IMAGES = pixels(70, 6, 6, 3)
@@ -64,8 +64,8 @@ def test_a_folder_named_after_imagenet_is_taken_to_derive_from_it(folder):
 
 
 def test_images_are_decoded_once_until_a_file_changes(folder, monkeypatch):
-    calls, decode_all = [], records.decode_all
-    monkeypatch.setattr(records, "decode_all", lambda *a: calls.append(1) or decode_all(*a))
+    calls, decode_all = [], images.decode_all
+    monkeypatch.setattr(images, "decode_all", lambda *a: calls.append(1) or decode_all(*a))
     assert (load(folder).x == IMAGES).all() and (load(folder).x == IMAGES).all()
     assert len(calls) == 1
     opened = load(folder, in_memory=False)

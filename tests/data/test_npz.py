@@ -91,7 +91,7 @@ def test_nothing_is_unpickled(tmp_path):
 def test_a_truncated_file_is_named(tmp_path):
     path = saved(tmp_path, x=X, y=Y)
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(InputError, match=r"data\.npz is not a sound"):
+    with pytest.raises(InputError, match=r"data\.npz is truncated or damaged"):
         load(path)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxcl.data import from_arrays, load, records
+from jaxcl.data import from_arrays, images, load
 from jaxcl.features.datasets import with_features
 from tests.data.samples import encode, pixels, write_archive, write_folder
 
@@ -91,8 +91,8 @@ def forget_splits(cache):
 
 def test_an_older_cache_entry_is_rebuilt_once(tmp_path, cache, monkeypatch):
     write_folder(tmp_path, files_in(["train/cat", "train/dog", "val/cat"]))
-    calls, decode_all = [], records.decode_all
-    monkeypatch.setattr(records, "decode_all", lambda *a: calls.append(1) or decode_all(*a))
+    calls, decode_all = [], images.decode_all
+    monkeypatch.setattr(images, "decode_all", lambda *a: calls.append(1) or decode_all(*a))
     load(tmp_path, image_size=4)
     forget_splits(cache)
     for _ in range(2):

@@ -183,7 +183,7 @@ TWO = {"artist": class_label(NAMES), "genre": class_label(NAMES)}
         (None, {"label": [0.5] * 12}, "not a whole number"),
         (None, {"label": [0, -1] * 6}, "'-1' may be a class, or a mark"),
         ({"label": class_label(["a", "b"])}, {"label": LABELS}, "label 2, but .* 0 to 1"),
-        (None, {"label": [None] * 12}, "no labelled images"),
+        (None, {"label": [None] * 12}, "no labelled examples"),
         (None, {"label": [3] * 12}, "only one class"),
         (None, {"image": PATHS, "label": LABELS}, "only the path 'cat/1.png'"),
         (None, {"image": records([b"junk"] * 12), "label": LABELS}, "example 0 .* not an image"),

@@ -62,7 +62,7 @@ def test_numbers_are_sorted_as_numbers_and_rows_without_a_label_are_counted(tmp_
             "row 4.*'Spam' looks like the class 'spam'",
         ),
         ("text,label\nhi,spam\nho,spam\n", {}, "two classes are needed"),
-        ("text,label\nhi,\n", {}, "no row with both"),
+        ("text,label\nhi,\n", {}, "no labelled examples"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, content, options, message):
