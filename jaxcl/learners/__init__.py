@@ -7,7 +7,7 @@ from jaxcl.learners import parts
 from jaxcl.learners.agem import agem as agem
 from jaxcl.learners.align import align as align
 from jaxcl.learners.bayes_head import bayes_head as bayes_head
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import LEARNERS, compose
 from jaxcl.learners.continual_backprop import continual_backprop as continual_backprop
 from jaxcl.learners.der import der as der
 from jaxcl.learners.er_ace import er_ace as er_ace
@@ -21,7 +21,6 @@ from jaxcl.learners.objective import minimise_certificate
 from jaxcl.learners.protocols import held_out, self_certified
 from jaxcl.learners.ranpac import ranpac as ranpac
 from jaxcl.learners.redo import redo as redo
-from jaxcl.learners.registry import LEARNERS
 from jaxcl.learners.replay import replay as replay
 from jaxcl.learners.sgd import sgd as sgd
 from jaxcl.learners.shrink_perturb import shrink_perturb as shrink_perturb

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import compose
-from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.buffers import buffered
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.learners.training import key_for
 from jaxcl.models.heads import in_training
+from jaxcl.models.pytrees import typed_like
 from jaxcl.options import recorded
 from jaxcl.outputs import wide
 from jaxcl.types import Model, PlainLearner, Weights

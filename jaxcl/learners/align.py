@@ -6,9 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.models.inputs import as_float, require_one_array
 from jaxcl.models.wrapping import wrapped
 from jaxcl.outputs import require_classes

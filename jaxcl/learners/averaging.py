@@ -12,7 +12,8 @@ import jax
 import optax
 from optax.contrib import ScheduleFreeState
 
-from jaxcl.learners.own_tree import is_masked, nodes_of
+from jaxcl.learners.own_tree import is_masked
+from jaxcl.models.pytrees import map_nodes, nodes_of
 from jaxcl.types import Tree, Weights
 
 
@@ -35,7 +36,7 @@ def with_leads(state: optax.OptState, training: Tree) -> optax.OptState:
         lead = _unmasked(lambda z, y: ((z - y) / own.b1).astype(z.dtype), own.z, training)
         return Averaging(*own._replace(z=lead))
 
-    return _on_each(ScheduleFreeState, relative, state)
+    return map_nodes(ScheduleFreeState, relative, state)
 
 
 def without_leads(state: optax.OptState, training: Tree) -> optax.OptState:
@@ -45,7 +46,7 @@ def without_leads(state: optax.OptState, training: Tree) -> optax.OptState:
         z = _unmasked(lambda lead, y: (y + own.b1 * lead).astype(lead.dtype), own.lead, training)
         return ScheduleFreeState(*own._replace(lead=z))
 
-    return _on_each(Averaging, absolute, state)
+    return map_nodes(Averaging, absolute, state)
 
 
 def head_start(state: optax.OptState, like: Tree) -> Tree:
@@ -71,8 +72,8 @@ def for_another_head(state: optax.OptState, weights: Weights) -> optax.OptState:
     def level(lead: Weights) -> Weights:
         return lead._replace(heads=optax.tree.zeros_like(lead.heads))
 
-    return _on_each(
-        Averaging, lambda own: own._replace(lead=_on_each(Weights, level, own.lead)), state
+    return map_nodes(
+        Averaging, lambda own: own._replace(lead=map_nodes(Weights, level, own.lead)), state
     )
 
 
@@ -82,12 +83,4 @@ def _unmasked(function: Callable[[Any, Any], Any], tree: Tree, other: Tree) -> T
         tree,
         other,
         is_leaf=is_masked,
-    )
-
-
-def _on_each(kind: type, function: Callable[[Any], Any], tree: Tree) -> Tree:
-    return jax.tree.map(
-        lambda node: function(node) if isinstance(node, kind) else node,
-        tree,
-        is_leaf=lambda node: isinstance(node, kind),
     )

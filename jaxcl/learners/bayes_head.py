@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from jaxcl import prng
 from jaxcl.bounds.settings import Settings
-from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.errors import require_count, require_positive
+from jaxcl.learners.composition import learner
 from jaxcl.learners.gaussian_head import (
     HeadBasis,
     calibrate,
@@ -17,8 +18,7 @@ from jaxcl.learners.gaussian_head import (
     probit_risk,
 )
 from jaxcl.learners.objective import minimise_certificate
-from jaxcl.learners.per_weight import is_zero
-from jaxcl.learners.registry import learner
+from jaxcl.learners.per_weight import is_zero, require_share
 from jaxcl.learners.replayed_trunk import Past, ReplayedTrunk, Scaling
 from jaxcl.learners.training import MAX_STEPS, Training
 from jaxcl.types import (
@@ -85,9 +85,7 @@ def bayes_head(
     """
     options = Training(**training).for_model(model)
     objective = Settings(bound=bound, delta=delta, lam=lam, delta2=delta2)
-    require_positive("input_dropout", input_dropout, or_zero=True)
-    if not isinstance(input_dropout, jax.core.Tracer) and input_dropout >= 1:
-        raise InputError(f"input_dropout must be below 1, not {input_dropout}: write 20% as 0.2.")
+    require_share("input_dropout", input_dropout, or_one=False)
     require_positive("prior_tasks", prior_tasks)
     require_count("head_steps", head_steps, maximum=MAX_STEPS)
     require_positive("head_learning_rate", head_learning_rate)

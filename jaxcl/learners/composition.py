@@ -1,4 +1,4 @@
-"""A learner from a model and parts."""
+"""A learner from a model and parts, and the learners that are known by name."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from jaxcl.learners.composed import Composed, Trained
 from jaxcl.learners.part import Part, chain
 from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.training import Training
-from jaxcl.options import recorded
-from jaxcl.types import Hyper, Model, Numeric, PlainLearner, Weights
+from jaxcl.options import Factory, declared, recorded
+from jaxcl.types import Hyper, Model, Numeric, PlainLearner, Registry, Weights
 
 PAPER_SCALE = 0.01
 """The posterior's standard deviation in the paper's experiments: σ² = 1e-4."""
@@ -57,3 +57,16 @@ def compose(
         name=name or part.name,
         batch_size=options.batch_size,
     )
+
+
+LEARNERS = Registry()
+
+
+def learner(factory: Factory) -> Factory:
+    """Enrols a factory whose other keyword arguments are those of `Training`."""
+    return LEARNERS.add(recorded(Training)(factory))
+
+
+def composed_learner(factory: Factory) -> Factory:
+    """Enrols a factory that hands its other keyword arguments to `compose`."""
+    return LEARNERS.add(recorded(declared(compose, "posterior_scale"), Training)(factory))

@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcl.errors import InputError, require_count, require_positive
-from jaxcl.learners.composition import compose
+from jaxcl.errors import require_count
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
-from jaxcl.learners.renewal import Origins, require_share, when
-from jaxcl.learners.training import MAX_STEPS
-from jaxcl.learners.units import (
+from jaxcl.learners.per_weight import require_share
+from jaxcl.learners.renewal import (
+    Origins,
     activity,
     checked_layers,
     layers_of,
     outgoing_size,
+    when,
     with_units_replaced,
 )
+from jaxcl.learners.training import MAX_STEPS
 from jaxcl.options import recorded
 from jaxcl.types import Layer, Model, PlainLearner, Tree
 
@@ -41,12 +42,9 @@ def replace_least_useful(
     layers: Sequence[Layer] | None = None,
 ) -> Part:
     """The replacement of `continual_backprop`."""
-    require_positive("replacement_rate", replacement_rate, or_zero=True)
     require_share("replacement_rate", replacement_rate)
     require_count("maturity", maturity, minimum=0, maximum=MAX_STEPS - 1)
-    require_positive("utility_decay", utility_decay, or_zero=True)
-    if utility_decay >= 1:
-        raise InputError(f"utility_decay must be below 1, not {utility_decay}.")
+    require_share("utility_decay", utility_decay, or_one=False)
 
     def init(now: Now) -> Tree:
         layered = {

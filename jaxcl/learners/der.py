@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import compose
+from jaxcl.learners.buffers import buffered
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import squared_distance
 from jaxcl.types import Model, PlainLearner

@@ -5,10 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcl.learners.buffering import buffered
-from jaxcl.learners.composition import compose
+from jaxcl.learners.buffers import buffered
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import masked, require_classes
 from jaxcl.types import Model, PlainLearner

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
-from jaxcl.learners.composition import compose
-from jaxcl.learners.fisher import FISHER_LABELS, diagonal_fisher
+from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.importance import FISHER_LABELS, diagonal_fisher, importances, quadratic_penalty
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import composed_learner
+from jaxcl.learners.per_weight import require_share
 from jaxcl.options import recorded
 from jaxcl.outputs import are_classes
 from jaxcl.types import Model, PlainLearner, Weights
@@ -39,9 +38,7 @@ def elastic_penalty(
         require_count("fisher_examples", examples)
     hyper = {"strength": strength}
     if decay is not None:
-        require_positive("decay", decay, or_zero=True)
-        if not isinstance(decay, jax.core.Tracer) and decay > 1:
-            raise InputError(f"decay is the share of the Fisher that stays: {decay} is above 1.")
+        require_share("decay", decay)
         hyper["decay"] = decay
 
     def penalty(now: Now) -> jax.Array:

@@ -5,10 +5,9 @@ from typing import Any
 import jax
 
 from jaxcl.errors import require_count
-from jaxcl.learners.composition import compose
+from jaxcl.learners.buffers import EMPTY, MAX_SIZE, Reservoir
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Examples, Now, Part
-from jaxcl.learners.registry import composed_learner
-from jaxcl.learners.reservoir import EMPTY, MAX_SIZE, Reservoir
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
 

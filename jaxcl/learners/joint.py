@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.learners.composition import compose
+from jaxcl.learners.buffers import MAX_SIZE, Recent
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.gdumb import from_scratch
 from jaxcl.learners.part import Examples, Now, Part
-from jaxcl.learners.recent_examples import Recent
-from jaxcl.learners.registry import composed_learner
-from jaxcl.learners.reservoir import MAX_SIZE
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
 

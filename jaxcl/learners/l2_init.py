@@ -6,9 +6,8 @@ import jax
 import optax
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner
 

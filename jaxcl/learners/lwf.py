@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
 from jaxcl.models.heads import count_heads, slot_of
 from jaxcl.options import recorded
 from jaxcl.outputs import allowed_classes, are_classes, has_label, labelled_mean, wide

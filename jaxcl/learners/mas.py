@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import compose
-from jaxcl.learners.fisher import GRADIENTS_AT_ONCE
+from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.importance import GRADIENTS_AT_ONCE, importances, quadratic_penalty
 from jaxcl.learners.minibatches import fold_minibatches, shuffled_rows
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.outputs import squared_distance, wide
 from jaxcl.types import Batch, Model, PlainLearner, Weights

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import InputError
-from jaxcl.learners.own_tree import nodes_of
 from jaxcl.learners.slopes import with_finite_slopes
+from jaxcl.models.pytrees import nodes_of, typed_like
 from jaxcl.types import Tree
 
 LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
@@ -72,17 +72,6 @@ def widened(tree: Tree) -> Tree:
         lambda leaf: leaf.astype(jnp.float32) if jnp.result_type(leaf) == jnp.float16 else leaf,
         tree,
     )
-
-
-def typed_like(tree: Tree, original: Tree) -> Tree:
-    """A float32 hyperparameter promotes narrower weights, and a loop's carry must not change."""
-
-    def cast(leaf: Any, like: Any) -> Any:
-        is_float = jnp.issubdtype(jnp.result_type(like), jnp.floating)
-        changed = is_float and jnp.result_type(leaf) != jnp.result_type(like)
-        return jnp.asarray(leaf, jnp.result_type(like)) if changed else leaf
-
-    return jax.tree.map(cast, tree, original)
 
 
 def propose(

@@ -12,6 +12,7 @@ import jax
 import optax
 
 from jaxcl.errors import InputError
+from jaxcl.models.pytrees import nodes_of, places_of
 from jaxcl.types import Tree, Weights
 
 View: TypeAlias = Tree
@@ -30,11 +31,6 @@ class Group(NamedTuple):
 
 def is_masked(node: Any) -> bool:
     return isinstance(node, optax.MaskedNode)
-
-
-def nodes_of(kind: Any, tree: Tree) -> list[Any]:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
-    return [node for node in nodes if isinstance(node, kind)]
 
 
 def on_own_tree(
@@ -87,7 +83,7 @@ def _groups(
             reasons.append(str(error).partition("\n")[0])
             return None
 
-    places = _places(parameters)
+    places = places_of(parameters)
     as_they_are = functools.cache(lambda: state_on(places))
     for own, added in _arrangements(places, own_trees):
         if len(own + added) == 1:
@@ -140,7 +136,7 @@ def _step(
     def restored(like: Any, node: Any) -> Any:
         if (mirror := _mirror(like, view, parameters)) is None:
             return node
-        return jax.tree.map(_entries(_places(parameters), node).__getitem__, mirror)
+        return jax.tree.map(_entries(places_of(parameters), node).__getitem__, mirror)
 
     state = jax.tree.map(
         restored,
@@ -164,7 +160,7 @@ def _stored(states: list[optax.OptState], views: list[View], parameters: Tree) -
         entries: dict[int, Any] = {}
         for node, view in zip(nodes, views, strict=True):
             entries |= _entries(_mirror(node, view, parameters), node)
-        return jax.tree.map(lambda at: entries.get(at, optax.MaskedNode()), _places(parameters))
+        return jax.tree.map(lambda at: entries.get(at, optax.MaskedNode()), places_of(parameters))
 
     return jax.tree.map(joined, *states, is_leaf=mirrors)
 
@@ -196,11 +192,6 @@ def _children(tree: Tree) -> tuple[list[Any], Any]:
     return jax.tree.flatten(tree, is_leaf=lambda node: node is not tree)
 
 
-def _places(tree: Tree) -> View:
-    leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, range(len(leaves)))
-
-
 def _entries(view: View, tree: Tree) -> dict[int, Any]:
     """What `tree` has at each of the view's places, which may be more than an array."""
     entries: dict[int, Any] = {}
@@ -214,4 +205,4 @@ def _shown(view: View, tree: Tree) -> Tree:
 
 def _with_shown(tree: Tree, view: View, shown: Tree) -> Tree:
     """`tree`, with the arrays of `view` from `shown`."""
-    return jax.tree.map(_entries(view, shown).get, _places(tree), tree)
+    return jax.tree.map(_entries(view, shown).get, places_of(tree), tree)

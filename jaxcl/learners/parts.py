@@ -1,6 +1,7 @@
 """The parts that `compose` makes a learner from, and what it takes to write another."""
 
 from jaxcl.learners.agem import project_gradients
+from jaxcl.learners.buffers import Reservoir
 from jaxcl.learners.continual_backprop import replace_least_useful
 from jaxcl.learners.der import dark_replay
 from jaxcl.learners.er_ace import asymmetric_replay
@@ -13,7 +14,6 @@ from jaxcl.learners.mas import sensitivity_penalty
 from jaxcl.learners.part import Examples, Now, Part, chain, unmasked
 from jaxcl.learners.redo import recycle_dormant
 from jaxcl.learners.replay import rehearse
-from jaxcl.learners.reservoir import Reservoir
 from jaxcl.learners.shrink_perturb import shrink_and_perturb
 from jaxcl.learners.si import synaptic_penalty
 from jaxcl.outputs import is_masked

@@ -20,6 +20,13 @@ def require_positive_weights(name: str, value: Any, *, or_zero: bool = False) ->
                 require_positive(name, extreme, or_zero=or_zero)
 
 
+def require_share(name: str, value: float, *, or_one: bool = True) -> None:
+    require_positive(name, value, or_zero=True)
+    if not isinstance(value, jax.core.Tracer) and (value > 1 or (value == 1 and not or_one)):
+        fault = "above 1" if or_one else "not below 1"
+        raise InputError(f"{name} is a share, and {value} is {fault}: write 20% as 0.2.")
+
+
 def is_zero(value: Any) -> bool:
     """Whether it is known to be, which a traced number is not."""
     return not isinstance(value, Weights | jax.core.Tracer) and value == 0

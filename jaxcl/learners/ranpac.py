@@ -11,9 +11,8 @@ from jax.custom_batching import sequential_vmap
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.learners.composed import Trained
-from jaxcl.learners.composition import PAPER_SCALE
+from jaxcl.learners.composition import LEARNERS, PAPER_SCALE
 from jaxcl.learners.minibatches import fold_minibatches
-from jaxcl.learners.registry import LEARNERS
 from jaxcl.models.heads import first_task, is_head, slot_of
 from jaxcl.options import recorded
 from jaxcl.outputs import has_label, mask_classes, require_classes

@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
-from jaxcl.learners.renewal import Origins
+from jaxcl.learners.renewal import Origins, activity, checked_layers, layers_of, with_units_replaced
 from jaxcl.learners.training import MAX_STEPS
-from jaxcl.learners.units import activity, checked_layers, layers_of, with_units_replaced
 from jaxcl.options import recorded
 from jaxcl.types import Layer, Model, PlainLearner, Tree
 

@@ -1,15 +1,21 @@
-"""What the methods that put fresh weights into a trained network share."""
+"""Puts fresh weights into a trained network: everywhere, or in place of some of its units."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.learners.loops import repeat
-from jaxcl.types import Key, Tree, Weights
+from jaxcl.learners.optimizers import held_still
+from jaxcl.learners.part import Now
+from jaxcl.learners.wiring import Wiring, named_arrays, names_of, require_replaceable, wiring_of
+from jaxcl.models.pytrees import map_nodes, typed_like
+from jaxcl.outputs import wide
+from jaxcl.types import Key, Layer, Tree, Weights
 
 
 class Origins(NamedTuple):
@@ -50,6 +56,102 @@ def when(is_due: jax.Array, change: Callable[[jax.Array, Tree], Tree], arrays: T
     return repeat(is_due.astype(jnp.int32), 1, change, arrays, skip=True)
 
 
-def require_share(name: str, value: float) -> None:
-    if not isinstance(value, jax.core.Tracer) and value > 1:
-        raise InputError(f"{name} is a share, and {value} is above 1. Write 5% as 0.05.")
+def layers_of(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:
+    """The `given` layers, or the model's own whose weights are all trained."""
+    if given is not None:
+        return given
+    if now.model.layers is None:
+        raise InputError(
+            f"the model {now.model.name!r} does not say where its units' weights are. Give "
+            "layers=, with a jaxcl.types.Layer for each, or use l2_init or shrink_perturb."
+        )
+    arrays = named_arrays(now.model, now.weights)
+    return [layer for layer in now.model.layers(now.weights) if names_of(layer, arrays)]
+
+
+def checked_layers(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:
+    """`layers_of`, for a part's `init`. Replacing a silent unit of these changes no output."""
+    if not given:
+        return layers_of(now, given)
+    arrays, activations = (
+        named_arrays(now.model, now.weights),
+        jax.eval_shape(lambda: now.activations),
+    )
+    for layer in given:
+        if not (
+            isinstance(layer, Layer) and layer.activation in activations and names_of(layer, arrays)
+        ):
+            raise InputError(
+                f"{layer!r:.200} does not fit the model, whose activations are "
+                f"{', '.join(activations):.300}, and whose weights are {', '.join(arrays):.500}."
+            )
+    weights = now.weights._replace(frozen=now.frozen)
+    require_replaceable(now.model, given, weights, now.info, now.batch.x)
+    return given
+
+
+def activity(now: Now, layers: Sequence[Layer]) -> dict[str, jax.Array]:
+    """Each unit's mean |activation| on the minibatch, and over an image's places."""
+    activations, mask = now.activations, now.batch.mask
+
+    def mean(values: jax.Array) -> jax.Array:
+        each = abs(wide(values)).reshape(len(values), -1, values.shape[-1]).mean(1)
+        return jnp.where(mask[:, None], each, 0).sum(0) / jnp.maximum(mask.sum(), 1)
+
+    # Units are chosen by comparisons, which have no slope.
+    return jax.lax.stop_gradient({e.activation: mean(activations[e.activation]) for e in layers})
+
+
+def outgoing_size(now: Now, layer: Layer, units: int) -> jax.Array:
+    """Each unit's Σ |outgoing weights|."""
+    leaves, total = jax.lax.stop_gradient(jax.tree.leaves(now.weights)), jnp.zeros(units)
+    for place, owners in _wiring(now, layer, units).outgoing.items():
+        others = tuple(axis for axis, size in enumerate(owners.shape) if size == 1)
+        sizes = abs(wide(leaves[place])).sum(others).ravel()
+        total += sizes[owners.ravel().argsort(kind="stable")].reshape(units, -1).sum(1)
+    return total
+
+
+def with_units_replaced(
+    now: Now, origins: Origins, layers: Sequence[Layer], chosen: Mapping[str, jax.Array]
+) -> Now:
+    """The chosen units get fresh incoming weights, no outgoing ones, and a fresh optimiser.
+
+    A layer is left alone if the optimiser holds any of its weights still.
+    """
+    paths, leaves = zip(*jax.tree.leaves_with_path(now.weights), strict=True)
+    wirings = [(chosen[e.activation], _wiring(now, e, len(chosen[e.activation]))) for e in layers]
+    held = held_still(now.training.transformation(now.hyper), now.weights)
+    wirings = [each for each in wirings if held.isdisjoint(each[1].incoming | each[1].outgoing)]
+
+    def renewed(path: Any, leaf: jax.Array, incoming: Any, outgoing: Any) -> jax.Array:
+        # An optimiser may keep arrays of other shapes, such as a sum for each row.
+        if path not in paths or leaf.shape != leaves[place := paths.index(path)].shape:
+            return leaf
+        for side, new in enumerate((incoming, outgoing)):
+            for units, wiring in wirings:
+                if place in wiring[side]:
+                    leaf = jnp.where(
+                        jnp.broadcast_to(units[wiring[side][place]], leaf.shape), new, leaf
+                    )
+        return leaf
+
+    def restarted(first: Weights, old: Weights) -> Weights:
+        return jax.tree.map_with_path(renewed, old, first, first)
+
+    def replace(turn: jax.Array, arrays: Tree) -> Tree:
+        weights, state = arrays
+        fresh = optax.tree.add(origins.centres(weights), origins.noise(now.key, turn, weights))
+        weights = jax.tree.map_with_path(renewed, weights, fresh, optax.tree.zeros_like(weights))
+        first = now.training.start(now.hyper, typed_like(weights, arrays[0]))
+        return typed_like((weights, map_nodes(Weights, restarted, first, state)), arrays)
+
+    if not wirings:
+        return now
+    is_due = jnp.concatenate(list(chosen.values())).any()
+    weights, state = when(is_due, replace, (now.weights, now.optimizer_state))
+    return now.replace(weights=weights, optimizer_state=state)
+
+
+def _wiring(now: Now, layer: Layer, units: int) -> Wiring:
+    return wiring_of(layer, named_arrays(now.model, now.weights), units)

@@ -10,12 +10,12 @@ import optax
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import drop_inputs, shift_images
+from jaxcl.learners.buffers import Recent
 from jaxcl.learners.gaussian_head import head_logits
-from jaxcl.learners.optimizers import typed_like
-from jaxcl.learners.recent_examples import Recent
-from jaxcl.learners.training import MAX_STEPS, Descent, Training, key_for, plain_step
+from jaxcl.learners.training import MAX_STEPS, Descent, Step, Training, key_for
 from jaxcl.models.heads import first_task, in_training
 from jaxcl.models.inputs import as_float, require_one_array
+from jaxcl.models.pytrees import typed_like
 from jaxcl.outputs import require_classes, wide
 from jaxcl.types import Batch, Hyper, Key, Model, Spec, TaskInfo, Tree, Weights
 
@@ -107,25 +107,27 @@ class ReplayedTrunk:
             past = past._replace(scaling=Scaling.of(past.random_inputs(scaling_key)))
         buffer = past.buffer
 
-        def loss(parameters: Tree, frozen: Tree, key: Key, minibatch: Batch) -> Tree:
-            (trunk, heads), slots = parameters, minibatch.x
+        def take(step: Step) -> Descent:
+            (slots, y, mask), frozen = step.minibatch, step.descent.tracked
             info = jax.tree.map(lambda leaf: leaf[slots], buffer.info).as_of(now)
-            x = self._augment(key, hyper, past.scaling, buffer.x[slots])
-            trunk, key = trunk._replace(frozen=frozen), key_for("dropout", key)
-            outputs, moved = in_training(self.model, trunk, first_task(self.width), x, key)
-            logits = head_logits((_with_bias(outputs)[..., None] * heads[info.head]).sum(1), info)
-            value = self.training.mean_loss(logits, minibatch.y, minibatch.mask)
-            return value, typed_like(moved, frozen)
+            x = self._augment(step.key, hyper, past.scaling, buffer.x[slots])
+
+            def loss(parameters: Tree) -> tuple[jax.Array, Tree]:
+                trunk, key = parameters[0]._replace(frozen=frozen), key_for("dropout", step.key)
+                outputs, moved = in_training(self.model, trunk, first_task(self.width), x, key)
+                scores = (_with_bias(outputs)[..., None] * parameters[1][info.head]).sum(1)
+                value = self.training.mean_loss(head_logits(scores, info), y, mask)
+                return value, typed_like(moved, frozen)
+
+            return step.down(loss)[0]
 
         # Slots stand in for the inputs, so that only a minibatch is ever copied.
         slots = buffer.random_slots(slot_key, self.replay_examples)
         draws = Batch(slots, buffer.y[slots], jnp.full(len(slots), buffer.filled > 0))
-        start = Descent(
-            _trainable(past.weights, past.heads), past.optimizer_state, tracked=past.weights.frozen
-        )
-        (trunk, heads), optimizer_state, mean_loss, frozen = self.training.descend(
-            train_key, hyper, start, draws, plain_step(loss)
-        )
+        trainable, frozen = _trainable(past.weights, past.heads), past.weights.frozen
+        start = Descent(trainable, past.optimizer_state, tracked=frozen)
+        descent = self.training.descend(train_key, hyper, start, draws, take)
+        (trunk, heads), optimizer_state, mean_loss, frozen = descent
         past = past._replace(weights=trunk._replace(frozen=frozen), heads=heads)
         return past._replace(optimizer_state=optimizer_state), mean_loss
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from jaxcl.learners.composition import compose
-from jaxcl.learners.registry import composed_learner
+from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.types import Model, PlainLearner
 
 

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_count, require_positive
-from jaxcl.learners.composition import compose
-from jaxcl.learners.optimizers import held_still, typed_like
+from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.optimizers import held_still
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.registry import composed_learner
-from jaxcl.learners.renewal import Origins, require_share, when
+from jaxcl.learners.per_weight import require_share
+from jaxcl.learners.renewal import Origins, when
 from jaxcl.learners.training import MAX_STEPS
+from jaxcl.models.pytrees import typed_like
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner, Weights
 
@@ -19,7 +20,6 @@ from jaxcl.types import Model, PlainLearner, Weights
 @recorded()
 def shrink_and_perturb(shrink: float = 0.05, *, noise: float = 0.1, interval: int = 100) -> Part:
     """The renewal of `shrink_perturb`."""
-    require_positive("shrink", shrink, or_zero=True)
     require_share("shrink", shrink)
     require_positive("noise", noise, or_zero=True)
     require_count("interval", interval, maximum=MAX_STEPS)

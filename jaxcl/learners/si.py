@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcl.errors import require_positive
-from jaxcl.learners.composition import compose
+from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.importance import importances, quadratic_penalty
 from jaxcl.learners.part import Now, Part
-from jaxcl.learners.penalties import importances, quadratic_penalty
-from jaxcl.learners.registry import composed_learner
 from jaxcl.options import recorded
 from jaxcl.types import Model, PlainLearner, Weights
 

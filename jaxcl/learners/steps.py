@@ -1,7 +1,10 @@
-"""How a plain learner takes a task a minibatch at a time, for the online protocol."""
+"""How a plain learner takes a task a minibatch at a time, for the online protocol.
+
+`begin` gives `during`, the state within a task, and may look at the first minibatch, which `step`
+then gets too. `end` gives the state after the task, from that before it and all of its examples.
+"""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +13,6 @@ from jaxcl.errors import InputError
 from jaxcl.learners.composed import Composed
 from jaxcl.learners.training import Progress
 from jaxcl.types import Batch, Hyper, Key, Metrics, PlainLearner, TaskInfo, Tree
-
-
-class Steps(Protocol):
-    """`during` is the learner's state within a task."""
-
-    def begin(self, key: Key, hyper: Hyper, state: Tree, info: TaskInfo, first: Batch) -> Tree:
-        """Gives `during`. It may look at the `first` minibatch, which `step` then gets too."""
-
-    def step(
-        self, key: Key, hyper: Hyper, during: Tree, info: TaskInfo, some: Batch, at: Progress
-    ) -> Tree: ...
-
-    def predict(self, during: Tree, info: TaskInfo, x: Tree) -> Tree: ...
-
-    def end(
-        self, key: Key, hyper: Hyper, state: Tree, during: Tree, info: TaskInfo, batch: Batch
-    ) -> tuple[Tree, Metrics]:
-        """The state after the task, from that before it and all of the task's examples."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +44,7 @@ class EachAsATask:
         return during
 
 
-def steps_of(plain: PlainLearner, boundaries: bool) -> Steps:
+def steps_of(plain: PlainLearner, boundaries: bool) -> Composed | EachAsATask:
     """Without `boundaries`, whatever a method does between tasks it does between minibatches."""
     if not isinstance(update := plain.update, Composed):
         return EachAsATask(plain)

@@ -21,9 +21,11 @@ from jaxcl.learners.minibatches import (
     masked_mean,
     shuffled_rows,
 )
-from jaxcl.learners.optimizers import for_plain_parameters, propose, typed_like, widened
-from jaxcl.learners.own_tree import nodes_of, on_own_tree
+from jaxcl.learners.optimizers import for_plain_parameters, propose, widened
+from jaxcl.learners.own_tree import on_own_tree
 from jaxcl.learners.per_weight import is_zero, require_positive_weights, shaped_like, times
+from jaxcl.models.heads import in_training
+from jaxcl.models.pytrees import nodes_of, typed_like
 from jaxcl.options import checked
 from jaxcl.outputs import for_each_example, has_label, training_loss, without_missing_slopes
 from jaxcl.types import (
@@ -168,7 +170,7 @@ class Training:
     def transformation(self, hyper: Hyper) -> optax.GradientTransformation:
         optimizer, rate = self.optimizer, DEFAULT_RATE
         if callable(optimizer):
-            # `Optimise` multiplies by the layers' rates.
+            # `Step` multiplies by the layers' rates.
             rate = 1.0 if isinstance(hyper["learning_rate"], Weights) else hyper["learning_rate"]
             try:
                 optimizer = optimizer(rate)
@@ -222,11 +224,12 @@ class Training:
         `track(tracked, gradient, update)` sees each step, with the gradient of the loss alone.
         """
 
-        def tracking(parameters: Tree, tracked: Tree, key: Key, minibatch: Batch) -> Tree:
-            minibatch = minibatch._replace(x=self.augmented(key, minibatch.x))
-            return loss(parameters, key, minibatch), tracked
+        def take(step: Step) -> Descent:
+            some, tracked = step.augmented(), step.descent.tracked
+            descent, *seen = step.down(lambda at: (loss(at, step.key, some), tracked), penalty)
+            return descent._replace(tracked=track(tracked, *seen)) if track else descent
 
-        return self.descend(key, hyper, start, batch, plain_step(tracking, penalty, track))
+        return self.descend(key, hyper, start, batch, take)
 
     def descend(
         self,
@@ -234,11 +237,11 @@ class Training:
         hyper: Hyper,
         start: Descent,
         batch: Batch,
-        step: Callable[[Descent, Key, Batch, "Optimise"], Descent],
+        take: Callable[["Step"], Descent],
         full_minibatches: bool = False,
         often_empty: bool = False,
     ) -> Descent:
-        """Folds `step(descent, key, minibatch, optimise)` over every epoch's minibatches.
+        """Calls `take(step)` for each of every epoch's minibatches.
 
         Batch statistics need `full_minibatches`, which have `batch_size` rows however few the task
         has, so that padding changes nothing. With `often_empty`, a batch that is all padding is not
@@ -257,8 +260,8 @@ class Training:
 
             def on_minibatch(index: jax.Array, descent: Descent, minibatch: Batch) -> Descent:
                 progress = Progress(number * steps + index, epochs * steps, rows)
-                optimise = Optimise(self, hyper, progress, minibatch)
-                return step(descent, prng.fold_in(step_key, index), minibatch, optimise)
+                own_key = prng.fold_in(step_key, index)
+                return take(Step(self, hyper, progress, descent, own_key, minibatch))
 
             order = shuffled_rows(order_key, batch.mask)
             descent = descent._replace(loss=jnp.zeros(()))
@@ -283,31 +286,51 @@ class Training:
 Training.__init__ = checked()(Training.__init__)  # type: ignore[method-assign]
 
 
-@dataclass(frozen=True)
-class Optimise:
-    """The optimiser's step on one minibatch."""
+class Step(NamedTuple):
+    """A step that is about to be taken. All gradient-based learners take theirs through `down`."""
 
     training: Training
     hyper: Hyper
     progress: Progress
+    descent: Descent
+    key: Key
     minibatch: Batch
 
-    def training_point(self, at: Descent) -> Tree:
-        """Where the step wants its gradient."""
-        if (ahead := head_start(at.optimizer_state, at.parameters)) is None:
-            return at.parameters
-        if isinstance(rate := self.hyper.get("learning_rate"), Weights):
-            ahead = times(rate, ahead)
-        return optax.apply_updates(at.parameters, ahead)
+    def augmented(self) -> Batch:
+        return self.minibatch._replace(x=self.training.augmented(self.key, self.minibatch.x))
 
-    def __call__(
-        self, at: Descent, gradient: Tree, loss: jax.Array, objective: Callable[[Tree], jax.Array]
-    ) -> tuple[Descent, Tree]:
-        """The descent after the step, and what was added to its parameters."""
-        parameters, before, total, tracked = at
-        optimizer, point = self.training.transformation(self.hyper), self.training_point(at)
-        state = without_leads(before, point)
-        update, state = propose(optimizer, gradient, state, point, loss, objective)
+    def network_loss(
+        self, model: Model, weights: Weights, info: TaskInfo, key: Key, some: Batch
+    ) -> tuple[jax.Array, Tree]:
+        """The loss in training mode, and the new frozen weights. The descent tracks those."""
+        frozen = self.descent.tracked
+        outputs, moved = in_training(model, weights._replace(frozen=frozen), info, some.x, key)
+        return self.training.mean_loss(outputs, some.y, some.mask), typed_like(moved, frozen)
+
+    def down(
+        self,
+        loss: Callable[[Tree], tuple[jax.Array, Tree]],
+        penalty: Callable[[Tree], jax.Array] | None = None,
+        change: Callable[[Tree, Tree, Tree, Tree], Tree] | None = None,
+    ) -> tuple[Descent, Tree, Tree]:
+        """The descent after the step, the loss's gradient, and what the parameters have gained.
+
+        Args:
+            loss: `loss(parameters)` gives the minibatch's, and what the descent tracks next.
+            penalty: is descended too.
+            change: `change(whole, parameters, gradient, tracked)` replaces the `whole` gradient.
+        """
+        parameters, before, total, _ = self.descent
+        point = self._training_point()
+        (value, tracked), gradient = jax.value_and_grad(loss, has_aux=True)(point)
+        whole = optax.tree.add(gradient, jax.grad(penalty)(point)) if penalty else gradient
+        whole = change(whole, point, gradient, tracked) if change else whole
+
+        def objective(tried: Tree) -> jax.Array:
+            return loss(tried)[0] + (penalty(tried) if penalty else 0)
+
+        optimizer, state = self.training.transformation(self.hyper), without_leads(before, point)
+        update, state = propose(optimizer, whole, state, point, value, objective)
         state = with_leads(state, optax.tree.add(point, update))
         if (ahead := head_start(state, update)) is not None:
             gained = optax.tree.sub(ahead, head_start(before, update))
@@ -316,9 +339,19 @@ class Optimise:
         if self.training.anneal:
             done = self.progress.step / jnp.maximum(self.progress.steps, 1)
             update = optax.tree.scale(1 - done, update)
-        share = loss * self.minibatch.mask.sum() / jnp.maximum(self.progress.rows, 1)
+        share = value * self.minibatch.mask.sum() / jnp.maximum(self.progress.rows, 1)
         total += share.astype(total.dtype)
-        return Descent(optax.apply_updates(parameters, update), state, total, tracked), update
+        after = Descent(optax.apply_updates(parameters, update), state, total, tracked)
+        return after, gradient, update
+
+    def _training_point(self) -> Tree:
+        """Where the optimiser wants its gradient."""
+        parameters, state, _, _ = self.descent
+        if (ahead := head_start(state, parameters)) is None:
+            return parameters
+        if isinstance(rate := self.hyper.get("learning_rate"), Weights):
+            ahead = times(rate, ahead)
+        return optax.apply_updates(parameters, ahead)
 
     def _at_its_rates(self, update: Tree, parameters: Tree, has_masks: bool) -> Tree:
         """The optimiser's update, with each layer's rate and the weight decay."""
@@ -333,26 +366,3 @@ class Optimise:
             return times(rate, optax.tree.sub(update, times(decay, parameters)))
         shrinkage = times(jax.tree.map(lambda each: -each * rate, decay), parameters)
         return optax.tree.add(update, typed_like(shrinkage, update))
-
-
-def plain_step(
-    loss: Callable[[Tree, Tree, Key, Batch], tuple[jax.Array, Tree]],
-    penalty: Callable[[Tree], jax.Array] | None = None,
-    track: Callable[[Tree, Tree, Tree], Tree] | None = None,
-) -> Callable[[Descent, Key, Batch, Optimise], Descent]:
-    """A step for `descend`, down `loss(parameters, tracked, key, minibatch) -> loss, tracked`."""
-
-    def step(descent: Descent, key: Key, minibatch: Batch, optimise: Optimise) -> Descent:
-        parameters, given = optimise.training_point(descent), (descent.tracked, key, minibatch)
-        (value, tracked), gradient = jax.value_and_grad(loss, has_aux=True)(parameters, *given)
-        whole = gradient
-        if penalty is not None:
-            whole = optax.tree.add(gradient, jax.grad(penalty)(parameters))
-
-        def objective(tried: Tree) -> jax.Array:
-            return loss(tried, *given)[0] + (0 if penalty is None else penalty(tried))
-
-        descent, update = optimise(descent, whole, value, objective)
-        return descent._replace(tracked=track(tracked, gradient, update) if track else tracked)
-
-    return step

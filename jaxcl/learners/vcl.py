@@ -13,12 +13,12 @@ from jaxcl.bounds.gaussian import gaussian_draw
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.composed import Trained
-from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.composition import learner
 from jaxcl.learners.per_weight import shaped_like
-from jaxcl.learners.registry import learner
-from jaxcl.learners.training import Descent, Training, key_for, plain_step
+from jaxcl.learners.training import Descent, Step, Training, key_for
 from jaxcl.learners.vi import MAX_DRAWS, with_noise
-from jaxcl.models.heads import count_heads, first_task, in_training, task_part, with_task_part
+from jaxcl.models.heads import count_heads, first_task, task_part, with_task_part
+from jaxcl.models.pytrees import typed_like
 from jaxcl.outputs import averaged, require_averageable, wide
 from jaxcl.types import (
     Batch,
@@ -131,42 +131,40 @@ def vcl(
         prior = Gaussian(task_part(_means(state), info), task_part(scale, info))
         flags, rows = task_part(has_learned, info), batch.mask.sum()
 
-        def loss(weights: Weights, frozen: Tree, key: Key, some: Batch) -> Tree:
-            weights, key = weights._replace(frozen=frozen), key_for("dropout", key)
-            outputs, moved = in_training(model, weights, info, some.x, key)
-            return options.mean_loss(outputs, some.y, some.mask), typed_like(moved, frozen)
+        def plain_step(step: Step) -> Descent:
+            key, some = key_for("dropout", step.key), step.augmented()
+            return step.down(lambda weights: step.network_loss(model, weights, info, key, some))[0]
 
-        def plain_loss(weights: Weights, frozen: Tree, key: Key, some: Batch) -> Tree:
-            return loss(weights, frozen, key, some._replace(x=options.augmented(key, some.x)))
+        def variational_step(step: Step) -> Descent:
+            some, frozen = step.augmented(), step.descent.tracked
 
-        def expected_loss(parameters: Tree, frozen: Tree, key: Key, some: Batch) -> Tree:
-            some, posterior = (
-                some._replace(x=options.augmented(key, some.x)),
-                _posterior(parameters),
-            )
+            def loss(parameters: Tree) -> tuple[jax.Array, Tree]:
+                posterior, noise_key = _posterior(parameters), key_for("loss", step.key)
 
-            def of_draw(noise: Weights, number: jax.Array) -> Tree:
-                drawn = with_noise(posterior, noise)
-                return loss(drawn, frozen, prng.fold_in(key, number), some)
+                def of_draw(noise: Weights, number: jax.Array) -> Tree:
+                    key = key_for("dropout", prng.fold_in(step.key, number))
+                    return step.network_loss(model, with_noise(posterior, noise), info, key, some)
 
-            noises = prng.normal_noise(key_for("loss", key), training_draws, posterior.mean)
-            values, moved = jax.vmap(of_draw)(noises, jnp.arange(training_draws))
-            return values.mean(), jax.tree.map(lambda leaf: leaf[0], moved) if has_modes else frozen
+                noises = prng.normal_noise(noise_key, training_draws, posterior.mean)
+                values, moved = jax.vmap(of_draw)(noises, jnp.arange(training_draws))
+                first = jax.tree.map(lambda leaf: leaf[0], moved) if has_modes else frozen
+                return values.mean(), first
+
+            return step.down(loss, lambda at: _kl(at, prior) / jnp.maximum(rows, 1))[0]
 
         plain_key, key = prng.split(key)
         mean, only_first = task_part(state.weights, info), batch.mask & ~flags.shared
         start = Descent(mean, options.start(hyper, mean), tracked=state.weights.frozen)
-        examples, step = batch._replace(mask=only_first), plain_step(plain_loss)
+        examples = batch._replace(mask=only_first)
         mean, _, _, frozen = options.descend(
-            plain_key, hyper, start, examples, step, has_modes, often_empty=True
+            plain_key, hyper, start, examples, plain_step, has_modes, often_empty=True
         )
 
         first_scale = _where(flags, prior.scale, shaped_like(hyper["initial_scale"], mean))
         parameters = mean, jax.tree.map(lambda leaf: 2 * jnp.log(leaf), first_scale)
-        step = plain_step(expected_loss, lambda at: _kl(at, prior) / jnp.maximum(rows, 1))
         held = for_another_head(state.optimizer_state, state.weights)
         start = Descent(parameters, held, tracked=frozen)
-        descent = options.descend(key, hyper, start, batch, step, has_modes)
+        descent = options.descend(key, hyper, start, batch, variational_step, has_modes)
 
         posterior = typed_like(_posterior(descent.parameters), prior)
         flags = jax.tree.map(lambda flag: flag | (rows > 0), flags)

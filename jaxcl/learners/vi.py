@@ -13,12 +13,11 @@ from jaxcl.bounds.gaussian import gaussian_kl
 from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.composed import Trained
-from jaxcl.learners.composition import PAPER_SCALE
-from jaxcl.learners.optimizers import typed_like
+from jaxcl.learners.composition import PAPER_SCALE, learner
 from jaxcl.learners.per_weight import require_positive_weights, shaped_like
-from jaxcl.learners.registry import learner
-from jaxcl.learners.training import Descent, Training, key_for, plain_step
-from jaxcl.models.heads import first_task, in_training, task_part, with_task_part
+from jaxcl.learners.training import Descent, Step, Training, key_for
+from jaxcl.models.heads import first_task, task_part, with_task_part
+from jaxcl.models.pytrees import typed_like
 from jaxcl.types import (
     Batch,
     Gaussian,
@@ -98,29 +97,29 @@ def vi(
     ) -> tuple[Trained, Metrics]:
         prior = Gaussian(task_part(state.weights, info), task_part(state.memory, info))
 
-        def loss(parameters: Tree, frozen: Tree, key: Key, minibatch: Batch) -> Tree:
-            posterior, x = to_posterior(hyper, parameters), options.augmented(key, minibatch.x)
-            noises, losses = prng.normal_noise(key, training_draws, posterior.mean), []
-            for number in range(training_draws):
-                drawn = with_noise(posterior, jax.tree.map(operator.itemgetter(number), noises))
-                dropout_key = prng.fold_in(key_for("dropout", key), number)
-                outputs, moved = in_training(
-                    model, drawn._replace(frozen=frozen), info, x, dropout_key
-                )
-                losses.append(options.mean_loss(outputs, minibatch.y, minibatch.mask))
-            return jnp.stack(losses).mean(), typed_like(moved, frozen)
+        def take(step: Step) -> Descent:
+            some, dropout_key = step.augmented(), key_for("dropout", step.key)
+
+            def loss(parameters: Tree) -> tuple[jax.Array, Tree]:
+                posterior, losses = to_posterior(hyper, parameters), []
+                noises = prng.normal_noise(step.key, training_draws, posterior.mean)
+                for number in range(training_draws):
+                    drawn = with_noise(posterior, jax.tree.map(operator.itemgetter(number), noises))
+                    own_key = prng.fold_in(dropout_key, number)
+                    value, frozen = step.network_loss(model, drawn, info, own_key, some)
+                    losses.append(value)
+                return jnp.stack(losses).mean(), frozen
+
+            return step.down(loss, penalty)[0]
 
         def penalty(parameters: Tree) -> jax.Array:
             return hyper["kl_weight"] * gaussian_kl(to_posterior(hyper, parameters), prior)
 
         held = for_another_head(state.optimizer_state, state.weights)
         start = Descent(to_parameters(hyper, prior), held, tracked=state.weights.frozen)
-        step = plain_step(loss, penalty)
-        descent = options.descend(key, hyper, start, batch, step, bool(model.apply_training))
+        descent = options.descend(key, hyper, start, batch, take, bool(model.apply_training))
         posterior = typed_like(to_posterior(hyper, descent.parameters), prior)
-        weights = with_task_part(state.weights, posterior.mean, info)._replace(
-            frozen=descent.tracked
-        )
+        weights = with_task_part(state.weights._replace(frozen=descent.tracked), posterior[0], info)
         scale = with_task_part(state.memory, posterior.scale, info)
         return Trained(weights, descent.optimizer_state, scale), {"train_loss": descent.loss}
 

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import GetAttrKey
 
 from jaxcl.errors import InputError
+from jaxcl.models.pytrees import path_name, places_of
 from jaxcl.types import Layer, Model, TaskInfo, Tree, Weights
 
 KERNELS = ("kernel", "weight", "w")
@@ -48,19 +49,15 @@ class Wiring(NamedTuple):
 
 def named_arrays(model: Model, weights: Weights) -> dict[str, Array]:
     """By their paths in the user's own tree, such as `Dense_0/kernel` or `layers/0/weight`."""
-    leaves, structure = jax.tree.flatten(weights)
-    shared, heads, _ = jax.tree.unflatten(structure, range(len(leaves)))
+    leaves, (shared, heads, _) = jax.tree.leaves(weights), places_of(weights)
     if model.own_trees is not None and jax.tree.leaves(shared):
         shared = model.own_trees(shared)[0]
-    arrays = {}
-    for path, place in jax.tree.leaves_with_path(shared) + jax.tree.leaves_with_path(
-        {"heads": heads}
-    ):
+    arrays, paths = {}, jax.tree.leaves_with_path
+    for path, place in paths(shared) + paths({"heads": heads}):
         # An NNX variable holds its array as `value`.
         path = path[:-1] if path[-1:] == (GetAttrKey("value"),) else path
         is_equinox = path[-1:] in [(GetAttrKey("weight"),), (GetAttrKey("bias"),)]
-        name = jax.tree_util.keystr(path, simple=True, separator="/")
-        arrays[name] = Array(place, leaves[place].shape, is_equinox)
+        arrays[path_name(path)] = Array(place, leaves[place].shape, is_equinox)
     return arrays
 
 

@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from jaxcl.errors import InputError
 from jaxcl.models.hub import HUB_FILE, HUB_ID, download, download_if_any
 from jaxcl.models.pretraining import IMAGENET, TUNED, file_digest, published_as, training_data
+from jaxcl.models.tensors import Tensors, opened
 from jaxcl.types import UNKNOWN_DATA, Tree
 
 PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
-FLOATS = ("F16", "BF16", "F32", "F64")
 IMAGENET_TAG = re.compile(r"imagenet|(?<![a-z])in\d+k", re.IGNORECASE)
 TUNED_TAG = re.compile(r"tuned|(?<![a-z])ft(?![a-z])", re.IGNORECASE)
 IMAGENET_CLASSES = 1000
@@ -46,19 +45,20 @@ def read_checkpoint(source: str | os.PathLike[str], expected: Tree) -> Checkpoin
     shapes = {".".join(key.key for key in path[1:]): leaf.shape for path, leaf in leaves}
     path, config = locate(source)
     _require_usual(source, config)
-    try:
-        with safe_open(path, "np") as file:
-            stored = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            found = {name: (tuple(t.get_shape()), t.get_dtype()) for name, t in stored.items()}
-            _require_match(source, shapes, found)
-            arrays = [_convert(source, name, file.get_tensor(name)) for name in shapes]
-    except (SafetensorError, OSError) as error:
-        raise InputError(
-            f"cannot read {path} as a safetensors file ({error}). Download or save it again."
-        ) from None
+    with opened(path, source) as tensors:
+        for name in tensors.names:
+            if name not in shapes and not UNUSED.fullmatch(name):
+                raise tensors.fault(name, "has no place in torchvision's or timm's resnet18")
+        arrays = [_converted(tensors, name, shape) for name, shape in shapes.items()]
+        classes = tensors.shape("fc.weight")[:1] if "fc.weight" in tensors.names else ()
+    return Checkpoint(jax.tree.unflatten(structure, arrays), _trained_on(path, classes))
 
-    classifier, _ = found.get("fc.weight", ((), ""))
-    return Checkpoint(jax.tree.unflatten(structure, arrays), _trained_on(path, classifier[:1]))
+
+def _converted(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    if len(shape) != 4:
+        return tensors.read(name, *shape)
+    kernel = tensors.read(name, shape[3], shape[2], *shape[:2])
+    return np.ascontiguousarray(kernel.transpose(2, 3, 1, 0))
 
 
 def _trained_on(path: Path, classes: tuple[int, ...]) -> str:
@@ -111,36 +111,3 @@ def locate(source: str | os.PathLike[str]) -> tuple[Path, Path | None]:
     raise InputError(
         f"found no weights at {source}. Give a safetensors file, or a hub id as OWNER/NAME."
     )
-
-
-def _require_match(
-    source: object,
-    shapes: dict[str, tuple[int, ...]],
-    found: dict[str, tuple[tuple[int, ...], str]],
-) -> None:
-    faults = [f"{name} is missing" for name in shapes if name not in found]
-    for name, (shape, dtype) in found.items():
-        if name not in shapes:
-            faults += [] if UNUSED.fullmatch(name) else [f"{name} has no place in it"]
-        elif shape != (wanted := _pytorch_shape(shapes[name])):
-            faults += [f"{name} has the shape {shape}, not {wanted}"]
-        elif dtype not in FLOATS:
-            faults += [f"{name} has the type {dtype}"]
-    if faults:
-        others = f", and {len(faults) - 1} more tensors differ" if len(faults) > 1 else ""
-        raise InputError(
-            f"{source} does not fit ResNet-18: {faults[0]}{others}. Use weights for torchvision's "
-            "or timm's resnet18."
-        )
-
-
-def _pytorch_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (shape[3], shape[2], shape[0], shape[1]) if len(shape) == 4 else shape
-
-
-def _convert(source: object, name: str, tensor: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        array = tensor.astype(np.float32)
-    if not np.isfinite(array).all() or (name.endswith("running_var") and (array < 0).any()):
-        raise InputError(f"{source}: {name} has an impossible value. Use other weights.")
-    return np.ascontiguousarray(array.transpose(2, 3, 1, 0)) if array.ndim == 4 else array

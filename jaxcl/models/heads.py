@@ -121,11 +121,7 @@ def _new_head(features: tuple[int, ...], outputs: jax.ShapeDtypeStruct, key: Key
 
 
 def _through_head(info: TaskInfo, features: jax.Array, squaring: bool, head: Tree) -> jax.Array:
-    slot, (_, width, _), shape = (
-        slot_of(head["bias"], info),
-        head["kernel"].shape,
-        head["bias"].shape,
-    )
+    slot, width, shape = slot_of(head["bias"], info), head["kernel"].shape[1], head["bias"].shape
     kernel, bias = head["kernel"][slot], head["bias"].reshape(shape[0], -1)[slot]
     rows, places = len(features), math.prod(features.shape[1:]) // width
     if slot.ndim == 0:
@@ -144,16 +140,13 @@ def _model(
         forward = (trunk.apply_squaring if squaring else None) or trunk.apply
         return mask_classes(finish(weights, info, forward(weights, x), squaring), info)
 
-    model = Model(init, apply, name=name)
-    if trunk.apply_squaring is not None:
-        model = model._replace(apply_squaring=functools.partial(apply, squaring=True))
-    if (activations := trunk.activations) is not None:
-        model = model._replace(activations=lambda weights, info, x: activations(weights, x))
-    if (train := trunk.apply_training) is None:
-        return model
-
     def apply_training(weights: Weights, info: TaskInfo, x: Tree, key: Key) -> Tree:
-        outputs, frozen = train(weights, x, key)
+        assert trunk.apply_training is not None
+        outputs, frozen = trunk.apply_training(weights, x, key)
         return mask_classes(finish(weights, info, outputs, False), info), frozen
 
-    return model._replace(apply_training=apply_training)
+    squaring, layers = functools.partial(apply, squaring=True), trunk.activations
+    return Model(init, apply, trunk.apply_squaring and squaring, name)._replace(
+        apply_training=trunk.apply_training and apply_training,
+        activations=layers and (lambda weights, info, x: layers(weights, x)),
+    )

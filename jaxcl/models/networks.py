@@ -13,6 +13,7 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.models.heads import Trunk, is_head, with_heads
 from jaxcl.models.inputs import as_float, flattened, positions_in, require_one_array
 from jaxcl.models.layers import Dense, LayerNorm, PooledConvolution
+from jaxcl.models.pytrees import path_name
 from jaxcl.options import recorded
 from jaxcl.types import Key, Layer, Model, Spec, Tree, Weights
 
@@ -75,7 +76,7 @@ def _layers(weights: Weights) -> list[Layer]:
         for number in range(sum(name.startswith(kind) for name in weights.shared))
     ]
     heads = jax.tree.leaves_with_path({"heads": weights.heads}, is_leaf=is_head)
-    last = tuple(jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in heads)
+    last = tuple(path_name(path) for path, _ in heads)
     readers: list[Any] = [*(own for _, own, _ in names), last][1:]
     # A fresh kernel would move a norm's statistics, and with them every other unit.
     return [

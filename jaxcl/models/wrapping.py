@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxcl.errors import InputError
+from jaxcl.models.pytrees import path_name
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
@@ -73,17 +74,14 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
 
     def init(key: Key, spec: Spec) -> Weights:
         whole = model.init(key, spec)
-        names = [_name(path) for path, _ in jax.tree.leaves_with_path(whole.shared)]
+        names = [path_name(path) for path, _ in jax.tree.leaves_with_path(whole.shared)]
         if not any(map(trains, names)) and (whole.heads is None or not callable(weights)):
             listed = ", ".join(names[:NAMES_LISTED]) + ", …" * (len(names) > NAMES_LISTED)
             raise InputError(f"train_only chooses none of the weights of {model.name!r}: {listed}.")
-        trained, held = (
-            jax.tree.map_with_path(
-                lambda path, leaf, side=side: leaf if bool(trains(_name(path))) == side else None,
-                whole.shared,
-            )
-            for side in (True, False)
+        trained = jax.tree.map_with_path(
+            lambda path, leaf: leaf if trains(path_name(path)) else None, whole.shared
         )
+        held = jax.tree.map(lambda leaf, own: leaf if own is None else None, whole.shared, trained)
         return Weights(trained, whole.heads, {"held": held, "model": whole.frozen})
 
     def enter(outer: Weights, info: TaskInfo, x: Tree) -> tuple[Weights, Tree]:
@@ -96,7 +94,3 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
         return Weights(shared, outer.heads, outer.frozen["model"]), x
 
     return wrapped(model, init, enter, lambda frozen, inner: {**frozen, "model": inner})
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.learners.buffers import Recent
 from jaxcl.learners.composition import PAPER_SCALE
 from jaxcl.learners.minibatches import (
     count_minibatches,
@@ -22,7 +23,6 @@ from jaxcl.learners.minibatches import (
     rows_of,
     shuffled_rows,
 )
-from jaxcl.learners.recent_examples import Recent
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.options import recorded
 from jaxcl.oracle.models import Linear, PaperModel, as_model, labelled_rows

@@ -11,8 +11,8 @@ from jaxcl import InputError, learners, models, streams
 from jaxcl.bounds import Gaussian, Settings, Totals, anytime, gaussian_kl
 from jaxcl.bounds.settings import BOUNDS
 from jaxcl.learners.augmentation import drop_inputs, shift_images
+from jaxcl.learners.buffers import Recent
 from jaxcl.learners.gaussian_head import HeadBasis, head_logits, learn_basis, probit_risk
-from jaxcl.learners.recent_examples import Recent
 from jaxcl.types import Batch, Spec, TaskInfo
 
 KEY = jax.random.key(0)

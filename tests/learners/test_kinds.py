@@ -8,7 +8,7 @@ import optax
 import pytest
 
 from jaxcl import InputError, learners, models
-from jaxcl.learners.fisher import diagonal_fisher
+from jaxcl.learners.importance import diagonal_fisher
 from jaxcl.learners.parts import Now
 from jaxcl.types import Batch, Spec, TaskInfo
 from tests.learners.test_contract import FACTORIES, make

@@ -9,7 +9,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, models, streams
-from jaxcl.learners.fisher import diagonal_fisher
+from jaxcl.learners.importance import diagonal_fisher
 from jaxcl.learners.parts import Now, Reservoir
 from jaxcl.types import Batch, Model, Spec, Weights
 from tests.learners.scalar import INFO, KEY, QUADRATIC, SCALAR, learn, points

@@ -11,7 +11,7 @@ import jaxcl
 from jaxcl import InputError, learners, models, streams
 from jaxcl.engine.stored_arrays import flatten, unflatten
 from jaxcl.learners.composed import Trained
-from jaxcl.learners.own_tree import nodes_of
+from jaxcl.models.pytrees import nodes_of
 from jaxcl.types import Batch, Spec, Weights
 from tests.learners.scalar import INFO, KEY, QUADRATIC, SCALAR, learn, points
 

@@ -146,7 +146,7 @@ def test_half_precision_and_early_berts_names_are_read_but_not_nan(encoders, tmp
     found, exact = (read_encoder(folder).weights for folder in (tmp_path, encoders["bert"]))
     np.testing.assert_allclose(found["norm"]["weight"], exact["norm"]["weight"], rtol=0.01)
     save_file(tensors | {"bert.embeddings.LayerNorm.bias": np.full(8, np.nan)}, path)
-    with pytest.raises(InputError, match=r"LayerNorm\.bias must hold finite"):
+    with pytest.raises(InputError, match=r"LayerNorm\.bias has an impossible value"):
         read_encoder(tmp_path)
 
 

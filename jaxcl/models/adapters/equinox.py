@@ -1,6 +1,6 @@
 """An Equinox module as a `Model`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxcl.models.adapters.modules import (
     with_arrays,
 )
 from jaxcl.models.inputs import count_rows
+from jaxcl.models.pytrees import nodes_of
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Tree
 
@@ -57,8 +58,8 @@ def from_equinox(
 
     template = build(jax.random.key(0))
     parts = split(*template)
-    norms = list(_layers(template[0], eqx.nn.BatchNorm))
-    dropouts = [layer for layer in _layers(template[0], eqx.nn.Dropout) if layer.p > 0]
+    norms = nodes_of(eqx.nn.BatchNorm, template[0])
+    dropouts = [layer for layer in nodes_of(eqx.nn.Dropout, template[0]) if layer.p > 0]
     if training_mode is None and not all(layer.inference for layer in [*norms, *dropouts]):
         warn_of_test_mode(template[0])
 
@@ -108,8 +109,3 @@ def from_equinox(
         apply_training=apply_training if training_mode else None,
         activations=activations and each_layer,
     )
-
-
-def _layers(network: Any, kind: type) -> Iterator[Any]:
-    nodes = jax.tree.leaves(network, is_leaf=lambda node: isinstance(node, kind))
-    return (node for node in nodes if isinstance(node, kind))

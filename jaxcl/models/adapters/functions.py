@@ -47,18 +47,19 @@ def from_functions(
     if frozen and heads is None:
         raise InputError('a frozen model needs a head to train: add heads="shared" or "task".')
 
-    def call(function: Callable[..., Any], weights: Weights, x: Tree, *more: Any) -> Any:
+    def held(weights: Weights) -> list[Tree]:
         params = weights.frozen["params"] if frozen else weights.shared
-        state = [weights.frozen["state"]] if has_state else []
+        return [params, weights.frozen["state"]] if has_state else [params]
+
+    def call(function: Any, weights: Weights, x: Tree, *more: Any) -> Any:
         return with_fast_convolutions(
-            lambda: _on_inputs(lambda x: function(params, *state, x, *more), x)[0]
+            lambda: _on_inputs(lambda x: function(*held(weights), x, *more), x)[0]
         )
 
     def run(weights: Weights, x: Tree) -> Tree:
         return _one_row_each(call(apply, weights, x), x, name)
 
     def train(weights: Weights, x: Tree, key: Key) -> tuple[Tree, Tree]:
-        assert apply_training is not None
         result = call(apply_training, weights, x, key)
         if not has_state:
             return _one_row_each(result, x, name), weights.frozen
@@ -69,18 +70,15 @@ def from_functions(
     def start(key: Key, x: Tree) -> Weights:
         params, state = init(key, x) if has_state else (init(key, x), None)
         if frozen:
-            return Weights({}, frozen={"params": params, "state": state})
-        _require_trainable(params, name)
-        return Weights(params, frozen={"state": state} if has_state else None)
+            weights = Weights({}, frozen={"params": params, "state": state})
+        else:
+            _require_trainable(params, name)
+            weights = Weights(params, frozen={"state": state} if has_state else None)
+        jax.eval_shape(apply, *held(weights), x)
+        return weights
 
     def init_weights(key: Key, spec: Spec) -> Weights:
-        def tried_on(x: Tree) -> Weights:
-            weights = start(key, x)
-            params = weights.frozen["params"] if frozen else weights.shared
-            jax.eval_shape(apply, params, *([weights.frozen["state"]] if has_state else []), x)
-            return weights
-
-        weights, as_ids = _on_inputs(tried_on, spec.padding().x)
+        weights, as_ids = _on_inputs(lambda x: start(key, x), spec.padding().x)
         if as_ids and not spec.whole_inputs:
             raise InputError(
                 f"the model {name!r} takes integers, but its inputs are not whole numbers below "

@@ -17,6 +17,7 @@ from jaxcl.models.adapters.modules import (
     adapt,
     warn_of_test_mode,
 )
+from jaxcl.models.pytrees import path_name
 from jaxcl.options import recorded
 from jaxcl.types import Key, Model, Tree
 
@@ -55,9 +56,8 @@ def from_linen(
             for name in MODES.keys() & {field.name for field in dataclasses.fields(module)}
             if getattr(module, name) is not None or name not in keywords
         }
-        return module.clone(**attributes), {
-            k: v for k, v in keywords.items() if k not in attributes
-        }
+        others = {name: value for name, value in keywords.items() if name not in attributes}
+        return module.clone(**attributes), others
 
     def call(params: Tree, state: Tree, x: Tree, **settings: Any) -> Any:
         tested, keywords = bound_call(False, jax.random.key(0))
@@ -99,7 +99,7 @@ def from_linen(
 
 def _layer_name(path: Any) -> str:
     """`Dense_0` for that layer's output, and `Dense_0/1` if it is called a second time."""
-    name = jax.tree_util.keystr(path, simple=True, separator="/").removesuffix("/0")
+    name = path_name(path).removesuffix("/0")
     return "/".join(word for word in name.split("/") if word != "__call__")
 
 

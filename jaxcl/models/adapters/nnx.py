@@ -1,6 +1,5 @@
 """A Flax NNX module as a `Model`."""
 
-import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -75,9 +74,6 @@ def from_nnx(
         moved = arrays_by_path(nnx.split(network, (nnx.Param, nnx.RngState), ...)[-1])
         return outputs, {name: moved.get(name, value) for name, value in state.items()}
 
-    def layers(of: Callable[..., Any], params: Tree, state: Tree, x: Tree) -> Any:
-        return of(merged(params, state), x)
-
     def own_trees(params: Tree) -> list[Tree]:
         state = with_arrays(parts[0], params)
         return [state, nnx.to_pure_dict(state)]
@@ -90,7 +86,8 @@ def from_nnx(
         own_trees=own_trees,
         apply=apply,
         apply_training=apply_training if training_mode else None,
-        activations=None if activations is None else functools.partial(layers, activations),
+        activations=activations
+        and (lambda params, state, x: activations(merged(params, state), x)),
     )
 
 

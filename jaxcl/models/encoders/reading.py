@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.encoders.files import CONFIG, PREPROCESSOR, TOKENIZER
+from jaxcl.models.encoders.files import PREPROCESSOR, TOKENIZER
 from jaxcl.models.encoders.image_settings import MAX_RESOLUTION, ImageSettings, own_side
 from jaxcl.models.encoders.network import Architecture, Framing, Pixels, Pooling
 from jaxcl.models.encoders.source import Source, find, naming_bad_settings
@@ -19,6 +18,7 @@ from jaxcl.models.encoders.text_settings import TextSettings
 from jaxcl.models.encoders.tokens import vocabulary_size
 from jaxcl.models.hub import HUB_FILE
 from jaxcl.models.pretraining import TUNED, training_data
+from jaxcl.models.tensors import opened
 from jaxcl.types import UNKNOWN_DATA, Tree
 
 PARTS = "query", "key", "value", "mix", "attention_norm", "up", "down", "mlp_norm"
@@ -36,7 +36,7 @@ LAYER_NAMES = {
 CUBIC_SLOPE = -0.75
 
 Read = Callable[..., np.ndarray]
-"""`read(name, *shape)` gives a tensor. −1 in the shape stands for any size."""
+"""A file's `Tensors.read`."""
 
 
 class Encoder(NamedTuple):
@@ -115,43 +115,16 @@ def _dense_layers(source: Source, settings: TextSettings) -> list[Tree]:
 
 
 @contextlib.contextmanager
-def _opened(source: Source, name: str) -> Iterator[Read]:
-    path = source.files.path(name)
-    try:
-        with safe_open(path, "np") as file:
-            yield _reader(source, file, source.config)
-    except (SafetensorError, OSError) as error:
-        raise InputError(
-            f"{source.name}: cannot read {name} ({error}). Download or save it again."
-        ) from None
-
-
-def _reader(source: Source, file: Any, config: dict[str, Any]) -> Read:
-    # Under a classifier, names start with the model's type. Early BERTs call their norms otherwise.
-    stored = {
-        name.removeprefix(f"{config['model_type']}.")
-        .replace("Norm.gamma", "Norm.weight")
-        .replace("Norm.beta", "Norm.bias"): name
-        for name in file.keys()  # noqa: SIM118
-    }
-
-    def fault(problem: str) -> InputError:
-        return InputError(f"{source.name}: {problem}. Download or save the model again.")
-
-    def read(name: str, *shape: int) -> np.ndarray:
-        if name not in stored:
-            raise fault(f"the tensor {name} is missing")
-        tensor = file.get_tensor(stored[name])
-        sizes = zip(shape, tensor.shape, strict=True)
-        if tensor.ndim != len(shape) or any(wanted not in (-1, size) for wanted, size in sizes):
-            raise fault(f"{name} has the shape {tensor.shape}, which does not fit {CONFIG}")
-        with np.errstate(over="ignore"):
-            array = tensor.astype(np.float32, copy=False)
-        if tensor.dtype.kind in "biu" or not np.isfinite(array).all():
-            raise fault(f"{name} must hold finite floating-point numbers")
-        return array
-
-    return read
+def _opened(source: Source, file: str) -> Iterator[Read]:
+    with opened(source.files.path(file), source.name) as tensors:
+        # Under a classifier, names start with the model's type. Early BERTs name norms otherwise.
+        names = {
+            name.removeprefix(f"{source.config['model_type']}.")
+            .replace("Norm.gamma", "Norm.weight")
+            .replace("Norm.beta", "Norm.bias"): name
+            for name in tensors.names
+        }
+        yield tensors._replace(names=names).read
 
 
 def _affine(read: Read, name: str, *shape: int) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The diagonal Fisher information, from each example's own gradient."""
+"""How much each weight matters to the earlier tasks, and the penalty for moving it."""
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +7,21 @@ import optax
 from jaxcl import prng
 from jaxcl.learners.minibatches import fold_minibatches, row_keys, shuffled_rows
 from jaxcl.learners.part import Now
-from jaxcl.learners.penalties import importances
 from jaxcl.outputs import has_label, predicted_labels, sampled_labels, wide
-from jaxcl.types import Batch, Weights
+from jaxcl.types import Batch, Tree, Weights
+
+
+def importances(weights: Tree) -> Tree:
+    """A zero for each weight. Sums of small terms need at least float32."""
+    return jax.tree.map(lambda w: wide(jnp.zeros(w.shape, w.dtype)), weights)
+
+
+def quadratic_penalty(weights: Tree, stiffness: Tree, anchor: Tree) -> jax.Array:
+    """Σ stiffness · (weights − anchor)²."""
+    return optax.tree.sum(
+        jax.tree.map(lambda w, k, a: k * (w - a) ** 2, weights, stiffness, anchor)
+    )
+
 
 FISHER_LABELS = ("true", "predicted", "sampled")
 

@@ -1,15 +1,18 @@
-"""A buffer that holds a uniform sample of all the examples offered to it."""
+"""Buffers of old examples, and when the methods that replay fill them and draw from them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcl import prng
+from jaxcl.errors import require_count
 from jaxcl.learners.minibatches import row_keys, rows_of
-from jaxcl.learners.part import Examples
+from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.outputs import is_one_class
-from jaxcl.types import Batch, Key, TaskInfo, Tree
+from jaxcl.types import Batch, Key, Spec, TaskInfo, Tree
 
 EMPTY = -1.0
 MAX_SIZE = 2**30
@@ -78,10 +81,8 @@ class Reservoir(NamedTuple):
         new, size = self._candidates(key, info, batch, extra), len(self.priority)
         count = min(size, len(new.priority))
         # The best candidate meets the weakest slot, the second best the second weakest, and so on.
-        (highest, rows), (_, slots) = (
-            lax.top_k(new.priority, count),
-            lax.top_k(-self.priority, count),
-        )
+        highest, rows = lax.top_k(new.priority, count)
+        _, slots = lax.top_k(-self.priority, count)
         slots = jnp.where(highest > self.priority[slots], slots, size)
         return jax.tree.map(lambda old, new: old.at[slots].set(new[rows], mode="drop"), self, new)
 
@@ -93,3 +94,102 @@ class Reservoir(NamedTuple):
         )
         new = Reservoir(batch.x, batch.y, infos, jnp.where(batch.mask, drawn, EMPTY), extra)
         return jax.tree.map(lambda old, new: new.astype(old.dtype), self, new)
+
+
+class Recent(NamedTuple):
+    """A ring of the latest examples. It is written in place, so it can hold a whole data set."""
+
+    x: Tree
+    y: Tree
+    info: TaskInfo
+    """Each example's task."""
+    filled: jax.Array
+    next_slot: jax.Array
+
+    @classmethod
+    def empty(cls, size: int, spec: Spec) -> "Recent":
+        zeros = jnp.zeros(size, jnp.int32)
+        info = TaskInfo(zeros, zeros, jnp.ones((size, spec.classes), bool))
+        x, y, _ = spec.padding(size)
+        return cls(x, y, info, jnp.int32(0), jnp.int32(0))
+
+    @property
+    def size(self) -> int:
+        return len(self.info.head)
+
+    def add(self, info: TaskInfo, batch: Batch) -> "Recent":
+        size, ranks = self.size, jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
+        # Padding, and rows beyond the buffer's size, go to a slot that does not exist.
+        slots = jnp.where(batch.mask & (ranks < size), (self.next_slot + ranks) % size, size)
+        x, y, infos = jax.tree.map(
+            lambda old, new: old.at[slots].set(jnp.asarray(new, old.dtype), mode="drop"),
+            (self.x, self.y, self.info),
+            (batch.x, batch.y, info),
+        )
+        added = jnp.minimum(ranks[-1] + 1, size)
+        filled = jnp.minimum(self.filled + added, size)
+        return Recent(x, y, infos, filled, (self.next_slot + added) % size)
+
+    def random_slots(self, key: Key, count: int) -> jax.Array:
+        return jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
+
+
+class Stocked(NamedTuple):
+    """The memory during a task, where every step writes to the buffer.
+
+    Each step draws the next one's examples after it has written. If it read first, XLA would copy
+    the whole buffer to keep the two apart.
+    """
+
+    buffer: Reservoir
+    drawn: Examples
+
+    @property
+    def filled(self) -> jax.Array:
+        return self.buffer.filled
+
+
+def buffered(
+    name: str,
+    size: int,
+    batch_size: int | None,
+    *,
+    every_step: bool,
+    batches: int = 1,
+    keep: Callable[[Now], Tree] | None = None,
+) -> Part:
+    """A part that replays `batches` batches at each step, and lacks only a loss for them."""
+    require_count("buffer_size", size, maximum=MAX_SIZE)
+    if batch_size is not None:
+        require_count("replay_batch_size", batch_size, maximum=MAX_SIZE)
+
+    def init(now: Now) -> Reservoir:
+        return Reservoir.empty(size, now.info, now.batch, keep and keep(now))
+
+    def draw(now: Now, key: Key, buffer: Reservoir) -> Examples:
+        return buffer.draw(key, batches * (batch_size or now.training.batch_size), now.info)
+
+    def store_task(now: Now) -> Now:
+        buffer = now.memory.offer(now.key, now.info, now.batch, keep and keep(now))
+        return now.replace(memory=buffer)
+
+    def stocked(now: Now, key: Key, buffer: Reservoir) -> Now:
+        return now.replace(memory=Stocked(buffer, draw(now, key, buffer)))
+
+    def store_minibatch(now: Now) -> Now:
+        # On a CPU each use of JAX's default generator is a loop, which a small step would feel.
+        offer_key, draw_key = jax.random.split(prng.unrolled(now.key))
+        offered = now.batch_info, now.batch, keep and keep(now)
+        return stocked(now, draw_key, now.memory.buffer.offer_in_place(offer_key, *offered))
+
+    part = Part(name, init=init, every_head=True)
+    if not every_step:
+        return part._replace(
+            replay=lambda now: draw(now, now.key, now.memory), after_task=store_task
+        )
+    return part._replace(
+        before_task=lambda now: stocked(now, now.key, now.memory),
+        replay=lambda now: now.memory.drawn,
+        after_step=store_minibatch,
+        after_task=lambda now: now.replace(memory=now.memory.buffer),
+    )
