@@ -1,7 +1,6 @@
 """A comparison described: its tables, and what is proved."""
 
-from jaxcl.bounds.certificate import BLIND_TO_FORGETTING
-from jaxcl.bounds.premises import CURRENT, SAMPLINGS, SEEN, assumed_unseen
+from jaxcl.bounds.premises import SAMPLINGS, SEEN
 from jaxcl.bounds.rounding import SHARE, format_confidence
 from jaxcl.bounds.statement import span_of
 from jaxcl.comparing.plot import comparison_figure
@@ -16,18 +15,15 @@ from jaxcl.comparing.standings import (
 )
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.report.certificates import IID_DATA
-from jaxcl.report.document import Block, Document, Finding, Items, Note, Plot, Table
+from jaxcl.report.document import Block, Document, Finding, Items, Plot, Table
 from jaxcl.report.measures import BOUNDS, HEADINGS, OF_ACCURACIES, format_measure
 
 MOST_PAIRS_PRINTED = 28
 
 
-def describe_comparison(standings: Standings) -> Document:
-    """What `jaxcl compare` prints."""
+def describe_comparison(standings: Standings, title: str = "") -> Document:
+    """What `jaxcl compare` prints, and its page shows."""
     statement, notes = _statement(standings), _notes(standings)
-    pairs: Table | str = _differences_table(standings)
-    if len(standings.differences) > MOST_PAIRS_PRINTED:
-        pairs = "Any pair that the last column lacks is not proved. The report has all the bounds."
     fields = {
         "delta": standings.delta,
         "last": standings.last,
@@ -36,28 +32,24 @@ def describe_comparison(standings: Standings) -> Document:
         "statement": statement,
         "notes": notes,
     }
-    warnings = any_run(standings).experiment.outline.warnings
-    blocks = means_table(standings), pairs, Finding(statement), Items(notes)
-    return Document("", blocks, warnings, fields)
-
-
-def comparison_page(standings: Standings) -> Document:
     certificates = [
         [f"{name}, seed {run.seed}", str(run.certificate) if run.tasks else "Training diverged."]
         for name, runs in standings.runs.items()
         for run in runs
     ]
+    pairs, are_many = _differences_table(standings), len(standings.differences) > MOST_PAIRS_PRINTED
     about = "Each learner's risk from task to task, and the differences with their bounds"
     blocks: list[Block] = [
-        Note("All met the same tasks, and were scored on the same examples."),
-        Finding(_statement(standings)),
         means_table(standings),
+        "Any pair that the last column lacks is not proved. The report has all the bounds."
+        * are_many,
+        Document("Differences", [pairs], is_folded=True) if are_many else pairs,
+        Finding(statement),
         Plot(lambda: comparison_figure(standings), about),
-        Document("Differences", [_differences_table(standings)]),
-        Document("What this does and does not show", [Items(_notes(standings))]),
+        Items(notes),
         Document("Each run's certificate", [Table([], certificates, "records")], is_folded=True),
     ]
-    return Document(f"A comparison of {len(standings.runs)} learners", blocks)
+    return Document(title, blocks, any_run(standings).experiment.outline.warnings, fields)
 
 
 def means_table(standings: Standings) -> Table:
@@ -127,9 +119,9 @@ def _statement(standings: Standings) -> str:
 
 
 def _notes(standings: Standings) -> list[str]:
-    known, runs = provenance_of(standings), list(standings.runs.values())
+    runs = [run for own in standings.runs.values() for run in own]
     obstacles = dict.fromkeys(each.obstacle for each in standings.differences if each.obstacle)
-    unscored = any(sum(run.metrics.get(UNSCORED, ())) > 0 for own in runs for run in own)
+    unscored = any(sum(run.metrics.get(UNSCORED, ())) > 0 for run in runs)
     over_seeds = (
         "Figures are means over the seeds, ± their standard error. A mean of certificates is a "
         "summary, and nothing is proved of other seeds."
@@ -137,14 +129,12 @@ def _notes(standings: Standings) -> list[str]:
     found = [
         *(f"No bound where {obstacle}." for obstacle in obstacles),
         "A difference that is not proved may still be real: more bound examples narrow its bounds.",
-        BLIND_TO_FORGETTING * (known.scope == CURRENT),
         "A missing label counts as a full loss, and against both ends of a difference." * unscored,
         "The window of last tasks is assumed to have been fixed in advance." * bool(standings.last),
-        over_seeds * (len(runs[0]) > 1),
+        over_seeds * (len(runs) > len(standings.runs)),
         "The learners share δ, so the best may be picked afterwards. The best seed may not.",
-        SAMPLINGS.get(str(known.sampling), IID_DATA),
-        known.caveat,
-        *dict.fromkeys(assumed_unseen(own[0].ledger.provenance.pretrained_on) for own in runs),
+        SAMPLINGS.get(str(provenance_of(standings).sampling), IID_DATA),
+        *dict.fromkeys(c for run in runs if run.tasks for c in run.certificate.caveats),
         *any_run(standings).experiment.outline.notes,
     ]
     return list(filter(None, found))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 from matplotlib.figure import Figure
 
-from jaxcl.comparing.description import comparison_page, describe_comparison, means_table, raw_table
+from jaxcl.comparing.description import describe_comparison, means_table, raw_table
 from jaxcl.comparing.plot import comparison_figure
 from jaxcl.comparing.standings import Standings
 from jaxcl.errors import require_choice
@@ -54,7 +54,7 @@ class Comparison(Standings):
 
     def report(self) -> str:
         """One self-contained HTML page."""
-        return to_html(comparison_page(self))
+        return to_html(describe_comparison(self, f"A comparison of {len(self.runs)} learners"))
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of `jaxcl compare --json`."""

@@ -2,34 +2,35 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
 
 from jaxcl.audit.folder import status_of
-from jaxcl.audit.state import Audit
 from jaxcl.audit.statements import Answer
 from jaxcl.audit.status import AuditStatus, name_of, premises_of
-from jaxcl.report.audit_wording import Wording, batches_of
-from jaxcl.report.certificates import Gate
-from jaxcl.report.document import (
-    Block,
-    Cell,
-    Document,
-    Items,
-    Mark,
-    Note,
-    RangeChart,
-    Table,
-    sentences,
+from jaxcl.bounds.rounding import format_confidence
+from jaxcl.report.audit_summary import (
+    audit_summary,
+    estimate_cell,
+    span,
+    verdict_of,
+    when,
+    window_of,
 )
+from jaxcl.report.certificates import Gate
+from jaxcl.report.document import Cell, Document, Items, Mark, Note, RangeChart, Table, sentences
 from jaxcl.report.records import flattened, history_section
-from jaxcl.report.status import MEANINGS, audit_summary, verdict_of, versions_table
+from jaxcl.report.status import measured_notes
 from jaxcl.store.folder import Folder
 
 PERIOD_LENGTHS = (1, 7, 30, 91, 365)
 MOST_PERIODS = 60
 MOST_CHARTS = 9
 MOST_LISTED = 30
+MEANINGS = {
+    "cost": "The cost is a mean over all rows.",
+    "precision": "Precision is the share of the flagged rows that were right.",
+    "recall": "Recall is the share of the true cases that were flagged. Its range is wide when the "
+    "class is rare, since a missed case can hide among all the other rows.",
+}
 MATHEMATICS = (
     "Each question is a sum S of values v over all rows. Before a draw, every row has a guess g "
     "and a chance q, and the batch is cut into strata. One row is drawn from each. With G the "
@@ -49,143 +50,105 @@ MATHEMATICS = (
 )
 
 
-class Period(NamedTuple):
-    answers: Mapping[str, Answer]
-    labels: str
-    new_models: list[str]
-    has_alarm: bool
-
-
 def describe_audit(name: str, folder: Folder, gate: Gate) -> Document:
     status = status_of(folder)
     assert isinstance(status, AuditStatus)
-    audit = status.audit
-    words, verdict, batches = Wording(status), verdict_of(status, gate), audit.batches
-    extent = f"Last changed on {folder.history[-1].time[:10]}."
-    if batches:
-        dates = " to ".join(dict.fromkeys([batches[0].date, batches[-1].date]))
-        count = f"{len(batches):,} batch{'es' * (len(batches) > 1)}"
-        extent = f"{sum(each.rows for each in batches):,} predictions in {count}, {dates}. {extent}"
+    audit, verdict = status.audit, verdict_of(status, gate)
+    rows = sum(batch.rows for batch in audit.batches)
+    extent = sentences(
+        f"{rows:,} predictions in {when(status, 1, len(audit.batches))}." if rows else "",
+        f"Last changed on {folder.history[-1].time[:10]}.",
+        "No limit was set, so there is no verdict." * (verdict is None),
+    )
+    corrections = audit.corrections[::-1][:MOST_LISTED]
+    void = Note("Earlier reports that used a label before its correction are void.")
+    table = Table(["corrected (UTC)", "batch", "row", "from", "to"], corrections, "records")
     blocks = [
-        Note(extent + " No limit was set, so there is no verdict." * (verdict is None)),
-        *audit_summary(words, verdict, gate, learns=folder.kind == "update"),
-        _over_time(words, None if verdict is None else verdict.max_risk),
-        _models(words),
-        _labels(words),
-        _premises(folder, audit),
-        _appendix(folder, words),
+        Note(extent),
+        *audit_summary(status, gate, MOST_LISTED),
+        Note(sentences(*map(MEANINGS.get, status.answers))),
+        *measured_notes(status, learns=folder.kind == "update"),
+        _over_time(status, None if verdict is None else verdict.max_risk),
+        Document("Corrected labels", [void, table]) if corrections else None,
+        _premises(folder, status),
+        _appendix(folder, status),
     ]
     return Document(f"Model audit: {name}", blocks, status.warnings)
 
 
-def _over_time(words: Wording, limit: float | None) -> Document | None:
-    status = words.status
-    if status.overall is None:
+def _over_time(status: AuditStatus, limit: float | None) -> Document | None:
+    if (overall := status.answers.get("error")) is None:
         return None
-    enough = math.ceil(len(words.batches) / MOST_PERIODS)
+    audit, alarms = status.audit, [] if status.alarm is None else status.alarm.tasks
+    enough = math.ceil(len(audit.batches) / MOST_PERIODS)
     length = next((length for length in PERIOD_LENGTHS if length >= enough), enough)
-    periods = [_period(words, answers) for answers in status.periods(length)]
+    periods = status.periods(length)
     key = sentences(
         f"A period is {'one batch' if length == 1 else f'{length} batches'}. Its dot is the "
-        f"estimate and its bar the range. Each bar holds with probability {words.confidence()} by "
-        "itself, so among many a few may miss.",
+        "estimate and its bar the range. Each bar holds with probability "
+        f"{format_confidence(overall.delta)} by itself, so among many a few may miss.",
         "The dashed line is the limit." * (limit is not None),
-        "▲ marks a new model." * any(period.new_models for period in periods),
-        "! marks an alarm." * any(period.has_alarm for period in periods),
+        "▲ marks a new model." * (len(audit.version_starts) > 1),
+        "! marks an alarm." * bool(alarms),
     )
 
+    def mark(answer: Answer) -> Mark:
+        tasks = range(answer.first_task, answer.last_task + 1) if answer.question == "error" else ()
+        return Mark(
+            answer,
+            f"{span(status, answer)}: {estimate_cell(status, answer)}",
+            is_alarm=any(task in tasks for task in alarms),
+            is_new_model=any(start + 1 in tasks for start in audit.version_starts[1:]),
+        )
+
     def chart(question: str) -> RangeChart:
-        is_error, title = question == "error", words.questions.in_words(question)
-        marks = [_mark(words, period, question) for period in periods]
-        ends = words.date(1), words.date(status.answers["error"].last_task)
-        caption = title[0].upper() + title[1:]
-        return RangeChart(caption, marks, ends, limit if is_error else None, not is_error)
+        marks = [mark(period[question]) if question in period else None for period in periods]
+        ends = audit.batches[0].date, audit.batches[overall.last_task - 1].date
+        caption = status.answers[question].quantity
+        return RangeChart(caption, marks, ends, limit if question == "error" else None)
 
-    def row(period: Period) -> list[str | Cell]:
-        error, models = period.answers["error"], period.new_models
-        news = f"New model: {models[0]}" if len(models) == 1 else f"{len(models)} new models"
-        events = sentences("Alarm." * period.has_alarm, news * bool(models))
-        when = Cell(words.dates(error), batches_of(error))
-        return [
-            when,
-            words.cell(error),
-            period.labels,
-            Cell(events, tone="bad" if period.has_alarm else ""),
-        ]
+    def row(error: Answer) -> list[str | Cell]:
+        received, drawn = (each[window_of(error)].sum() for each in (audit.received, audit.drawn))
+        marked = mark(error)
+        events = sentences("Alarm." * marked.is_alarm, "New model." * marked.is_new_model)
+        labels = f"{received:,} of {drawn:,}"
+        return [span(status, error), estimate_cell(status, error), labels, events]
 
-    drawn = [q for q in status.answers if len(status.answers) <= MOST_CHARTS or q in MEANINGS]
-    table = Table(["period", words.error, "labels", "events"], [*map(row, periods[::-1])], "words")
+    # A segment is `column=value`, and there may be over a hundred.
+    drawn = [q for q in status.answers if len(status.answers) <= MOST_CHARTS or "=" not in q]
+    rows = [row(period["error"]) for period in periods[::-1]]
+    table = Table(["period", overall.quantity, "labels", "events"], rows, "words")
     return Document("Over time", [Note(key), *map(chart, drawn), table])
 
 
-def _period(words: Wording, answers: Mapping[str, Answer]) -> Period:
-    audit, alarm = words.status.audit, words.status.alarm
-    tasks = slice(answers["error"].first_task - 1, answers["error"].last_task)
-    received, drawn = (int(counts[tasks].sum()) for counts in (audit.received, audit.drawn))
-    changes = (start for start in audit.version_starts[1:] if tasks.start <= start < tasks.stop)
-    return Period(
-        answers,
-        f"{received:,}" + f" of {drawn:,}" * (received < drawn),
-        [str(audit.batches[start].model_id) for start in changes],
-        alarm is not None and any(tasks.start < task <= tasks.stop for task in alarm.tasks),
-    )
-
-
-def _mark(words: Wording, period: Period, question: str) -> Mark | None:
-    if (answer := period.answers.get(question)) is None:
-        return None
-    events = (period.has_alarm, bool(period.new_models)) if question == "error" else (False, False)
-    return Mark(answer, f"{words.dates(answer)}: {words.cell(answer)}", *events)
-
-
-def _models(words: Wording) -> Document | None:
-    count, table = len(words.status.versions), versions_table(words, MOST_LISTED, fewest=1)
-    note = "Each was judged on the rows of its own time, so a difference may be owed to the rows."
-    note += f" These are the last {MOST_LISTED} of {count:,}." * (count > MOST_LISTED)
-    return table and Document("Models", [Note(note), table])
-
-
-def _labels(words: Wording) -> Document:
-    corrections = words.status.audit.corrections[::-1][:MOST_LISTED]
-    note = sentences(
-        "A missing label is never left out. It counts as badly as it could at each end, so it "
-        "only widens a range.",
-        "Earlier reports that used a label before its correction are void." * bool(corrections),
-    )
-    table = Table(["corrected (UTC)", "batch", "row", "from", "to"], corrections, "records")
-    return Document("Labels", [words.labels(), Note(note), table])
-
-
-def _premises(folder: Folder, audit: Audit) -> Document:
-    def listed(status: str) -> list[Cell]:
-        return [Cell(p.statement, p.detail) for p in premises_of(folder) if p.status == status]
+def _premises(folder: Folder, status: AuditStatus) -> Document:
+    def listed(standing: str) -> list[Cell]:
+        return [Cell(p.statement, p.detail) for p in premises_of(folder) if p.status == standing]
 
     unedited = "Its checksum catches accidents, but is no signature."
     trusted = [*listed("declared"), Cell("Nobody rewrote the audit's folder.", unedited)]
-    capped = (
-        f"Each row's error counts up to {audit.questions.largest:g} only. Without that cap, the "
-        "mean may be higher."
-    )
-    blocks: list[Block] = [
-        capped * audit.questions.is_regression,
+    capped = "Each row's error counts up to the cap only. Without it, the mean may be higher."
+    sections = [
         Document("The software ensured", [Items(listed("checked"))]),
         Document("Taken on trust", [Items(trusted)]),
     ]
-    return Document("What this rests on", blocks)
+    return Document(
+        "What this rests on", [capped * status.audit.questions.is_regression, *sections]
+    )
 
 
-def _appendix(folder: Folder, words: Wording) -> Document:
-    audit, questions = words.status.audit, words.questions
+def _appendix(folder: Folder, status: AuditStatus) -> Document:
+    audit, questions = status.audit, status.audit.questions
     shares = [
         [name_of(quantity, audit), f"{questions.budget.delta * quantity.share(questions):.3g}"]
-        for quantity in words.status.readings.totals
+        for quantity in status.readings.totals
     ]
     settings = dataclasses.asdict(questions) | {"confidence": folder.state.get("confidence")}
     version = folder.software["versions"]["jaxcl"]
-    blocks: list[Block] = [
+    blocks = (
         *MATHEMATICS,
         Table(["question", "share of δ"], shares),
         Document(f"Settings, in jaxcl {version}", [Table([], [*flattened(settings)], "records")]),
         history_section(folder.history, MOST_LISTED),
-    ]
+    )
     return Document("Appendix: the mathematics", blocks)

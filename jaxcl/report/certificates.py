@@ -1,29 +1,19 @@
 """A certificate described: its terms, its premises, its gate, and what is said beside it."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from jaxcl.audit.baseline import Baseline
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate
-from jaxcl.bounds.rounding import SHARE, format_limit
-from jaxcl.report.document import (
-    Block,
-    Cell,
-    Document,
-    Finding,
-    Items,
-    Note,
-    Table,
-    Tone,
-    sentences,
-)
+from jaxcl.bounds.rounding import format_limit
+from jaxcl.report.document import Block, Cell, Document, Finding, Items, Note, Table, sentences
 from jaxcl.report.measures import NO_CERTIFICATE, format_risk
 
 FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
 IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
 OTHER_AGE = "Give the folder new batches. `max_age=DAYS` sets another limit, and inf none."
-TONES: dict[str, Tone] = {"checked": "good", "declared": "undecided", "failed": "bad"}
+ONLY_THE_PAST = "This covers past predictions, and neither the latest model nor future tasks."
 
 
 class Gate(NamedTuple):
@@ -44,16 +34,16 @@ def describe_certificate(
     stale: str | None = None,
 ) -> Document:
     """What `jaxcl certify` prints. `stale` says why the evidence is too old for the gate."""
-    settings, passed = certificate.settings, passes(certificate, gate, stale)
+    settings, finding = certificate.settings, gate_finding(certificate, gate, stale)
+    passed = finding and finding.tone == "good"
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
     facts = (
         f"Tasks: {certificate.tasks:,}. Bound examples: {certificate.samples:,}. "
         f"Bound: {settings.bound}, δ = {settings.delta:g}{shared}, valid {when}."
     )
-    blocks = [certificate, terms_table(certificate), facts, *premise_blocks(certificate)]
+    blocks = [certificate, terms_table(certificate), facts, *premise_blocks(certificate), finding]
     fields = {"max_risk": gate.max_risk, "passed": passed, "stale": stale, "warnings": warnings}
-    blocks.append(gate_finding(certificate, gate, stale))
     return Document("", blocks, warnings, certificate.as_dict() | fields)
 
 
@@ -66,53 +56,38 @@ def terms_table(certificate: Certificate) -> Table:
         "+ confidence": terms.confidence,
         f"+ {divergence} of {certificate.kl:,.1f} nats": terms.kl,
     }
-    rows: list[list[str | Cell]] = [
-        [Cell(label, bar=term / (sum(terms) or 1)), format_risk(term, certificate.unit)]
-        for label, term in labelled.items()
-    ]
+    rows = [[label, format_risk(term, certificate.unit)] for label, term in labelled.items()]
     rows.append(["certificate" if certificate.certified else NO_CERTIFICATE, upper])
     return Table([], [*rows, ["lower bound", lower]] if lower else rows)
 
 
 def premise_blocks(certificate: Certificate) -> list[Block]:
-    entries = [
-        Cell(f"[{premise.status}] {premise.statement}", premise.detail, tone=TONES[premise.status])
-        for premise in certificate.premises
-    ]
+    entries = [Cell(f"[{p.status}] {p.statement}", p.detail) for p in certificate.premises]
     return [Note(f"Status: {certificate.premise_summary}."), Items(entries, numbered=True)]
-
-
-def passes(certificate: Certificate | None, gate: Gate, stale: str | None) -> bool | None:
-    """`None` without a gate. `stale` is by the gate's `max_age`, and overrules the usual age."""
-    if gate.max_risk is None:
-        return None
-    if certificate is None:
-        return False
-    return dataclasses.replace(certificate, stale=bool(stale)).meets(
-        gate.max_risk, gate.max_pending
-    )
 
 
 def gate_finding(
     certificate: Certificate | None, gate: Gate, stale: str | None = None, scope: str = ""
 ) -> Finding | None:
+    """`good` if it passes. `stale` is by the gate's `max_age`, and overrules the usual age."""
     if gate.max_risk is None:
         return None
-    if stale:
-        return Finding(f"Gate FAILED: {stale} {OTHER_AGE}", "bad")
-    passed = passes(certificate, gate, stale)
-    shown = certificate.rounded()[2] if certificate and certificate.certified else "nothing"
-    allowed = format_limit(gate.max_risk, certificate.unit if certificate else SHARE)
-    said = [
-        f"Gate {'passed' if passed else 'FAILED'}: {shown} certified{scope}, {allowed} allowed."
-    ]
-    if certificate is not None:
-        if certificate.clipped_at is not None:
-            said.append(f"The risk is that of {certificate.loss_phrase}.")
-        said.append(certificate.end_of_evidence)
-        if certificate.pending > gate.max_pending:
-            said.append(f"That is too old: `max_pending` allows {gate.max_pending:,}.")
-    return Finding(sentences(*said), "good" if passed else "bad")
+    if certificate is None:
+        return Finding("Gate FAILED: nothing is certified.", "bad")
+    passed = replace(certificate, stale=bool(stale)).meets(gate.max_risk, gate.max_pending)
+    shown = certificate.rounded()[2] if certificate.certified else "nothing"
+    allowed, is_late = (
+        format_limit(gate.max_risk, certificate.unit),
+        certificate.pending > gate.max_pending,
+    )
+    said = sentences(
+        f"Gate {'passed' if passed else 'FAILED'}: {shown} certified{scope}, {allowed} allowed.",
+        f"The risk is that of {certificate.loss_phrase}." * (certificate.clipped_at is not None),
+        stale and f"{stale} {OTHER_AGE}",
+        certificate.end_of_evidence,
+        f"That is too old: `max_pending` allows {gate.max_pending:,}." * is_late,
+    )
+    return Finding(said, "good" if passed else "bad")
 
 
 def named_seed(certificates: Sequence[Certificate]) -> int:
@@ -120,8 +95,16 @@ def named_seed(certificates: Sequence[Certificate]) -> int:
     return next((at for at, each in enumerate(certificates) if not each.certified), 0)
 
 
-def final_model_finding(final: Certificate | None) -> Finding | None:
-    return Finding.of(final, "From its reserve, and sharing that δ: ") if final else None
+def run_findings(
+    run: Any, certificate: Certificate, final: Certificate | None, seeds: int
+) -> list[Block]:
+    """Of the `named_seed` among so many. `run` is a `Run`, or its stored `Results`."""
+    whose = f"Seed {run.seed}: " * (seeds > 1)
+    return [
+        Finding.of(certificate, whose),
+        Finding.of(final, "From its reserve, and sharing that δ: ") if final else None,
+        baseline_note(Baseline.of(run.ledger, run.metrics), certificate.unit, whose),
+    ]
 
 
 def baseline_note(baseline: Baseline | None, unit: str, lead: str = "") -> Note | None:

@@ -10,14 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 from jaxcl.bounds.statement import Statement
 
-Tone = Literal["", "good", "bad", "undecided"]
-
 
 class Finding(NamedTuple):
     """A paragraph that the reader must not miss."""
 
     text: str
-    tone: Tone = ""
+    tone: Literal["", "good", "bad", "undecided"] = ""
     headline: str = ""
 
     @classmethod
@@ -32,16 +30,10 @@ class Note(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """An entry of a table or a list that is more than its text."""
+    """An entry of a table or a list, with a note that a page shows less prominently."""
 
     text: str
     note: str = ""
-    """Follows the text, in every format."""
-    hint: str = ""
-    """An explanation for which only a page has room."""
-    tone: Tone = ""
-    bar: float | None = None
-    """A fraction of 1, which a page draws."""
 
     @classmethod
     def of(cls, entry: "str | float | Cell | None") -> "Cell":
@@ -90,7 +82,6 @@ class RangeChart(NamedTuple):
     ends: tuple[str, str]
     """The labels of the horizontal axis."""
     limit: float | None = None
-    is_small: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +95,7 @@ class Document:
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What `--json` prints."""
     is_folded: bool = False
-    """Whether a page shows only its title, until that is clicked."""
+    """Whether a page shows only its title, until that is clicked. Text leaves it out."""
 
     def shown(self) -> list["Shown"]:
         """Its blocks but the empty ones, with each statement as a finding."""

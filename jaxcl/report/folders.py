@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.audit.baseline import Baseline
 from jaxcl.audit.folder import is_stratified, status_of
-from jaxcl.audit.state import Audit
 from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.plasticity import plasticity
@@ -18,29 +16,24 @@ from jaxcl.bounds.premises import Premise
 from jaxcl.errors import InputError
 from jaxcl.report.audit_report import describe_audit
 from jaxcl.report.certificates import (
+    ONLY_THE_PAST,
     Gate,
-    baseline_note,
-    final_model_finding,
     named_seed,
     premise_blocks,
+    run_findings,
     terms_table,
 )
-from jaxcl.report.document import Block, Document, Finding, Note, Plot, Table, sentences
+from jaxcl.report.document import Block, Document, Finding, Note, Plot, Table
 from jaxcl.report.html import to_html
 from jaxcl.report.measures import HEADINGS, format_measure, over_seeds, seed_table
 from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
 from jaxcl.report.plasticity_plot import plasticity_figure
 from jaxcl.report.records import flattened, history_section
-from jaxcl.report.risk_plots import bounds_figure, matrix_figure, risk_figure
-from jaxcl.report.status import recent_sentence
+from jaxcl.report.risk_plots import matrix_figure, risk_figure
 from jaxcl.store.folder import Folder, Results, read_folder
 
 MOST_FOLDERS = 12
 MOST_TABULATED_TASKS = 12
-ONLY_THE_PAST = (
-    "This covers past predictions, each on its own task. It covers neither the latest model nor "
-    "future tasks."
-)
 
 
 def html_report(
@@ -113,20 +106,18 @@ def _seeds(folder: Folder) -> tuple[list[Results], list[Certificate], list[dict[
 def _findings(folder: Folder) -> list[Block]:
     results, certificates, seeds = _seeds(folder)
     named, certificate = results[at := named_seed(certificates)], certificates[at]
-    finding, recent = Finding.of(certificate, f"Seed {named.seed}: " * (len(results) > 1)), None
-    if folder.kind != "run":
-        finding = finding._replace(text=sentences(finding.text, recent_sentence(status_of(folder))))
-        recent = Audit.of(folder).questions.recent
+    final = _final_model(named.state.get("final_model"), certificate)
+    recent = _recent(folder) if certificate.certified else None
     plot = Plot(
-        lambda: risk_figure(results, recent=recent),
-        "The bound and the risk, as means over the tasks so far",
+        lambda: risk_figure(folder), "The bound and the risk, as means over the tasks so far"
     )
     apart = Note("Each seed's certificate holds on its own. The plot shows their mean.")
+    stated, *beside = run_findings(named, certificate, final, len(results))
     return [
-        finding,
+        stated,
+        Finding.of(recent, "Recently, and sharing that δ: ") if recent else None,
         Note(ONLY_THE_PAST * certificate.certified),
-        baseline_note(Baseline.of(named.ledger, named.metrics), certificate.unit),
-        final_model_finding(_final_model(named.state.get("final_model"), certificate)),
+        *beside,
         Document("Risk and bound over time", [plot]),
         Document("What the bound is made of", [terms_table(certificate)]),
         Document("Seeds", [apart, seed_table(seeds, certificate)]) if len(seeds) > 1 else None,
@@ -134,6 +125,10 @@ def _findings(folder: Folder) -> list[Block]:
         _plasticity(results),
         _matrix([each for each in results if len(each.ledger) == _tasks(folder)]),
     ]
+
+
+def _recent(folder: Folder) -> Certificate | None:
+    return None if folder.kind == "run" else status_of(folder).recent
 
 
 def _final_model(stored: Mapping[str, Any] | None, beside: Certificate) -> Certificate | None:
@@ -185,8 +180,6 @@ def _side_by_side(folders: Mapping[str, Folder], sections: Sequence[Document]) -
 
     headings, settings = ["", *folders], rows([*map(_configuration, folders.values())])
     differences = Table(headings, [row for row in settings if len(set(row[1:])) > 1], "records")
-    scored = {name: folder.results for name, folder in folders.items() if _tasks(folder)}
-    plot = Plot(lambda: bounds_figure(scored), "Each folder's bound and empirical risk")
     note = Note(
         "Each certificate holds on its own. A mean over seeds is a summary, and picking the best "
         "folder afterwards needs δ shared among them, with the option configurations."
@@ -194,7 +187,6 @@ def _side_by_side(folders: Mapping[str, Folder], sections: Sequence[Document]) -
     blocks = [
         note,
         Table(headings, rows([*map(_headline_figures, folders.values())])),
-        plot if scored else None,
         Document("Where their configurations differ", [differences], is_folded=True),
     ]
     return Document(f"{len(folders)} folders side by side", [*blocks, *sections])
@@ -212,7 +204,7 @@ def _headline_figures(folder: Folder) -> dict[str, str]:
     if not named.certified:
         figures["certificate"] = f"none (the formula gives {figures['certificate']})"
         figures.pop(HEADINGS["lower"], None)
-    if folder.kind != "run" and (recent := status_of(folder).recent):
+    if recent := _recent(folder):
         figures["recent certificate"] = recent.rounded()[2] if recent.certified else "none"
     if named.pending:
         figures["batches that wait for labels"] = f"{named.pending:,}"

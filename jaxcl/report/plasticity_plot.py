@@ -12,9 +12,8 @@ from jaxcl.bounds.statement import ends_of
 from jaxcl.errors import InputError
 from jaxcl.report import plots
 from jaxcl.report.plasticity import DIAGNOSTICS, layers_of, mean_metrics, unit_of_curve
-from jaxcl.report.plots import COLOURS, INK, MOST_LABEL_CHARACTERS, RED
+from jaxcl.report.plots import COLOURS, INK, MOST_LABEL_CHARACTERS
 
-PALETTE = (RED, *(colour for colour in COLOURS if colour != RED))
 SMOOTHING = 20
 """A curve is a moving mean over one in so many of the tasks."""
 
@@ -44,12 +43,11 @@ def plasticity_figure(runs: Any, window: int | None = None, **options: Any) -> F
         for number, ((name, _), each) in enumerate(zip(groups, curves, strict=True)):
             if kind in each:
                 tasks, values = _smoothed(each[kind])
-                plots.curve(axes, tasks, [values], PALETTE[number % len(PALETTE)], label=name)
+                plots.curve(axes, tasks, [values], COLOURS[number % len(COLOURS)], label=name)
         unit = unit_of_curve(kind, verdict.early.unit)
-        plots.style(axes, "task", title=DIAGNOSTICS.get(kind, ""), unit=unit)
+        plots.style(axes, "task", "risk" * (kind == "risk"), DIAGNOSTICS.get(kind, ""), unit)
     _mark(figure.axes[0], verdict, len(curves[0]["risk"]), groups[0][0])
-    if len(groups) > 1:
-        plots.legend(figure, figure.axes[0], columns=5)
+    plots.legend(figure, figure.axes[0], columns=4 if panels else 3)
     return figure
 
 
@@ -75,27 +73,15 @@ def _smoothed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _mark(axes: Axes, verdict: Plasticity, tasks: int, name: str) -> None:
     title = f"{name}: {verdict.headline}" if name else verdict.headline.capitalize()
-    title += f" (δ = {verdict.delta:g})"
-    axes.set_title(title, loc="left", fontweight="bold", fontsize="medium", parse_math=False)
-    axes.set(xlim=(0.5, tasks + 0.5), ylabel="error" if verdict.early.loss == "0-1" else "risk")
-    if verdict.obstacle is not None:
-        return
-    window, (early, late, *fresh) = verdict.early.tasks, verdict.statements
-    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
-
-    def draw(start: float, level: Any, text: str, side: int) -> None:
-        axes.hlines(level, start, start + window, color=INK, lw=2)
-        place: dict[str, Any] = {"ha": "center", "va": "center", "textcoords": "offset points"}
-        middle = start + window / 2, level
-        axes.annotate(text, middle, (0, 10 * side), color=INK, bbox=box, **place)
-
-    start = tasks - window + 0.5
-    # The two labels of the late window go on its outer sides.
-    side = 1 if fresh and not fresh[0].proves_at_most(late.lower or 0) else -1
-    draw(0.5, early.upper, ends_of(early), 1)
-    draw(start, late.lower, ends_of(late), -side if fresh else -1)
-    for each in fresh:
-        draw(start, each.upper, f"fresh: {ends_of(each)}", side)
-    for left in (0.5, start):
-        axes.axvspan(left, left + window, color=INK, alpha=0.05, lw=0)
-    axes.margins(y=0.1)
+    axes.set_title(
+        f"{title} (δ = {verdict.delta:g})", loc="left", fontsize="medium", parse_math=False
+    )
+    window, windows = verdict.early.tasks, ("early", "late", "late, a fresh learner")
+    for each, which, style in zip(verdict.statements, windows, ("--", "-", ":"), strict=False):
+        if each.certified:
+            start = 0.5 if which == "early" else tasks - window + 0.5
+            level = each.lower if each.upper is None else each.upper
+            label = f"{which}: {ends_of(each)}"
+            axes.plot(
+                [start, start + window], np.full(2, level), style, color=INK, lw=2, label=label
+            )

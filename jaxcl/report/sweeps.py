@@ -13,14 +13,8 @@ from jaxcl.bounds.plasticity import plasticity
 from jaxcl.bounds.premises import ONLINE, SAMPLINGS
 from jaxcl.bounds.rounding import SHARE
 from jaxcl.engine.results import Run
-from jaxcl.report.certificates import (
-    FIRST_WINDOW,
-    IID_DATA,
-    baseline_note,
-    final_model_finding,
-    named_seed,
-)
-from jaxcl.report.document import Block, Document, Finding, Note, Table, sentences
+from jaxcl.report.certificates import FIRST_WINDOW, IID_DATA, named_seed, run_findings
+from jaxcl.report.document import Block, Document, Note, Table, sentences
 from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, format_measure, over_seeds, seed_table
 from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
 from jaxcl.report.plasticity_plot import plasticity_figure
@@ -41,19 +35,17 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
     warnings = [*first.experiment.outline.warnings, *dependence_warnings(first.metrics)]
     fields = {"seeds": seeds, "mean": means, "standard_error": errors, "warnings": warnings}
     named = runs[named_seed([run.certificate for run in runs])]
-    whose, unit = f"Seed {named.seed}: " * (len(runs) > 1), named.certificate.unit
+    final = named.final_certificate if named.has_reserve else None
 
     def latest(name: str) -> list[str]:
-        own = SHARE if name in OF_ACCURACIES and first.has_accuracy else unit
+        own = SHARE if name in OF_ACCURACIES and first.has_accuracy else named.certificate.unit
         return [HEADINGS[name], format_measure(name, means[name], own, errors[name])]
 
     blocks: list[Block] = [
         seed_table(seeds, named.certificate),
         Table([], [latest(name) for name in LATEST_MODEL if name in means]),
         diagnostics_table(runs),
-        Finding.of(named.certificate, whose),
-        final_model_finding(named.final_certificate if named.has_reserve else None),
-        baseline_note(Baseline.of(named.ledger, named.metrics), unit, whose),
+        *run_findings(named, named.certificate, final, len(runs)),
         Note(_online_sentence(runs, means)),
     ]
     if first.tasks > 1 and (scoring.diagnostics or scoring.fresh is not None):
@@ -65,13 +57,13 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
 
 def save_summary(folder: Path, summary: Document, title: str) -> None:
     """Writes `describe_sweep`'s fields, and the plots, into the runs' folder."""
-    results = read_folder(folder).results
+    stored = read_folder(folder)
     files = {
         "summary.json": json_bytes({"format": FORMAT_VERSION, **summary.fields}),
-        "risk.png": png(risk_figure(results, title, with_eq3=True)),
+        "risk.png": png(risk_figure(stored, title)),
     }
     if "plasticity" in summary.fields:
-        files["plasticity.png"] = png(plasticity_figure(results))
+        files["plasticity.png"] = png(plasticity_figure(stored.results))
     write_together({folder / name: content for name, content in files.items()})
 
 

@@ -30,7 +30,7 @@ def _block(block: Shown, reword: Callable[[str], str]) -> str:
             markers = (f"{at}. " if numbered else "- " for at in range(1, len(entries) + 1))
             texts = (sentences(cell.text, cell.note) for cell in map(Cell.of, entries))
             return "\n".join(map(_wrapped, map(reword, texts), markers))
-        case Document():
+        case Document(is_folded=False):
             return to_text(block, reword)
     return ""
 

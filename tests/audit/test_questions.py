@@ -6,7 +6,7 @@ import pytest
 from jaxcl import InputError, daily
 from jaxcl.audit.quantities import quantities
 from jaxcl.audit.questions import Questions
-from jaxcl.report.audit_wording import Wording
+from jaxcl.report.audit_summary import estimate_cell
 
 COSTS = {"false_positive": 3, "false_negative": "amount"}
 EVERYTHING = {"challenger": "rival", "positive": "yes", "segment": "region", "cost": COSTS}
@@ -213,4 +213,4 @@ def test_an_exact_tie_is_exactly_zero(write, folder):
     status = daily.record(folder, write([[r, "ab"[r % 2]] for r in range(50)], ["id", "label"]))
     tie = status.answers["challenger"]
     assert (tie.lower, tie.estimate, tie.upper) == (0, 0, 0)
-    assert Wording(status).cell(status.answers["challenger"]).note == "exact"
+    assert estimate_cell(status, status.answers["challenger"]).note == "exact"

@@ -27,7 +27,7 @@ from jaxcl.report.text import to_text
 
 ODD = '="><script>$\\x^{$</script>\x1b[2J'
 STATEMENT = Statement(quantity=ODD, lower=0.1, estimate=0.2, upper=0.4, first_task=1, last_task=2)
-TABLE = Table(["name", ODD], [[ODD, Cell("1.5", ODD, ODD)], ["[b]_1", None], ["c", -0.1 - 0.2]])
+TABLE = Table(["name", ODD], [[ODD, Cell("1.5", ODD)], ["[b]_1", None], ["c", -0.1 - 0.2]])
 
 
 def drawn():
@@ -47,7 +47,7 @@ DOCUMENT = Document(ODD, [*WORDS, Document(ODD, PICTURES, is_folded=True)], warn
 def test_a_page_shows_every_text_as_it_was_given():
     soup = BeautifulSoup(to_html(DOCUMENT), "html.parser")
     assert not soup.select("script") and soup.img["alt"] == ODD
-    assert soup.body.get_text().count(ODD) == 19
+    assert soup.body.get_text().count(ODD) == 18
 
 
 def test_text_cannot_drive_a_terminal_and_draws_no_plot():
@@ -71,6 +71,12 @@ def test_empty_blocks_and_sections_are_left_out():
     document = Document("", ["one", *empty, Document("heading", empty), "two"])
     assert to_text(document) == "one\n\ntwo"
     assert "heading" not in to_html(document)
+
+
+def test_only_a_page_has_room_for_a_folded_section():
+    document = Document("", ["one", Document("more", ["two"], is_folded=True)])
+    assert to_text(document) == "one"
+    assert BeautifulSoup(to_html(document), "html.parser").details.p.text == "two"
 
 
 def test_json_is_strict():
