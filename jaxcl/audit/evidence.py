@@ -12,7 +12,7 @@ from jaxcl.audit.guesses import EVEN, Calibration, calibrate
 from jaxcl.audit.quantities import Quantity, Rows, Span, quantities
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.strata import Strata, stratify
-from jaxcl.bounds.starts import window_share
+from jaxcl.bounds.stratified import window_share
 
 EVEN_MASS = 0.4
 """The part of a question's labels that ignores the guesses, since sure rows can be wrong too."""

@@ -19,7 +19,7 @@ from jaxcl.audit.state import Audit
 from jaxcl.audit.status import name_of
 from jaxcl.audit.stratified import Stratified
 from jaxcl.bounds.premises import SUBSET
-from jaxcl.bounds.starts import window_share
+from jaxcl.bounds.stratified import window_share
 from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.options import checked
 from jaxcl.tables import columns

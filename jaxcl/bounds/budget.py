@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 from jaxcl.errors import InputError, require_count
@@ -45,8 +46,11 @@ class Budget:
     shares: tuple[Share, ...] = ()
 
     def __post_init__(self) -> None:
-        if not 0 < self.total < 1:
-            raise InputError(f"delta must lie strictly between 0 and 1, not {self.total!r}.")
+        if not (isinstance(self.total, Real) and 0 < self.total < 1):
+            raise InputError(
+                f"delta must lie strictly between 0 and 1, not {self.total!r}. It is the "
+                "probability that the certificate is wrong: use 0.05 for 95% confidence."
+            )
 
     @property
     def delta(self) -> float:

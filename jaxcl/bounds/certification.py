@@ -13,9 +13,8 @@ from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.numerics import margin
 from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import ONLINE, RESERVE, assess
-from jaxcl.bounds.settings import SETTING_NAMES, Settings
+from jaxcl.bounds.settings import SETTING_NAMES, Settings, weigh_tasks
 from jaxcl.bounds.weighted import weighted_anytime
-from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.bounds.windows import require_known_order, window
 from jaxcl.errors import InputError
 

@@ -31,9 +31,7 @@ def samples_needed(
     require_positive("slack", slack)
     require_positive("risk", risk, or_zero=True)
     require_positive("kl", kl, or_zero=True)
-    require_count("tasks", tasks)
-    if tasks > MAX_TASKS:
-        raise InputError(f"a ledger holds at most {MAX_TASKS:,} tasks, not {tasks:,}.")
+    require_count("tasks", tasks, maximum=MAX_TASKS)
     if risk + slack >= chosen.largest_loss:
         raise InputError(
             f"risk + slack is {risk + slack:g}, and no loss is above {chosen.loss_range:g}. "

@@ -2,13 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, ENDS, START, Budget
 from jaxcl.bounds.definition import BOUNDS, Bound, Evidence
 from jaxcl.bounds.mixture import GRID, Mixture, tuned_mixture
+from jaxcl.bounds.numerics import namespace
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
+from jaxcl.types import Numeric
 
 WEIGHTINGS = ("sample", "task", "weight")
 BOUND_PARAMETERS = ("lam", "delta2", "variance_proxy")
@@ -51,11 +52,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_choice("bound", self.bound, BOUNDS)
-        if not (isinstance(self.delta, Real) and 0 < self.delta < 1):
-            raise InputError(
-                f"delta must lie strictly between 0 and 1, not {self.delta!r}. It is the "
-                "probability that the certificate is wrong: use 0.05 for 95% confidence."
-            )
+        Budget(self.delta)  # It checks δ.
         require_positive("loss_range", self.loss_range)
         require_count("configurations", self.configurations)
         if self.two_sided not in (True, False):
@@ -141,3 +138,17 @@ class Settings:
 
 
 SETTING_NAMES = tuple(field.name for field in dataclasses.fields(Settings))
+
+
+def weigh_tasks(settings: Settings, samples: Numeric, given: Numeric | None) -> tuple[str, Numeric]:
+    """The weighting's name, and a weight for each task. The arrays may be traced.
+
+    `given` holds the weights that the tasks come with, if any.
+    """
+    by_default = "sample" if settings.function.evidence is Evidence.ROWS else "task"
+    weighting = settings.weighting or (by_default if given is None else "weight")
+    if weighting == "task":
+        return weighting, namespace(samples).ones_like(samples)
+    if weighting == "weight" and given is None:
+        raise InputError("weighting by weight needs a weight column in the ledger.")
+    return weighting, samples if weighting == "sample" else given

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.numerics import round_up
 from jaxcl.errors import InputError
 
@@ -19,6 +20,10 @@ RATES = 0.25 * np.exp(_LOG_STEPS)
 LOG_WEIGHTS = np.log(_DENSITY / _DENSITY.sum())
 """Most is on the rates that usually win, and the long tails forgive an untypical first batch."""
 LARGEST_STAKE = 0.95
+FIRST, VERSIONS, ANY = 0.5, 0.1, 0.4
+"""Shares of δ: for the window of all batches, those that start with a new model, and any."""
+WITHIN_HORIZON = 0.9
+USUAL_VERSIONS = 4
 
 NEWTON_STEPS = 5
 ROUNDING = 1e-10
@@ -51,6 +56,18 @@ class Wealth(NamedTuple):
     """For lower bounds and alarms: the factors of the negated values."""
     rounding: np.ndarray
     """An allowance for the rounding of any sum of batches that ends with this one."""
+
+
+def window_share(start: int, horizon: int, change: int | None = None) -> float:
+    """The share of δ for windows from batch `start`, from 1, with the `change`-th new model.
+
+    It is known before that batch is drawn, and is as large at the horizon as on the second day.
+    """
+    spread = WITHIN_HORIZON / horizon
+    if start > horizon:
+        spread = (1 - WITHIN_HORIZON) * kth_share(start - horizon, horizon)
+    new_model = 0 if change is None else kth_share(change, USUAL_VERSIONS)
+    return FIRST * (start == 1) + VERSIONS * new_model + ANY * spread
 
 
 def wealth(draws: Draws, starts: np.ndarray, scale: np.ndarray) -> Wealth:

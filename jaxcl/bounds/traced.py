@@ -12,9 +12,8 @@ from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.mixture import GRID, Mixture, anytime
 from jaxcl.bounds.numerics import SERIES_BELOW, log1p_remainder, round_up
 from jaxcl.bounds.paper import best_lam
-from jaxcl.bounds.settings import Settings
+from jaxcl.bounds.settings import Settings, weigh_tasks
 from jaxcl.bounds.weighted import LOG_MULTIPLIER_LIMIT, SEARCH_STEPS
-from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.types import Numeric
 
 FLATTENS_FROM = 0.9

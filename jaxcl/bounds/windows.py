@@ -41,18 +41,11 @@ def window(
     return slice(first - 1, stop), kth_share(position)
 
 
-def order_doubt(ledger: Ledger) -> str | None:
-    """Why the rows may not be in the order of time, if there is a reason."""
-    labels = ledger.task
-    first, last = ISO_DAY.match(labels[0]), ISO_DAY.match(labels[-1])
-    backwards = f"the first is {labels[0]}, and the last {labels[-1]}"
-    return ledger.provenance.order_doubt or (
-        backwards if first and last and first[0] > last[0] else None
-    )
-
-
 def require_known_order(ledger: Ledger) -> None:
-    if doubt := order_doubt(ledger):
+    labels, doubt = ledger.task, ledger.provenance.order_doubt
+    first, last = ISO_DAY.match(labels[0]), ISO_DAY.match(labels[-1])
+    if doubt or (first and last and first[0] > last[0]):
+        doubt = doubt or f"the first is {labels[0]}, and the last {labels[-1]}"
         raise InputError(
             f"the order of the tasks is in doubt, so a window could take the wrong ones: {doubt}. "
             "Give the ledger one column that orders them, with task numbers or dates like "

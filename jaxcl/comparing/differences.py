@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from jaxcl.bounds.budget import CERTIFICATES, Budget
+from jaxcl.bounds.certificate import WEIGHTINGS
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.named_losses import describe_clipping, unit_of
 from jaxcl.bounds.paired import paired_difference
 from jaxcl.bounds.premises import SEEN, SUBSET
+from jaxcl.bounds.settings import weigh_tasks
 from jaxcl.bounds.statement import Statement
-from jaxcl.bounds.weighting import weigh_tasks
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.engine.results import Run
 
 KINDS_OF_STATEMENT = 2
 """Half of δ goes to the learners' certificates, and half to their differences."""
 PAIRS = "pairs"
-WEIGHTED = {"sample": "by sample size", "task": "equally", "weight": "with the given weights"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def _words(every: Sequence[Run], seeds: int) -> dict[str, Any]:
         risk = f"risk ({describe_clipping(loss.name, loss.range, statistics.fmean(shares))})"
     weighting = weigh_tasks(ledger.settings, ledger.samples, ledger.column("weight"))[0]
     by_rows = weighting == "weight" and known.sampling == SUBSET
-    over = f"averaged over {{span}} {'by their rows' if by_rows else WEIGHTED[weighting]}"
+    over = "averaged over {span}" + (" by their rows" if by_rows else WEIGHTINGS[weighting])
     return {
         "risk": risk + " on all tasks so far" * (known.scope == SEEN),
         "over": over + f" and over these {seeds} seeds" * (seeds > 1),

@@ -15,7 +15,7 @@ from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import IID, ONLINE, RESERVE
-from jaxcl.bounds.weighting import weigh_tasks
+from jaxcl.bounds.settings import weigh_tasks
 from jaxcl.engine.evaluation import Scored, latest_risk, own_examples
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.losses import CLIPPED, UNSCORED

@@ -184,7 +184,7 @@ def _side_by_side(folders: Mapping[str, Folder], sections: Sequence[Document]) -
         "Each certificate holds on its own. A mean over seeds is a summary, and picking the best "
         "folder afterwards needs δ shared among them, with the option configurations."
     )
-    blocks = [
+    blocks: list[Block] = [
         note,
         Table(headings, rows([*map(_headline_figures, folders.values())])),
         Document("Where their configurations differ", [differences], is_folded=True),

@@ -115,20 +115,14 @@ def _online_sentence(runs: Sequence[Run], means: Mapping[str, float]) -> str:
 
 
 def _notes(named: Run, seeds: int) -> Note:
-    certificate, said = named.certificate, []
-    is_table = certificate.sampling is not None
-    if named.test_risk is not None:
-        inexact = "In a seed's row, ± is the standard error of the test set."
-        said.append("The test risk is exact, over all rows." if is_table else inexact)
-    if seeds > 1:
-        said.append("In the last row, ± is the standard error over seeds.")
+    certificate, is_table = named.certificate, named.certificate.sampling is not None
+    tested = "In a seed's row, ± is the standard error of the test set."
+    tested = "The test risk is exact, over all rows." if is_table else tested
+    said = [
+        tested * (named.test_risk is not None),
+        "The mean is a summary, ± its standard error over seeds." * (seeds > 1),
+    ]
     if certificate.certified:
-        is_vacuous = certificate.value >= certificate.settings.loss_range
-        said += [
-            "The mean is a summary; each seed's certificate holds on its own." * (seeds > 1),
-            SAMPLINGS.get(str(certificate.sampling), IID_DATA),
-            FIRST_WINDOW * is_table,
-            "This bound is vacuous; under the holdout protocol the KL is 0."
-            * (is_vacuous and certificate.predictor != "fixed"),
-        ]
+        alone = "Each seed's certificate holds on its own." * (seeds > 1)
+        said += [alone, SAMPLINGS.get(str(certificate.sampling), IID_DATA), FIRST_WINDOW * is_table]
     return Note(sentences(*said, *named.experiment.outline.notes))

@@ -7,7 +7,7 @@ import pytest
 from jaxcl import InputError
 from jaxcl.bounds import Budget, Settings
 from jaxcl.bounds.budget import kth_share
-from jaxcl.bounds.weighting import weigh_tasks
+from jaxcl.bounds.settings import weigh_tasks
 
 
 def test_shares_multiply_and_keep_their_names():

@@ -9,8 +9,7 @@ import pytest
 from jaxcl import InputError
 from jaxcl.bounds import stratified
 from jaxcl.bounds.budget import kth_share
-from jaxcl.bounds.starts import window_share
-from jaxcl.bounds.stratified import Draws, alarm_levels, sum_bounds, wealth
+from jaxcl.bounds.stratified import Draws, alarm_levels, sum_bounds, wealth, window_share
 
 WEIGHTS = [mpmath.exp(float(each)) for each in stratified.LOG_WEIGHTS]
 
