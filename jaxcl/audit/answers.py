@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcl.bounds.named_losses import POWERS
 from jaxcl.errors import InputError
+from jaxcl.store.traces import ROW_NUMBER
 from jaxcl.tables import columns
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.digests import cell_digests, data_hash, row_digests
@@ -16,7 +17,6 @@ from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
 
-ROW_NUMBER = "row"
 ID_COLUMNS = ("id", ROW_NUMBER)
 NOTHING_SAID = LabelRule()
 

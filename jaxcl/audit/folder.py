@@ -8,6 +8,7 @@ from typing import Any
 from jaxcl.audit.design import Design
 from jaxcl.audit.options import FOR_STRATA, given_for
 from jaxcl.audit.questions import Questions
+from jaxcl.audit.repeats import NOTHING_REMEMBERED
 from jaxcl.audit.state import AUDIT, Audit
 from jaxcl.audit.status import Status
 from jaxcl.audit.stratified import Stratified
@@ -17,7 +18,6 @@ from jaxcl.bounds.named_losses import loss_name
 from jaxcl.errors import InputError
 from jaxcl.store.configurations import as_stored, require_unchanged
 from jaxcl.store.folder import Event, Folder, OpenFolder, Results, read_folder
-from jaxcl.tables.ids import NOTHING_REMEMBERED
 
 DESIGNS: dict[str, Design] = {design.name: design for design in (Uniform(), Stratified())}
 

@@ -1,4 +1,4 @@
-"""Knows a batch without ids that is given again, in another export.
+"""The one check that no row counts twice: by its id, or else by what it holds.
 
 Rows of few columns are often equal by chance, so each test asks for what chance cannot explain.
 """
@@ -6,88 +6,133 @@ Rows of few columns are often equal by chance, so each test asks for what chance
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from jaxcl.audit.state import Audit
 from jaxcl.errors import InputError
-from jaxcl.tables.digests import row_digests
+from jaxcl.store.folder import Folder
+from jaxcl.store.migrations.traces import former_traces
+from jaxcl.store.traces import MAIN, ROWS_KEPT, Cells, Trace, as_bytes, joined
 from jaxcl.tables.table import Table
 
-MAIN = ""
-"""The name of the column that every export has: the predictions, or a digest of each whole row."""
-MOST_TRACES, MOST_COLUMNS = 100, 16
-ROWS_KEPT, ROWS_KEPT_WITH_IDS = 1024, 64
+NOTHING_REMEMBERED = np.zeros(0, np.uint64)
+MAX_REMEMBERED_ROWS, MAX_COMPARED_ROWS, MOST_TRACES = 20_000_000, 2_000_000, 100
 RUN_LENGTHS = (32, 64, 128, 256, 512, ROWS_KEPT)
 SURPRISE = math.log(1e12)
 FEWEST_COPIES, TIMES_CHANCE = 5, 3
+"""Beyond this many equal rows, and this multiple of chance, they were copied."""
 IRREGULAR_BYTES = 16
-
-Cells = Mapping[str, np.ndarray]
-"""32 bits for each cell, by column."""
-
-
-class Trace(NamedTuple):
-    """What a folder keeps of a batch, to know it by."""
-
-    task: int
-    rows: int
-    has_ids: bool
-    names: list[str]
-    cells: np.ndarray
-    """Some of its distinct rows, each followed by how often it was there at least."""
-    ends: np.ndarray
-    """A byte for `MAIN` in each of its first rows, and in each of its last."""
-
-    @classmethod
-    def of(cls, task: int, cells: Cells, has_ids: bool = False) -> "Trace":
-        """With ids, only `MAIN` need be whole."""
-        kept = ROWS_KEPT_WITH_IDS if has_ids else ROWS_KEPT
-        columns = [column[:kept] if has_ids else column for column in cells.values()]
-        _, rows, counts = np.unique(_joined(columns), return_index=True, return_counts=True)
-        some = np.column_stack([*(column[rows[:kept]] for column in columns), counts[:kept]])
-        ends = _as_bytes(np.stack([cells[MAIN][:ROWS_KEPT], cells[MAIN][-ROWS_KEPT:]]))
-        return cls(task, len(cells[MAIN]), has_ids, list(cells), some.astype(np.uint32), ends)
+REMEDY = (
+    "A row counts once: give only new rows or, if these are new and merely equal, "
+    "`allow_repeats`. Nothing was changed."
+)
 
 
-def cells_of(table: Table, columns: Sequence[int], rows: int | None = None) -> Cells:
-    """Of the first `rows`. A number is the same however it is stored."""
-    cells = {}
-    for column in columns[:MOST_COLUMNS]:
-        with suppress(pa.ArrowException):  # Nested values.
-            cells[table.names[column]] = _cells(table.columns[column][:rows])
-    return cells
+class Fingerprint(NamedTuple):
+    """The ways in which a batch can be known again. Each command gives those that it has."""
+
+    id_column: str | None
+    digests: np.ndarray | None
+    """Of its ids, in the file's order. Without ids: of its whole rows, if they hold labels."""
+    views: Sequence[Cells] = ()
+    """Each is compared with the earlier batches' traces, and the last leaves one."""
+    undated: str | None = None
+    """Its hash without its times, since a stuck export may get each day's date."""
 
 
-def as_main(digests: np.ndarray) -> Cells:
-    return {MAIN: (digests ^ digests >> np.uint64(32)).astype(np.uint32)}
+def remember_new_batch(
+    stored: Folder, path: Path, audit: Audit, table: Table, batch: Fingerprint, allow_repeats: bool
+) -> dict[str, Any]:
+    """The changes to the folder's state, unless the batch repeats earlier rows."""
+    (id_column, digests, views, undated), state = batch, stored.state
+    earlier, traces = state["remembered"], [Trace(**each) for each in state["traces"]]
+    if not (traces or id_column):
+        traces = list(former_traces(path, audit.questions.loss, state))
+    if digests is not None and id_column:
+        _refuse_used_ids(table, id_column, digests, earlier)
+    elif digests is not None:
+        if not allow_repeats:
+            refuse_copied_rows(table, digests, earlier)
+        # This check only guards against slips, so a full memory starts afresh.
+        earlier = earlier if len(earlier) < MAX_COMPARED_ROWS else NOTHING_REMEMBERED
+    if not allow_repeats:
+        # Two batches with ids go by those.
+        compared = [trace for trace in traces[::-1] if not (id_column and trace.has_ids)]
+        for view, trace in itertools.product(map(_Batch, views), compared):
+            if view.has_run_of(trace) or view.has_rows_of(trace):
+                raise InputError(
+                    f"{table.path} repeats rows of an earlier batch, that of task {trace.task}: "
+                    f"more are the same than chance explains. {REMEDY}"
+                )
+        if undated and undated in state["undated"]:
+            raise InputError(f"{table.path} is an earlier batch with other times. {REMEDY}")
+    if views:
+        # The first stays, since an export of everything so far has it.
+        own = Trace.of(len(audit.batches) + 1, views[-1], bool(id_column))
+        traces = [*traces[:1], *traces[1:][2 - MOST_TRACES :], own]
+    return {
+        "remembered": earlier if digests is None else remember(earlier, digests),
+        "traces": [trace._asdict() for trace in traces],
+        **({"undated": [*state["undated"], undated]} if undated else {}),
+    }
 
 
-def with_trace(stored: Sequence[Mapping[str, Any]], trace: Trace) -> list[Mapping[str, Any]]:
-    """The first stays, since an export of everything so far has it."""
-    return [*stored[:1], *stored[1:][2 - MOST_TRACES :], trace._asdict()]
+def _refuse_used_ids(table: Table, name: str, ids: np.ndarray, used: np.ndarray) -> None:
+    if (again := _among(ids, used)).any():
+        raise table.error(
+            int(again.argmax()),
+            table.require(name),
+            f"an earlier batch had this id, as it had {again.sum() - 1:,} more of this one's. "
+            "Give only new rows; nothing was changed.",
+        )
 
 
-def refuse_repeat(table: Table, cells: Cells, traces: Sequence[Mapping[str, Any]]) -> None:
-    batch = _Batch(cells)
-    for trace in (Trace(**each) for each in reversed(traces)):
-        if batch.has_run_of(trace) or batch.has_rows_of(trace):
-            raise InputError(
-                f"{table.path} repeats rows of an earlier batch, that of task {trace.task}: more "
-                "are the same than chance explains, and a row counts once. Give only new rows or, "
-                "if these are new and merely equal, `allow_repeats`. Nothing was "
-                "changed."
-            )
+def refuse_copied_rows(table: Table, digests: np.ndarray, earlier: np.ndarray) -> None:
+    """Without ids, notices a batch that overlaps earlier ones more than chance explains."""
+    distinct = np.unique(digests)
+    copied = int(_among(distinct, earlier).sum())
+    if copied <= FEWEST_COPIES:
+        return
+    # Either side gives an estimate, and copies within one side inflate only its own.
+    chance = min(
+        _repeat_rate(earlier) * len(distinct), _repeat_rate(np.sort(digests)) * len(earlier)
+    )
+    if copied > FEWEST_COPIES + TIMES_CHANCE * chance:
+        raise InputError(
+            f"{copied:,} of the {len(digests):,} rows of {table.path} were in earlier batches, "
+            f"and the model has learned them. {REMEDY}"
+        )
+
+
+def remember(earlier: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """Both, sorted."""
+    if len(earlier) + len(digests) > MAX_REMEMBERED_ROWS:
+        raise InputError(
+            f"a folder remembers at most {MAX_REMEMBERED_ROWS:,} rows, and this one is full. "
+            "Start a new folder."
+        )
+    added = np.sort(digests)
+    return np.insert(earlier, np.searchsorted(earlier, added), added)
+
+
+def _among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ordered, digests, "right") > np.searchsorted(ordered, digests)
+
+
+def _repeat_rate(ordered: np.ndarray) -> float:
+    """Good and Turing's chance that a new row equals one of these, with room for three more."""
+    same = ordered[1:] == ordered[:-1]
+    return (np.count_nonzero(np.append(same, False) | np.append(False, same)) + 3) / len(ordered)
 
 
 class _Batch:
     def __init__(self, cells: Cells) -> None:
         self.cells, self.rows = cells, len(cells[MAIN])
-        self.order = _as_bytes(cells[MAIN]).tobytes()
+        self.order = as_bytes(cells[MAIN]).tobytes()
         self._tallies: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
 
     def has_run_of(self, trace: Trace) -> bool:
@@ -111,8 +156,8 @@ class _Batch:
         if stamps and not is_irregular(trace.ends[0]):
             return False
         earlier = {name: old for name, old in earlier.items() if name not in stamps}
-        joined = _joined(list(earlier.values()))
-        _, rows, places = np.unique(joined, return_index=True, return_inverse=True)
+        whole = joined(list(earlier.values()))
+        _, rows, places = np.unique(whole, return_index=True, return_inverse=True)
         earlier = {name: old[rows] for name, old in earlier.items()}
         then, now = np.bincount(places, counts), self._counts(earlier)
         varied = np.count_nonzero(np.ptp(trace.cells[:, :-1], axis=0))
@@ -150,13 +195,13 @@ class _Batch:
 
     def _tally(self, names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
         if names not in self._tallies:
-            joined = _joined([self.cells[name] for name in names])
-            self._tallies[names] = np.unique(joined, return_counts=True)
+            whole = joined([self.cells[name] for name in names])
+            self._tallies[names] = np.unique(whole, return_counts=True)
         return self._tallies[names]
 
     def _counts(self, rows: Cells) -> np.ndarray:
         """How often each of these is here."""
-        (distinct, counts), sought = self._tally(tuple(rows)), _joined(list(rows.values()))
+        (distinct, counts), sought = self._tally(tuple(rows)), joined(list(rows.values()))
         places = np.searchsorted(distinct, sought).clip(max=len(distinct) - 1)
         return np.where(distinct[places] == sought, counts[places], 0)
 
@@ -182,22 +227,3 @@ def is_irregular(run: np.ndarray) -> bool:
     orders = math.lgamma(len(run) + 1) - sum(math.lgamma(count + 1) for count in counts)
     packed, if_sorted = (len(zlib.compress(each.tobytes())) for each in (run, np.sort(run)))
     return orders > SURPRISE and packed >= min(if_sorted + IRREGULAR_BYTES, len(run))
-
-
-def _cells(column: pa.ChunkedArray) -> np.ndarray:
-    if column.type == pa.string():
-        column = pc.if_else(pc.equal(column, ""), None, column)
-    with suppress(pa.ArrowException), np.errstate(over="ignore"):
-        numbers = column.cast(pa.float64(), safe=False).to_numpy()
-        return numbers.astype(np.float32).view(np.uint32)
-    texts = column.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
-    sums = [zlib.crc32(text.encode()) for text in texts.dictionary.to_pylist()]
-    return np.array(sums, np.uint32)[texts.indices.to_numpy()]
-
-
-def _joined(columns: Sequence[np.ndarray]) -> np.ndarray:
-    return row_digests(columns, np.zeros(len(columns[0])))
-
-
-def _as_bytes(cells: np.ndarray) -> np.ndarray:
-    return (cells % 251).astype(np.uint8)

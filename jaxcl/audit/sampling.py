@@ -7,7 +7,9 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxcl.audit.answers import ROW_NUMBER, Answers, batch_hash
+import numpy as np
+
+from jaxcl.audit.answers import Answers, batch_hash
 from jaxcl.audit.batches import read_predictions, read_rows
 from jaxcl.audit.copies import refuse_filled_form
 from jaxcl.audit.folder import (
@@ -20,14 +22,15 @@ from jaxcl.audit.folder import (
 )
 from jaxcl.audit.options import SampleOptions, given_for
 from jaxcl.audit.questions import Questions
+from jaxcl.audit.repeats import Fingerprint, remember_new_batch
 from jaxcl.audit.state import Audit, Batch, Offer
 from jaxcl.audit.timeline import date_of
-from jaxcl.audit.traces import remembered_ids, traced
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.errors import InputError, require_count
 from jaxcl.options import checked
 from jaxcl.store.checkpoints import ARCHIVE
 from jaxcl.store.folder import Event, Folder, find_folder
+from jaxcl.store.traces import ROW_NUMBER, ROWS_KEPT_WITH_IDS, cells_of
 from jaxcl.tables.digests import cell_digests
 from jaxcl.tables.table_file import TableSource
 
@@ -85,11 +88,8 @@ def sample(
     require_count("labelled", labelled)
 
     chosen, answers = _read(stored, audit, predictions, chosen)
-    table, id_column, ids = (
-        answers.table,
-        answers.id_column or ROW_NUMBER,
-        cell_digests(answers.ids),
-    )
+    table, id_column = answers.table, answers.id_column or ROW_NUMBER
+    ids = cell_digests(answers.ids)
     digest = batch_hash(answers, ids)
     for task, earlier in enumerate(audit.batches):
         if earlier.data_hash == digest:
@@ -104,8 +104,9 @@ def sample(
     if len(table):
         _require_in_order(audit, day)
         read = read_rows(audit, answers, chosen.confidence, design.reads_predictions)
-        state["remembered"] = remembered_ids(stored, audit, answers, ids)
-        state["traces"] = traced(stored, audit, opened.path, answers, chosen.allow_repeats)
+        _require_told_apart(audit, id_column)
+        own = _fingerprint(stored, answers, ids)
+        state |= remember_new_batch(stored, opened.path, audit, table, own, chosen.allow_repeats)
         state["prediction_column"] = table.names[answers.column]
         state["as_written"] = bool(stored.state["as_written"] or chosen.as_written)
         batch = Batch.arriving(day, chosen.model_id, table.path.name, digest, len(table), id_column)
@@ -150,6 +151,24 @@ def _read(
     chosen = dataclasses.replace(chosen, **remembered)
     rule = chosen.rule(stored.state["missing"], audit.classes)
     return chosen, read_predictions(predictions, audit.questions, chosen, rule)
+
+
+def _fingerprint(stored: Folder, answers: Answers, ids: np.ndarray) -> Fingerprint:
+    known_by = None if answers.id_column == ROW_NUMBER else answers.id_column
+    is_compared = not (known_by and all(trace["has_ids"] for trace in stored.state["traces"]))
+    rows = None if is_compared else ROWS_KEPT_WITH_IDS
+    cells = cells_of(answers.table, answers.column, answers.values, rows)
+    return Fingerprint(known_by, ids if known_by else None, [cells])
+
+
+def _require_told_apart(audit: Audit, id_column: str) -> None:
+    waits = bool(audit.batches) and not audit.closed[-1] and audit.received[-1] < audit.drawn[-1]
+    if waits and ROW_NUMBER in (id_column, audit.batches[-1].id_column):
+        raise InputError(
+            f"task {len(audit.batches)} still waits for its labels, and without ids two batches "
+            "cannot be told apart. Use jaxcl record first, with `allow_full_loss` if the rest "
+            "will not come, or give the rows of every batch an id column."
+        )
 
 
 def _require_in_order(audit: Audit, day: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from jaxcl.audit.answers import ROW_NUMBER, Answers
+from jaxcl.audit.answers import Answers
 from jaxcl.audit.copies import copies_of
 from jaxcl.audit.design import Design
 from jaxcl.audit.evidence import Drawn, draw_batch, plan_batch
@@ -15,6 +15,7 @@ from jaxcl.audit.status import Status, status_of_strata
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.errors import InputError
 from jaxcl.store.folder import Event, Folder
+from jaxcl.store.traces import ROW_NUMBER
 
 MOST_DRAWN = 2_000_000
 SMALLEST_DELTA = 1e-100

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcl.audit.answers import ROW_NUMBER, Answers
+from jaxcl.audit.answers import Answers
 from jaxcl.audit.classes import MOST_CLASSES
 from jaxcl.audit.design import Design
 from jaxcl.audit.evidence import Drawn
@@ -22,6 +22,7 @@ from jaxcl.bounds.premises import SUBSET
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes
 from jaxcl.store.folder import Event, Folder
+from jaxcl.store.traces import ROW_NUMBER
 from jaxcl.tables.digests import cell_digests
 
 MOST_NEW_CLASSES = 1000

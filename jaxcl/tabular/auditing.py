@@ -1,8 +1,8 @@
 """An audit of our own table learner: predict a window, draw from it, and learn the drawn rows."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,124 +12,128 @@ from jaxcl.audit.guesses import DEFAULT_DOUBT
 from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.state import Audit, Batch, Offer, with_tasks
 from jaxcl.bounds.dependence import serial_moments
-from jaxcl.engine.driver import advance, begin
-from jaxcl.engine.experiment import RunOptions, make_experiment
+from jaxcl.engine.bookkeeping import flat_metrics
+from jaxcl.engine.driver import DivergenceError, begin, traceable
+from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.run_state import latest, results_of
+from jaxcl.engine.scoring import Scoring
+from jaxcl.engine.task_step import Carry, step
+from jaxcl.limits import if_memory_runs_out
 from jaxcl.precision import in_full_precision
 from jaxcl.store.folder import Folder
 from jaxcl.tables import columns
 from jaxcl.tables.ids import read_ids
 from jaxcl.tables.table import Table
-from jaxcl.tabular.baseline import Guesses, guess_each_task
+from jaxcl.tabular.baseline import guess_each_task
 from jaxcl.tabular.recipe import build_table_learner
-from jaxcl.tabular.stream import Arrays, TableStream, padded
-from jaxcl.types import Key, Needs, TaskInfo
+from jaxcl.tabular.stream import TableStream
+from jaxcl.types import Batch as Examples
+from jaxcl.types import Hyper, Key, Learner, Needs, Task, TaskInfo, Tree
 
 MODEL_STATE = ("hyper", "spec", "predictor", "rows", "latest", "certified", "last_task")
-ROWS_AT_ONCE = 1024
-
-
-class DrawnStream(TableStream):
-    """Its samples are the audit's, which also scores them: its run serves only to train."""
-
-    def __init__(self, stream: TableStream) -> None:
-        super().__init__(stream.rows, stream.options, stream.allow_repeats)
-        self.knows_exact_risk, self.failed_premises = False, {}
-        self.sample = np.zeros(0, int)
-        """The rows of the task that is learned next."""
-
-    def baseline(self, key: Key) -> Guesses:
-        """It can be scored only once every sample has been drawn."""
-        return Guesses({}, None)
-
-    def arrays(self, needs: Needs | None = None) -> Arrays:
-        """The sample stands as its task's window, with all its rows labelled."""
-        arrays, task = super().arrays(needs), 0 if needs is None else needs.tasks[0]
-        edges = np.where(np.arange(self.tasks + 1) > task, len(self.sample), 0)
-        rows = np.resize(self.sample, len(arrays.in_sample))
-        return arrays._replace(rows=rows, edges=padded(edges), labelled=None, in_window=None)
+ROWS_AT_ONCE = 256
 
 
 class TableModel:
-    """A folder's model, on the windows of one batch."""
+    """A folder's model, on the windows of one batch.
+
+    It takes the engine's steps one by one, since each draw may depend on the step before it.
+    """
 
     def __init__(self, stored: Folder, stream: TableStream, seed: int) -> None:
-        (results,), self._stream = stored.results, DrawnStream(stream)
+        (results,), self.stream = stored.results, stream
         learner = build_table_learner(stored.configuration)
-        experiment = make_experiment(self._stream, learner, RunOptions(chunk=1))
+        experiment = make_experiment(stream, learner)
         carry = latest(experiment.learner, learner.hyper, results.state) if results.state else None
         self._run = begin(experiment, seed, learner.hyper, carry)
-        self._predict = in_full_precision(jax.jit(experiment.learner.predict_latest))
+        hyper = jax.device_put(traceable(learner.hyper))
+        self._constants = self._run.key, experiment.learner, hyper, experiment.scoring
 
-    def outputs(self, task: int, x: np.ndarray) -> np.ndarray:
+    def outputs(self, task: int, rows: np.ndarray) -> np.ndarray:
         """In blocks of one size, so that it compiles once."""
-        about: Any = np.int32(task), np.int32(0), np.ones(self._stream.spec.classes, bool)
-        info = TaskInfo(*about)
-        whole = np.pad(x, [(0, -len(x) % ROWS_AT_ONCE), (0, 0)])
-        blocks = np.split(whole, len(whole) // ROWS_AT_ONCE)
-        return np.concatenate([self._predict(self._run.state, info, b) for b in blocks])[: len(x)]
+        blocks = np.resize(rows, (-(-len(rows) // ROWS_AT_ONCE), ROWS_AT_ONCE))
+        tasks = (self._task(task, block, len(block)) for block in blocks)
+        outputs = [_predict(*self._constants, self._run.carry, each) for each in tasks]
+        return np.concatenate(outputs)[: len(rows)]
 
-    def learn(self, task: int, sample: np.ndarray) -> None:
-        self._stream.sample = sample
-        (self._run,) = advance([self._run], task + 1)
-
-    @property
-    def metrics(self) -> Mapping[str, np.ndarray]:
-        return self._run.metrics
+    def learn(self, task: int, sample: np.ndarray) -> dict[str, Any]:
+        """Trains on those rows, and gives the learner's metrics."""
+        given = self._task(task, sample, len(self.stream.arrays(Needs([], [task])).in_sample))
+        carry, predictor, is_finite, metrics = _learn(*self._constants, self._run.carry, given)
+        if not is_finite:
+            finished = {"samples": self.stream.windows.samples[:task]}
+            raise DivergenceError([dataclasses.replace(self._run, carry=None, metrics=finished)])
+        changes = {"carry": carry, "predictor": predictor, "last_task": given.info}
+        self._run = dataclasses.replace(self._run, **changes)
+        return {name: np.asarray(value) for name, value in metrics.items()}
 
     def stored(self) -> dict[str, Any]:
         state = results_of(self._run).state
         return {name: state[name] for name in MODEL_STATE}
 
+    def _task(self, number: int, rows: np.ndarray, size: int) -> Task:
+        """With the rows as its sample, padded to `size`."""
+        about: Any = np.int32(number), np.int32(0), np.ones(self.stream.spec.classes, bool)
+        places, data = np.resize(rows, size), self.stream.rows
+        sample = Examples(data.x[places], data.y[places], np.arange(size) < len(rows))
+        nothing = Examples(*(each[:0] for each in sample))
+        return Task(TaskInfo(*about), nothing, sample, nothing)
 
-class Audited(NamedTuple):
-    audit: Audit
-    metrics: dict[str, np.ndarray]
-    """Of this batch's windows."""
-    baseline_labels: np.ndarray | None
+
+@in_full_precision
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def _predict(
+    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
+) -> jax.Array:
+    """By the very predictor that `step` will give, and the folder will keep as certified."""
+    _, prior, _ = learner.prepare(key, hyper, carry.state, task.info, task.train)
+    return learner.predict(prior.context, None, task.info, task.sample.x)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def _learn(*arguments: Any) -> Tree:
+    carry, record, predictor = step(*arguments)
+    return carry, predictor, record.finite, flat_metrics(record.metrics)
+
+
+@if_memory_runs_out("Use a smaller model, buffer or `batch_size`.")
 def audit_windows(
-    audit: Audit,
-    design: Design,
-    model: TableModel,
-    stream: TableStream,
-    table: Table,
-    batches: list[Batch],
-    seed: int,
-) -> Audited:
-    """Adds a batch for each window. Every label has come that ever will, so none waits."""
-    rows, options = stream.rows, stream.options
+    audit: Audit, design: Design, model: TableModel, table: Table, batches: list[Batch], seed: int
+) -> tuple[Audit, np.ndarray | None]:
+    """The audit with a batch for each window, and the labels that the next baseline guesses from.
+
+    Every label has come that ever will, so no batch waits.
+    """
+    stream, rows, options = model.stream, model.stream.rows, model.stream.options
     labels, ids = _labels(stream, table), _ids(stream, table)
     before, samples, measured = audit, [], []
     audit = dataclasses.replace(audit, classes=rows.schema.classes, metrics={})
     for task, batch in enumerate(batches):
         window = rows.canonical[rows.cut.edges[task] : rows.cut.edges[task + 1]]
-        predicted = _predicted(model.outputs(task, rows.x[window]), options.is_regression)
+        predicted = _predicted(model.outputs(task, window), options.is_regression)
         offer = Offer(batch, predicted, ids[window], np.arange(len(window)), audit.classes, ())
         audit, drawn = design.draw(audit, offer, options.labelled, [seed, task])
         samples.append(sample := window[drawn.rows])
         audit = audit.with_labels(slice(-len(sample), None), labels[sample])
         audit = design.close(audit, len(audit.batches) - 1)
-        model.learn(task, sample)
 
         losses = loss_of(audit.questions, predicted["prediction"], labels[window])
-        measured.append({"empirical_risk": losses[drawn.rows].mean()})
+        own = {"samples": len(sample), "empirical_risk": losses[drawn.rows].mean(), "kl": 0.0}
         if options.labelled is None:
-            measured[-1] |= {n: m[0] for n, m in serial_moments(losses[None], window[None]).items()}
+            own |= {n: m[0] for n, m in serial_moments(losses[None], window[None]).items()}
         elif stream.knows_exact_risk:
-            measured[-1]["test_risk"] = losses.mean()
+            own["test_risk"] = losses.mean()
+        measured.append(model.learn(task, sample) | own)
 
     guesses = guess_each_task(rows, options, samples, stream.earlier_labels)
     metrics = {
-        **model.metrics,
         **{name: np.array([each[name] for each in measured]) for name in measured[0]},
         **guesses.metrics,
         "missing_labels": np.add.reduceat(rows.unlabelled, rows.cut.edges[:-1], dtype=int),
         "seed": np.full(len(batches), seed),
     }
     so_far = with_tasks(before.metrics, metrics, len(before.batches), len(batches))
-    return Audited(dataclasses.replace(audit, metrics=so_far), metrics, guesses.labels)
+    return dataclasses.replace(audit, metrics=so_far), guesses.labels
 
 
 def _predicted(outputs: np.ndarray, is_regression: bool) -> dict[str, np.ndarray]:

@@ -3,17 +3,17 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from jaxcl.audit.repeats import Trace, as_main, is_irregular, refuse_repeat, with_trace
+from jaxcl.audit.repeats import Fingerprint, is_irregular
 from jaxcl.audit.state import Audit, Batch
 from jaxcl.audit.timeline import MICROSECONDS_A_DAY, last_but_strays, times_of
 from jaxcl.errors import InputError
 from jaxcl.store.folder import Folder
-from jaxcl.tables import columns, ids
+from jaxcl.store.traces import as_main
+from jaxcl.tables import columns
 from jaxcl.tables.class_spellings import common_forms
 from jaxcl.tables.digests import data_hash, row_digests
 from jaxcl.tables.labels import LabelRule
@@ -39,44 +39,18 @@ def with_known_spellings(table: Table, label: str, rule: LabelRule) -> Table:
     return dataclasses.replace(table, columns=cells)
 
 
-def remember_new_rows(
-    stored: Folder, table: Table, options: TableOptions, rows: Rows, allow_repeats: bool
-) -> dict[str, Any]:
-    earlier = stored.state["remembered"]
-    if options.id is not None and rows.ids is not None:
-        ids.refuse_used_ids(table, options.id, rows.ids[np.argsort(rows.cut.order)], earlier)
-        return {"remembered": ids.remember(earlier, rows.ids)}
-    cells, traces = as_main(rows.digests), stored.state["traces"]
-    if len(earlier) and not traces:  # Rows that left no trace make one of their own.
-        traces = with_trace([], Trace.of(1, as_main(earlier)))
-    if not allow_repeats:
-        ids.refuse_copied_rows(table, rows.digests, earlier)
-        refuse_repeat(table, cells, traces)
-    undated = stored.state["undated"]
+def fingerprint(options: TableOptions, rows: Rows) -> Fingerprint:
+    if rows.ids is not None:
+        return Fingerprint(options.id, rows.ids[np.argsort(rows.cut.order)])
+    views, undated = [as_main(rows.digests)], None
     if rows.cut.times is not None:
         # Its time tells a row from others, so it is known again once its label has come.
-        cells = as_main(row_digests([rows.cut.times[rows.cut.order]], rows.feature_digests))
-        if not allow_repeats:
-            refuse_repeat(table, cells, traces)
-        undated = _with_undated(table, rows, undated, allow_repeats)
-    # This check only guards against slips, so a full memory starts afresh.
-    kept = earlier if len(earlier) < ids.MAX_COMPARED_ROWS else ids.NOTHING_REMEMBERED
-    traces = with_trace(traces, Trace.of(len(stored.task_names) + 1, cells))
-    return {"remembered": ids.remember(kept, rows.digests), "traces": traces, "undated": undated}
-
-
-def _with_undated(table: Table, rows: Rows, earlier: list[str], allow_repeats: bool) -> list[str]:
-    """The batches' hashes without their times, since a stuck export may get each day's date."""
-    digest = data_hash(row_digests([rows.y.astype(float), rows.cut.order], rows.feature_digests))
-    # The same machines may report the same plain labels every day.
-    labels = np.unique(rows.y, return_inverse=True)[1].astype(np.uint8)
-    if digest in earlier and is_irregular(labels) and not allow_repeats:
-        raise InputError(
-            f"{table.path} is an earlier batch with other times, and a row counts once. Give only "
-            "new rows or, if these are new and merely equal, `allow_repeats`. "
-            "Nothing was changed."
-        )
-    return [*earlier, digest]
+        views.append(as_main(row_digests([rows.cut.times[rows.cut.order]], rows.feature_digests)))
+        # The same machines may report the same plain labels every day.
+        if is_irregular(np.unique(rows.y, return_inverse=True)[1].astype(np.uint8)):
+            labels = rows.y.astype(float), rows.cut.order
+            undated = data_hash(row_digests(labels, rows.feature_digests))
+    return Fingerprint(None, rows.digests, views, undated)
 
 
 def windows_of(rows: Rows, whole: Batch) -> list[Batch]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.audit.answers import ROW_NUMBER
 from jaxcl.audit.folder import (
     design_of,
     needing_strata,
@@ -20,7 +19,8 @@ from jaxcl.audit.folder import (
     with_audit,
 )
 from jaxcl.audit.questions import QUESTION_OPTIONS
-from jaxcl.audit.state import Audit, Batch
+from jaxcl.audit.repeats import remember_new_batch
+from jaxcl.audit.state import Audit, Batch, ByTask
 from jaxcl.audit.status import Status
 from jaxcl.audit.timeline import date_of
 from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
@@ -32,15 +32,17 @@ from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.learners.recipes import flat_options, learner_option_names
 from jaxcl.store.configurations import as_stored, require_unchanged
 from jaxcl.store.folder import Event, Folder
+from jaxcl.store.migrations.inputs import with_later_options
+from jaxcl.store.traces import ROW_NUMBER
 from jaxcl.tables.digests import data_hash
 from jaxcl.tables.headings import loose_name
 from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table_file import TableSource
-from jaxcl.tabular.auditing import Audited, TableModel, audit_windows
+from jaxcl.tabular.auditing import TableModel, audit_windows
 from jaxcl.tabular.feature_columns import require_same_columns
 from jaxcl.tabular.later_batches import (
+    fingerprint,
     is_calendar,
-    remember_new_rows,
     require_recent_enough,
     surprises,
     windows_of,
@@ -93,10 +95,8 @@ def update(
     for name in options:
         require_choice("option", name, [*TABLE_OPTIONS, *QUESTIONS, *learner_option_names()])
     options |= {} if seed is None else {"seed": seed}
-    needs, opened = (
-        needing_strata(options | {"stratified": stratified}),
-        open_audit(folder, "update"),
-    )
+    needs = needing_strata(options | {"stratified": stratified})
+    opened = open_audit(folder, "update")
     if opened.stored is None and batch is None:
         raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
     stored = opened.stored or _new_folder(options, needs)
@@ -124,7 +124,8 @@ def update(
             again = f"{table.path} has the same rows as the batch that ended with task"
             return unchanged(f"{again} {earlier.tasks}, so it adds no task.")
     require_recent_enough(stored, audit, table, rows)
-    state = remember_new_rows(stored, table, chosen, rows, allow_repeats)
+    own = fingerprint(chosen, rows)
+    state = remember_new_batch(stored, opened.path, audit, table, own, allow_repeats)
 
     stream = TableStream(rows, chosen, allow_repeats=allow_repeats)
     if audit.batches:
@@ -135,21 +136,21 @@ def update(
     whole = Batch.arriving(date_of(None), model_id, file, digest, 0, chosen.id or ROW_NUMBER)
     windows, model = windows_of(rows, whole), TableModel(stored, stream, seed)
     timed = dataclasses.replace(audit, is_calendar=is_calendar(rows))
-    audited = audit_windows(timed, design_of(stored), model, stream, table, windows, seed)
+    grown, labels = audit_windows(timed, design_of(stored), model, table, windows, seed)
 
     weights = model.stored()
     about = {"model_id": model_id or _hash(weights["certified"]), "data_hash": digest, "file": file}
-    event = Event.now("update", len(audited.audit.batches), rows=len(table), **about)
-    state |= stream.stored() | {"baseline_labels": audited.baseline_labels}
-    provenance: dict[str, Any] = {"failed_premises": _failed(stored, audited, stream, file)}
+    event = Event.now("update", len(grown.batches), rows=len(table), **about)
+    state |= stream.stored() | {"baseline_labels": labels}
+    provenance: dict[str, Any] = {"failed_premises": _failed(stored, grown.metrics, stream, file)}
     if known_seed is not None and chosen.labelled is not None:
         provenance["origin"] = SEEDED_UPDATE
-    updated = with_audit(stored, audited.audit, event, state, **provenance)
+    updated = with_audit(stored, grown, event, state, **provenance)
     names = [file] if chosen.time is None and len(windows) == 1 else rows.cut.names
     updated = dataclasses.replace(
         updated,
         results=[dataclasses.replace(updated.results[0], state=weights)],
-        warnings=dependence_warnings(audited.audit.metrics),
+        warnings=dependence_warnings(grown.metrics),
         task_names=[*stored.task_names, *names],
     )
     status = status_of(updated, [*stream.warnings, *surprises(audit, rows, windows)])
@@ -176,16 +177,14 @@ def _new_folder(options: Mapping[str, Any], needs: list[str]) -> Folder:
 
 def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) -> TableOptions:
     """Ignored columns and marks may be added, a date order named, and `labelled` changed."""
-    # An option that the folder does not know has always had its default.
-    made_with = TableOptions(**stored.state["table"])
-    before = as_stored(dataclasses.asdict(made_with))
+    before = as_stored(dataclasses.asdict(TableOptions(**stored.state["table"])))
     today = TableOptions(**before | {name: given[name] for name in before if name in given})
     free = {"ignore", "missing", *QUESTION_OPTIONS}
     free |= set() if before["date_order"] else {"date_order"}
     free |= {"labelled"} if before["labelled"] and today.labelled else set()
     names = {kind: stored.configuration[kind]["name"] for kind in ("model", "learner")}
-    defaults = as_stored(flat_options(describe_table_learner(names)))
-    fixed = defaults | stored.configuration | before | flat_options(stored.configuration)
+    fixed = stored.configuration | before | flat_options(stored.configuration)
+    fixed = with_later_options(fixed, as_stored(flat_options(describe_table_learner(names))))
     free |= {"seed"} if fixed["seed"] is None and given.get("seed") == 0 else set()
     asked = dict(given) | {name: getattr(today, name) for name in before if name in given}
     require_unchanged(fixed, {k: v for k, v in asked.items() if k not in free}, folder)
@@ -210,12 +209,13 @@ def _known_seed(stored: Folder, is_given: bool, options: TableOptions) -> int | 
     return (first + SEED_STRIDE * len(stored.task_names)) % (MAX_SEED + 1)
 
 
-def _failed(stored: Folder, audited: Audited, stream: TableStream, file: str) -> dict[int, str]:
+def _failed(stored: Folder, metrics: ByTask, stream: TableStream, file: str) -> dict[int, str]:
     """All that is known against the premises. A failure stays for good."""
-    in_batch = failed_by_dependence(audited.metrics) | dict(stream.failed_premises)
+    latest = {name: values[-stream.tasks :] for name, values in metrics.items()}
+    in_batch = failed_by_dependence(latest) | dict(stream.failed_premises)
     return {
         # Dependence too weak to show in any one batch can show over all of them.
-        **failed_by_dependence(audited.audit.metrics),
+        **failed_by_dependence(metrics),
         **{number: f"in {file}, {why}" for number, why in in_batch.items()},
         **stored.results[0].ledger.provenance.failed_premises,
     }

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import jaxcl
+from jaxcl.audit.repeats import NOTHING_REMEMBERED, refuse_copied_rows, remember
 from jaxcl.bounds import anytime
 from jaxcl.cli import main
 from jaxcl.store.checkpoints import Checkpoints
-from jaxcl.tables.ids import NOTHING_REMEMBERED, refuse_copied_rows, remember
 
 START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
 ANY_AGE = "--max-age", "inf"

@@ -107,7 +107,8 @@ def _with_times(audit: Fields, content: Fields) -> Fields:
         following = [p + np.array(1, f"m8[{np.datetime_data(p.dtype)[0]}]") for p in periods]
         starts, ends = _days(periods), _days(following) - 1
     else:
-        starts = ends = given = given[_call_of_each_task(events)]
+        given = given[_call_of_each_task(events)]
+        starts = ends = np.floor(given)  # Or a batch later that day would pass for an older one.
     if state.get("table", {}).get("time") is not None:
         try:
             starts, is_calendar = np.array(content["task_names"], float), False

@@ -46,3 +46,8 @@ def former_label_flags(run: StoredRun) -> dict[str, Any]:
 def without_later_marks(option: Any) -> Any:
     """A stored pin of an encoder that marks no settings was read without any."""
     return option.replace("+plain", "") if isinstance(option, str) else option
+
+
+def with_later_options(fixed: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that a folder of `update` does not know has always had its default."""
+    return {**defaults, **fixed}
