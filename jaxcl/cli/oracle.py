@@ -8,7 +8,7 @@ from jaxcl.cli.terminal import progress_bar, show
 from jaxcl.cli.values import FOLDER
 from jaxcl.errors import InputError, RunError
 from jaxcl.options import declared
-from jaxcl.oracle import Langevin, OracleSettings, run_oracle
+from jaxcl.oracle import Langevin, OracleResult, OracleSettings, run_oracle
 from jaxcl.oracle.experiment import checked_stream
 from jaxcl.oracle.settings import APPLIES_TO, SGLD_SAMPLERS, applies
 from jaxcl.oracle.sizes import require_room
@@ -35,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for seed in range(1 if settings.radius is None else seeds):
         checked_stream(settings, seed)
 
-    results = []
+    results: list[OracleResult] = []
     with progress_bar(seeds * settings.tasks) as advance:
 
         def progress(finished: int) -> None:

@@ -58,15 +58,15 @@ class Moments(NamedTuple):
 
     gram: jax.Array
     cross: jax.Array
-    count: jax.Array
+    rows: jax.Array
 
     def add(self, info: TaskInfo, batch: Batch) -> "Moments":
         x, y, count = labelled_rows(batch, self.gram.dtype)
-        return Moments(self.gram + x.T @ x, self.cross + y @ x, self.count + count)
+        return Moments(self.gram + x.T @ x, self.cross + y @ x, self.rows + count)
 
     def gradient(self, slope: jax.Array) -> jax.Array:
         """Of the mean squared error."""
-        return 2 * (self.gram @ slope - self.cross) / jnp.maximum(self.count, 1)
+        return 2 * (self.gram @ slope - self.cross) / jnp.maximum(self.rows, 1)
 
 
 @recorded()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxcl.oracle import OracleResult, OracleSettings
 from jaxcl.oracle.settings import SAMPLERS
 from jaxcl.report import plots
-from jaxcl.report.document import Document, Note, Table, to_json
+from jaxcl.report.document import Block, Document, Note, Table, to_json
 from jaxcl.report.tables import as_csv
 
 NOT_A_CERTIFICATE = (
@@ -96,7 +96,7 @@ def oracle_document(settings: OracleSettings, results: Sequence[OracleResult]) -
         "notes": notes,
         "seeds": [{"seed": result.seed} | result.summary() for result in results],
     }
-    blocks = Table(headings, rows), *map(Note, notes)
+    blocks: list[Block] = [Table(headings, rows), *(Note(note) for note in notes)]
     return Document(f"Posterior: {SAMPLERS[settings.sampler]}", blocks, fields=fields)
 
 
