@@ -169,11 +169,8 @@ def from_arrays(
     require_paired(x, y, name)
     if len(names) == 1:
         raise InputError(f"{name}: every example has the same label; two classes are needed.")
-    ids, examples = (
-        None if test_ids is None else _sorted_test_ids(test_ids, name),
-        len(leaves(y)[0]),
-    )
-    if ids is not None and (ids[-1] >= examples or len(ids) == examples):
+    ids = None if test_ids is None else _sorted_test_ids(test_ids, name)
+    if ids is not None and (ids[-1] >= (examples := len(leaves(y)[0])) or len(ids) == examples):
         raise InputError(
             f"{name}: test_ids has {len(ids):,} ids, up to {ids[-1]}. Give some of the ids from 0 "
             f"to {examples - 1}, and leave the others for training."

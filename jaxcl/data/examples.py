@@ -80,12 +80,16 @@ def row_keys(x: Tree, ids: np.ndarray) -> np.ndarray:
     return digests(x, [slice(None)], ids)[0] if known is None else known[ids]
 
 
-def blocks(x: Examples, ids: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """The rows, or those with `ids`, a few at a time: flat, and as a model gets them."""
+def batches(x: Examples, ids: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """The examples, or those with `ids`, a few at a time."""
     ids = np.arange(x.shape[0]) if ids is None else ids
     step = max(VALUES_AT_ONCE // math.prod(x.shape[1:]), 1)
-    for start in range(0, len(ids), step):
-        block = np.asarray(x[ids[start : start + step]])
+    return (np.asarray(x[ids[start : start + step]]) for start in range(0, len(ids), step))
+
+
+def blocks(x: Examples, ids: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Those `batches` flat, and as a model gets them."""
+    for block in batches(x, ids):
         with np.errstate(over="ignore"):
             block = block if block.dtype == np.uint8 else block.astype(np.float32, copy=False)
         yield block.reshape(len(block), -1)

@@ -61,11 +61,7 @@ def join(tasks: Iterable[Any], allow_repeats: bool, regression: bool, own_tests:
     starts = zip(parts, np.cumsum([0, *lengths[:-1]]), strict=True)
     tested = [part.test_ids + start for part, start in starts if part.test_ids is not None]
     are_sources = len(sources) == len(parts)
-    x, tokeniser, name = (
-        _stacked([part.x for part in parts]),
-        tokenisers.pop(),
-        f"{len(parts):,} tasks",
-    )
+    x, (tokeniser,), name = _stacked([p.x for p in parts]), tokenisers, f"{len(parts):,} tasks"
     dataset = Dataset(
         given_inputs(x, name) if tokeniser is None else np.asarray(x, np.int32),
         _stacked(ys),
@@ -154,9 +150,7 @@ def _joined_groups(parts: list[Dataset]) -> np.ndarray | None:
                 f"{part.name} has no groups, though another has. Give each task as "
                 "from_arrays(x, y, groups=...)."
             )
-    return (
-        np.concatenate([as_column(each, "tasks", "group") for each in groups]) if groups else None
-    )
+    return np.concatenate(groups) if groups else None
 
 
 def _joined_originals(parts: list[Dataset]) -> np.ndarray | None:

@@ -37,16 +37,8 @@ def from_texts(
         )
     # Labels, test ids and groups are checked as for any inputs.
     stand_in = np.zeros((len(x), 1), np.uint8)
-    dataset = from_arrays(
-        stand_in,
-        given,
-        classes,
-        name=name,
-        allow_repeats=True,
-        test_ids=test_ids,
-        groups=groups,
-        regression=regression,
-    )
+    options: dict[str, Any] = {"test_ids": test_ids, "groups": groups, "regression": regression}
+    dataset = from_arrays(stand_in, given, classes, name=name, allow_repeats=True, **options)
     source = origin(dataset.class_names, name)
     return dataclasses.replace(dataset, x=x, allow_repeats=allow_repeats, derived_from=source)
 

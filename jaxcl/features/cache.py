@@ -7,16 +7,14 @@ written atomically and never changed.
 
 import contextlib
 import hashlib
-import math
-import uuid
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from jaxcl.data.cache import cache_failure, cache_folder
-from jaxcl.data.examples import VALUES_AT_ONCE, Examples, are_texts
+from jaxcl.data.cache import cache_folder, writing
+from jaxcl.data.examples import Examples, are_texts, batches
 
 FORMAT_VERSION = "1"
 KEY = np.dtype("V16")
@@ -28,12 +26,9 @@ def content_keys(examples: Iterable[bytes]) -> np.ndarray:
 
 
 def keys_of(examples: Examples) -> np.ndarray:
-    ids = np.arange(examples.shape[0])
     if are_texts(examples):
-        return content_keys(text.encode() for text in examples[ids].tolist())
-    step = max(VALUES_AT_ONCE // math.prod(examples.shape[1:]), 1)
-    parts = np.split(ids, range(step, len(ids), step))
-    return content_keys(row.tobytes() for some in parts for row in np.asarray(examples[some]))
+        return content_keys(text.encode() for some in batches(examples) for text in some.tolist())
+    return content_keys(row.tobytes() for some in batches(examples) for row in some)
 
 
 class FeatureCache:
@@ -63,16 +58,8 @@ class FeatureCache:
 
     def write(self, keys: np.ndarray, rows: np.ndarray) -> None:
         tensors = {"keys": keys.view(np.uint8), "features": np.ascontiguousarray(rows)}
-        partial = self.folder / f"{uuid.uuid4().hex}.partial"
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(save(tensors, {"format": FORMAT_VERSION}))
-            partial.replace(self.folder / f"{_checksum(keys, rows)}.safetensors")
-        except OSError as error:
-            raise cache_failure(error) from None
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        with writing(self.folder / f"{_checksum(keys, rows)}.safetensors") as file:
+            file.write(save(tensors, {"format": FORMAT_VERSION}))
 
 
 def _checksum(keys: np.ndarray, rows: np.ndarray) -> str:

@@ -173,16 +173,12 @@ def _with_inputs(
     tokeniser: str | None = None,
 ) -> Dataset:
     known = tuple(dict.fromkeys(filter(None, [*dataset.pretrained_on, *seen])))
-    failed = {
-        **dataset.failed_premises,
-        **failed_by_overlap(dataset.derived_from, known, "features"),
-    }
-    name = f"{kind} of {dataset.name}"
+    overlap = failed_by_overlap(dataset.derived_from, known, "features")
     return dataclasses.replace(
         dataset,
         x=x,
-        name=name,
-        failed_premises=failed,
+        name=f"{kind} of {dataset.name}",
+        failed_premises={**dataset.failed_premises, **overlap},
         pretrained_on=known,
         tokeniser=tokeniser,
         made_from=dataset.x if dataset.made_from is None else dataset.made_from,

@@ -66,13 +66,18 @@ def extract(extraction: Extraction, title: str) -> np.ndarray:
     cached = ", which are then cached" if cache else ""
     _log.warning("%s: computing %s features%s", title, extraction.name, cached)
     batches, done = extraction.batches(np.sort(firsts[~known])), int(known.sum())
-    with (
-        progress_bar(len(keys), done, "features") as show,
-        side_by_side(_threads(extraction)) as in_turn,
-    ):
+    # A batch for each core uses them better than sharing out each of its operations.
+    pays = extraction.in_threads and jax.default_backend() == "cpu"
+    threads = min(count_cores(), MOST_THREADS) if pays else 1
+    with progress_bar(len(keys), done, "features") as show, side_by_side(threads) as in_turn:
         try:
             for ids, rows in in_turn(extraction.compute, batches):
-                keep(place_of[ids], _finite(rows, ids, extraction.name, title))
+                if not (finite := np.isfinite(rows).all(1)).all():
+                    raise InputError(
+                        f"some {extraction.name} features of {title} overflow or are not numbers, "
+                        f"as in example {ids[finite.argmin()]}: use other weights."
+                    )
+                keep(place_of[ids], rows)
                 show(done := done + len(ids))
                 if time.monotonic() - saved_at >= SAVE_EVERY_SECONDS:
                     save()
@@ -87,18 +92,3 @@ def extract_quietly(extraction: Extraction) -> np.ndarray:
     batches = extraction.batches(np.arange(len(extraction.keys)))
     ids, rows = map(np.concatenate, zip(*map(extraction.compute, batches), strict=True))
     return rows[np.argsort(ids)]
-
-
-def _threads(extraction: Extraction) -> int:
-    # A batch for each core uses them better than sharing out each of its operations.
-    pays = extraction.in_threads and jax.default_backend() == "cpu"
-    return min(count_cores(), MOST_THREADS) if pays else 1
-
-
-def _finite(rows: np.ndarray, ids: np.ndarray, name: str, title: str) -> np.ndarray:
-    if not (finite := np.isfinite(rows).all(1)).all():
-        raise InputError(
-            f"some {name} features of {title} overflow or are not numbers, as in example "
-            f"{ids[finite.argmin()]}: use other weights."
-        )
-    return rows

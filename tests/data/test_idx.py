@@ -97,3 +97,9 @@ def test_the_splits_are_pooled_wherever_the_images_are_held(tmp_path):
     for options in ({}, {"image_size": 3}, {"in_memory": False}):
         dataset = load(tmp_path / "digits", **options)
         assert dataset.pooled and not dataset.allow_repeats
+
+
+def test_a_label_can_be_named_missing_as_in_any_source(tmp_path):
+    dataset = load(write_folder(tmp_path, FILES), missing=2)
+    np.testing.assert_array_equal(dataset.x, IMAGES[LABELS != 2], strict=True)
+    assert dataset.class_names == ("0", "1") and dataset.test_ids.tolist() == [6, 7]

@@ -11,12 +11,9 @@ import numpy as np
 
 from jaxcl.data.copies.exact import COPIES, TOLERATED_SHARE, exact_copies
 from jaxcl.data.copies.near import equal_tasks, find_near_copies
-from jaxcl.data.copies.permuted import share_permuted_examples
-from jaxcl.data.examples import Examples, Rows, as_one, row_keys
+from jaxcl.data.examples import Examples, Rows, as_one, blocks, digests, row_keys
 from jaxcl.data.trees import leaves, map_leaves
 from jaxcl.types import Tree
-
-__all__ = ["TOLERATED_SHARE", "Use", "check_for_copies"]
 
 REMEDY = (
     "Give related examples one name in `groups`, and augment only in training. If they really "
@@ -29,6 +26,7 @@ SHARED = (
 )
 # A tolerated copy and its original each have a twin.
 TOLERATED_TWINS, DEVIATIONS = 2 * TOLERATED_SHARE, 3
+BEYOND_CHANCE = 5
 
 
 class Checked(Protocol):
@@ -82,7 +80,7 @@ def check_for_copies(data: Checked, use: Use | None = None) -> dict[int, str]:
         why = f"{found}. {use.remedy}"
     else:
         ids = use.disguisable
-        is_shared = ids is not None and share_permuted_examples(as_one(data.x), ids, use.tasks)
+        is_shared = ids is not None and _share_permuted(as_one(data.x), ids, use.tasks)
         why = SHARED if is_shared else None
     failed.pop(1, None)
     return {1: why, **failed} if why else failed
@@ -152,3 +150,18 @@ def _near(data: Checked, use: Use) -> str | None:
         if (found := find_near_copies(x, classes, use.scored, used, use.tasks)).are_many:
             return "{}, such as examples {} and {}".format(found, *min(found.pairs.items()))
     return None
+
+
+def _share_permuted(x: Examples, ids: np.ndarray, task_of: np.ndarray) -> bool:
+    """Whether tasks hold the same sorted rows, more often than those of one task are equal."""
+    ordered = (np.sort(block, axis=1, kind="stable") for block in blocks(x, ids))
+    hashes = np.concatenate([digests(block, [slice(None)])[0] for block in ordered])
+    kinds, tasks = np.unique(hashes, return_inverse=True)[1], task_of[ids]
+    equal_within, within = _pairs(kinds * (tasks.max() + 1) + tasks), _pairs(tasks)
+    by_chance = (equal_within + 1) / (within + 1) * (_pairs(0 * tasks) - within)
+    return _pairs(kinds) - equal_within > max(BEYOND_CHANCE * by_chance, TOLERATED_SHARE * len(ids))
+
+
+def _pairs(keys: np.ndarray) -> float:
+    counts = np.unique(keys, return_counts=True)[1].astype(float)
+    return float(counts @ (counts - 1) / 2)
