@@ -94,14 +94,14 @@ def _pool(text: str) -> int | list[int]:
     """A size, or a table with a column of ids."""
     if text.strip().lstrip("+-").replace("_", "").isdecimal():
         return int(text)
-    from jaxcl.tables.numbers import read_numbers  # Slow to import.
+    from jaxcl.tables.columns import numbers  # Slow to import.
     from jaxcl.tables.table import read_table
 
     if not Path(text).is_file():
         raise ArgumentTypeError(f"{text[:200]!r} is neither a whole number nor a file")
     try:
         table = read_table(Path(text), [ID_COLUMN], [ID_COLUMN], MAX_IDS)
-        ids = read_numbers(table, table.require(ID_COLUMN), None)
+        ids = numbers(table, table.require(ID_COLUMN))
         if (odd := (ids % 1 != 0) | (abs(ids) > 2**31)).any():
             raise table.error(int(odd.argmax()), table.require(ID_COLUMN), "this is no position.")
     except InputError as error:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow as pa
 
 from jaxcl.bounds.ledger import COLUMNS, Provenance
 from jaxcl.errors import InputError
 from jaxcl.tables.headings import normal_name
-from jaxcl.tables.numbers import contains, read_numbers
-from jaxcl.tables.spellings import NUMBER_LIKE
+from jaxcl.tables.numbers import cleaned, values_of, why_unreadable
+from jaxcl.tables.spellings import NUMBER_LIKE, contains
 from jaxcl.tables.table import Table
 
 POSITION = "jaxcl_position"
@@ -30,13 +31,8 @@ def name_of(heading: str) -> str:
     return normal_name(UNIT.sub("", heading[:200]))
 
 
-def _resembles(heading: str, name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:200]).lower()
-    return LOOKALIKES[name].search(words) is not None
-
-
-def _others(table: Table, places: dict[str, int]) -> dict[int, str]:
-    return {i: h for i, h in enumerate(table.names) if i not in places.values()}
+def spaced_name(heading: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:200]).lower()
 
 
 def find_columns(table: Table) -> dict[str, int]:
@@ -46,9 +42,9 @@ def find_columns(table: Table) -> dict[str, int]:
         name = NAMES.get(name_of(heading))
         if name is not None and places.setdefault(name, column) != column:
             raise InputError(f"{table.path} has two columns named {name}. Keep one.")
-    for heading in _others(table, places).values():
-        for name in LOOKALIKES:
-            if name not in places and name_of(heading) != "plannedkl" and _resembles(heading, name):
+    for heading in (h for h in table.names if name_of(h) not in (*NAMES, "plannedkl")):
+        for name, lookalike in LOOKALIKES.items():
+            if name not in places and lookalike.search(spaced_name(heading)):
                 raise InputError(
                     f"{table.path} has no column {name}, but has {heading!r}. If that is the "
                     f"{name}, name it so; if not, give it a name less like it."
@@ -61,10 +57,11 @@ def ignored_columns(table: Table, places: dict[str, int]) -> list[str]:
     has_kl = "kl" in places or "log_ratio" in places
     suspects = [
         repr(heading)
-        for column, heading in _others(table, places).items()
+        for column, heading in enumerate(table.names)
         if heading
+        and column not in places.values()
         and NUMBER_LIKE.fullmatch(table.cell(0, column))
-        and (not has_kl or _resembles(heading, "kl"))
+        and (not has_kl or LOOKALIKES["kl"].search(spaced_name(heading)))
     ]
     counted = "the kl column must hold the whole KL" if has_kl else "the KL is taken as 0"
     return [f"{table.path}: {', '.join(suspects)} ignored; {counted}."] if suspects else []
@@ -83,6 +80,19 @@ def bare_provenance(table: Table, declared: Collection[str]) -> Provenance:
     if any(normal_name(protocol.as_py()) == "paper" for protocol in protocols):
         return Provenance("paper", failed_premises={1: "the paper protocol reuses its samples"})
     return Provenance()
+
+
+def read_numbers(table: Table, column: int, mark: str | None, percent: str = "never") -> np.ndarray:
+    """A column with no empty cell. `percent` is `never`, `if marked` with its sign, or `always`."""
+    cells, marked = cleaned(table.text(column))
+    mark = mark if table.columns[column].type == pa.string() else "."
+    values = values_of(cells, mark, marked | (percent == "always"))
+    misplaced = marked & (percent == "never")
+    for row in np.flatnonzero(misplaced | ~np.isfinite(values))[:1].tolist():
+        cell = table.cell(row, column)
+        problem = f"{cell[:40]!r} is a percentage, which this column cannot hold."
+        raise table.error(row, column, problem if misplaced[row] else why_unreadable(cell))
+    return values
 
 
 def read_column(

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.errors import InputError
-from jaxcl.store.files import csv_bytes, local_path, original_text, write_atomically
+from jaxcl.store.files import csv_bytes, local_path, write_atomically
 from jaxcl.store.ledger_columns import (
     COUNT_HEADINGS,
     POSITION,
@@ -26,10 +26,11 @@ from jaxcl.store.ledger_columns import (
 )
 from jaxcl.store.ledger_settings import NO_DIGEST, read_stored, stored_cells
 from jaxcl.store.migrations.ledgers import with_inferred_origin
-from jaxcl.store.task_order import read_labels, rows_in_time
+from jaxcl.store.task_order import read_tasks
 from jaxcl.tables.columns import numbers
-from jaxcl.tables.numbers import contains, decimal_mark, read_numbers
-from jaxcl.tables.table import Table, read_table
+from jaxcl.tables.numbers import cleaned
+from jaxcl.tables.spellings import contains
+from jaxcl.tables.table import read_table
 from jaxcl.tables.table_file import FRAME, TableSource
 
 REQUIRED = ("samples", "empirical_risk")
@@ -72,10 +73,8 @@ def ledger_bytes(
     for name in COLUMNS:
         values = ledger.column(name)
         if values is not None or name in REQUIRED:
-            values = np.empty(0) if values is None else values
-            columns[name] = (
-                values.astype(int) if name in ("samples", "draws") else values
-            ).tolist()
+            kind = int if name in ("samples", "draws") else float
+            columns[name] = [] if values is None else values.astype(kind).tolist()
     for name, heading in COUNT_HEADINGS.items():
         if (counts := ledger.column(name)) is not None:
             columns[heading] = [
@@ -117,7 +116,8 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
     path, places = table.path, find_columns(table)
     if not len(table):
         raise InputError(f"{path} has a header but no tasks.")
-    mark = decimal_mark(table, (column for name, column in places.items() if name in COLUMNS))
+    texts = [cleaned(table.text(column))[0] for name, column in places.items() if name in COLUMNS]
+    mark = table.decimal_mark(texts, ask_others=False)
     stored = read_stored(table, mark)
     if stored is None:
         settings, provenance = settings_if_bare, bare_provenance(table, settings_if_bare)
@@ -125,7 +125,7 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
     else:
         settings, provenance, notes = stored.settings, stored.provenance, []
 
-    labels, order, doubt, gaps = _tasks(table, places, mark)
+    labels, order, doubt, gaps = read_tasks(table, places, mark)
     provenance = dataclasses.replace(provenance, order_doubt=provenance.order_doubt or doubt)
     unit_range = settings.get("loss_range", 1) == 1
     columns = {
@@ -134,11 +134,10 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
         if name in COLUMNS
     }
     for name, heading in COUNT_HEADINGS.items():
-        if heading in places:
-            places[name] = places[heading]
-            if "%" in table.names[places[name]] or contains(table.text(places[name]), "%"):
+        if (column := places.get(heading)) is not None:
+            if "%" in table.names[column] or contains(table.text(column), "%"):
                 raise InputError(f"{path}: {heading} has percentages. Give it counts of losses.")
-            columns[name] = numbers(table, places[heading])[order]
+            places[name], columns[name] = column, numbers(table, column)[order]
     try:
         ledger = Ledger(**columns, task=labels, provenance=provenance, **settings)
     except RowError as error:
@@ -157,21 +156,3 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
     if stored is not None and not stored.has_origin:
         ledger.provenance = with_inferred_origin(ledger)
     return LedgerFile(ledger, stored is not None, notes + gaps)
-
-
-def _tasks(
-    table: Table, places: dict[str, int], mark: str | None
-) -> tuple[list[str] | None, list[int], str | None, list[str]]:
-    """The labels and the rows in the order of time, any doubt of that order, and warnings."""
-    task, names, numbered = places.get("task"), None, None
-    gaps: list[str] = []
-    if POSITION in places:
-        numbered = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable").tolist()
-        if task is not None:
-            names = list(map(original_text, table.text(task).to_numpy()))
-    elif task is not None:
-        names, numbered, gaps = read_labels(table, task)
-        task = task if numbered is None else None
-    others = [column for column in range(len(table.names)) if column not in places.values()]
-    order, doubt = rows_in_time(table, task, others, numbered)
-    return None if names is None else [names[row] for row in order], order, doubt, gaps

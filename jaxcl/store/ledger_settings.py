@@ -9,6 +9,7 @@ import re
 from collections.abc import Container, Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from jaxcl.bounds.certificate import PREDICTORS
@@ -18,10 +19,10 @@ from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
+from jaxcl.store.ledger_columns import read_numbers
 from jaxcl.store.migrations.ledgers import FORMER_SCORED, unlisted_columns
 from jaxcl.tables.columns import BOOLEANS
 from jaxcl.tables.headings import normal_name
-from jaxcl.tables.numbers import read_numbers
 from jaxcl.tables.table import Table
 
 FORMAT_VERSION = 2
@@ -132,7 +133,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
             return None
         if name == "two_sided" and (word := table.cell(*place).lower()) in BOOLEANS:
             return word == "true"
-        value = read_numbers(table, place[1], mark, "if marked", row=place[0]).item()
+        value = read_numbers(table.take(np.array(place[:1])), place[1], mark, "if marked").item()
         return int(value) if name in WHOLE_NUMBERS and value.is_integer() else value
 
     if (version := number("jaxcl_format")) not in range(1, FORMAT_VERSION + 1):

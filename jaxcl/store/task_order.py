@@ -8,7 +8,6 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
 from jaxcl.store.files import original_text
+from jaxcl.store.ledger_columns import POSITION, read_numbers, spaced_name
 from jaxcl.tables import columns
 from jaxcl.tables.dates import MONTHS
 from jaxcl.tables.headings import normal_name
@@ -42,71 +42,74 @@ COMPACT_DATE = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
 SHORT_DATE = r"^\d\d-\d\d-\d\d\b"
 WHOLE = re.compile(r"\+?(-?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
 SUMMARIES = TOTALS | AVERAGES
+Readings = list[np.ndarray]
+"""A column as dates: in several ways if the day, the month or the year could come first."""
 
 
-class Dates(NamedTuple):
-    heading: str
-    readings: list[np.ndarray]
-    """More than one if the day and the month could be either way round."""
-    orders_rows: bool
-    """False under a heading such as `reviewed`, which need not be the task's own date."""
+class Tasks(NamedTuple):
+    labels: list[str] | None
+    rows: list[int]
+    """From the oldest to the newest, as the labels are."""
+    doubt: str | None
+    """Why that order may be wrong."""
+    warnings: list[str]
 
 
-class Count(NamedTuple):
-    heading: str
-    values: np.ndarray
-    """NaN where a row has none."""
-    counts_time: bool
-    """False for numbers that may be names or durations, which tell only by running backwards."""
+def read_tasks(table: Table, places: dict[str, int], mark: str | None) -> Tasks:
+    """`places` has the positions of the ledger's own columns, and `mark` is their decimal mark."""
+    task, stated, warnings = places.get("task"), None, []
+    labels = None if task is None else list(map(original_text, table.text(task).to_numpy()))
+    if POSITION in places:
+        stated = np.argsort(read_numbers(table, places[POSITION], mark), kind="stable")
+    elif task is not None and labels and (numbers := _task_numbers(table, task, labels)):
+        task, labels, stated = None, list(map(str, numbers)), np.argsort(numbers, kind="stable")
+        gaps = ((a, b) for a, b in itertools.pairwise(sorted(numbers)) if b > a + 1)
+        warnings = [
+            f"{table.path} goes from task {before} to task {after}. The certificate holds only if "
+            "no task was left out because of its result."
+            for before, after in itertools.islice(gaps, 1)
+        ]
+    words = {} if task is None else {task: ["task"]}
+    for column, heading in enumerate(table.names):
+        if column not in places.values() and _has_text(table, column):
+            words[column] = re.findall(r"[^\W\d_]+", spaced_name(heading)) or [""]
+    order, doubt = _rows_in_time(table, words, task, stated)
+    return Tasks(labels and [labels[row] for row in order], order.tolist(), doubt, warnings)
 
 
-def read_labels(table: Table, column: int) -> tuple[list[str], list[int] | None, list[str]]:
-    """The labels, the rows in the order of their numbers if they are numbered, and warnings."""
-    labels = [original_text(cell) for cell in table.text(column).to_numpy()]
-    numbers = [int(match[1]) if (match := WHOLE.fullmatch(label)) else None for label in labels]
-    numbered = [number for number in numbers if number is not None]
-    if len(numbered) < len(labels):
-        for row, label in enumerate(labels):
-            if not label:
-                raise table.error(row, column, "the cell is empty. Name the task.")
-            if numbers[row] is None and (numbered or normal_name(label) in SUMMARIES):
-                problem = "is not a task like the others. Remove any row of totals or notes."
-                raise table.error(row, column, f"{label[:40]!r} {problem}")
-        return labels, None, []
-
-    order = sorted(range(len(labels)), key=numbered.__getitem__)
-    gaps = ((a, b) for a, b in itertools.pairwise(numbered[row] for row in order) if b > a + 1)
-    warnings = [
-        f"{table.path} goes from task {before} to task {after}. The certificate holds only if "
-        "no task was left out because of its result."
-        for before, after in itertools.islice(gaps, 1)
-    ]
-    return list(map(str, numbered)), order, warnings
+def _task_numbers(table: Table, column: int, labels: list[str]) -> list[int]:
+    """There is one for every task, or none."""
+    numbers = [int(match[1]) for match in map(WHOLE.fullmatch, labels) if match]
+    for row, label in enumerate(labels if len(numbers) < len(labels) else []):
+        if not label:
+            raise table.error(row, column, "the cell is empty. Name the task.")
+        if not WHOLE.fullmatch(label) and (numbers or normal_name(label) in SUMMARIES):
+            problem = "is not a task like the others. Remove any row of totals or notes."
+            raise table.error(row, column, f"{label[:40]!r} {problem}")
+    return numbers
 
 
-def rows_in_time(
-    table: Table, task: int | None, others: Collection[int], numbered: list[int] | None
-) -> tuple[list[int], str | None]:
-    """The rows from the oldest to the newest, and the reason if that order is in doubt.
-
-    `task` is the column of labels, unless they are plain numbers. `numbered` is the order that
-    the file states outright, if it does.
-    """
-    places = [*([] if task is None else [task]), *(c for c in others if _has_text(table, c))]
-    words = {c: ["task"] if c == task else _words(table.names[c]) for c in places}
-    found = {column: _dates(table, column, words[column]) for column in places}
-    dates = [each for each in found.values() if each and np.ptp(each.readings[0]) > 0]
-    leading = [each for each in dates if each.orders_rows]
-    order, doubt = (np.array(numbered), None) if numbered else _by_dates(leading, len(table))
-
-    is_stated = bool(numbered or leading)
-    undated = {column: words[column] for column in places if found[column] is None}
-    doubts = _doubts(table, order, dates, undated, task, is_stated)
-    if (doubt := doubt or next(doubts, None)) and not numbered:
-        own = None if task is None else found[task]
-        is_plain = own is not None and len(own.readings) == 1
-        order = np.argsort(own.readings[0], kind="stable") if own and is_plain else np.sort(order)
-    return order.tolist(), doubt
+def _rows_in_time(
+    table: Table, words: dict[int, list[str]], task: int | None, stated: np.ndarray | None
+) -> tuple[np.ndarray, str | None]:
+    """`words` has the heading of each column that may tell, and `stated` any numbered order."""
+    found = {column: _dates(table, column, words[column]) for column in words}
+    dates = {column: each for column, each in found.items() if each and np.ptp(each[0]) > 0}
+    # A date under a heading such as `reviewed` need not be the task's own.
+    leading = [(table.names[c], dates[c]) for c in dates if _is_about(words[c], TIME_WORDS)]
+    order, doubt = _by_dates(leading, len(table)) if stated is None else (stated, None)
+    is_sorted = stated is not None or bool(leading)
+    basis = "the task numbers or other dates" if is_sorted else "the order of the rows"
+    for column, readings in dates.items():
+        if all((np.diff(reading[order]) < 0).any() for reading in readings):
+            doubt = doubt or f"the dates in {table.names[column]!r} disagree with {basis}"
+    for column in (column for column in words if not (doubt or found[column])):
+        if problem := _disorder(table, column, words[column], order, column == task, is_sorted):
+            doubt = f"{table.names[column]!r} {problem}"
+    if doubt and stated is None:
+        own = [] if task is None else found[task]
+        order = np.argsort(own[0], kind="stable") if len(own) == 1 else np.sort(order)
+    return order, doubt
 
 
 def _has_text(table: Table, column: int) -> bool:
@@ -116,26 +119,21 @@ def _has_text(table: Table, column: int) -> bool:
     return False
 
 
-def _words(heading: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:200]).lower()
-    return re.findall(r"[^\W\d_]+", spaced) or [""]
-
-
 def _is_about(words: list[str], topics: set[str]) -> bool:
     """Whether a heading names one of the topics and nothing else, unlike `batch size`."""
     return not topics.isdisjoint(words) and set(words) <= topics | TIME_WORDS | ROW_WORDS | FILLERS
 
 
-def _dates(table: Table, column: int, words: list[str]) -> Dates | None:
-    first, is_likely = table.cell(0, column)[:100], _is_about(words, TIME_WORDS)
+def _dates(table: Table, column: int, words: list[str]) -> Readings:
+    first = table.cell(0, column)[:100]
     if NUMBER_LIKE.fullmatch(first) and not re.fullmatch(r"\d+\.\d+\.\d+", first):
         is_named = words[-1] in DATE_WORDS | {"at"} or not PLAINLY_DATES.isdisjoint(words)
         if not (is_named or _is_about(words, DATE_WORDS) or COMPACT_DATE.fullmatch(first)):
-            return None
+            return []
     elif not COULD_BE_DATE.search(first):
-        return None
+        return []
 
-    def read(source: Table, date_order: str | None) -> list[np.ndarray]:
+    def read(source: Table, date_order: str | None) -> Readings:
         with suppress(InputError):
             return [columns.times(source, column, date_order, calendar=True).values]
         return []
@@ -146,16 +144,15 @@ def _dates(table: Table, column: int, words: list[str]) -> Dates | None:
             cells = list(table.columns)
             cells[column] = pc.replace_substring_regex(table.text(column), SHORT_DATE, r"20\0")
             readings += read(dataclasses.replace(table, columns=cells), None)
-    return Dates(table.names[column], readings, is_likely) if readings else None
+    return readings
 
 
-def _by_dates(dates: list[Dates], rows: int) -> tuple[np.ndarray, str | None]:
-    as_listed = np.arange(rows)
-    for each in dates:
-        if len(each.readings) == 1 and len(np.unique(each.readings[0])) == rows:
-            return np.argsort(each.readings[0]), None
-    order = as_listed
-    for heading, readings, _ in dates:
+def _by_dates(dates: list[tuple[str, Readings]], rows: int) -> tuple[np.ndarray, str | None]:
+    for _, readings in dates:
+        if len(readings) == 1 and len(np.unique(readings[0])) == rows:
+            return np.argsort(readings[0]), None
+    order = as_listed = np.arange(rows)
+    for heading, readings in dates:
         order, *rest = (np.argsort(reading, kind="stable") for reading in readings)
         if any((other != order).any() for other in rest):
             return as_listed, f"the day and the month in {heading!r} could be either way round"
@@ -164,50 +161,43 @@ def _by_dates(dates: list[Dates], rows: int) -> tuple[np.ndarray, str | None]:
     return order, None
 
 
-def _doubts(
-    table: Table,
-    order: np.ndarray,
-    dates: list[Dates],
-    undated: dict[int, list[str]],
-    task: int | None,
-    is_stated: bool,
-) -> Iterator[str]:
-    basis = "the task numbers or other dates" if is_stated else "the order of the rows"
-    for heading, readings, _ in dates:
-        if all((np.diff(reading[order]) < 0).any() for reading in readings):
-            yield f"the dates in {heading!r} disagree with {basis}"
-    for column, words in undated.items():
-        is_date = not PLAINLY_DATES.isdisjoint(words)
-        is_time = is_date or words[-1] in COUNT_WORDS or _is_about(words, TIME_WORDS)
-        # A data frame's index runs backwards once a newest-first file has been sorted.
-        if not (is_time or (not is_stated and _is_about(words, ROW_WORDS))):
-            continue
-        count = _count(table, column, words, column == task)
-        if count is None:
-            if is_date and not is_stated and len(table.text(column).unique()) > 1:
-                yield f"{table.names[column]!r} cannot be read as dates"
-            continue
-        values = count.values[order][~np.isnan(count.values[order])]
-        if _runs_backwards(values):
-            yield f"{count.heading!r} runs backwards"
-        elif count.counts_time and not is_stated and not _runs_forwards(values):
-            yield f"{count.heading!r} is not in order"
+def _disorder(
+    table: Table, column: int, words: list[str], order: np.ndarray, is_task: bool, is_sorted: bool
+) -> str | None:
+    """How a column that holds no dates speaks against the `order`."""
+    is_date = not PLAINLY_DATES.isdisjoint(words)
+    is_time = is_date or words[-1] in COUNT_WORDS or _is_about(words, TIME_WORDS)
+    # A data frame's index runs backwards once a newest-first file has been sorted.
+    if not (is_time or (not is_sorted and _is_about(words, ROW_WORDS))):
+        return None
+    values, counts_time = _count(table, column, words, is_task)
+    if values is None:
+        is_needed = is_date and not is_sorted and len(table.text(column).unique()) > 1
+        return "cannot be read as dates" if is_needed else None
+    values = values[order][~np.isnan(values[order])]
+    falls, rises = np.count_nonzero(np.diff(values) < 0), np.count_nonzero(np.diff(values) > 0)
+    is_forwards = _runs_forwards(values)
+    if falls >= 4 * (rises + 1) or (not is_forwards and _runs_forwards(values[::-1])):
+        return "runs backwards"
+    return "is not in order" if counts_time and not (is_sorted or is_forwards) else None
 
 
-def _count(table: Table, column: int, words: list[str], is_task: bool) -> Count | None:
-    heading = table.names[column]
+def _count(
+    table: Table, column: int, words: list[str], is_task: bool
+) -> tuple[np.ndarray | None, bool]:
+    """Each row's number or NaN, and whether these surely count time, unlike names or durations."""
     counts_time = not is_task and _is_about(words, PLAINLY_DATES | COUNT_WORDS)
     if not is_task:
         with suppress(InputError):
             values = columns.numbers(table, column)
             # Epochs or steps that repeat may be how many each task took.
             is_place = len(np.unique(values)) == len(values) or _is_about(words, CALENDAR_WORDS)
-            return Count(heading, values, counts_time and is_place and not (values % 1 > 0).any())
+            return values, counts_time and is_place and not (values % 1 > 0).any()
     cells = table.text(column).combine_chunks().dictionary_encode()
     parsed = [_numbers_in(text) for text in cells.dictionary.to_pylist()]
     shapes = Counter(shape for shape, numbers in parsed if numbers)
     if not shapes or (usual := shapes.most_common(1)[0])[1] < min(len(parsed) / 2, 3):
-        return None
+        return None, False
     keys = [numbers if shape == usual[0] else None for shape, numbers in parsed]
     known = sorted({key for key in keys if key})
     # A lone number, or a month with no year, keeps its value, which shows where a cycle ends.
@@ -218,7 +208,7 @@ def _count(table: Table, column: int, words: list[str], is_task: bool) -> Count 
         ranks = {key: key[0] + rank / len(known) for key, rank in ranks.items()}
     values = np.array([ranks[key] if key else np.nan for key in keys], float)
     counts_time |= bool(set(usual[0]) & (TIME_WORDS | {"w", "q", "d", "<year>", "<name>"}))
-    return Count(heading, values[cells.indices.to_numpy()], counts_time)
+    return values[cells.indices.to_numpy()], counts_time
 
 
 def _numbers_in(label: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
@@ -247,9 +237,3 @@ def _runs_forwards(values: np.ndarray) -> bool:
         return bool(rises > 0 and values[restarts[0] + 1] < 2)
     repeats = len(np.unique(values)) <= np.count_nonzero(steps)
     return not len(restarts) or bool(repeats and 3 * len(restarts) <= rises)
-
-
-def _runs_backwards(values: np.ndarray) -> bool:
-    falls, rises = np.count_nonzero(np.diff(values) < 0), np.count_nonzero(np.diff(values) > 0)
-    mostly_falls = falls >= 4 * (rises + 1)
-    return bool(mostly_falls or (not _runs_forwards(values) and _runs_forwards(values[::-1])))

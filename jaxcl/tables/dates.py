@@ -13,18 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxcl.tables.spellings import is_ascii
+
 SECOND = 10**6
 DAY = 86_400 * SECOND
 ROWS_AT_ONCE = 2**17
 EPOCH = datetime.date(1970, 1, 1)
-MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(MONTH_NAMES.split(), 1)
-    for length in (3, 4, len(name))
-}
+NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:n]: number for number, name in enumerate(NAMES.split(), 1) for n in (3, 4, 9)}
 WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)(day|s|sday|nesday|r|rs|rsday|urday)?\b\.?")
 PARTS = (
     r"(?s)^(?P<day>\D*\d.*?|\D*)"
@@ -72,7 +68,9 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
         if earliest <= typical <= latest:
             problem = "is not a Unix time from 1980 to 2100, as the others are. Mend it."
             _refuse((values < earliest) | (values > latest), problem)
-            if per_second == 1 and _could_be_hours(values):
+            month, day, hour = (values // 100**n % 100 for n in (2, 1, 0))
+            are_hours = (values >= 19e8) & (month >= 1) & (month <= 12) & (day <= 31) & (hour <= 24)
+            if per_second == 1 and are_hours.all():
                 raise CellError(0, SECONDS_OR_HOURS)
             return np.round(values * (SECOND / per_second)).astype(np.int64)
     raise CellError(
@@ -80,11 +78,6 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
         "is a number, not a date. Give `every` as a plain number in the column's own units, or "
         "write dates like 2024-03-05 (in a spreadsheet, format the column as dates).",
     )
-
-
-def _could_be_hours(values: np.ndarray) -> bool:
-    year, month, day, hour = values // 10**6, *(values // 100**n % 100 for n in (2, 1, 0))
-    return bool(np.all((year >= 1900) & (month >= 1) & (month <= 12) & (day <= 31) & (hour <= 24)))
 
 
 def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
@@ -127,7 +120,7 @@ def _parts(cells: pa.ChunkedArray) -> list[pa.Array]:
         pieces = (cells[row : row + ROWS_AT_ONCE] for row in range(0, len(cells), ROWS_AT_ONCE))
         return list(map(pa.concat_arrays, zip(*map(_parts, pieces), strict=True)))
     cells = pc.utf8_ltrim(pc.ascii_lower(cells), "'")
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
+    if not is_ascii(cells):
         cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
     if pc.any(pc.match_substring_regex(cells, COMPACT)).as_py():
         cells = pc.replace_substring_regex(cells, COMPACT, r"\1-\2-\3 \4:\5:\6")
@@ -169,22 +162,16 @@ def _days(cells: pa.DictionaryArray, date_order: str | None) -> np.ndarray:
     if not possible:
         row = max(np.isnan(days).argmax() for days in readings.values())
         first = "day" if np.isnan(month_first[row]) else "month"
-        raise CellError(
-            row, f"has its {first} first, unlike an earlier row. Write every date in one order."
-        )
+        problem = f"has its {first} first, unlike an earlier row. Write every date in one order."
+        raise CellError(row, problem)
     # No country that writes dates with dots puts the month first.
     differing = (day_first != month_first) & (is_dotted == 0)
     if len(possible) == 2 and differing.any():
         row = int(differing.argmax())
-        one, other = (EPOCH + datetime.timedelta(days[row]) for days in possible)
-        raise CellError(
-            row, f"could be {_in_words(one)} or {_in_words(other)}. Pass `date_order`, dmy or mdy."
-        )
+        dates = (EPOCH + datetime.timedelta(days[row]) for days in possible)
+        both = " or ".join(f"{date.day} {date:%B %Y}" for date in dates)
+        raise CellError(row, f"could be {both}. Pass `date_order`, dmy or mdy.")
     return possible[0]
-
-
-def _in_words(date: datetime.date) -> str:
-    return f"{date.day} {MONTH_NAMES.split()[date.month - 1].title()} {date.year}"
 
 
 def _day(text: str) -> tuple[float, float, float, float]:

@@ -1,38 +1,32 @@
 """A data frame's columns. pandas, Polars and Arrow all give theirs as a stream of Arrow batches."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
-from jaxcl.tables.parquet import (
-    is_nested,
-    plain_cells,
-    unusable_column,
-    with_range_index,
-    written_size,
-)
-from jaxcl.tables.table_file import FRAME, Frame, Limits, Table, check_size
+from jaxcl.tables.parquet import TableBuilder
+from jaxcl.tables.table_file import FRAME, Frame, Request, Table
 
 WHOLE_BELOW = 1e16
 """From here on, Python writes a float with an exponent."""
 
 
-def read_frame(frame: Frame, limits: Limits) -> Table:
+def read_frame(request: Request, frame: Frame) -> Table:
     if not hasattr(frame, "__arrow_c_stream__") or len(getattr(frame, "shape", (0, 0))) != 2:
         raise InputError(
             "a table is a file's path or a pandas, Polars or Arrow data frame, not a "
             f"{type(frame).__name__}. Make it one, as with pandas.DataFrame, to_frame or collect."
         )
-    limits.check(FRAME, *getattr(frame, "shape", (0, 0)))
+    request.check(*getattr(frame, "shape", (0, 0)))
     # Whoever has a pandas frame has imported pandas, and nobody else should wait for it.
     is_pandas = "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame)
     try:
         stream = _from_pandas(frame) if is_pandas else frame
-        return _read(pa.RecordBatchReader.from_stream(stream), limits)
+        return _read(pa.RecordBatchReader.from_stream(stream), request)
     except (pa.ArrowException, UnicodeError) as error:
         raise InputError(
             f"{FRAME} cannot be read ({str(error).strip()[:200]!r}). Give it columns of numbers, "
@@ -40,26 +34,16 @@ def read_frame(frame: Frame, limits: Limits) -> Table:
         ) from None
 
 
-def _read(batches: pa.RecordBatchReader, limits: Limits) -> Table:
-    fields, rows, size = list(batches.schema), 0, 0
-    chunks: list[list[pa.Array]] = [[] for _ in fields]
-    for batch in batches:
-        limits.check(FRAME, rows := rows + len(batch), len(fields))
-        for field, cells, kept in zip(fields, batch.columns, chunks, strict=True):
-            if not is_nested(field):
-                cells = _without_views(cells)
-                check_size(FRAME, size := size + written_size(cells))
-                kept.append(plain_cells(cells))
-    columns = [
-        unusable_column(rows)
-        if is_nested(field)
-        else _as_in_csv(pa.chunked_array(kept or [plain_cells(pa.nulls(0))]))
-        for field, kept in zip(fields, chunks, strict=True)
-    ]
-    names = [field.name.strip() for field in fields]
-    coded = frozenset(f.name.strip() for f in fields if pa.types.is_dictionary(f.type))
-    table = Table(FRAME, names, columns, np.arange(rows) + 1, "", coded, is_typed=True)
-    return with_range_index(table, batches.schema)
+def _read(stream: pa.RecordBatchReader, request: Request) -> Table:
+    schema, batches, rows = stream.schema, [], 0
+    for batch in stream:
+        request.check(rows := rows + len(batch), len(schema))
+        batches.append(batch)
+    built = TableBuilder(FRAME, schema, rows)
+    for place, field in enumerate(schema):
+        built.add(field, (_without_views(batch.column(place)) for batch in batches))
+    table = built.table(field.name for field in schema if pa.types.is_dictionary(field.type))
+    return replace(table, columns=list(map(_as_in_csv, table.columns)), is_typed=True)
 
 
 def _from_pandas(frame: Any) -> pa.Table:

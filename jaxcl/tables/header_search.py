@@ -1,20 +1,23 @@
-"""Finding a delimited file's separator and header, from its first lines."""
+"""Finding a delimited file's separator and header, and telling a header from a row of data."""
 
 import csv
 import functools
 import itertools
 import re
 import statistics
-from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from jaxcl.errors import InputError
-from jaxcl.tables.headings import no_such_column
-from jaxcl.tables.spellings import NUMBER_LIKE, is_word, numeric_places
+import numpy as np
+import pyarrow.compute as pc
 
-HEADER_WITHIN_ROWS = 100
-ROWS_COMPARED = 30
+from jaxcl.errors import InputError
+from jaxcl.tables.headings import loose_name, no_such_column
+from jaxcl.tables.spellings import MISSING, is_word, numeric_places
+from jaxcl.tables.table_file import Request, Table
+
+HEADER_WITHIN_ROWS, ROWS_COMPARED, CELLS_COMPARED = 100, 30, 200
+FIRST_LINES = HEADER_WITHIN_ROWS + ROWS_COMPARED
 # Stands for the separator of a file with one column.
 NO_SEPARATOR = "\x1f"
 # Ties go to the earlier: a comma is the likeliest to stand inside a cell.
@@ -24,6 +27,7 @@ ONE_CELL = re.compile(
     r'[^\t;|,]*|("[^"]*")+|[-+]?[\d.]+(,\d+|(,\d{3})+(\.\d*)?)([eE][-+]?\d+)? ?%?'
 )
 EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?\d{0,30}[.,]?\d{1,30}([eE][-+]?\d\d?)?")
 
 
 class Record(NamedTuple):
@@ -55,45 +59,41 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
     return csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def find_layout(
-    path: Path,
-    lines: list[str],
-    required: Collection[str],
-    name_of: Callable[[str], str],
-    separators: str,
-) -> Layout:
-    """The reading whose header has the `required` names, and best fits the rows below it."""
-    name_of = functools.cache(name_of)
-    declared = EXCEL_SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
-    if declared:
-        lines = ["", *lines[1:]]
-        separators = declared[1] if declared[1] not in '"\n' else SEPARATORS
-    text = "".join(lines)
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
+def find_layout(request: Request, lines: list[str], separators: str) -> Layout:
+    """The reading whose header has the required names, and best fits the rows below it."""
+    name_of = functools.cache(request.name_of)
+    if declared := lines and EXCEL_SEPARATOR_LINE.fullmatch(lines[0]):
+        lines, separators = ["", *lines[1:]], declared[1].strip('"') or SEPARATORS
+    if not (text := "".join(lines)).strip():
+        raise InputError(f"{request.path} is empty.")
     used = [each for each in separators if each in text and each != NO_SEPARATOR]
     readings = [_layouts(lines, separator) for separator in [*used, NO_SEPARATOR]]
 
     def absent(layout: Layout) -> list[str]:
-        names = set(map(name_of, layout.header.cells)) if required else set()
-        return [name for name in required if name_of(name) not in names]
+        cells = layout.header.cells
+        return [name for name in request.required if name_of(name) not in map(name_of, cells)]
 
     named = [[layout for layout in layouts if not absent(layout)] for layouts in readings]
     # Where no header fits its rows, reading them will name the first that is wrong.
     unfit = (layout for layout in itertools.chain(*named) if layout.separator != " ")
-    best = _best(named) or next(unfit, None)
-    if best is None:
-        fewest = min((len(absent(layout)) for layout in itertools.chain(*readings)), default=0)
+    if (best := _best(named) or next(unfit, None)) is None:
+        fewest = min(map(len, map(absent, itertools.chain(*readings))), default=0)
         near = [[each for each in layouts if len(absent(each)) == fewest] for layouts in readings]
         if (best := _best(near) or _best(readings)) is None:
-            raise InputError(f"{path} has no header. Put the columns' names in its first row.")
-        raise no_such_column(path, absent(best), [cell for cell in best.header.cells if cell])
-    if not required and _is_data(best):
-        raise InputError(
-            f"{path}, row {best.header.start + 1} looks like data, and there is no header above "
-            "it. Add a row with the columns' names."
-        )
-    _check_titles(path, best, [name_of(name) for name in required], name_of)
+            raise InputError(f"{request.path} has no header. Name the columns in its first row.")
+        raise no_such_column(request.path, absent(best), list(filter(None, best.header.cells)))
+    if not request.required and _is_data(best):
+        problem = " looks like data, and there is no header above it. Add a row of columns' names."
+        raise request.error(best.header.start + 1, problem)
+    wanted = set(map(name_of, request.required))
+    places = {place for place, cell in enumerate(best.header.cells) if name_of(cell) in wanted}
+    below = numeric_places(best.body[0].cells) if best.body else []
+    for title in best.titles:
+        numbers = numeric_places(title.cells)
+        like_a_row = len(numbers) > 1 and numbers == below and title.width == best.body[0].width
+        if like_a_row or (len(places) > 1 and places <= set(numbers)):
+            problem = " looks like data, but stands above the header. Move it below."
+            raise request.error(title.start + 1, problem)
     return best
 
 
@@ -153,12 +153,8 @@ def _fitting_rows(layout: Layout) -> list[bool]:
     width, body = layout.header.width + layout.has_row_names, layout.body
     if layout.separator == NO_SEPARATOR:
         return [record.is_one_cell for record in body]
-    if layout.separator == " ":
-        # A sentence also splits at spaces, but unlike the rows below it.
-        return [
-            record.width == width and any(map(NUMBER_LIKE.fullmatch, record.cells))
-            for record in body
-        ]
+    if layout.separator == " ":  # A sentence also splits at spaces, but unlike the rows below it.
+        return [record.width == width and bool(numeric_places(record.cells)) for record in body]
     return [len(record.cells) > 1 and record.width <= width for record in body]
 
 
@@ -182,9 +178,10 @@ def _best(readings: list[list[Layout]]) -> Layout | None:
     """Of each separator's first header that most rows fit, the one that the most rows fit."""
     scored = []
     for layouts in readings:
+        pairs = ((layout, _fitting_rows(layout)) for layout in layouts)
         fitting = [
             (layout, fits)
-            for layout, fits in zip(layouts, map(_fitting_rows, layouts), strict=True)
+            for layout, fits in pairs
             if 2 * sum(fits) >= len(fits) and (fits or layout.separator != " ")
         ]
         if fitting:
@@ -216,16 +213,53 @@ def _is_data(layout: Layout) -> bool:
     return bool(places) and not is_series
 
 
-def _check_titles(
-    path: Path, layout: Layout, required: list[str], name_of: Callable[[str], str]
-) -> None:
-    named = {i for i, cell in enumerate(layout.header.cells) if name_of(cell) in required}
-    below = numeric_places(layout.body[0].cells) if layout.body else []
-    for title in layout.titles:
-        numbers = numeric_places(title.cells)
-        like_a_row = len(numbers) > 1 and numbers == below and title.width == layout.body[0].width
-        if like_a_row or (len(named) > 1 and named <= set(numbers)):
-            raise InputError(
-                f"{path}, row {title.start + 1} looks like data, but stands above the header. "
-                "Move it below."
-            )
+def refuse_data_as_header(table: Table, repeats: int, required: Collection[str]) -> None:
+    """Each column votes. `repeats` counts the rows that were left out as copies of the header."""
+    is_usual_row = repeats > max(2, len(table) / 10)
+    is_series, wanted, votes = _is_series(_numbers(table.names)), set(map(loose_name, required)), 0
+    for name, column in zip(table.names, table.columns, strict=True):
+        cells = [c for c in column[:CELLS_COMPARED].to_pylist() if c.lower() not in MISSING]
+        if not cells or name.lower() in MISSING:
+            continue
+        if NUMBER.fullmatch(name):
+            votes += min(not is_series, 1 if _is_among(name, _numbers(cells)) else -1)
+        elif any(not re.search(sign, name) and _share(sign, cells) > 0.9 for sign in (r"\d", " ")):
+            return  # A name, above numbers, dates or sentences.
+        elif is_usual_row or pc.index(column, name).as_py() >= 0:
+            votes += 1
+        elif re.search(r"\d", name):
+            shape = re.sub(r"\d+", r"\\d+", re.escape(name))
+            votes += 1 if len(name) < 100 and _share(f"^{shape}$", cells) > 0.5 else -1
+        elif loose_name(name) in wanted or 2 * len(set(cells)) <= len(cells):
+            votes -= len(table.names) if loose_name(name) in wanted else 1
+    if votes > 0:
+        raise InputError(
+            f"{table.path} seems to have no header: the row with {', '.join(table.names)[:60]!r} "
+            "looks like the data below it. Add a row with the columns' names or, if these are the "
+            "names, make them unlike the values."
+        )
+
+
+def _share(pattern: str, cells: list[str]) -> float:
+    return sum(bool(re.search(pattern, cell)) for cell in cells) / len(cells)
+
+
+def _numbers(cells: list[str]) -> np.ndarray:
+    return np.array([float(x.replace(",", ".")) for x in cells if NUMBER.fullmatch(x)])
+
+
+def _is_series(numbers: np.ndarray) -> bool:
+    """Numbers that head columns: pandas' 0, 1, 2, years, or any with equal steps."""
+    steps = np.diff(numbers)
+    are_whole = bool(len(numbers)) and not (numbers % 1).any()
+    if are_whole and (steps > 0).all() and (len(numbers) > 3 or numbers[-1] == len(numbers) - 1):
+        return True
+    are_years = are_whole and bool((abs(numbers - 2000) <= 100).all())
+    return are_years or (len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0]))
+
+
+def _is_among(heading: str, values: np.ndarray) -> bool:
+    """Near the values' range, and no whole number above fractions."""
+    if not len(values) or (heading.isdecimal() and (values % 1 != 0).mean() > 0.9):
+        return False
+    return abs(float(heading.replace(",", ".")) - np.median(values)) <= 3 * np.ptp(values) + 1

@@ -5,15 +5,14 @@ the offsets of times.
 """
 
 import json
-from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
-from jaxcl.tables.parquet import plain_cells, unusable_column
-from jaxcl.tables.table_file import Limits, Table
+from jaxcl.tables.table_file import Request, Table
 
 # Numbers stay as they are written, and an object is its pairs, so that a repeated name shows.
 DECODER = json.JSONDecoder(
@@ -24,52 +23,47 @@ DECODER = json.JSONDecoder(
 )
 
 
-def read_json_lines(path: Path, text: TextIO, limits: Limits) -> Table:
+def read_json_lines(request: Request, text: TextIO) -> Table:
     """A name that a row lacks is a missing value."""
-    count = 0
-    for line_number, line in enumerate(text, 1):
-        count += not line.isspace()
-        if count > limits.rows or line_number > 20 * limits.rows:  # Blank lines take time too.
-            limits.check(path, line_number, 0)
-    text.seek(0)
-    cells: dict[str, list[Any]] = {}
     rows: list[int] = []
     for row, line in enumerate(text, 1):
-        if line.isspace():
-            continue
-        for name, value in _pairs(path, row, line):
+        if not line.isspace():
+            rows.append(row)
+        if len(rows) > request.max_rows or row > 20 * request.max_rows:  # Blank ones take time too.
+            request.check(row, 0)
+    text.seek(0)
+    cells: dict[str, list[Any]] = {}
+    for place, line in enumerate(line for line in text if not line.isspace()):
+        for name, value in _pairs(request, rows[place], line):
             if name not in cells:
-                limits.check(path, count, len(cells) + 1)
-                cells[name] = [None] * count
-            if cells[name][len(rows)] is not None:
-                raise InputError(f"{path}, row {row} has {name[:60]!r} twice. Keep one.")
-            cells[name][len(rows)] = value
-        rows.append(row)
+                request.check(len(rows), len(cells) + 1)
+                cells[name] = [None] * len(rows)
+            if cells[name][place] is not None:
+                raise request.error(rows[place], f" has {name[:60]!r} twice. Keep one.")
+            cells[name][place] = value
     try:
         columns = list(map(_column, cells.values()))
     except UnicodeError:
-        raise InputError(f"{path} has half of a \\u escape pair. Save it again.") from None
+        raise InputError(f"{request.path} has half of a \\u escape pair. Save it again.") from None
     names = [name.strip() for name in cells]
-    return Table(path, names, columns, np.array(rows, int), "", is_typed=True)
+    return Table(request.path, names, columns, np.array(rows, int), is_typed=True)
 
 
-def _pairs(path: Path, row: int, line: str) -> tuple[tuple[str, Any], ...]:
+def _pairs(request: Request, row: int, line: str) -> tuple[tuple[str, Any], ...]:
     try:
         pairs, cause = DECODER.decode(line.lstrip("\ufeff")), ""
     except (json.JSONDecodeError, RecursionError) as error:
         pairs, cause = None, f" ({getattr(error, 'msg', 'it is nested too deeply')})"
     if not isinstance(pairs, tuple):
-        raise InputError(
-            f"{path}, row {row} is not one whole JSON object{cause}. Save the table as JSON Lines, "
-            "with each row's object on a line of its own."
-        )
+        remedy = "Save the table as JSON Lines, with each row's object on a line of its own."
+        raise request.error(row, f" is not one whole JSON object{cause}. {remedy}")
     return pairs
 
 
 def _column(values: list[Any]) -> pa.ChunkedArray:
     kinds = set(map(type, values))
-    if kinds & {list, tuple}:
-        return unusable_column(len(values))
+    if kinds & {list, tuple}:  # Nothing can use nested values.
+        return pa.chunked_array([pa.nulls(len(values), pa.struct([]))])
     if bool in kinds:
         values = [json.dumps(value) if isinstance(value, bool) else value for value in values]
-    return pa.chunked_array([plain_cells(pa.array(values, pa.string()))])
+    return pc.utf8_trim_whitespace(pa.chunked_array([values], pa.string())).fill_null("")

@@ -2,8 +2,7 @@
 
 import base64
 import contextlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +11,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from jaxcl.errors import InputError
-from jaxcl.tables.table_file import MAX_BYTES, Limits, Table, check_size
+from jaxcl.tables.table_file import MAX_BYTES, Request, Table, check_size
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 RANGE = ("start", "stop", "step")
 ROWS_AT_ONCE, DELTA_ROWS_AT_ONCE = 2**17, 2**7
 
 
-def read_parquet(path: Path, content: bytes, limits: Limits) -> Table:
-    with refusing_damage(path, "Save it again."):
+def read_parquet(request: Request, content: bytes) -> Table:
+    with refusing_damage(request.path, "Save it again."):
         try:
-            return _read(path, pa.BufferReader(content), limits)
+            return _read(request, pa.BufferReader(content))
         except (pa.ArrowException, OSError, MemoryError) as error:
             if isinstance(error, MemoryError | pa.ArrowCapacityError) or "expansion" in str(error):
-                check_size(path, MAX_BYTES + 1)
+                check_size(request.path, MAX_BYTES + 1)
             raise
 
 
@@ -45,9 +44,9 @@ def refusing_damage(path: Path, remedy: str) -> Iterator[None]:
         ) from None
 
 
-def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Table:
-    metadata = pq.read_metadata(source)
-    limits.check(path, metadata.num_rows, metadata.num_columns)
+def _read(request: Request, source: pa.BufferReader) -> Table:
+    metadata, path = pq.read_metadata(source), request.path
+    request.check(metadata.num_rows, metadata.num_columns)
     # Asking for a column chunk's metadata would abort the process, if they were damaged.
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     check_size(path, sum(group.total_byte_size for group in groups))
@@ -56,72 +55,68 @@ def _read(path: Path, source: pa.BufferReader, limits: Limits) -> Table:
     # As a dictionary, a text that every row repeats is held once.
     every = [leaf.path for leaf in metadata.schema]
     coded = pq.ParquetFile(source, metadata=metadata, pre_buffer=False, read_dictionary=every)
-    size, columns = 0, []
-    for field in plain.schema_arrow:
-        if is_nested(field):
-            column = unusable_column(metadata.num_rows)
-        else:
-            try:
-                column, size = _column(path, coded, field, ROWS_AT_ONCE, size)
-            except OSError as error:
-                if "Not yet implemented" not in str(error):  # Delta encodings allow no dictionary.
-                    raise
-                column, size = _column(path, plain, field, DELTA_ROWS_AT_ONCE, size)
-        columns.append(column)
-    if any(len(column) != metadata.num_rows for column in columns):
-        raise ValueError("the number of rows is not the one stated")
-    names = [name.strip() for name in plain.schema_arrow.names]
-    table = Table(
-        path, names, columns, np.arange(metadata.num_rows) + 1, "", _categorical(metadata)
-    )
-    return with_range_index(table, plain.schema_arrow.with_metadata(metadata.metadata or {}))
+
+    def chunks(file: pq.ParquetFile, name: str, rows: int) -> Iterator[pa.Array]:
+        for batch in file.iter_batches(rows, columns=[name], use_threads=False):
+            yield batch.column(batch.schema.names.index(name))
+
+    schema = plain.schema_arrow.with_metadata(metadata.metadata or {})
+    built = TableBuilder(path, schema, metadata.num_rows)
+    for field in schema:
+        try:
+            built.add(field, chunks(coded, field.name, ROWS_AT_ONCE))
+        except OSError as error:
+            if "Not yet implemented" not in str(error):  # Delta encodings allow no dictionary.
+                raise
+            built.add(field, chunks(plain, field.name, DELTA_ROWS_AT_ONCE))
+    return built.table(_categorical(metadata))
 
 
-def with_range_index(table: Table, schema: pa.Schema) -> Table:
-    """pandas stores an evenly spaced index in the metadata alone, even if it has a name."""
-    for index in (schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and index["name"] is not None:
-            name, values = str(index["name"]).strip(), range(*(index[key] for key in RANGE))
-            # Arrow keeps the metadata of a table from which rows were taken.
-            if len(values) == len(table) and name not in table.names:
-                cells = pa.chunked_array([np.arange(values.start, values.stop, values.step)])
-                return replace(table, names=[*table.names, name], columns=[*table.columns, cells])
-    return table
-
-
-def _categorical(metadata: pq.FileMetaData) -> frozenset[str]:
+def _categorical(metadata: pq.FileMetaData) -> list[str]:
     """Arrow restores only dictionaries of text, so the writer's own schema is consulted."""
     schema = metadata.schema.to_arrow_schema()
     notes = (schema.with_metadata(metadata.metadata or {}).pandas_metadata or {}).get("columns", [])
     names = [str(note["name"]) for note in notes if note["pandas_type"] == "categorical"]
     if written := (metadata.metadata or {}).get(b"ARROW:schema"):
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
-    names += [field.name for field in schema if pa.types.is_dictionary(field.type)]
-    return frozenset(map(str.strip, names))
+    return names + [field.name for field in schema if pa.types.is_dictionary(field.type)]
 
 
-def _column(
-    path: Path, file: pq.ParquetFile, field: pa.Field, rows: int, size: int
-) -> tuple[pa.ChunkedArray, int]:
-    """The column, and the `size` of the table with it."""
-    chunks = []
-    for batch in file.iter_batches(rows, columns=[field.name], use_threads=False):
-        cells = batch.column(batch.schema.names.index(field.name))
-        check_size(path, size := size + written_size(cells))
-        chunks.append(plain_cells(cells))
-    return pa.chunked_array(chunks or [plain_cells(pa.nulls(0, field.type))]), size
+class TableBuilder:
+    """Gathers columns of Arrow's types, and counts their size before it writes them out."""
+
+    def __init__(self, path: Path, schema: pa.Schema, rows: int) -> None:
+        self.path, self.schema, self.rows, self.size = path, schema, rows, 0
+        self.columns: list[pa.ChunkedArray] = []
+
+    def add(self, field: pa.Field, chunks: Iterable[pa.Array]) -> None:
+        size, kept = self.size, []
+        if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+            # Nothing can use nested values, and one row can hold any amount.
+            chunks = [pa.nulls(self.rows, pa.struct([]))]
+        for cells in chunks:
+            check_size(self.path, size := size + _written_size(cells))
+            kept.append(_plain_cells(cells))
+        if sum(map(len, kept)) != self.rows:
+            raise ValueError("the number of rows is not the one stated")
+        self.columns.append(pa.chunked_array(kept or [pa.array([], pa.string())]))
+        self.size = size
+
+    def table(self, categorical: Iterable[str]) -> Table:
+        names, columns = [name.strip() for name in self.schema.names], self.columns
+        # pandas stores an evenly spaced index in the metadata alone, even if it has a name.
+        for index in (self.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"] is not None:
+                name, span = str(index["name"]).strip(), [index[key] for key in RANGE]
+                # Arrow keeps the metadata of a table from which rows were taken.
+                if len(range(*span)) == self.rows and name not in names:
+                    names.append(name)
+                    columns.append(pa.chunked_array([np.arange(*span)]))
+        coded = frozenset(map(str.strip, categorical))
+        return Table(self.path, names, columns, np.arange(self.rows) + 1, categorical=coded)
 
 
-def is_nested(field: pa.Field) -> bool:
-    return pa.types.is_nested(getattr(field.type, "storage_type", field.type))
-
-
-def unusable_column(rows: int) -> pa.ChunkedArray:
-    """Stands for nested values. Nothing can use them, and one row can hold any amount."""
-    return pa.chunked_array([pa.nulls(rows, pa.struct([]))])
-
-
-def written_size(cells: pa.Array) -> int:
+def _written_size(cells: pa.Array) -> int:
     """The bytes that the cells take once repeated values are written out."""
     if not pa.types.is_dictionary(cells.type):
         return max(cells.nbytes, len(cells))
@@ -131,7 +126,7 @@ def written_size(cells: pa.Array) -> int:
     return lengths.nbytes + pc.sum(lengths, min_count=0).as_py()
 
 
-def plain_cells(cells: pa.Array) -> pa.Array:
+def _plain_cells(cells: pa.Array) -> pa.Array:
     """Text as a delimited file gives it: stripped, and empty where it is missing."""
     if isinstance(cells, pa.ExtensionArray) and cells.type.extension_name == "arrow.uuid":
         cells = pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())

@@ -1,21 +1,24 @@
 """A table's cells, and opening its file, whose format is told by content and never by name."""
 
+import functools
 import gzip
 import io
 import json
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TextIO, TypeVar
+from typing import Any, NamedTuple, Protocol, TextIO
 
 import numpy as np
 import pyarrow as pa
 
 from jaxcl.errors import InputError
+from jaxcl.tables import numbers
 from jaxcl.tables.headings import loose_name, no_such_column
+from jaxcl.tables.spellings import MISSING, among, contains, matches
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
@@ -46,7 +49,6 @@ class Frame(Protocol):
 
 
 TableSource = str | os.PathLike[str] | Frame
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +59,14 @@ class Table:
     """Stripped text without nulls, or one of Parquet's other types."""
     rows: np.ndarray = field(repr=False)
     """Each row's number in the file, from 1."""
-    separator: str
-    """Empty where there is none, as in Parquet or a file of one column."""
+    separator: str = ""
     categorical: frozenset[str] = frozenset()
     """The names of the columns that a Parquet file or a frame declares to be categories."""
     is_typed: bool = False
     """Whether its text may have been stored numbers, whose point tells nothing of other cells."""
-    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def derived(self, function: Callable[["Table"], Result]) -> Result:
-        """`function(self)`, which is computed once however many columns ask for it."""
-        if function not in self._derived:
-            self._derived[function] = function(self)
-        return self._derived[function]
 
     def take(self, positions: np.ndarray) -> "Table":
         columns = [cells.take(positions) for cells in self.columns]
@@ -113,28 +107,60 @@ class Table:
     def cell(self, row: int, column: int) -> str:
         return self.text(column)[int(row)].as_py()
 
+    def decimal_mark(self, texts: list[pa.ChunkedArray], ask_others: bool) -> str | None:
+        """The one that some cleaned columns show or, with `ask_others`, that the rest do."""
+        has_commas = any(contains(cells, ",") for cells in texts)
+        if not has_commas and (self.is_typed or not any(contains(cells, ".") for cells in texts)):
+            return "."
+        if self.is_typed:
+            if any(matches(cells, r"[+-]?\d+\.\d+").any() for cells in texts):
+                return None
+            texts, ask_others = [numbers.cleaned(cells)[0] for cells in texts], False
+        marks = set().union(*map(numbers.marks_shown, texts))
+        if ask_others and not marks and any(matches(x, numbers.AMBIGUOUS).any() for x in texts):
+            marks = set(self._marks_shown)
+        if self.separator == "," and not has_commas and marks != {","}:
+            return "."
+        return marks.pop() if len(marks) == 1 else None
 
-class Limits(NamedTuple):
-    rows: int
-    cells: int
+    @functools.cached_property
+    def _marks_shown(self) -> set[str]:
+        first = numbers.ROWS_THAT_SHOW_THE_MARK
+        texts = (numbers.without_currency(x[:first])[0] for x in self.columns if x.type == "string")
+        numeric = (x for x in texts if (matches(x, numbers.NUMBER) | among(x, MISSING)).all())
+        return set().union(*map(numbers.marks_shown, numeric))
 
-    def check(self, path: Path, rows: int, columns: int) -> None:
-        for what, count, limit, remedy in (
-            ("columns", columns, MAX_COLUMNS, "Leave some out."),
-            ("rows", rows, self.rows, "Split it."),
-            ("cells", rows * columns, self.cells, "Split it, or leave some columns out."),
-        ):
-            if count > limit:
-                raise InputError(
-                    f"{path} has more than {limit:,} {what}, which is the limit. {remedy}"
-                )
+
+class Request(NamedTuple):
+    """The arguments of `read_table`, which the reader of each format gets."""
+
+    path: Path
+    required: Collection[str]
+    optional: Collection[str]
+    name_of: Callable[[str], str]
+    verbatim: bool
+    max_rows: int
+    max_cells: int
+
+    def check(self, rows: int, columns: int) -> None:
+        if columns > MAX_COLUMNS:
+            raise self.too_many(MAX_COLUMNS, "columns", "Leave some out.")
+        if rows > self.max_rows:
+            raise self.too_many(self.max_rows, "rows", "Split it.")
+        if rows * columns > self.max_cells:
+            raise self.too_many(self.max_cells, "cells", "Split it, or leave some columns out.")
+
+    def too_many(self, limit: int, what: str, remedy: str) -> InputError:
+        return InputError(f"{self.path} has more than {limit:,} {what}, the limit. {remedy}")
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, row {row}{problem}")
 
 
 def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(
-            f"{path} is larger, uncompressed, than the limit of {MAX_BYTES >> 20} MiB. Split it."
-        )
+        limit = f"the limit of {MAX_BYTES >> 20} MiB"
+        raise InputError(f"{path} is larger, uncompressed, than {limit}. Split it.")
 
 
 def read_content(path: Path) -> bytes:
@@ -170,4 +196,7 @@ def as_text(path: Path, content: bytes) -> TextIO:
         raise InputError(f"{path} is not a text table, or is damaged. Save it as CSV.")
     if ARFF.match(decoded.unicode_markup):
         raise InputError(f"{path} is an ARFF file. Save it as CSV, with a header.")
-    return io.TextIOWrapper(io.BytesIO(decoded.markup), decoded.original_encoding)
+    # Old Windows tools end a file with Ctrl-Z.
+    encoding = str(decoded.original_encoding)
+    content = decoded.markup.removesuffix("\x1a".encode(encoding))
+    return io.TextIOWrapper(io.BytesIO(content), encoding)

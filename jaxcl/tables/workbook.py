@@ -7,18 +7,17 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import openpyxl
 
 from jaxcl.errors import InputError
+from jaxcl.tables.delimited import read_delimited
 from jaxcl.tables.header_search import HEADER_WITHIN_ROWS
-from jaxcl.tables.row_shapes import row_test
-from jaxcl.tables.table_file import Limits, Table
+from jaxcl.tables.spellings import row_test
+from jaxcl.tables.table_file import Request, Table
 
 MAX_UNPACKED = 128 * 2**20
 """Less than for other files, since a workbook is far slower to read."""
@@ -30,53 +29,43 @@ UNSWAPPABLE_DATE = re.compile(
 Sheet = list[list[Any]]
 
 
-def read_workbook(
-    path: Path,
-    content: bytes,
-    required: Collection[str],
-    hints: Collection[str],
-    name_of: Callable[[str], str],
-    limits: Limits,
-    read_text: Callable[[io.StringIO], Table],
-) -> Table:
-    sheet = _the_table(path, _sheets(path, content, limits), required, hints, name_of)
-    width, text = _width(sheet), io.StringIO()
-    _refuse_swapped_dates(path, sheet)
+def read_workbook(request: Request, content: bytes) -> Table:
+    sheet = _the_table(request, _sheets(request, content))
+    width, text = max(map(len, sheet)), io.StringIO()
+    _refuse_swapped_dates(request, sheet)
     writer, first_lines = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL), [1]
     for row in sheet:
         cells = list(map(_text, row))
         writer.writerow(cells + [""] * (width - len(cells)) if cells else [])
         first_lines.append(first_lines[-1] + 1 + "".join(cells).count("\n"))
     text.seek(0)
-    table = read_text(text)
+    table = read_delimited(request, text, is_sheet=True)
     return replace(table, rows=np.searchsorted(first_lines, table.rows) + 1, is_typed=True)
 
 
-def _sheets(path: Path, content: bytes, limits: Limits) -> dict[str, Sheet]:
+def _sheets(request: Request, content: bytes) -> dict[str, Sheet]:
     """The visible sheets that hold anything."""
     try:
         parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
         if sum(part.file_size for part in parts) > MAX_UNPACKED:
-            raise InputError(
-                f"{path} is larger, unpacked, than the limit of {MAX_UNPACKED >> 20} MiB for a "
-                "workbook. Save it as CSV."
-            )
+            limit = f"the limit of {MAX_UNPACKED >> 20} MiB for a workbook"
+            raise InputError(f"{request.path} is larger, unpacked, than {limit}. Save it as CSV.")
         # It warns of styles and charts that it would not write back.
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = {sheet.title: _rows(path, sheet, limits) for sheet in visible}
+            sheets = {sheet.title: _rows(request, sheet) for sheet in visible}
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Damage raises errors of zipfile's, XML's and Python's own.
         raise InputError(
-            f"{path} is a damaged Excel workbook, or a zip archive other than .xlsx "
+            f"{request.path} is a damaged Excel workbook, or a zip archive other than .xlsx "
             f"({str(error)[:100]!r}). Save it as CSV, or again as .xlsx."
         ) from None
     return {name: rows for name, rows in sheets.items() if any(rows)}
 
 
-def _rows(path: Path, sheet: Any, limits: Limits) -> Sheet:
+def _rows(request: Request, sheet: Any) -> Sheet:
     """Each ends at its last filled cell."""
     sheet.reset_dimensions()  # Some programs state too small a size, which would lose rows.
     rows: Sheet = []
@@ -87,12 +76,10 @@ def _rows(path: Path, sheet: Any, limits: Limits) -> Sheet:
             values.pop()
         rows.append(values)
         filled, widest, seen = filled + bool(values), max(widest, len(values)), seen + len(cells)
-        limits.check(path, filled - HEADER_WITHIN_ROWS, widest)
+        request.check(filled - HEADER_WITHIN_ROWS, widest)
         if seen > MAX_SHEET_CELLS:
-            raise InputError(
-                f"{path} has a sheet of more than {MAX_SHEET_CELLS:,} cells, counting empty ones "
-                "with a format, which is the limit. Save it as CSV."
-            )
+            what = "cells in a sheet, counting empty ones with a format"
+            raise request.too_many(MAX_SHEET_CELLS, what, "Save it as CSV.")
         if len(rows) > MAX_SHEET_ROWS:
             raise ValueError("it has more rows than Excel allows")
     return rows
@@ -112,26 +99,17 @@ def _text(value: Any) -> str:
     return str(value).removesuffix(" 00:00:00") if is_datetime else str(value)
 
 
-def _width(sheet: Sheet) -> int:
-    return max(map(len, sheet))
-
-
-def _the_table(
-    path: Path,
-    sheets: dict[str, Sheet],
-    required: Collection[str],
-    hints: Collection[str],
-    name_of: Callable[[str], str],
-) -> Sheet:
-    """The sheet whose header has the `required` names, and each of the `hints` that any has."""
+def _the_table(request: Request, sheets: dict[str, Sheet]) -> Sheet:
+    """The sheet whose header has the required names, and each optional one that any has."""
+    name_of, hints = request.name_of, () if request.verbatim else request.optional
     if not sheets:
-        raise InputError(f"{path} is empty.")
+        raise InputError(f"{request.path} is empty.")
     headers = [
         (name, {name_of(str(value)) for value in row})
         for name, sheet in sheets.items()
         for row in sheet[:HEADER_WITHIN_ROWS]
     ]
-    for wanted in [required, *([hint] for hint in hints)]:
+    for wanted in [request.required, *([hint] for hint in hints)]:
         headers = [each for each in headers if each[1] >= set(map(name_of, wanted))] or headers
     headed = {name for name, _ in headers}
     names = [
@@ -141,7 +119,7 @@ def _the_table(
     ]
     if len(names) > 1:
         raise InputError(
-            f"{path} has several sheets that could hold the table: "
+            f"{request.path} has several sheets that could hold the table: "
             f"{', '.join(map(repr, names[:10]))}. Join them, or hide or remove all but one."
         )
     return sheets[names[0]]
@@ -149,16 +127,13 @@ def _the_table(
 
 def _may_continue(sheet: Sheet, table: Sheet) -> bool:
     """Whether it could carry the table on, without a header."""
-
-    def texts(rows: Sheet) -> list[list[str]]:
-        return [[_text(value).strip() for value in row] for row in rows if row]
-
-    if _width(sheet) != _width(table):
+    if max(map(len, sheet)) != max(map(len, table)):
         return False
-    return any(map(row_test(texts(table)[1:]), texts(sheet)))
+    above, below = ([[_text(x).strip() for x in r] for r in rows if r] for rows in (table, sheet))
+    return any(map(row_test(above[1:]), below))
 
 
-def _refuse_swapped_dates(path: Path, sheet: Sheet) -> None:
+def _refuse_swapped_dates(request: Request, sheet: Sheet) -> None:
     """Excel takes 05/03 for May in one country and March in another, and leaves 13/03 as text."""
     filled = [(number, row) for number, row in enumerate(sheet, 1) if row]
     for column in itertools.zip_longest(*(row for _, row in filled)):
@@ -166,7 +141,6 @@ def _refuse_swapped_dates(path: Path, sheet: Sheet) -> None:
         if any(d.day != d.month for d in dates) and all(d.day <= 12 for d in dates):
             for (number, _), value in zip(filled, column, strict=True):
                 if isinstance(value, str) and UNSWAPPABLE_DATE.fullmatch(value.strip()):
-                    raise InputError(
-                        f"{path}, row {number}: {value[:40]!r} is text among dates, whose day and "
-                        "month Excel may have swapped. Check them, and make all dates or all text."
-                    )
+                    problem = "is text among dates, whose day and month Excel may have swapped."
+                    remedy = "Check them, and make all dates or all text."
+                    raise request.error(number, f": {value[:40]!r} {problem} {remedy}")

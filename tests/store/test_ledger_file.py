@@ -106,6 +106,10 @@ def test_impossible_and_ambiguous_cells_are_named(read, content):
         read(content)
 
 
+def test_points_between_thousands_settle_a_kl_in_a_file_with_commas(read):
+    assert read("samples,empirical_risk,kl\n9,0,1.234.567\n9,0,1.234\n").kl[1] == 1234
+
+
 def test_a_gap_in_the_numbering_is_reported(read):
     with pytest.warns(UserWarning, match="from task 1 to task 3"):
         read(HEADER + ROWS[0] + ROWS[2])
