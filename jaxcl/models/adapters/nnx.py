@@ -74,6 +74,10 @@ def from_nnx(
         moved = arrays_by_path(nnx.split(network, (nnx.Param, nnx.RngState), ...)[-1])
         return outputs, {name: moved.get(name, value) for name, value in state.items()}
 
+    def each_layer(params: Tree, state: Tree, x: Tree) -> Mapping[str, jax.Array]:
+        assert activations is not None
+        return activations(merged(params, state), x)
+
     def own_trees(params: Tree) -> list[Tree]:
         state = with_arrays(parts[0], params)
         return [state, nnx.to_pure_dict(state)]
@@ -86,8 +90,7 @@ def from_nnx(
         own_trees=own_trees,
         apply=apply,
         apply_training=apply_training if training_mode else None,
-        activations=activations
-        and (lambda params, state, x: activations(merged(params, state), x)),
+        activations=activations and each_layer,
     )
 
 
