@@ -95,7 +95,8 @@ def values_of(cells: pa.ChunkedArray, mark: str | None, percent: np.ndarray) -> 
     # Scaled in decimal, so that 4.5% is the very same number as 0.045.
     has_exponent = percent & readable & matches(cells, ".*[eE].*")
     suffix = pc.if_else(percent & ~has_exponent, "e-2", "")
-    values = np.array(pc.binary_join_element_wise(with_point, suffix, "").cast(pa.float64()))
+    scaled = pc.binary_join_element_wise(with_point, suffix, "")
+    values = scaled.cast(pa.float64()).to_numpy().copy()
     rest = with_point.filter(has_exponent).to_pylist()
     values[has_exponent] = [float(Decimal(text).scaleb(-2)) for text in rest]
     return values
