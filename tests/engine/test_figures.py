@@ -15,7 +15,7 @@ from jaxcl.report.certificates import Gate, describe_certificate
 from jaxcl.report.folders import html_report
 from jaxcl.report.sweeps import describe_sweep
 from jaxcl.report.text import to_text
-from jaxcl.store.migrations.runs import with_run_state
+from jaxcl.store.migrations.runs import with_run_states
 
 X = np.random.default_rng(0).normal(size=(2, 700, 3))
 STREAM = streams.from_tasks([(x, x[:, i] > 0) for i, x in enumerate(X)], incremental="domain")
@@ -69,7 +69,9 @@ def test_accuracy_is_the_same_under_any_loss(tmp_path):
     # A folder that kept only the other loss must not pass that off as accuracy.
     stored = results_of(run)
     state = {name: value for name, value in stored.state.items() if name != "error_rows"}
-    state = with_run_state(state, run.tasks, run.certificate.loss) | {"former_draws": None}
+    ledger = {"columns": {}, "provenance": {"loss": run.certificate.loss}}
+    (migrated,) = with_run_states({"results": [{"state": state, "ledger": ledger}]})["results"]
+    state = migrated["state"] | {"former_draws": None}
     old = resume(run, dataclasses.replace(stored, state=state), {})
     assert np.isnan(old.accuracy_matrix).all()
     assert not {"accuracy_matrix", "forgetting"} & describe_sweep([old]).fields["seeds"][0].keys()
