@@ -15,7 +15,6 @@ from jaxcl.engine.task_step import Keys, seed_key
 from jaxcl.errors import InputError, RunError, require_choice, require_count
 from jaxcl.oracle.bounds import ball_radius
 from jaxcl.oracle.gibbs import expected_gibbs
-from jaxcl.oracle.models import prior_scale
 from jaxcl.oracle.paths import (
     Progress,
     conditioning_message,
@@ -85,7 +84,7 @@ def _learn(
 ) -> Outcome:
     model = make_model(settings)
     langevin, strength = settings.langevin, settings.inverse_temperature
-    kl, scale = None, prior_scale(model, model.features)
+    kl, scale = None, (model.prior_variance / model.features) ** 0.5
     if settings.sampler == "expected":
         path, kl, _ = expected_gibbs(stream.weights, strength, scale)
     elif settings.sampler == "empirical":

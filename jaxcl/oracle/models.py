@@ -13,7 +13,7 @@ from jax.scipy.special import ndtr
 from jaxcl.errors import InputError, require_count
 from jaxcl.models.inputs import flattened
 from jaxcl.oracle.risk import Minimise, Predictors, as_floats, linear_minimisers
-from jaxcl.oracle.tracing import check_field, is_traced, vary_with
+from jaxcl.oracle.tracing import check_field, vary_with
 from jaxcl.outputs import are_numbers, labelled
 from jaxcl.types import Batch, Key, Model, Spec, TaskInfo, Tree, Weights
 
@@ -24,12 +24,6 @@ Coordinates = tuple[jax.Array, jax.Array]
 # Fresh inputs for a network's spread, the one part of its risk that has no closed form.
 TEST_INPUTS = 2048
 FIT_STEPS, FIT_BATCH, FIT_RATE = 2000, 128, 3e-3
-
-
-def prior_scale(model: "PaperModel", inputs: int) -> Any:
-    """The prior's standard deviation in a layer with this many inputs."""
-    variance = model.prior_variance / inputs
-    return jnp.sqrt(variance) if is_traced(variance) else math.sqrt(variance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +39,7 @@ class Linear:
 
     def prior_scales(self) -> Params:
         """The prior's standard deviation for every parameter."""
-        return {"slope": jnp.full(self.features, prior_scale(self, self.features))}
+        return {"slope": jnp.full(self.features, (self.prior_variance / self.features) ** 0.5)}
 
     def prior_spread(self) -> float:
         """E f(x)² under the prior, whose slope is 0."""
@@ -82,8 +76,8 @@ class MLP:
 
     def prior_scales(self) -> Params:
         """The prior's standard deviation for every parameter."""
-        inner = prior_scale(self, self.features)
-        outer = prior_scale(self, self.hidden)
+        inner = (self.prior_variance / self.features) ** 0.5
+        outer = (self.prior_variance / self.hidden) ** 0.5
         return {
             # b is the last row, which saves a pass over the activations in each gradient.
             "hidden": jnp.full((self.features + 1, self.hidden), inner),

@@ -1,6 +1,5 @@
 """The predictors that a learner passes through on a `RegressionStream`, from the engine's scan."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from jaxcl.oracle.samplers import accumulated, warm_start
 from jaxcl.oracle.scenarios import RegressionStream
 from jaxcl.oracle.settings import Langevin
 from jaxcl.oracle.tracing import continuous, is_traced
-from jaxcl.types import Key, Metrics, PlainLearner, Totals, Tree
+from jaxcl.types import Key, Learner, Metrics, PlainLearner, Totals, Tree
 
 TASKS_PER_CHUNK = 10
 # An unstable chain can stay finite for many tasks, so a risk this many times that of an untrained
@@ -111,7 +110,7 @@ def empirical_gibbs(
     on_host = not is_traced(stream, [value for _, value in options], jnp.zeros(()))
     with jax.enable_x64(on_host or jax.config.values["jax_enable_x64"]):
         method = Method(empirical, options, samples)
-        last, metrics = _follow(method, jax.random.key(0), stream, check, progress)
+        _, last, metrics = _follow(method, jax.random.key(0), stream, check, progress)
     factor = as_floats(last.factor)
     slopes = join(np.zeros((1, features)), metrics["slope"])
     predictors = Predictors(slopes, join(features * scale**2, metrics["spread"]))
@@ -140,11 +139,10 @@ def run_chain(
         if (failed := has_diverged(found, model, stream)).any():
             raise RunError(divergence_message(found, stream.weights, failed, langevin))
 
-    _, metrics = _follow(method, key, stream, check, progress)
-    start = _call(_describe_start, method, key, stream)
-    return Predictors(
-        join(start.slope[None], metrics["slope"]), join(start.spread, metrics["spread"])
-    )
+    start, _, metrics = _follow(method, key, stream, check, progress)
+    assert start is not None
+    slopes = join(start.slope[None], metrics["slope"])
+    return Predictors(slopes, join(start.spread, metrics["spread"]))
 
 
 def has_diverged(found: Predictors, model: PaperModel, stream: RegressionStream) -> Any:
@@ -189,12 +187,9 @@ class Method(NamedTuple):
     samples: int
     model: PaperModel | None = None
 
-    def learner(self) -> PlainLearner:
-        return self.factory(*filter(None, [self.model]), **dict(self.options))
-
-    @property
-    def is_traced(self) -> bool:
-        return is_traced(self.options, self.model and self.model.prior_variance)
+    def learner(self) -> Learner:
+        plain = self.factory(*filter(None, [self.model]), **dict(self.options))
+        return held_out(plain, absorb=True)
 
 
 def _follow(
@@ -203,43 +198,31 @@ def _follow(
     stream: RegressionStream,
     check: Callable[[Metrics], None],
     progress: Progress | None,
-) -> tuple[Tree, Metrics]:
-    """The last state, and every task's metrics. The host calls `check` after each chunk."""
-    state, tasks = _call(_first_state, method, key, stream), len(stream.weights)
-    if method.is_traced or is_traced(state, key, stream):
-        return _scan(method, key, stream, state, jnp.arange(tasks, dtype=jnp.int32), None)
-    metrics, chunk = None, min(TASKS_PER_CHUNK, tasks)
+) -> tuple[Predictors | None, Tree, Metrics]:
+    """A chain's start, the last state and all metrics. The host calls `check` after each chunk."""
+    tasks, prior_variance = len(stream.weights), method.model and method.model.prior_variance
+    if is_traced(method.options, prior_variance, key, stream, jnp.zeros(())):
+        first, state = _start(method, key, stream)
+        return first, *_scan(method, key, stream, state, jnp.arange(tasks, dtype=jnp.int32), None)
+    first, state = jax.jit(_start, static_argnums=0)(method, key, stream)
+    scan, chunk = jax.jit(_scan, static_argnums=0), min(TASKS_PER_CHUNK, tasks)
+    metrics: Metrics = {}
     for start in range(0, tasks, chunk):
         numbers, stop = np.arange(start, start + chunk, dtype=np.int32), min(start + chunk, tasks)
-        state, new = _call(_scan, method, key, stream, state, numbers, np.int32(stop))
+        state, new = scan(method, key, stream, state, numbers, np.int32(stop))
         new = {name: np.asarray(values)[: stop - start] for name, values in new.items()}
-        metrics = new if metrics is None else jax.tree.map(join, metrics, new)
-        check(metrics)
+        check(metrics := jax.tree.map(join, metrics, new) if start else new)
         if progress is not None:
             progress(stop)
-    assert metrics is not None
-    return state, metrics
+    return first, state, metrics
 
 
-def _call(function: Callable[..., Any], method: Method, *arrays: Any) -> Any:
-    """Under `jit`, unless the method has traced settings, with which it joins the caller's."""
-    return (function if method.is_traced else _compiled(function))(method, *arrays)
-
-
-@functools.cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=0)
-
-
-def _first_state(method: Method, key: Key, stream: RegressionStream) -> Tree:
-    learner, spec = held_out(method.learner()), stream.generated(method.samples).spec
-    return task_step.init(key, learner, learner.hyper, spec).state
-
-
-def _describe_start(method: Method, key: Key, stream: RegressionStream) -> Predictors:
-    assert method.model is not None
-    params = _first_state(method, key, stream).weights.shared
-    return method.model.describe(task_step.Keys.of(key).score, params)
+def _start(method: Method, key: Key, stream: RegressionStream) -> tuple[Predictors | None, Tree]:
+    learner, spec = method.learner(), stream.generated(method.samples).spec
+    state = task_step.init(key, learner, learner.hyper, spec).state
+    if method.model is None:
+        return None, state
+    return method.model.describe(task_step.Keys.of(key).score, state.weights.shared), state
 
 
 def _scan(
@@ -254,7 +237,7 @@ def _scan(
         return own.generated(method.samples).draw(own.key, task, role)
 
     # Risks are known in closed form, so the engine's scores are dropped, and never computed.
-    learner, scoring = held_out(method.learner(), absorb=True), Scoring(loss=squared_error(1))
+    learner, scoring = method.learner(), Scoring(loss=squared_error(1))
     first = task_step.Carry(state, Totals()), jnp.zeros(0, bool)
     scanned = scan_tasks(key, draw, learner, learner.hyper, scoring, *first, stream, numbers, stop)
     metrics = scanned.records.metrics

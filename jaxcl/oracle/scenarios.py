@@ -17,7 +17,7 @@ from jaxcl.oracle.sgld import with_fast_generator
 from jaxcl.oracle.tracing import continuous, vary_with
 from jaxcl.streams.generators import DESCRIPTION, Generated, generated
 from jaxcl.streams.roles import Roles, Sizes
-from jaxcl.types import Drawn, Key, Numeric, Spec
+from jaxcl.types import Key, Numeric, Spec
 
 CAVEAT = "The risk is over noisy labels. The oracle bounds are about labels without noise."
 ROLE_OPTIONS = "protocol", "samples", "train", "test", "reserve_pool", "scope", "boundaries"
@@ -115,8 +115,8 @@ class RegressionStream(NamedTuple):
     def sample(self, task: Numeric, samples: int) -> tuple[jax.Array, jax.Array]:
         """S_t, the inputs and labels that a sampler gets in a task. Tasks count from 0."""
         drawn = self.generated(samples).draw(self.key, jnp.asarray(task, jnp.int32), "sample")
-        assert isinstance(drawn, Drawn)
-        return drawn.batch.x, drawn.batch.y
+        assert drawn is not None
+        return drawn.batch[:2]
 
 
 def regression_stream(
