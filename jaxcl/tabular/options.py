@@ -78,6 +78,11 @@ class TableOptions:
     def is_regression(self) -> bool:
         return self.loss in POWERS
 
+    @property
+    def views(self) -> int:
+        """The inputs for each number. Only a random subset lets its own window scale a second."""
+        return 1 if self.labelled is None else 2
+
 
 TABLE_OPTIONS = tuple(TableOptions.__dataclass_fields__)
 

@@ -11,9 +11,9 @@ from jaxcl.tables.columns import categories
 from jaxcl.tables.table import read_table
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.options import TableOptions
-from jaxcl.tabular.rows import for_prediction, read_rows
+from jaxcl.tabular.rows import read_rows
 from jaxcl.tabular.schema import Schema
-from jaxcl.tabular.time_features import with_time_features
+from jaxcl.tabular.windows import with_time_features
 
 
 class Predictions(NamedTuple):
@@ -40,7 +40,10 @@ def predict_table(
     needed = options.time if options.time_features else schema.features[0].name
     features = [feature.name for feature in schema.features]
     table = with_time_features(read_table(source, [str(needed)], features), options)
-    chosen = for_prediction(table, options, whole_windows)
+    # The file need not have the id, nor the time unless that cuts windows.
+    chosen, is_timed = dataclasses.replace(options, id=None), whole_windows or options.time_features
+    if options.time is not None and (not is_timed or table.find(options.time) is None):
+        chosen = dataclasses.replace(chosen, time=None, every=None)
     rows = read_rows(table, chosen, schema, with_labels=False, rescale=whole_windows)
     outputs = outputs_of(rows.x)[np.argsort(rows.cut.order)]
     if np.isnan(outputs).any():

@@ -1,6 +1,8 @@
 """A table file as arrays in time order."""
 
 import dataclasses
+import unicodedata
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +15,17 @@ from jaxcl.tables.ids import read_ids
 from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
-from jaxcl.tabular.feature_columns import first_schema, require_same_columns, with_settled_kind
 from jaxcl.tabular.options import TableOptions
-from jaxcl.tabular.schema import LARGEST_INPUT, Feature, Schema, extend_vocabulary
-from jaxcl.tabular.time_features import time_hints, with_time_features
-from jaxcl.tabular.windows import Cut, calendar_warnings, cut_windows
+from jaxcl.tabular.schema import (
+    LARGEST_INPUT,
+    Feature,
+    Schema,
+    extend_vocabulary,
+    first_schema,
+    require_same_columns,
+    with_settled_kind,
+)
+from jaxcl.tabular.windows import Cut, cut_windows, time_warnings, with_time_features
 
 MAX_INPUT_VALUES = 200_000_000
 MAX_CATEGORY_INPUTS = 2**16
@@ -67,9 +75,8 @@ def read_rows(
     if len(table) == 0:
         raise InputError(f"{table.path} has a header but no rows.")
     cut = cut_windows(table, options)
-    hints = time_hints(table, options, cut) if schema is None else []
-    if schema is None:
-        schema = first_schema(table, options, cut)
+    warnings = list(time_warnings(table, options, cut, is_first=schema is None))
+    schema = schema or first_schema(table, options, cut)
     require_same_columns(table, options, schema, only=with_labels)
     features = [with_settled_kind(table, cut, feature) for feature in schema.features]
     cells = [_read_feature(table, feature) for feature in features]
@@ -87,7 +94,7 @@ def read_rows(
         canonical = np.lexsort((*keys, windows))
     order = cut.order[canonical]
 
-    x, features, warnings = _inputs(features, cells, order, cut.edges, options, rescale)
+    x, features, crowded = _inputs(Schema(features), cells, order, cut.edges, options, rescale)
     y, classes = _labels(table, options, labels, order, schema)
     back = np.argsort(canonical)
     return Rows(
@@ -99,7 +106,7 @@ def read_rows(
         bare[cut.order],
         None if ids is None else cell_digests(ids)[cut.order],
         Schema(features, classes),
-        [*calendar_warnings(table, options, cut), *warnings, *hints],
+        warnings + crowded,
     )
 
 
@@ -125,27 +132,33 @@ def _read_labels(table: Table, options: TableOptions, schema: Schema) -> np.ndar
 
 
 def _inputs(
-    features: list[Feature],
+    schema: Schema,
     cells: list[np.ndarray | Categories],
     order: np.ndarray,
     edges: np.ndarray,
     options: TableOptions,
     rescale: bool,
 ) -> tuple[np.ndarray, list[Feature], list[str]]:
-    # Only a random subset lets a window's own features shape its prior.
-    views = 1 if options.labelled is None else 2
-    numeric = views * sum(feature.first_kind != "text" for feature in features)
-    coded = sum(feature.first_kind != "number" for feature in features)
-    _check_size(len(order) * (numeric + coded), coded * options.max_categories)
+    numeric, coded = schema.widths(options)
+    if (values := len(order) * (numeric + coded)) > MAX_INPUT_VALUES:
+        raise InputError(
+            f"the table gives {values:,} input values, and the limit is {MAX_INPUT_VALUES:,}. "
+            "Leave columns out, or split it: jaxcl update and jaxcl predict take it in parts."
+        )
+    if (category_inputs := coded * options.max_categories) > MAX_CATEGORY_INPUTS:
+        raise InputError(
+            f"the columns of text have room for {category_inputs:,} categories in all, and the "
+            f"limit is {MAX_CATEGORY_INPUTS:,}. Lower `max_categories`, or use `ignore`."
+        )
     x = np.full((len(order), numeric + coded), np.nan, np.float32)
     grown, warnings, next_number, next_code = [], [], 0, numeric
-    for feature, column in zip(features, cells, strict=True):
+    for feature, column in zip(schema.features, cells, strict=True):
         if isinstance(column, Categories):
-            ordered = column._replace(codes=column.codes[order])
-            x[:, next_code], feature, surplus = feature.encode_categories(
-                ordered, options.max_categories
-            )
-            if surplus > 0:
+            codes, known = extend_vocabulary(feature.categories, column, order)
+            last = options.max_categories - 1
+            x[:, next_code] = np.where(codes < 0, np.nan, np.minimum(codes, last))
+            feature = dataclasses.replace(feature, categories=known[:last])
+            if len(known) > options.max_categories:
                 warnings.append(
                     f"{feature.name!r} has more than {options.max_categories} categories, and the "
                     "later ones are treated as one. Start with a larger `max_categories`, or "
@@ -153,26 +166,13 @@ def _inputs(
                 )
         else:
             x[:, next_number] = values = column[order].clip(-LARGEST_INPUT, LARGEST_INPUT)
-            if views == 2:
+            if options.views == 2:
                 relative, feature = feature.within_windows(values, edges, rescale)
                 x[:, next_number + 1] = relative.clip(-LARGEST_INPUT, LARGEST_INPUT)
-        next_number += views * (feature.first_kind != "text")
+        next_number += options.views * (feature.first_kind != "text")
         next_code += feature.first_kind != "number"
         grown.append(feature)
     return x, grown, warnings
-
-
-def _check_size(values: int, category_inputs: int) -> None:
-    if values > MAX_INPUT_VALUES:
-        raise InputError(
-            f"the table gives {values:,} input values, and the limit is {MAX_INPUT_VALUES:,}. "
-            "Leave columns out, or split it: jaxcl update and jaxcl predict take it in parts."
-        )
-    if category_inputs > MAX_CATEGORY_INPUTS:
-        raise InputError(
-            f"the columns of text have room for {category_inputs:,} categories in all, and the "
-            f"limit is {MAX_CATEGORY_INPUTS:,}. Lower `max_categories`, or use `ignore`."
-        )
 
 
 def _labels(
@@ -187,7 +187,7 @@ def _labels(
             problem = f"the label is beyond the limit of {LARGEST_INPUT:g}. Use a larger unit."
             raise table.error(int(huge.argmax()), table.require(options.label), problem)
         return labels[order].astype(np.float32), list(schema.classes)
-    y, classes = extend_vocabulary(schema.classes, labels._replace(codes=labels.codes[order]))
+    y, classes = extend_vocabulary(schema.classes, labels, order)
     if len(classes) > options.max_classes:
         raise InputError(
             f"{options.label!r} has {len(classes):,} different labels, and there is room for "
@@ -197,9 +197,27 @@ def _labels(
     return y, classes
 
 
-def for_prediction(table: Table, options: TableOptions, whole_windows: bool) -> TableOptions:
-    """The options for a file that need not have the id, nor the time unless that cuts windows."""
-    is_unused = not (whole_windows or options.time_features)
-    if options.time is not None and (is_unused or table.find(options.time) is None):
-        options = dataclasses.replace(options, time=None, every=None)
-    return dataclasses.replace(options, id=None)
+def table_warnings(rows: Rows, options: TableOptions) -> Iterator[str]:
+    """What in a table is likely to be a mistake."""
+    yield from rows.warnings
+    if missing := int(rows.unlabelled.sum()):
+        yield (
+            f"{missing:,} of {len(rows.y):,} rows have no label, and each counts as a full loss "
+            "if it is in a sample. To label only some rows, use jaxcl sample."
+        )
+    vocabularies = {feature.name: feature.categories for feature in rows.schema.features}
+    for column, values in ({options.label: rows.schema.classes} | vocabularies).items():
+        spellings: dict[str, str] = {}
+        for value in values:
+            loose = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+            if (other := spellings.setdefault(loose, value)) != value:
+                yield f"in {column!r}, {other!r} and {value!r} are taken to be different."
+                break
+    order, edges, times, _, empty = rows.cut
+    if empty:
+        yield f"{empty:,} windows have no rows, and so are not tasks."
+    if times is not None and (times[order[edges[1:-1] - 1]] == times[order[edges[1:-1]]]).any():
+        yield (
+            "rows with one time fall in different windows, in the order of the file. With `every` "
+            "in place of `rows_per_task`, that order would not matter."
+        )

@@ -12,20 +12,19 @@ import numpy as np
 from jaxcl import prng
 from jaxcl.bounds.named_losses import POWERS, loss_name
 from jaxcl.bounds.premises import IID, SUBSET
+from jaxcl.data.groups import one_of_each
 from jaxcl.errors import InputError
 from jaxcl.options import checked
 from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.shuffles import uniform_order
 from jaxcl.streams.units import OVER_GROUPS
 from jaxcl.tables.digests import data_hash
+from jaxcl.tables.ids import read_groups
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.baseline import Guesses, guess_each_task
-from jaxcl.tabular.grouping import one_row_a_group
 from jaxcl.tabular.independence import failed_by_table
 from jaxcl.tabular.options import TableOptions, table_options
-from jaxcl.tabular.rows import Rows, open_table, read_rows
-from jaxcl.tabular.schema import Schema
-from jaxcl.tabular.table_warnings import table_warnings
+from jaxcl.tabular.rows import Rows, open_table, read_rows, table_warnings
 from jaxcl.types import (
     PADDING,
     Batch,
@@ -118,7 +117,10 @@ class TableStream(Stream):
         self.allow_repeats, self._grouped, self._is_tuning = allow_repeats, grouped, tuning
         self.windows = Windows(np.diff(rows.cut.edges), options.labelled)
         self.tasks, self.examples = len(self.windows.sizes), len(rows.y)
-        self.spec = table_spec(rows.schema, options)
+        numeric, coded = rows.schema.widths(options)
+        classes = 1 if options.is_regression else options.max_classes
+        dtype, categories = rows.y.dtype.name, (options.max_categories,) * coded
+        self.spec = Spec((numeric + coded,), classes, label_dtype=dtype, categories=categories)
         self.knows_exact_risk = options.labelled is not None and not rows.unlabelled.any()
         self.earlier_labels: np.ndarray | None = rows.y[:0]
         """Those that the model had before these rows, or `None` if they are unknown."""
@@ -161,7 +163,8 @@ class TableStream(Stream):
 
     @functools.cached_property
     def warnings(self) -> list[str]:
-        return table_warnings(self.rows, self.options, self.failed_premises)
+        failures = (f"{why}." for why in self.failed_premises.values())
+        return [*table_warnings(self.rows, self.options), *failures]
 
     def stored(self) -> dict[str, Any]:
         """What it takes to read a later file in the same way."""
@@ -226,14 +229,6 @@ def regression_loss(name: str, largest: float) -> Loss:
     return Loss(function, largest, loss_name(name, largest))
 
 
-def table_spec(schema: Schema, options: TableOptions) -> Spec:
-    kinds = [feature.first_kind for feature in schema.features]
-    numeric = sum(kind != "text" for kind in kinds) * (1 if options.labelled is None else 2)
-    categories = tuple(options.max_categories for kind in kinds if kind != "number")
-    classes, dtype = (1, "float32") if options.is_regression else (options.max_classes, "int32")
-    return Spec((numeric + len(categories),), classes, label_dtype=dtype, categories=categories)
-
-
 def _shape_for(rows: int, factor: int = 4) -> int:
     shape = SMALLEST_SHAPE
     while shape < rows:
@@ -247,7 +242,6 @@ def padded(rows: np.ndarray) -> np.ndarray:
     return np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1))
 
 
-@checked(TableOptions)
 @checked(TableOptions)
 def table(
     path: TableSource,
@@ -273,5 +267,13 @@ def table(
         raise InputError("cut the table with `rows_per_task`, or with `time` and `every`.")
     cells = open_table(path, chosen)
     if group is not None:
-        cells, chosen = one_row_a_group(cells, chosen, group)
+        if chosen.labelled is not None:
+            raise InputError(
+                "a random subset of each window needs no independence, so with `labelled` there is "
+                "no need for `group`. Put that column in `ignore`."
+            )
+        # Every row of a window is scored, so a second one of its group would not be fresh.
+        groups = read_groups(cells, cells.require(group))
+        cells = cells.take(one_of_each(groups, np.arange(len(cells))))
+        chosen = dataclasses.replace(chosen, ignore=(*chosen.ignore, group))
     return TableStream(read_rows(cells, chosen), chosen, allow_repeats, group is not None, tuning)

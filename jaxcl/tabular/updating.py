@@ -39,7 +39,6 @@ from jaxcl.tables.headings import loose_name
 from jaxcl.tables.labels import LabelRule
 from jaxcl.tables.table_file import TableSource
 from jaxcl.tabular.auditing import TableModel, audit_windows
-from jaxcl.tabular.feature_columns import require_same_columns
 from jaxcl.tabular.later_batches import (
     fingerprint,
     is_calendar,
@@ -51,7 +50,7 @@ from jaxcl.tabular.later_batches import (
 from jaxcl.tabular.options import TABLE_OPTIONS, TableOptions, table_options
 from jaxcl.tabular.recipe import describe_table_learner
 from jaxcl.tabular.rows import open_table, read_rows
-from jaxcl.tabular.schema import Schema
+from jaxcl.tabular.schema import Schema, require_same_columns
 from jaxcl.tabular.stream import TableStream
 
 QUESTIONS = ("delta", "bound", "lam", "configurations", "recent", "alarm_above", "horizon")
