@@ -180,7 +180,7 @@ def test_dependent_losses_are_noticed_and_independent_ones_are_not():
         ({"ignore": ["sise"]}, "'size'"),
         ({"ignore": ["size", "colour"]}, "no column left"),
         ({"label": "size"}, 'loss="absolute"'),
-        ({"loss": "absolute"}, "--loss-range"),
+        ({"loss": "absolute"}, "`loss_range"),
         ({"loss": "squared", "loss_range": 1}, "row 2, column 'label'"),
         ({"id": "colour"}, "is there twice"),
         ({"labelled": 0}, "at least 1"),
