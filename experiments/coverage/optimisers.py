@@ -27,6 +27,6 @@ def optimiser_trials(
         learner = learners.LEARNERS[name](
             models.linear(), learning_rate=0.1, batch_size=SIZE, **OPTIONS[name]
         )
-        return exactly_tested(learner, predictor, unequal, runs)
+        return exactly_tested(learner, predictor, unequal, runs, heavy=name == "bayes_head")
 
     return trials

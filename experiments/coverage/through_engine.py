@@ -26,24 +26,31 @@ from jaxcl.engine.blocking import blocks_if_batched
 from jaxcl.types import Learner, PlainLearner, Stream, Weights
 
 RUNS_AT_ONCE = 125
+OPTIMISED = {"xla_backend_optimization_level": 1}
+"""The tests compile without it, which is twice as quick, and runs several times as slowly."""
 
 
-def each_seed(function: Callable, runs: int, *, batched: bool = True) -> Iterator:
-    """`function(seed)` on the host, in batches. It is compiled once."""
+def each_seed(
+    function: Callable, runs: int, *, batched: bool = True, heavy: bool = False
+) -> Iterator:
+    """`function(seed)` on the host, in batches. It is compiled once, and with care if `heavy`."""
     size, function = min(runs, RUNS_AT_ONCE), jax.jit(function)
     if batched and not blocks_if_batched(function.trace(np.uint32(0)).jaxpr.jaxpr):
-        together = jax.jit(jax.vmap(function))
+        together = jax.vmap(function)
     else:
-        together = jax.jit(functools.partial(jax.lax.map, function))
+        together = functools.partial(jax.lax.map, function)
+    together = jax.jit(together, compiler_options=OPTIMISED if heavy else None)
     for first in range(0, runs, size):
         results = jax.device_get(together(np.arange(first, first + size, dtype=np.uint32)))
         yield jax.tree.map(lambda leaf, left=runs - first: leaf[:left], results)
 
 
-def runs_of(stream: Stream, learner: Learner | PlainLearner, runs: int, **options) -> Iterator[Run]:
+def runs_of(
+    stream: Stream, learner: Learner | PlainLearner, runs: int, heavy: bool = False, **options
+) -> Iterator[Run]:
     """What `sweep` gives, without its work on the host between tasks."""
     program = jaxcl.program(stream, learner, delta=DELTA, **options)
-    for traces in each_seed(functools.partial(program, program.hyper), runs):
+    for traces in each_seed(functools.partial(program, program.hyper), runs, heavy=heavy):
         yield from program.finish(traces)
 
 
@@ -59,10 +66,10 @@ def sample_labels(stream: Stream, runs: int) -> np.ndarray:
 
 
 def exactly_tested(
-    learner: Learner | PlainLearner, predictor: str, unequal: bool, runs: int
+    learner: Learner | PlainLearner, predictor: str, unequal: bool, runs: int, heavy: bool = False
 ) -> Iterator[Trial]:
     stream = Population("holdout" if predictor == "fixed" else "self", unequal)
-    for run in runs_of(stream, learner, runs, predictor=predictor, loss=EXPECTED_ERROR):
+    for run in runs_of(stream, learner, runs, heavy, predictor=predictor, loss=EXPECTED_ERROR):
         yield Trial(run.ledger, run.metrics["test_risk"])
 
 
@@ -119,7 +126,8 @@ def engine_trials(name: str, predictor: str, unequal: bool = False) -> Callable[
         else:
             protocol, learner = "self", _with_gibbs_risk(learners.self_certified(plain))
         stream = Population(protocol, unequal, exact=False) if unequal else generated(protocol)
-        finished = runs_of(stream, learner, runs, predictor=predictor)
+        heavy = predictor == "gibbs" or name == "replay"
+        finished = runs_of(stream, learner, runs, heavy, predictor=predictor)
         return [Trial(run.ledger, run.metrics["true_risk"]) for run in finished]
 
     return trials
