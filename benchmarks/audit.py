@@ -50,11 +50,11 @@ def write_predictions(path, rows):
 
 def age(folder):
     """Brings a folder of one batch up to its last day but one, and saves only once."""
-    from jaxcl.audit.folder import design_of, open_audit, with_audit
-    from jaxcl.audit.state import Audit, Offer
+    from jaxcl.audit.folder import OpenAudit, with_audit
+    from jaxcl.audit.state import Offer
 
-    stored = (opened := open_audit(folder, "sample")).stored
-    audit, design, random = Audit.of(stored), design_of(stored), np.random.default_rng(0)
+    stored = (opened := OpenAudit(folder, "sample", None, {})).stored
+    audit, design, random = opened.audit, opened.design, np.random.default_rng(0)
     for day in range(DAYS - 2):
         rows = {
             "prediction": 1.0 * random.integers(2, size=ROWS_A_DAY),

@@ -18,7 +18,6 @@ from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
 
 ID_COLUMNS = ("id", ROW_NUMBER)
-NOTHING_SAID = LabelRule()
 
 
 class Answers(NamedTuple):
@@ -49,7 +48,7 @@ def read_answers(
     never: Iterable[str],
     distinct: bool = True,
     *,
-    rule: LabelRule = NOTHING_SAID,
+    rule: LabelRule,
     beside: Iterable[str | None] = (),
 ) -> Answers:
     """Without a `name`, the answers are in the column called `role`, or the only one left.
@@ -73,22 +72,14 @@ def read_answers(
     if column is None or column not in others:
         possible = ", ".join([repr(table.names[c]) for c in others if c not in barred][:10])
         remedy = f"If the {role}s are in one of {possible}, give `{role}`."
-        raise InputError(
-            f"{table.path} has no column named {role!r}. "
-            + (
-                remedy
-                if possible
-                else f"Give a file that has the {role}s, or name it with `{role}`."
-            )
-        )
+        remedy = remedy if possible else f"Give a file with the {role}s, or name it with `{role}`."
+        raise InputError(f"{table.path} has no column named {role!r}. {remedy}")
     values: np.ndarray | Categories
     if loss in POWERS:
         values = columns.numbers(table, column, rule.missing)
-    elif role == "prediction":
-        values = columns.labels(table, column, rule, "marks")
     else:
         # Only the drawn rows' labels are judged, once they are beside their predictions.
-        values = columns.labels(table, column, rule, "nothing")
+        values = columns.labels(table, column, rule, "marks" if role == "prediction" else "nothing")
     return Answers(table, id_column, ids, column, values, rule)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxcl.audit.design import Design
@@ -22,16 +22,49 @@ from jaxcl.store.folder import Event, Folder, OpenFolder, Results, read_folder
 DESIGNS: dict[str, Design] = {design.name: design for design in (Uniform(), Stratified())}
 
 
+class OpenAudit:
+    """A folder that a command may add to. Opening it creates and changes nothing.
+
+    Where there is none yet, `new` gives its first contents. Otherwise `options` may repeat its
+    questions, and `needs` are those of them that only a stratified audit has.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        kind: str,
+        new: Callable[[Mapping[str, Any], Sequence[str]], Folder],
+        options: Mapping[str, Any],
+        needs: Sequence[str] = (),
+    ) -> None:
+        self._folder = OpenFolder(path, kind, lambda each: design_of(each).copies(Audit.of(each)))
+        self.path, self.stored = self._folder.path, self._folder.stored or new(options, needs)
+        self.audit, self.design = Audit.of(self.stored), design_of(self.stored)
+        self.mend, self.save = self._folder.mend, self._folder.save
+        _require_strata(self.stored, needs, path)
+        questions, asked = self.audit.questions, given_for(Questions, options)
+        fixed, respelled = as_stored(dataclasses.asdict(questions)), {"segment", "positive"}
+        require_unchanged(fixed, {n: asked[n] for n in asked if n not in respelled}, path)
+        require_unchanged(fixed, dataclasses.asdict(dataclasses.replace(questions, **asked)), path)
+
+    def unchanged(self, *warnings: str) -> Status:
+        """The status after a command that adds nothing."""
+        self.mend()
+        return status_of(self.stored, warnings)
+
+    def commit(self, contents: Folder, warnings: Sequence[str]) -> Status:
+        """Saves only contents that have given a status."""
+        status = status_of(contents, warnings)
+        self.save(contents)
+        return status
+
+
 def design_of(folder: Folder) -> Design:
     return DESIGNS[folder.configuration[AUDIT]["design"]]
 
 
 def is_stratified(folder: Folder) -> bool:
     return folder.kind != "run" and design_of(folder).name == Stratified.name
-
-
-def open_audit(path: str | os.PathLike[str], kind: str) -> OpenFolder:
-    return OpenFolder(path, kind, lambda folder: design_of(folder).copies(Audit.of(folder)))
 
 
 def needing_strata(options: Mapping[str, Any]) -> list[str]:
@@ -55,19 +88,12 @@ def new_folder(
     return Folder(kind, {AUDIT: asked}, [Results(None, ledger)], state=state)
 
 
-def require_same_audit(
-    stored: Folder, options: Mapping[str, Any], needs: Sequence[str], path: object
-) -> None:
-    """Later calls may repeat the questions, but not change them."""
+def _require_strata(stored: Folder, needs: Sequence[str], path: object) -> None:
     if needs and not is_stratified(stored):
         raise InputError(
             f"{path} holds a uniform audit, and `{needs[0]}` is for a stratified one. Drop it, or "
             "start a new folder with `stratified=True`."
         )
-    questions, asked = Audit.of(stored).questions, given_for(Questions, options)
-    fixed, respelled = as_stored(dataclasses.asdict(questions)), {"segment", "positive"}
-    require_unchanged(fixed, {name: asked[name] for name in asked if name not in respelled}, path)
-    require_unchanged(fixed, dataclasses.asdict(dataclasses.replace(questions, **asked)), path)
 
 
 def with_audit(
@@ -88,7 +114,7 @@ def with_audit(
 
 
 def status_of(folder: Folder, warnings: Sequence[str] = (), stop: int | None = None) -> Status:
-    return design_of(folder).status(folder, Audit.of(folder), warnings, stop)
+    return design_of(folder).status(folder, Audit.of(folder), [*folder.warnings, *warnings], stop)
 
 
 def status(folder: str | os.PathLike[str], *, stop: int | None = None) -> Status:
@@ -101,5 +127,5 @@ def status(folder: str | os.PathLike[str], *, stop: int | None = None) -> Status
     stored = read_folder(folder)
     if stored.kind == "run":
         raise InputError(f"jaxcl run made {folder}: use jaxcl report, or certify its ledgers.")
-    require_same_audit(stored, {}, ["stop"] * (stop is not None), folder)
+    _require_strata(stored, ["stop"] * (stop is not None), folder)
     return status_of(stored, stop=stop)

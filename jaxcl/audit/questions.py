@@ -170,6 +170,3 @@ class Questions:
 
 def unit_of_question(question: str, is_regression: bool) -> str:
     return "" if is_regression or question == "cost" else SHARE
-
-
-QUESTION_OPTIONS = tuple(Questions.__dataclass_fields__)

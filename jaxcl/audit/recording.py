@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from jaxcl.audit.answers import Answers, batch_hash, read_answers
 from jaxcl.audit.classes import AS_WRITTEN, Pair, coded, never_predicted, respelled, slips
 from jaxcl.audit.copies import refuse_filled_form
-from jaxcl.audit.design import Design
-from jaxcl.audit.folder import design_of, open_audit, status_of, with_audit
+from jaxcl.audit.folder import OpenAudit, with_audit
 from jaxcl.audit.options import RecordOptions, given_for
 from jaxcl.audit.state import Audit, Correction
 from jaxcl.audit.status import Status
@@ -52,24 +51,23 @@ def record(folder: str | os.PathLike[str], labels: TableSource, **options: Any) 
         folder: one that `sample` made.
         labels: a table with the id and the label of drawn rows.
     """
-    chosen, opened = (
-        RecordOptions(**given_for(RecordOptions, options)),
-        open_audit(folder, "sample"),
-    )
-    if (stored := opened.stored) is None:
+
+    def refuse(*_: object) -> Folder:
         raise InputError(f"{folder} has no sample that waits for labels: use jaxcl sample first.")
-    audit, design = Audit.of(stored), design_of(stored)
+
+    chosen = RecordOptions(**given_for(RecordOptions, options))
+    opened = OpenAudit(folder, "sample", refuse, {})
+    stored, audit, design = opened.stored, opened.audit, opened.design
     if design.takes_late_labels:
         refuse_filled_form(opened.path, audit, labels)
-    answers = _read_labels(stored, audit, design, labels, chosen)
+    answers = _read_labels(opened, labels, chosen)
     digest, table = batch_hash(answers), answers.table
     # An empty table after a batch with no rows is that batch's form.
     if not (len(table) or stored.history[-1].rows or (chosen.allow_full_loss and audit.batches)):
-        return status_of(stored)
+        return opened.unchanged()
     earlier = [e for e in stored.history if e.rows and (e.event, e.data_hash) == ("record", digest)]
     if repeated := design.check_labels(audit, answers, earlier):
-        opened.mend()
-        return status_of(stored, [repeated])
+        return opened.unchanged(repeated)
 
     matched = match_rows(audit, answers, design.open_rows(audit))
     gives_up = bool(chosen.allow_full_loss and (len(matched.named) or not len(table)))
@@ -77,7 +75,7 @@ def record(folder: str | os.PathLike[str], labels: TableSource, **options: Any) 
         raise InputError(f"{_why_unused(audit, answers, matched)} Nothing was changed.")
     # A batch that cannot wait must be able to close, whatever its labels look like.
     is_forced = gives_up and not (design.takes_late_labels or chosen.as_written)
-    values, classes, warnings = _values(stored, audit, design, answers, matched, is_forced)
+    values, classes, warnings = _values(opened, answers, matched, is_forced)
     event = Event.now("record", 0, rows=len(table), data_hash=digest, file=table.path.name)
     updated = dataclasses.replace(audit, classes=classes)
     updated = enter_labels(updated, answers, matched, values, event.time)
@@ -89,19 +87,15 @@ def record(folder: str | os.PathLike[str], labels: TableSource, **options: Any) 
 
     marks = list(answers.rule.missing)
     if not (is_changed or closing) and marks == stored.state["missing"]:
-        opened.mend()
-        return status_of(stored, warnings)
+        return opened.unchanged(*warnings)
     if is_forced:  # Nothing was asked about its labels, so they are no classes from now on.
         updated = dataclasses.replace(updated, classes=audit.classes)
     models = {audit.batches[task].model_id for task in {*matched.named.tolist(), *closing}}
     model = models.pop() if len(models) == 1 else None
     event = event._replace(tasks=design.tasks(updated), model_id=model)
     contents = with_audit(stored, updated, event, {"missing": marks})
-    scored = updated.batches[: len(contents.results[0].ledger)]
-    contents = dataclasses.replace(contents, task_names=[batch.file for batch in scored])
-    status = status_of(contents, warnings)
-    opened.save(contents)
-    return status
+    names = [batch.file for batch in updated.batches[: len(contents.results[0].ledger)]]
+    return opened.commit(dataclasses.replace(contents, task_names=names), warnings)
 
 
 def match_rows(audit: Audit, answers: Answers, open_rows: np.ndarray) -> Matched:
@@ -134,10 +128,9 @@ def enter_labels(
     return dataclasses.replace(entered, corrections=corrections, ignored=ignored)
 
 
-def _read_labels(
-    stored: Folder, audit: Audit, design: Design, labels: TableSource, chosen: RecordOptions
-) -> Answers:
-    state, open_tasks = stored.state, audit.tasks[design.open_rows(audit)]
+def _read_labels(opened: OpenAudit, labels: TableSource, chosen: RecordOptions) -> Answers:
+    state, audit, design = opened.stored.state, opened.audit, opened.design
+    open_tasks = audit.tasks[design.open_rows(audit)]
     return read_answers(
         labels,
         audit.batches[open_tasks[-1]].id_column if len(open_tasks) else state["id"],
@@ -151,38 +144,33 @@ def _read_labels(
 
 
 def _values(
-    stored: Folder, audit: Audit, design: Design, answers: Answers, matched: Matched, forced: bool
+    opened: OpenAudit, answers: Answers, matched: Matched, forced: bool
 ) -> tuple[np.ndarray, Sequence[str], list[str]]:
     """The matched labels as numbers, the classes with any new ones, and warnings."""
+    audit = opened.audit
     if not isinstance(answers.values, Categories):
         return answers.values[matched.lines], audit.classes, []
     predicted, rule = audit.shown(audit.evidence.rows["prediction"][matched.rows]), answers.rule
     written = [answers.values.values[code] for code in answers.values.codes[matched.lines].tolist()]
     pairs: list[Pair] = [*zip(predicted, written, strict=True)]
-    if rule.match_spellings or not design.reads_predictions:
+    if rule.match_spellings or not opened.design.reads_predictions:
         pairs = respelled(pairs, audit.classes, rule)
     places = {str(text): n for n, text in enumerate(dict.fromkeys(label for _, label in pairs))}
     column = Categories(np.array([places[str(text)] for _, text in pairs], np.int32), list(places))
     values, classes = coded(column, audit.classes, AS_WRITTEN if forced else rule, "label")
     pairs = [*zip(predicted, (classes[int(code)] for code in values), strict=True)]
     if not (forced or rule.as_written):
-        _refuse_slips(answers, pairs, audit.classes, not stored.state["as_written"])
+        known, labels = set(audit.classes), {str(label) for _, label in pairs}
+        if slip := next(slips(pairs, known, not opened.stored.state["as_written"]), None):
+            raise InputError(f"{answers.table.path}: {slip}")
+        if labels and known and labels.isdisjoint(known):
+            raise InputError(
+                f"{answers.table.path}: no label in {answers.table.names[answers.column]!r}, such "
+                f"as {min(labels)[:40]!r}, is a known class, such as {min(known)[:40]!r}. Name the "
+                "right column with `label` or, if they are other classes, give `as_written`. "
+                "Numbers need a folder made with a `loss`."
+            )
     return values, classes, never_predicted(pairs, audit.classes)
-
-
-def _refuse_slips(
-    answers: Answers, pairs: Sequence[Pair], classes: Collection[str], may_be_scores: bool
-) -> None:
-    if slip := next(slips(pairs, set(classes), may_be_scores), None):
-        raise InputError(f"{answers.table.path}: {slip}")
-    labels = {str(label) for _, label in pairs}
-    if labels and classes and labels.isdisjoint(classes):
-        raise InputError(
-            f"{answers.table.path}: no label in {answers.table.names[answers.column]!r}, such as "
-            f"{min(labels)[:40]!r}, is a known class, such as {min(classes)[:40]!r}. Name the "
-            "right column with `label` or, if they are other classes, give `as_written`. Numbers "
-            "need a folder made with a `loss`."
-        )
 
 
 def _warnings(before: Audit, after: Audit, closing: list[int], of_classes: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,7 @@ import numpy as np
 from jaxcl.audit.answers import Answers, batch_hash
 from jaxcl.audit.batches import read_predictions, read_rows
 from jaxcl.audit.copies import refuse_filled_form
-from jaxcl.audit.folder import (
-    design_of,
-    needing_strata,
-    new_folder,
-    open_audit,
-    require_same_audit,
-    with_audit,
-)
+from jaxcl.audit.folder import OpenAudit, needing_strata, new_folder, with_audit
 from jaxcl.audit.options import SampleOptions, given_for
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.repeats import Fingerprint, remember_new_batch
@@ -77,10 +70,8 @@ def sample(
     """
     chosen = SampleOptions(**given_for(SampleOptions, options))
     needs = needing_strata(options) + ["match_spellings"] * chosen.match_spellings
-    opened = open_audit(folder, "sample")
-    stored = opened.stored or _new_folder(options, needs)
-    require_same_audit(stored, options, needs, folder)
-    audit, design, day = Audit.of(stored), design_of(stored), date_of(chosen.date)
+    opened = OpenAudit(folder, "sample", _new_folder, options, needs)
+    stored, audit, design, day = opened.stored, opened.audit, opened.design, date_of(chosen.date)
     if design.takes_late_labels:
         refuse_filled_form(opened.path, audit)
     if (labelled := stored.state["labelled"] if labelled is None else labelled) is None:
@@ -138,7 +129,7 @@ def was_sampled(
     return any((event.event, event.data_hash) == ("sample", digest) for event in stored.history)
 
 
-def _new_folder(options: Mapping[str, Any], needs: list[str]) -> Folder:
+def _new_folder(options: Mapping[str, Any], needs: Sequence[str]) -> Folder:
     folder = new_folder("sample", options, needs, SUBSET)
     unsaid = dict.fromkeys([*COLUMNS, "labelled", "prediction_column", "as_written"])
     return dataclasses.replace(folder, state={**folder.state, **unsaid, "missing": []})

@@ -1,9 +1,10 @@
 """Where an audit stands: its certificates and, from strata, every answer, alarm and verdict."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,6 @@ from jaxcl.audit.statements import (
 )
 from jaxcl.audit.timeline import Recency
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate, Terms
-from jaxcl.bounds.certification import certify
 from jaxcl.bounds.named_losses import loss_name
 from jaxcl.bounds.premises import SEEDED_UPDATE, SUBSET, UPDATE, Premise
 from jaxcl.bounds.settings import Settings
@@ -137,7 +137,7 @@ class AuditStatus(Status):
         end = len(self.audit.batches) - self.pending
         windows = [(first, min(first + tasks, end) - 1) for first in range(0, end, tasks)]
         premises = self.overall.premises if self.overall else ()
-        return _Answering(self.audit, self.readings, premises).everything(windows, alone=True)
+        return _answers(self.audit, self.readings, premises, windows, alone=True)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of a `Status`, and this one's own."""
@@ -148,17 +148,6 @@ class AuditStatus(Status):
             "alarm": None if self.alarm is None else self.alarm._asdict(),
             "labels": self.labels._asdict(),
         }
-
-
-def status_of_ledger(folder: Folder, audit: Audit, warnings: Sequence[str]) -> Status:
-    (results,) = folder.results
-    ledger, timeline, warnings = results.ledger, audit.timeline, [*folder.warnings, *warnings]
-    end, pending = len(ledger), ledger.provenance.pending
-    if end == 0:
-        return Status(None, None, None, pending, warnings)
-    overall, recent = certify(ledger), certify(ledger, last=end - timeline.first_recent(end))
-    baseline, recency = Baseline.of(ledger, results.metrics), timeline.recency(end)
-    return Status(overall, recent, results.test_risk, pending, warnings, baseline, recency)
 
 
 def status_of_strata(
@@ -172,14 +161,14 @@ def status_of_strata(
     end = _end_of_evidence(audit) if stop is None else int(stop)
     readings = Readings(questions, audit.evidence.shares, {})
     readings = Readings.of(audit.evidence, questions) if batches else readings
-    answering = _Answering(audit, readings, premises_of(folder))
+    answering = functools.partial(_answers, audit, readings, premises_of(folder))
     answers: list[dict[str, Answer]] = [{}, {}]
     certificates: list[Certificate | None] = [None, None]
     # No model predicted the first window of `update`, so it says nothing of one.
     earliest, timeline = int(folder.kind == UPDATE), audit.timeline
     if end:
         first = min(max(timeline.first_recent(end), earliest), end - 1)
-        answers = answering.everything([(0, end - 1), (first, end - 1)])
+        answers = answering([(0, end - 1), (first, end - 1)])
         certificates = [_certificate(folder, audit, each["error"]) for each in answers]
     starts = [start for start in audit.version_starts if start < end]
     spells = [(first, after - 1) for first, after in zip(starts, [*starts[1:], end], strict=False)]
@@ -193,10 +182,10 @@ def status_of_strata(
         baseline=baseline,
         pending=batches - end,
         recency=timeline.recency(end),
-        warnings=[*folder.warnings, *warnings],
+        warnings=warnings,
         answers=answers[0],
         recent_answers=answers[1],
-        versions=[a for a in answering.one(ERROR, spells) if a and a.model_id],
+        versions=[a for each in answering(spells, [ERROR]) for a in each.values() if a.model_id],
         alarm=_alarm(audit, readings, end, earliest, stop),
         labels=LabelCounts._make(
             [*(int(each.sum()) for each in counts), len(audit.corrections), audit.ignored]
@@ -225,25 +214,22 @@ def _end_of_evidence(audit: Audit) -> int:
     return int(np.flatnonzero(ready).max(initial=-1)) + 1
 
 
-class _Answering(NamedTuple):
-    audit: Audit
-    readings: Readings
-    premises: tuple[Premise, ...]
-
-    def everything(self, windows: Windows, alone: bool = False) -> list[dict[str, Answer]]:
-        """For each window. A question that counts none of its rows is left out."""
-        columns = [list(self.one(q, windows, alone)) for q in self.readings.totals]
-        return [{a.question: a for a in row if a is not None} for row in zip(*columns, strict=True)]
-
-    def one(
-        self, quantity: Quantity, windows: Windows, alone: bool = False
-    ) -> Iterator[Answer | None]:
-        if not windows:
-            return
-        audit, questions, name = self.audit, self.audit.questions, name_of(quantity, self.audit)
-        (firsts, lasts), received = np.array(windows).T, audit.received
-        figures = np.transpose(self.readings.interval(quantity, firsts, lasts, alone)).tolist()
-        for (first, last), (lower, estimate, upper, size) in zip(windows, figures, strict=True):
+def _answers(
+    audit: Audit,
+    readings: Readings,
+    premises: tuple[Premise, ...],
+    windows: Windows,
+    only: Sequence[Quantity] = (),
+    alone: bool = False,
+) -> list[dict[str, Answer]]:
+    """For each window. A question that counts none of its rows is left out."""
+    questions, received = audit.questions, audit.received
+    answers: list[dict[str, Answer]] = [{} for _ in windows]
+    for quantity in (only or readings.totals) if windows else ():
+        name, (firsts, lasts) = name_of(quantity, audit), np.array(windows).T
+        figures = np.transpose(readings.interval(quantity, firsts, lasts, alone)).tolist()
+        for found, (first, last), figure in zip(answers, windows, figures, strict=True):
+            lower, estimate, upper, size = figure
             models = {batch.model_id for batch in audit.batches[first : last + 1]}
             # With no label, the estimate would be the model's own confidence.
             is_guess = lower < upper and not received[first : last + 1].any()
@@ -259,11 +245,12 @@ class _Answering(NamedTuple):
                 rows=int(size),
                 model_id=models.pop() if len(models) == 1 else None,
                 delta=questions.delta,
-                share=self.readings.share(quantity, first, alone),
-                premises=self.premises,
+                share=readings.share(quantity, first, alone),
+                premises=premises,
                 caveats=(BY_ITSELF,) * alone,
             )
-            yield answer if size else None
+            found |= {name: answer} if size else {}
+    return answers
 
 
 def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:

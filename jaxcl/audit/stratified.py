@@ -11,10 +11,10 @@ from jaxcl.audit.design import Design
 from jaxcl.audit.evidence import Drawn, draw_batch, plan_batch
 from jaxcl.audit.questions import LARGEST_VALUE, Questions
 from jaxcl.audit.state import Audit, Offer
-from jaxcl.audit.status import Status, status_of_strata
+from jaxcl.audit.status import status_of_strata
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.errors import InputError
-from jaxcl.store.folder import Event, Folder
+from jaxcl.store.folder import Event
 from jaxcl.store.traces import ROW_NUMBER
 
 MOST_DRAWN = 2_000_000
@@ -25,6 +25,7 @@ class Stratified(Design):
     """Its ledger stays empty, since those bounds do not apply to rows with unequal chances."""
 
     name, takes_late_labels, reads_predictions = "stratified", True, True
+    status, copies = staticmethod(status_of_strata), staticmethod(copies_of)
 
     def accepted(self, questions: Questions, sampling: str) -> Questions:
         if sampling != SUBSET:
@@ -63,20 +64,13 @@ class Stratified(Design):
         import pyarrow.parquet as pq  # Slow to import.
 
         table = predictions.table
-        used = {
-            "id": predictions.id_column,
-            "confidence": confidence,
-            "challenger": questions.challenger,
-        }
+        used = {"id": predictions.id_column, "confidence": confidence}
+        used["challenger"] = questions.challenger
         used |= {f"cost: {name}": name for name in questions.cost_columns}
         used |= {f"segment: {name}": name for name in questions.segment}
-        kept = {role: table.require(name) for role, name in used.items() if name is not None}
-        is_drawn = np.zeros(len(table), bool)
-        is_drawn[drawn.rows] = True
-        cells = {
-            role: table.columns[c]
-            for role, c in (kept | {"prediction": predictions.column}).items()
-        }
+        cells = {role: table.columns[table.require(n)] for role, n in used.items() if n is not None}
+        cells["prediction"] = table.columns[predictions.column]
+        is_drawn = np.isin(np.arange(len(table)), drawn.rows)
         file = pa.BufferOutputStream()
         cells |= {"chance": drawn.chances, "drawn": is_drawn}
         pq.write_table(pa.table(cells), file, compression="zstd")
@@ -113,11 +107,3 @@ class Stratified(Design):
         """Only those that are given up: the `named` that wait or, if none is named, the oldest."""
         waits = gives_up & ~audit.closed & (audit.received < audit.drawn)
         return (named[waits[named]] if len(named) else np.flatnonzero(waits)[:1]).tolist()
-
-    def status(
-        self, folder: Folder, audit: Audit, warnings: Sequence[str], stop: int | None
-    ) -> Status:
-        return status_of_strata(folder, audit, warnings, stop)
-
-    def copies(self, audit: Audit) -> dict[str, bytes]:
-        return copies_of(audit)

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcl.audit.answers import Answers
+from jaxcl.audit.baseline import Baseline
 from jaxcl.audit.classes import MOST_CLASSES
 from jaxcl.audit.design import Design
 from jaxcl.audit.evidence import Drawn
 from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.state import Audit, Offer, with_tasks
-from jaxcl.audit.status import Status, status_of_ledger
+from jaxcl.audit.status import Status
 from jaxcl.bounds.budget import kth_share
+from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import MAX_TASKS
 from jaxcl.bounds.named_losses import POWERS
@@ -153,7 +155,13 @@ class Uniform(Design):
     def status(
         self, folder: Folder, audit: Audit, warnings: Sequence[str], stop: int | None
     ) -> Status:
-        return status_of_ledger(folder, audit, warnings)
+        (results,), timeline, end = folder.results, audit.timeline, self.tasks(audit)
+        ledger, pending = results.ledger, len(audit.batches) - end
+        if end == 0:
+            return Status(None, None, None, pending, warnings)
+        overall, recent = certify(ledger), certify(ledger, last=end - timeline.first_recent(end))
+        baseline, recency = Baseline.of(ledger, results.metrics), timeline.recency(end)
+        return Status(overall, recent, results.test_risk, pending, warnings, baseline, recency)
 
     def tasks(self, audit: Audit) -> int:
         return len(audit.scores.get("samples", ()))

@@ -50,15 +50,10 @@ def write_atomically(path: Path, content: bytes, is_own: IsOwn | None = None) ->
     _write({local_path(path): content}, {path: is_own} if is_own else {})
 
 
-def require_new_or_same(path: Path, content: bytes) -> None:
+def write_new(path: Path, content: bytes) -> None:
     """A command may be repeated, but any other file may hold someone's work, such as labels."""
     if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
         raise InputError(f"{path} exists already, and differs: choose another name, or move it.")
-
-
-def write_new(path: Path, content: bytes) -> None:
-    """Writes a file that is not there yet, or finds it there already."""
-    require_new_or_same(path, content)
     if not path.exists():
         write_atomically(path, content, is_own=lambda _: False)
 

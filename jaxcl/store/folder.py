@@ -7,7 +7,6 @@ import dataclasses
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -121,14 +120,12 @@ class OpenFolder:
         self.path, content = self._checkpoints.folder, self._checkpoints.load_or_claim()
         self.stored = None if content is None else Folder.unpack(content)
         """What it held when it was opened, or `None` if it is yet to be made."""
+        self.locked = self._checkpoints.locked
+        """Keeps other writers out between saves too."""
         self._config_file = b"" if content is None else _config_file(content)
         if self.stored is not None and (other := self.stored.kind) != kind:
             why = "it is no run. Choose a new folder" if kind == "run" else WHY_NOT_OURS[other]
             raise InputError(f"jaxcl {other} made {self.path}, so {why}.")
-
-    def locked(self) -> AbstractContextManager[None]:
-        """Keeps other writers out between saves too."""
-        return self._checkpoints.locked()
 
     def save(
         self, folder: Folder, archive: Mapping[str, bytes] | None = None, ledgers: bool = True

@@ -75,7 +75,8 @@ class TableModel:
         """With the rows as its sample, padded to `size`."""
         about: Any = np.int32(number), np.int32(0), np.ones(self.stream.spec.classes, bool)
         places, data = np.resize(rows, size), self.stream.rows
-        sample = Examples(data.x[places], data.y[places], np.arange(size) < len(rows))
+        mask: Any = np.arange(size) < len(rows)
+        sample = Examples(data.x[places], data.y[places], mask)
         nothing = Examples(*(each[:0] for each in sample))
         return Task(TaskInfo(*about), nothing, sample, nothing)
 

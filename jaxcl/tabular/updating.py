@@ -4,23 +4,14 @@ import dataclasses
 import hashlib
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcl.audit.folder import (
-    design_of,
-    needing_strata,
-    new_folder,
-    open_audit,
-    require_same_audit,
-    status_of,
-    with_audit,
-)
-from jaxcl.audit.questions import QUESTION_OPTIONS
+from jaxcl.audit.folder import OpenAudit, needing_strata, new_folder, with_audit
 from jaxcl.audit.repeats import remember_new_batch
-from jaxcl.audit.state import Audit, Batch, ByTask
+from jaxcl.audit.state import Batch, ByTask
 from jaxcl.audit.status import Status
 from jaxcl.audit.timeline import date_of
 from jaxcl.bounds.dependence import dependence_warnings, failed_by_dependence
@@ -94,25 +85,23 @@ def update(
     for name in options:
         require_choice("option", name, [*TABLE_OPTIONS, *QUESTIONS, *learner_option_names()])
     options |= {} if seed is None else {"seed": seed}
+
+    def new(*asked: Any) -> Folder:
+        if batch is None:
+            raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
+        return _new_folder(*asked)
+
     needs = needing_strata(options | {"stratified": stratified})
-    opened = open_audit(folder, "update")
-    if opened.stored is None and batch is None:
-        raise InputError(f"{folder} has no checkpoint: give a first batch to start it.")
-    stored = opened.stored or _new_folder(options, needs)
-    require_same_audit(stored, options, needs, folder)
-    audit, chosen = Audit.of(stored), _todays_options(stored, options, folder)
-
-    def unchanged(*warnings: str) -> Status:
-        opened.mend()
-        return status_of(stored, warnings)
-
+    opened = OpenAudit(folder, "update", new, options, needs)
+    stored, audit = opened.stored, opened.audit
+    chosen = _todays_options(stored, options, folder)
     if batch is None:
-        return unchanged()
+        return opened.unchanged()
     schema = Schema.from_dict(stored.state["schema"]) if audit.batches else None
     table = open_table(batch, chosen)
     if len(table) == 0 and schema is not None:
         require_same_columns(table, chosen, schema, only=True)
-        return unchanged(f"{table.path} has no rows, so it adds no task.")
+        return opened.unchanged(f"{table.path} has no rows, so it adds no task.")
     if not chosen.is_regression:
         rule = LabelRule(chosen.missing, audit.classes, as_written, match_spellings)
         table = with_known_spellings(table, chosen.label, rule)
@@ -121,7 +110,7 @@ def update(
     for earlier in stored.history:
         if earlier.data_hash == digest:
             again = f"{table.path} has the same rows as the batch that ended with task"
-            return unchanged(f"{again} {earlier.tasks}, so it adds no task.")
+            return opened.unchanged(f"{again} {earlier.tasks}, so it adds no task.")
     require_recent_enough(stored, audit, table, rows)
     own = fingerprint(chosen, rows)
     state = remember_new_batch(stored, opened.path, audit, table, own, allow_repeats)
@@ -135,7 +124,7 @@ def update(
     whole = Batch.arriving(date_of(None), model_id, file, digest, 0, chosen.id or ROW_NUMBER)
     windows, model = windows_of(rows, whole), TableModel(stored, stream, seed)
     timed = dataclasses.replace(audit, is_calendar=is_calendar(rows))
-    grown, labels = audit_windows(timed, design_of(stored), model, table, windows, seed)
+    grown, labels = audit_windows(timed, opened.design, model, table, windows, seed)
 
     weights = model.stored()
     about = {"model_id": model_id or _hash(weights["certified"]), "data_hash": digest, "file": file}
@@ -152,12 +141,10 @@ def update(
         warnings=dependence_warnings(grown.metrics),
         task_names=[*stored.task_names, *names],
     )
-    status = status_of(updated, [*stream.warnings, *surprises(audit, rows, windows)])
-    opened.save(updated)
-    return status
+    return opened.commit(updated, [*stream.warnings, *surprises(audit, rows, windows)])
 
 
-def _new_folder(options: Mapping[str, Any], needs: list[str]) -> Folder:
+def _new_folder(options: Mapping[str, Any], needs: Sequence[str]) -> Folder:
     table = table_options({name: options[name] for name in TABLE_OPTIONS if name in options})
     if table.protocol != "holdout":
         raise InputError("update scores a model before it trains, so its protocol is holdout.")
@@ -178,7 +165,7 @@ def _todays_options(stored: Folder, given: Mapping[str, Any], folder: object) ->
     """Ignored columns and marks may be added, a date order named, and `labelled` changed."""
     before = as_stored(dataclasses.asdict(TableOptions(**stored.state["table"])))
     today = TableOptions(**before | {name: given[name] for name in before if name in given})
-    free = {"ignore", "missing", *QUESTION_OPTIONS}
+    free = {"ignore", "missing", *QUESTIONS}
     free |= set() if before["date_order"] else {"date_order"}
     free |= {"labelled"} if before["labelled"] and today.labelled else set()
     names = {kind: stored.configuration[kind]["name"] for kind in ("model", "learner")}

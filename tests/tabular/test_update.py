@@ -14,6 +14,7 @@ from jaxcl.audit.repeats import NOTHING_REMEMBERED, refuse_copied_rows, remember
 from jaxcl.bounds import anytime
 from jaxcl.cli import main
 from jaxcl.store.checkpoints import Checkpoints
+from jaxcl.store.folder import Event
 
 START = "--label", "label", "--time", "when", "--model", "linear", "--learning-rate", 0.05
 ANY_AGE = "--max-age", "inf"
@@ -230,6 +231,29 @@ def test_labelled_rows_are_unforeseeable_unless_a_seed_is_given(stored, tmp_path
         status = jaxcl.daily.update(tmp_path / name, batch)
         assert jaxcl.read_folder(tmp_path / name).results[0].metrics["seed"].tolist() == expected
         assert status.overall.premises[0].status == ("declared" if seed else "checked")
+
+
+def test_a_batch_on_the_day_of_an_older_folders_last_one_is_not_late(stored):
+    folder, batch = stored("old")
+    content = (checkpoints := Checkpoints(folder)).load()
+    content["configuration"]["recent"] = 1
+    for event in content["history"]:
+        event["time"] = Event.now("update", 0).time
+    checkpoints.save(content, {}, spare=True)
+    status = jaxcl.daily.update(folder, batch)
+    assert (status.recent.tasks, status.recency.why_stale()) == (1, None)
+
+
+@pytest.mark.slow
+def test_the_certified_model_is_scored_where_the_latest_is_an_ensemble(write, tmp_path):
+    first, second = np.random.default_rng(0).normal(size=(2, 40, 2))
+    options = {"label": "y", "loss": "absolute", "loss_range": 100, "model": "linear"}
+    for rows in (first, second):
+        batch = write(rows.tolist(), ["x", "y"])
+        jaxcl.daily.update(tmp_path / "vcl", batch, learner="vcl", **options)
+    predicted = jaxcl.load_model(tmp_path / "vcl", "certified").predict_table(batch).values
+    scored = jaxcl.read_ledger(tmp_path / "vcl/ledger.csv").empirical_risk[-1]
+    assert scored == pytest.approx(abs(predicted - second[:, 1]).mean(), rel=1e-6)
 
 
 def test_an_option_that_a_folder_does_not_know_has_its_default(stored):

@@ -1,7 +1,10 @@
-"""How older folders read their data. One that goes on must read it as it did."""
+"""How older folders read their data. One that goes on must read it as it did.
+
+A `run` is a `Folder`, whose module imports this one.
+"""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from jaxcl.tables.labels import LabelRule, doubtful_among
 
@@ -16,22 +19,13 @@ FORMER_MARKS = sorted(
 """What stood for no label, in a folder that names no marks of its own."""
 
 
-class StoredRun(Protocol):
-    """What these need of a `Folder`."""
-
-    @property
-    def configuration(self) -> Mapping[str, Any]: ...
-    @property
-    def state(self) -> Mapping[str, Any]: ...
-
-
-def pooled_its_test_split(run: StoredRun) -> bool:
+def pooled_its_test_split(run: Any) -> bool:
     """With other pools, it could score examples that it has trained on."""
     experiment = run.configuration.get("experiment", {})
     return not experiment.get("options", {}).get("stream", {}).get("official_test")
 
 
-def former_label_flags(run: StoredRun) -> dict[str, Any]:
+def former_label_flags(run: Any) -> dict[str, Any]:
     """For a run on a table or on texts that names no marks. Its data's hash still has to agree."""
     if "pools" in run.configuration and "text" in (data := run.configuration["data"]):
         classes, marks = data["classes"], [*FORMER_MARKS, "-1"]
