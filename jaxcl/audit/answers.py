@@ -71,8 +71,9 @@ def read_answers(
         column = others[0]
     if column is None or column not in others:
         possible = ", ".join([repr(table.names[c]) for c in others if c not in barred][:10])
-        remedy = f"If the {role}s are in one of {possible}, give `{role}`."
-        remedy = remedy if possible else f"Give a file with the {role}s, or name it with `{role}`."
+        remedy = f"Give a file that has the {role}s, or name it with `{role}`."
+        if possible:
+            remedy = f"If the {role}s are in one of {possible}, give `{role}`."
         raise InputError(f"{table.path} has no column named {role!r}. {remedy}")
     values: np.ndarray | Categories
     if loss in POWERS:
