@@ -100,7 +100,8 @@ class _Parser:
             return None
         starts = np.arange(len(table))
         if len(table) != len(lines):
-            breaks = sum(pc.count_substring(cells, "\n").to_numpy() for cells in table.columns)
+            counts = [pc.count_substring(cells, "\n").to_numpy() for cells in table.columns]
+            breaks = np.sum(counts, axis=0)
             starts += np.cumsum(breaks) - breaks
             for start, count in zip(starts[breaks > 0].tolist(), breaks[breaks > 0], strict=True):
                 self.check_line_breaks(first_row + start, lines[start : start + count + 1])
