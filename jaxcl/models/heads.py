@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -55,29 +55,20 @@ def in_training(
     return model.apply_training(weights, info, x, key)
 
 
-class Trunk(NamedTuple):
-    """A network that knows nothing of tasks. Its inputs are as the stream gives them."""
-
-    init: Callable[[Key, Spec], Weights]
-    apply: Callable[[Weights, Tree], Tree]
-    apply_squaring: Callable[[Weights, Tree], Tree] | None = None
-    apply_training: Callable[[Weights, Tree, Key], tuple[Tree, Tree]] | None = None
-    activations: Callable[[Weights, Tree], Mapping[str, jax.Array]] | None = None
-
-
-def with_heads(trunk: Trunk, heads: str, name: str) -> Model:
+def with_heads(trunk: Model, heads: str) -> Model:
     """A model whose trunk gives features to one linear head, or to one for each task.
 
-    Where features come for each of the targets' positions, all positions share the head.
+    A trunk ignores its `TaskInfo`. Where it gives features for each of the targets' positions, all
+    positions share the head.
     """
     require_choice("kind of heads", heads, HEADS)
 
     def init(key: Key, spec: Spec) -> Weights:
         trunk_key, head_key = prng.split(key)
         weights, wanted = trunk.init(trunk_key, spec), shapes_for(spec)
-        features = jax.eval_shape(trunk.apply, weights, spec.padding().x)
+        features = _shapes(trunk, weights, spec)
         if not isinstance(features, jax.ShapeDtypeStruct):
-            raise InputError(f"the model {name!r} must give its heads one array of features.")
+            raise InputError(f"the model {trunk.name!r} must give its heads one array of features.")
 
         # Keyed by its number, a head starts the same whatever the capacity.
         def init_head(number: jax.Array) -> Tree:
@@ -92,18 +83,18 @@ def with_heads(trunk: Trunk, heads: str, name: str) -> Model:
         through = functools.partial(_through_head, info, features, squaring)
         return jax.tree.map(through, weights.heads, is_leaf=is_head)
 
-    return _model(trunk, init, finish, name)
+    return _finished(trunk, init, finish)
 
 
-def without_heads(trunk: Trunk, name: str) -> Model:
+def without_heads(trunk: Model) -> Model:
     """A model whose trunk gives the outputs."""
 
     def init(key: Key, spec: Spec) -> Weights:
         weights = trunk.init(key, spec)
-        require_fitting(jax.eval_shape(trunk.apply, weights, spec.padding().x), spec, name)
+        require_fitting(_shapes(trunk, weights, spec), spec, trunk.name)
         return weights
 
-    return _model(trunk, init, lambda weights, info, outputs, squaring: outputs, name)
+    return _finished(trunk, init, lambda weights, info, outputs, squaring: outputs)
 
 
 def is_head(node: Tree) -> bool:
@@ -133,20 +124,19 @@ def _through_head(info: TaskInfo, features: jax.Array, squaring: bool, head: Tre
     return outputs.reshape(rows, *positions, shape[-1])
 
 
-def _model(
-    trunk: Trunk, init: Callable[[Key, Spec], Weights], finish: Callable[..., Tree], name: str
-) -> Model:
-    def apply(weights: Weights, info: TaskInfo, x: Tree, squaring: bool = False) -> Tree:
-        forward = (trunk.apply_squaring if squaring else None) or trunk.apply
-        return mask_classes(finish(weights, info, forward(weights, x), squaring), info)
+def _shapes(trunk: Model, weights: Weights, spec: Spec) -> Tree:
+    return jax.eval_shape(trunk.apply, weights, None, spec.padding().x)
+
+
+def _finished(trunk: Model, init: Callable[[Key, Spec], Weights], finish: Any) -> Model:
+    def apply(forward: Any, squaring: bool, weights: Weights, info: TaskInfo, x: Tree) -> Tree:
+        return mask_classes(finish(weights, info, forward(weights, info, x), squaring), info)
 
     def apply_training(weights: Weights, info: TaskInfo, x: Tree, key: Key) -> Tree:
-        assert trunk.apply_training is not None
-        outputs, frozen = trunk.apply_training(weights, x, key)
+        outputs, frozen = in_training(trunk, weights, info, x, key)
         return mask_classes(finish(weights, info, outputs, False), info), frozen
 
-    squaring, layers = functools.partial(apply, squaring=True), trunk.activations
-    return Model(init, apply, trunk.apply_squaring and squaring, name)._replace(
-        apply_training=trunk.apply_training and apply_training,
-        activations=layers and (lambda weights, info, x: layers(weights, x)),
-    )
+    squaring = trunk.apply_squaring and functools.partial(apply, trunk.apply_squaring, True)
+    model = trunk._replace(init=init, apply=functools.partial(apply, trunk.apply, False))
+    training = trunk.apply_training and apply_training
+    return model._replace(apply_squaring=squaring, apply_training=training)

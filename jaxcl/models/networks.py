@@ -10,12 +10,12 @@ import jax.numpy as jnp
 
 from jaxcl import prng
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.heads import Trunk, is_head, with_heads
+from jaxcl.models.heads import is_head, with_heads
 from jaxcl.models.inputs import as_float, flattened, positions_in, require_one_array
 from jaxcl.models.layers import Dense, LayerNorm, PooledConvolution
 from jaxcl.models.pytrees import path_name
 from jaxcl.options import recorded
-from jaxcl.types import Key, Layer, Model, Spec, Tree, Weights
+from jaxcl.types import Key, Layer, Model, Spec, TaskInfo, Tree, Weights
 
 CHANNELS = 64
 # Blocks, kernel size and hidden width, from the paper's appendix B.2.
@@ -101,14 +101,14 @@ def _from_trunk(module: nn.Module, heads: str, name: str, takes_images: bool = F
         variables = module.init(prng.unrolled(key), inputs(weights, spec.padding().x), False)
         return weights._replace(shared=variables.get("params", {}))
 
-    def apply(weights: Weights, x: Tree, squaring: bool = False) -> Any:
+    def apply(weights: Weights, _: TaskInfo, x: Tree, squaring: bool = False) -> Any:
         return module.apply({"params": weights.shared}, inputs(weights, x), squaring)
 
-    def activations(weights: Weights, x: Tree) -> dict[str, jax.Array]:
+    def activations(weights: Weights, _: TaskInfo, x: Tree) -> dict[str, jax.Array]:
         return sown(module, {"params": weights.shared}, inputs(weights, x), False)
 
-    trunk = Trunk(init, apply, functools.partial(apply, squaring=True), activations=activations)
-    return with_heads(trunk, heads, name)._replace(layers=_layers)
+    trunk = Model(init, apply, functools.partial(apply, squaring=True), name)
+    return with_heads(trunk._replace(activations=activations, layers=_layers), heads)
 
 
 @recorded()

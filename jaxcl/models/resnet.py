@@ -20,11 +20,11 @@ from jaxcl.models.checkpoints import (
     read_checkpoint,
 )
 from jaxcl.models.convolution import convolve
-from jaxcl.models.heads import HEADS, Trunk, with_heads
+from jaxcl.models.heads import HEADS, with_heads
 from jaxcl.models.inputs import as_float, require_one_array
 from jaxcl.models.networks import sown
 from jaxcl.options import recorded
-from jaxcl.types import Key, Model, Spec, Weights
+from jaxcl.types import Key, Model, Spec, TaskInfo, Weights
 
 WIDTHS = (64, 128, 256, 512)
 EPSILON = 1e-5
@@ -147,13 +147,13 @@ def resnet18(
             variables = jax.tree.map(jnp.asarray, spec.pretrained or checkpoint.variables)
         return Weights({} if frozen else variables.pop("params"), frozen=variables)
 
-    def apply(weights: Weights, x: jax.Array) -> Any:
+    def apply(weights: Weights, _: TaskInfo, x: jax.Array) -> Any:
         return trunk.apply({"params": weights.shared, **weights.frozen}, as_float(x))
 
-    def activations(weights: Weights, x: jax.Array) -> dict[str, jax.Array]:
+    def activations(weights: Weights, _: TaskInfo, x: jax.Array) -> dict[str, jax.Array]:
         return sown(trunk, {"params": weights.shared, **weights.frozen}, as_float(x))
 
-    model = with_heads(Trunk(init, apply, activations=activations), heads, "resnet18")
+    model = with_heads(Model(init, apply, name="resnet18", activations=activations), heads)
     if checkpoint is None:
         return model
     return model._replace(

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from jaxcl.errors import InputError
 from jaxcl.models.adapters.convolutions import with_fast_convolutions
-from jaxcl.models.heads import Trunk, with_heads, without_heads
+from jaxcl.models.heads import with_heads, without_heads
 from jaxcl.models.inputs import count_rows, with_pixels_scaled
 from jaxcl.options import recorded
-from jaxcl.types import Key, Model, Spec, Tree, Weights
+from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 
 @recorded()
@@ -56,10 +56,10 @@ def from_functions(
             lambda: _on_inputs(lambda x: function(*held(weights), x, *more), x)[0]
         )
 
-    def run(weights: Weights, x: Tree) -> Tree:
+    def run(weights: Weights, _: TaskInfo, x: Tree) -> Tree:
         return _one_row_each(call(apply, weights, x), x, name)
 
-    def train(weights: Weights, x: Tree, key: Key) -> tuple[Tree, Tree]:
+    def train(weights: Weights, _: TaskInfo, x: Tree, key: Key) -> tuple[Tree, Tree]:
         result = call(apply_training, weights, x, key)
         if not has_state:
             return _one_row_each(result, x, name), weights.frozen
@@ -87,14 +87,11 @@ def from_functions(
             )
         return weights
 
-    trunk = Trunk(
-        init_weights,
-        run,
+    trunk = Model(init_weights, run, name=name, pretrained_on=pretrained_on)._replace(
         apply_training=apply_training and train,
-        activations=activations and (lambda weights, x: call(activations, weights, x)),
+        activations=activations and (lambda weights, _, x: call(activations, weights, x)),
     )
-    model = without_heads(trunk, name) if heads is None else with_heads(trunk, heads, name)
-    return model._replace(pretrained_on=pretrained_on)
+    return without_heads(trunk) if heads is None else with_heads(trunk, heads)
 
 
 def _on_inputs(function: Callable[[Tree], Any], x: Tree) -> tuple[Any, bool]:

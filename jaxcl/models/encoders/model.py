@@ -10,10 +10,10 @@ from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.models.encoders.network import encode
 from jaxcl.models.encoders.reading import Encoder, read_encoder
 from jaxcl.models.encoders.tokens import tokeniser_of
-from jaxcl.models.heads import HEADS, Trunk, with_heads
+from jaxcl.models.heads import HEADS, with_heads
 from jaxcl.models.inputs import require_one_array
 from jaxcl.options import recorded
-from jaxcl.types import Key, Model, Spec, Tree, Weights
+from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 ADAPTED = ("query", "value")
 STACKS = ("layers", "last_layer")
@@ -57,11 +57,11 @@ def transformer(
             return Weights(pretrained)
         return Weights({} if lora is None else _adapters(key, pretrained, lora), frozen=pretrained)
 
-    def apply(weights: Weights, x: jax.Array) -> jax.Array:
+    def apply(weights: Weights, _: TaskInfo, x: jax.Array) -> jax.Array:
         merged = _merged(weights.frozen or {}, weights.shared)
         return encode(encoder.architecture, encoder.variant, merged, x)
 
-    model = with_heads(Trunk(init, apply), heads, "transformer")
+    model = with_heads(Model(init, apply, name="transformer"), heads)
     return model._replace(pretrained_on=encoder.pretrained_on, pretrained=lambda: encoder.weights)
 
 
