@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.audit.design import Design
@@ -46,24 +48,22 @@ class TableModel:
         experiment = make_experiment(stream, learner)
         carry = latest(experiment.learner, learner.hyper, results.state) if results.state else None
         self._run = begin(experiment, seed, learner.hyper, carry)
-        hyper = jax.device_put(traceable(learner.hyper))
-        self._constants = self._run.key, experiment.learner, hyper, experiment.scoring
+        self._fixed = experiment.learner, experiment.scoring, stream.spec.classes
+        self._key, self._hyper = self._run.key, jax.device_put(traceable(learner.hyper))
 
     def outputs(self, task: int, rows: np.ndarray) -> np.ndarray:
         """In blocks of one size, so that it compiles once."""
         blocks = np.resize(rows, (-(-len(rows) // ROWS_AT_ONCE), ROWS_AT_ONCE))
-        tasks = (self._task(task, block, len(block)) for block in blocks)
-        outputs = [_predict(*self._constants, self._run.carry, each) for each in tasks]
+        outputs = [self._on_rows(_predict, task, block, ROWS_AT_ONCE) for block in blocks]
         return np.concatenate(outputs)[: len(rows)]
 
     def learn(self, task: int, sample: np.ndarray) -> dict[str, Any]:
         """Trains on those rows, and gives the learner's metrics."""
-        given = self._task(task, sample, len(self.stream.arrays(Needs([], [task])).in_sample))
-        carry, predictor, is_finite, metrics = _learn(*self._constants, self._run.carry, given)
+        size = len(self.stream.arrays(Needs([], [task])).in_sample)
+        changes, is_finite, metrics = self._on_rows(_learn, task, sample, size)
         if not is_finite:
             finished = {"samples": self.stream.windows.samples[:task]}
             raise DivergenceError([dataclasses.replace(self._run, carry=None, metrics=finished)])
-        changes = {"carry": carry, "predictor": predictor, "last_task": given.info}
         self._run = dataclasses.replace(self._run, **changes)
         return {name: np.asarray(value) for name, value in metrics.items()}
 
@@ -71,18 +71,34 @@ class TableModel:
         state = results_of(self._run).state
         return {name: state[name] for name in MODEL_STATE}
 
-    def _task(self, number: int, rows: np.ndarray, size: int) -> Task:
-        """With the rows as its sample, padded to `size`."""
-        about: Any = np.int32(number), np.int32(0), np.ones(self.stream.spec.classes, bool)
+    def _on_rows(
+        self, function: Callable[..., Tree], task: int, rows: np.ndarray, size: int
+    ) -> Tree:
         places, data = np.resize(rows, size), self.stream.rows
-        mask: Any = np.arange(size) < len(rows)
-        sample = Examples(data.x[places], data.y[places], mask)
-        nothing = Examples(*(each[:0] for each in sample))
-        return Task(TaskInfo(*about), nothing, sample, nothing)
+        given = np.array([task, len(rows)], np.int32), data.x[places], data.y[places]
+        return _on_task(function, *self._fixed, self._key, self._hyper, self._run.carry, given)
+
+
+@functools.partial(jax.jit, static_argnums=range(4))
+def _on_task(
+    function: Callable[..., Tree],
+    learner: Learner,
+    scoring: Scoring,
+    classes: int,
+    key: Key,
+    hyper: Hyper,
+    carry: Carry,
+    given: Tree,
+) -> Tree:
+    """The task is put together here, since each array that a call is given costs it time."""
+    (number, rows), x, y = given
+    info = TaskInfo(number, jnp.zeros_like(number), jnp.ones(classes, bool))
+    sample = Examples(x, y, jnp.arange(len(y)) < rows)
+    nothing = Examples(*(each[:0] for each in sample))
+    return function(key, learner, hyper, scoring, carry, Task(info, nothing, sample, nothing))
 
 
 @in_full_precision
-@functools.partial(jax.jit, static_argnums=(1, 3))
 def _predict(
     key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
 ) -> jax.Array:
@@ -91,10 +107,10 @@ def _predict(
     return learner.predict(prior.context, None, task.info, task.sample.x)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3))
 def _learn(*arguments: Any) -> Tree:
     carry, record, predictor = step(*arguments)
-    return carry, predictor, record.finite, flat_metrics(record.metrics)
+    changes = {"carry": carry, "predictor": predictor, "last_task": record.info}
+    return changes, record.finite, flat_metrics(record.metrics)
 
 
 @if_memory_runs_out("Use a smaller model, buffer or `batch_size`.")
