@@ -3,6 +3,8 @@
 import pytest
 
 from experiments import manual, published
+from experiments.coverage.scenarios import SCENARIOS
+from experiments.coverage.trials import DELTA
 from experiments.markdown import BLOCK, refilled
 from tests.pages import PAGES, ROOT, text
 
@@ -15,6 +17,16 @@ def test_generated_tables_are_current(page):
 def test_every_table_is_shown_once():
     shown = [block[2] for page in PAGES for block in BLOCK.finditer(text(page))]
     assert sorted(name for name in shown if name in manual.TABLES) == sorted(manual.TABLES)
+
+
+def test_the_coverage_results_are_of_todays_scenarios_and_as_many_runs_as_stated():
+    results = manual.read("coverage")
+    assert {name: result["sound"] for name, result in results.items()} == {
+        name: scenario.sound for name, scenario in SCENARIOS.items()
+    }
+    (runs,) = {result["runs"] for result in results.values()}
+    stated = f"is run {runs:,} times, so δ allows {DELTA * runs:,.0f} failures"
+    assert stated in " ".join(text(ROOT / "docs" / "results.md").split())
 
 
 def test_the_readmes_sentences_quote_the_results():
