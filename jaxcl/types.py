@@ -271,6 +271,8 @@ class Stream(ABC):
 
     def for_tuning(self, tasks: int | None = None) -> "Stream":
         """A stream like this one, on other examples, which certifies nothing."""
+        if self.outline.tuning and tasks in (None, self.tasks):
+            return self
         raise InputError(
             "this stream keeps no examples to tune on. Make another from data that you will not "
             "certify, and declare it: tuning=True, in streams.table or in the stream's Outline."

@@ -143,7 +143,7 @@ def _unpaired(first: Sequence[Run], second: Sequence[Run]) -> str | None:
 
     if drawn_before(first) == drawn_before(second):
         return None
-    return "an earlier release began the comparison, so these two met different examples"
+    return "an earlier release began this, so the two met other examples: use a new folder"
 
 
 def _obstacle(name: str, runs: Sequence[Run]) -> str | None:

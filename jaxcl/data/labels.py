@@ -178,8 +178,8 @@ def given_arrays(tree: Any, name: str, what: str) -> Tree:
             return leaf if isinstance(leaf, np.memmap) else np.asarray(leaf)
         except ValueError:
             raise InputError(
-                f"{name}: every example must have the same shape in {path}. Pad sequences to one "
-                "length, and give several arrays as a dict."
+                f"{name}: every example must have the same shape in {path}. Give several arrays as "
+                "a dict, and no tuple. Pad sequences to one length."
             ) from None
 
     return map_named_leaves(as_array, tree, what)

@@ -105,10 +105,12 @@ def _why_another_run(
     before, now = map(_without_data_name, (stored.configuration, described))
     has_options = "options" in before["experiment"]
     is_longer = now["experiment"]["tasks"] > before["experiment"]["tasks"]
+    is_resized = is_longer and now["experiment"]["first_task"] != before["experiment"]["first_task"]
     before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
     if cause := first_difference(_grown(before, now, experiment), now):
         has_groups = OVER_GROUPS in (experiment.outline.caveat or "")
-        return former_difference(before, now, cause, has_groups and not traced)
+        cause = former_difference(before, now, cause, has_groups and not traced)
+        return cause + ". A run takes more tasks only if it began with `samples` set" * is_resized
     if stored.results and traced.get("traced_with") == program["traced_with"] and traced != program:
         return (
             "its code computed something else: an example, model, part, optimizer, loss or stream "

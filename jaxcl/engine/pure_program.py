@@ -270,7 +270,7 @@ def _refusing_derivatives(why: str, values: Tree) -> Tree:
 def _refuse(why: str, primals: Tree, tangents: Tree) -> Tree:
     raise InputError(
         f"{why}, and what it chose could not be certified. Differentiate a program of "
-        "stream.for_tuning(), or use jaxcl.tune."
+        "stream.for_tuning(), or of a table of other rows that has tuning=True."
     )
 
 

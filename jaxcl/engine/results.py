@@ -278,7 +278,9 @@ def checked_inputs(spec: Spec, x: Tree) -> Tree:
     wanted, found = (jax.tree.map(lambda leaf: np.shape(leaf)[1:], tree) for tree in (like, x))
     if jax.tree.leaves_with_path(wanted) != jax.tree.leaves_with_path(found):
         shapes = jax.tree.map(np.shape, x)
-        raise InputError(f"x must be a batch of inputs of shape {wanted}, not {shapes}.")
+        raise InputError(
+            f"x must be a batch, with a first axis for examples of shape {wanted}, not {shapes}."
+        )
     return x
 
 

@@ -37,7 +37,7 @@ MOST_TABULATED_TASKS = 12
 
 
 def html_report(
-    folders: Sequence[str | os.PathLike[str]],
+    folders: Sequence[str | os.PathLike[str]] | os.PathLike[str],
     *,
     max_risk: float | None = None,
     max_age: float | None = None,
@@ -45,10 +45,11 @@ def html_report(
     """The page for folders that `jaxcl run`, `update` or `sample` made, side by side.
 
     Args:
-        folders: up to 12. A stratified audit has a page of its own, so give it alone.
+        folders: one, or up to 12. A stratified audit has a page of its own, so give it alone.
         max_risk: for a stratified audit, the limit of its verdict. By default its alarm's.
         max_age: and how many days old its evidence may be. By default, its pace decides.
     """
+    folders = [folders] if isinstance(folders, str | os.PathLike) else folders
     if not 0 < len(folders) <= MOST_FOLDERS:
         raise InputError(f"a report compares from 1 to {MOST_FOLDERS} folders.")
     names = [Path(os.path.realpath(folder)).name for folder in folders]

@@ -15,7 +15,7 @@ from jaxcl.options import checked
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields
 from jaxcl.streams.roles import MAX_TASKS, Roles, Sizes
-from jaxcl.types import ROLES, Batch, Drawn, Key, Outline, Spec, Stream, TaskInfo, Tree
+from jaxcl.types import PADDING, ROLES, Batch, Drawn, Key, Outline, Spec, Stream, TaskInfo, Tree
 
 DEFAULT_SIZE = 1000
 PROBED_EXAMPLES = 4096
@@ -128,9 +128,12 @@ def generated(
         keys = prng.split(jax.random.key(0), PROBED_EXAMPLES)
     _require_random(draw, describe)
     x, y = jax.eval_shape(probe, keys)
-    if classes is None:
-        classes = _outputs(y, lambda: jax.jit(lambda keys: probe(keys)[1])(keys))
-    require_count("classes", classes)
+    if classes is not None:
+        require_count("classes", classes)
+    if any(leaf.dtype.kind == "i" for leaf in jax.tree.leaves(y)):
+        with jax.ensure_compile_time_eval():
+            y = jax.jit(lambda keys: probe(keys)[1])(keys)
+    classes = _outputs(jax.tree.leaves(y), classes)
     spec = Spec((), classes, tasks if chosen.boundaries else 1).like(Batch(x, y, x))
     is_whole = any(leaf.dtype.kind == "i" for leaf in jax.tree.leaves(x))
     spec = dataclasses.replace(spec, whole_inputs=is_whole)
@@ -149,10 +152,16 @@ def _example(draw: Draw, describe: Any, run_key: Key, key: Key, task: jax.Array)
 def _require_random(draw: Draw, describe: Any) -> None:
     """Any other generator is called once, while tracing, and all the examples share its draw."""
     key, task = jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((), jnp.int32)
-    first, again = (
-        jax.make_jaxpr(lambda *given: _example(draw, describe, *given))(key, key, task)
-        for _ in range(2)
-    )
+    try:
+        first, again = (
+            jax.make_jaxpr(lambda *given: _example(draw, describe, *given))(key, key, task)
+            for _ in range(2)
+        )
+    except TypeError as error:
+        raise InputError(
+            f"draw(key, task) cannot be traced: {str(error).splitlines()[0]} The task's number is "
+            "a JAX array, so index a jnp.array with it, and branch with jnp.where."
+        ) from error
     numbers = [_numbers_in(each) for each in (first, again)]
     is_pure = len(numbers[0]) == len(numbers[1]) and all(map(_are_same, *numbers))
     own_key = first.jaxpr.invars[1]
@@ -173,12 +182,18 @@ def _are_same(one: Any, other: Any) -> bool:
     return one is other or np.array_equal(one, other, equal_nan=True)
 
 
-def _outputs(shapes: Tree, drawn: Callable[[], Tree]) -> int:
-    """One for each class, and for each number to predict."""
-    floats = [leaf for leaf in jax.tree.leaves(shapes) if leaf.dtype.kind != "i"]
-    count = sum((1, *leaf.shape[1:])[-1] for leaf in floats)
-    if len(floats) == len(jax.tree.leaves(shapes)):
-        return count
-    with jax.ensure_compile_time_eval():
-        labels = [np.asarray(leaf) for leaf in jax.tree.leaves(drawn()) if leaf.dtype.kind == "i"]
-    return count + max(2, *(int(leaf.max()) + 1 for leaf in labels))
+def _outputs(targets: list[Any], given: int | None) -> int:
+    """One for each class, and for each number to predict. Classes are checked on their draws."""
+    numbers = sum((1, *leaf.shape[1:])[-1] for leaf in targets if leaf.dtype.kind != "i")
+    labels = [leaf for leaf in targets if leaf.dtype.kind == "i"]
+    if not labels or (given and isinstance(labels[0], jax.core.Tracer)):
+        return given or numbers
+    classes = given or max(2, *(int(np.asarray(leaf).max()) + 1 for leaf in labels))
+    for leaf in map(np.asarray, labels):
+        # Only a sequence has padding.
+        if (wrong := (leaf < (PADDING if leaf.ndim > 1 else 0)) | (leaf >= classes)).any():
+            raise InputError(
+                f"draw gave the class {leaf[wrong][0]}. Number them from 0 to {classes - 1}, or "
+                "give floats for a regression."
+            )
+    return given or classes + numbers

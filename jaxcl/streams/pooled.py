@@ -273,7 +273,8 @@ class PooledStream(Stream):
         if not 0 < other.tasks <= fit or min(bound) < each:
             raise InputError(
                 f"tuning has {kept:,} examples for bound samples, too few for "
-                f"{max(other.tasks, 1):,} × {each:,}. Lower tasks or samples, or set more aside."
+                f"{max(other.tasks, 1):,} × {each:,}. Tune on fewer tasks, or give the stream a "
+                "lower `samples` or a larger pool to tune on."
             )
         other.sizes = Sizes(for_prior, self.sizes.sample, 0, 0)
         if (

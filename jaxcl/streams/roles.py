@@ -72,7 +72,7 @@ class Roles:
     reserve_pool: int | Sequence[int] = 0
     """How many examples are never trained on, and are shared out to certify the final model."""
     tuning_pool: int | Sequence[int] = 0
-    """How many examples `self` sets aside for `tune`. `holdout` tunes on its training pool."""
+    """How many examples `self` and `online` set aside for `tune`. `holdout` needs none."""
     train_pool: Sequence[int] | None = None
     """The ids that `holdout` trains on. The bound pool is then by default all that is left."""
     official_test: bool | None = None

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from jaxcl.errors import InputError
 from jaxcl.tables import dates
 from jaxcl.tables.labels import (
+    MISSING,
     RESTYLED_NUMBER,
     Doubted,
     LabelRule,
@@ -28,7 +29,7 @@ from jaxcl.tables.numbers import (
     why_unreadable,
     without_currency,
 )
-from jaxcl.tables.spellings import MISSING, among, contains, is_ascii, matches
+from jaxcl.tables.spellings import among, contains, is_ascii, matches
 from jaxcl.tables.table_file import Table
 
 ALWAYS_MISSING = ("", "nan", "NaN")

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from jaxcl.errors import InputError
 from jaxcl.tables.headings import loose_name, no_such_column
-from jaxcl.tables.spellings import MISSING, is_word, numeric_places
+from jaxcl.tables.labels import MISSING
+from jaxcl.tables.spellings import is_word, numeric_places
 from jaxcl.tables.table_file import Request, Table
 
 HEADER_WITHIN_ROWS, ROWS_COMPARED, CELLS_COMPARED = 100, 30, 200

@@ -10,7 +10,12 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from jaxcl.errors import InputError
-from jaxcl.tables.spellings import MISSING
+
+MISSING = (
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
+    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
+)
+"""How people write an empty cell, in lower case."""
 
 PLACEHOLDER = re.compile(
     r"[?.…_-]+|tb[acd]|to.?do|pending|awaiting.*|waiting|unsure|not.sure|unclear|unknown|skip(ped)?"

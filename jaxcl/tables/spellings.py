@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxcl.tables.labels import MISSING
+
 NUMBER_LIKE = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*%?\s*")
 STRAY_SEPARATORS = ";|, "
 # All in lower case.
-MISSING = (
-    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing"),
-    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
-)
 TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt"}
 AVERAGES = {"mean", "average", "avg", "overall"}
 FEWEST_ROWS, RUNS_A_CATEGORY = 5, 3

@@ -18,7 +18,8 @@ import pyarrow as pa
 from jaxcl.errors import InputError
 from jaxcl.tables import numbers
 from jaxcl.tables.headings import loose_name, no_such_column
-from jaxcl.tables.spellings import MISSING, among, contains, matches
+from jaxcl.tables.labels import MISSING
+from jaxcl.tables.spellings import among, contains, matches
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000

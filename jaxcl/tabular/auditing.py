@@ -15,11 +15,12 @@ from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.state import Audit, Batch, Offer, with_tasks
 from jaxcl.bounds.dependence import serial_moments
 from jaxcl.engine.bookkeeping import flat_metrics
-from jaxcl.engine.driver import DivergenceError, begin, traceable
+from jaxcl.engine.driver import begin, traceable
 from jaxcl.engine.experiment import make_experiment
 from jaxcl.engine.run_state import latest, results_of
 from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.task_step import Carry, step
+from jaxcl.errors import RunError
 from jaxcl.limits import if_memory_runs_out
 from jaxcl.precision import in_full_precision
 from jaxcl.store.folder import Folder
@@ -62,8 +63,10 @@ class TableModel:
         size = len(self.stream.arrays(Needs([], [task])).in_sample)
         changes, is_finite, metrics = self._on_rows(_learn, task, sample, size)
         if not is_finite:
-            finished = {"samples": self.stream.windows.samples[:task]}
-            raise DivergenceError([dataclasses.replace(self._run, carry=None, metrics=finished)])
+            raise RunError(
+                f"training diverged in window {task + 1} of this batch, so nothing was saved. "
+                "Check the batch for wild values. A lower `learning_rate` needs a new folder."
+            )
         self._run = dataclasses.replace(self._run, **changes)
         return {name: np.asarray(value) for name, value in metrics.items()}
 

@@ -23,9 +23,11 @@ def start(digits_folder):
         options = f"split --tasks 3 --seeds {SEEDS} --model linear --protocol self --json".split()
         command = [sys.executable, "-m", "jaxcl", "run", *options, "--data", digits_folder]
         environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        if "JAXCL_CACHE" in environment:  # JAX's own variable would come before it.
+            environment["JAX_COMPILATION_CACHE_DIR"] = None
         return subprocess.Popen(
             [*map(str, [*command, "--out", out, *words])],
-            env=os.environ | environment,
+            env={name: text for name, text in (os.environ | environment).items() if text},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -107,8 +109,8 @@ from tests.engine.test_memory import small_state_large_activations as function
 placement.device_limit = lambda: 12 * 2**20
 owns = list(np.arange(1, 33, dtype=np.float32))
 with pytest.raises(InputError, match="would take"):
-    placement.place(function, placement.Layout(16, 2))(owns, ())
-split = placement.place(function, placement.Layout(16, 2, may_split=True))(owns, ())
+    placement.Placed(function, placement.Layout(16, 2))(owns, ())
+split = placement.Placed(function, placement.Layout(16, 2, may_split=True))(owns, ())
 np.testing.assert_allclose(split, [function(own, ()) for own in owns], rtol=1e-5)
 """
 

@@ -184,7 +184,12 @@ def test_a_stored_comparison_resumes_from_its_toml_file(tmp_path, capsys):
         "sgd (learning_rate=1.0)",
     ]
     risks = [row["empirical_risk"] for row in found["rows"]]
-    assert found["differences"][0]["estimate"] == pytest.approx(risks[0] - risks[1])
+    # The second row meets other tasks and examples than the stored one did.
+    assert "an earlier release began" in found["differences"][0]["obstacle"]
+    assert main(["compare", str(path), "--json", "--out", str(tmp_path / "new")]) == 0
+    anew = json.loads(capsys.readouterr().out)
+    gap = anew["rows"][0]["empirical_risk"] - anew["rows"][1]["empirical_risk"]
+    assert anew["differences"][0]["estimate"] == pytest.approx(gap)
     assert risks[0] > 0.2 > risks[1]
     first, second = sorted(path.parent.glob("out/0*"))
     assert [event.event for event in jaxcl.read_folder(first).history] == ["started", "finished"]

@@ -25,7 +25,7 @@ def table():
     [
         ({}, "tasks 1 to 7 by their rows"),
         ({"last": 3}, "tasks 5 to 7 by their rows"),
-        ({"weighting": "task"}, "tasks 1 to 7 equally"),
+        ({"weighting": "task"}, "averaged over tasks 1 to 7."),
     ],
 )
 def test_a_difference_is_weighted_as_the_certificates_are(table, options, words):

@@ -300,3 +300,11 @@ def test_copies_within_a_batch_fail_for_good_unless_they_are_declared_new(
     )
     assert f"in {copied.name}" in later["recent"]["reasons"][0]
     assert ask("update", tmp_path / "declared", copied, *start, "--allow-repeats")["certified"]
+
+
+@pytest.mark.slow
+def test_a_batch_that_diverges_changes_nothing(day, tmp_path):
+    options = {"label": "label", "time": "when", "model": "linear", "optimizer": "sgd"}
+    with pytest.raises(jaxcl.RunError, match="window 1 of this batch, so nothing was saved"):
+        jaxcl.daily.update(tmp_path / "live", day(1), learning_rate=1e30, weight_decay=1, **options)
+    assert not list(tmp_path.glob("live/checkpoint-*"))
