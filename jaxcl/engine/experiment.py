@@ -236,13 +236,9 @@ def _require_parts(stream: object, learner: object) -> None:
 
 def _first_task(stream: Stream) -> tuple[Spec, dict[str, int]]:
     """A `transform` may crop bytes or make them floats, and buffers must hold what it gives."""
-
-    def drawn(key: Key, number: jax.Array, arrays: Tree) -> Tree:
-        given = {role: stream.draw(key, number, role, arrays) for role in ROLES}
-        return draw_task(lambda _, __, role, ___: given[role], key, number, None)[0], given
-
     key = task_step.seed_key(0)
-    task, given = jax.eval_shape(drawn, key, np.int32(0), stream.arrays(Needs([key], [0], ROLES)))
+    arrays = stream.arrays(Needs([key], [0], ROLES))
+    task, given = _every_role(draw_of(stream)).eval_shape(key, np.int32(0), arrays)
     if stream.examples and any(each and each.ids is None for each in given.values()):
         raise InputError("a stream that counts its examples must give their ids in every draw.")
     rows = {role: len(each.batch.mask) if each else 0 for role, each in given.items()}
@@ -251,6 +247,16 @@ def _first_task(stream: Stream) -> tuple[Spec, dict[str, int]]:
         most = stream.tasks * (rows["train"] + rows["sample"])
         spec = dataclasses.replace(spec, most_examples=int(most))
     return spec, rows
+
+
+@functools.lru_cache(maxsize=8)
+def _every_role(draw: Draw) -> Any:
+    @jax.jit
+    def drawn(key: Key, number: jax.Array, arrays: Tree) -> Tree:
+        given = {role: draw(key, number, role, arrays) for role in ROLES}
+        return draw_task(lambda _, __, role, ___: given[role], key, number, None)[0], given
+
+    return drawn
 
 
 def _scoring(

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcl import prng
 from jaxcl.bounds.premises import CURRENT, SEEN
 from jaxcl.data.examples import row_keys
 from jaxcl.errors import InputError
 from jaxcl.streams import descriptions
 from jaxcl.streams.pooled import PooledStream
-from jaxcl.streams.schedule import Schedule, Tables, key_for
+from jaxcl.streams.schedule import Schedule, Tables
 from jaxcl.types import (
     PADDING,
     Batch,
@@ -207,7 +208,7 @@ class DatasetStream(PooledStream):
         return self._description(key, jnp.int32(task), self._described)
 
     def _description(self, key: Key, number: jax.Array, stock: Tree) -> Tree:
-        own = key_for("description", key, number)
+        own = prng.fold_in(key, number)
         if stock is None:
             return self.draw_description(own, number)
         return descriptions.pick(own, number, stock)

@@ -3,6 +3,7 @@
 A task's bound sample is its own stretch of the shuffled bound pool, so no two tasks share one.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,11 +21,8 @@ from jaxcl.types import PADDING, Key, Numeric
 
 TASKS_TESTED = 64
 """Under `seen`, a sample may be too small to reach every task. The test still reaches this many."""
-KEY_USES = ("description", "train", "bound", "test", "labels", "mixing")
-
-
-def key_for(use: str, key: Key, number: Numeric = 0) -> Key:
-    return prng.fold_in(prng.fold_in(key, KEY_USES.index(use)), number)
+TRAIN, TEST, BOUND, LABELS, MIXING = (np.uint32(2**32 - use) for use in range(1, 6))
+"""The uses of a run's key. A task's description takes the task's number, which is smaller."""
 
 
 class Lists(NamedTuple):
@@ -41,12 +39,10 @@ class Lists(NamedTuple):
             np.concatenate(lists, dtype=np.int32), counts.cumsum(dtype="i4") - counts, counts
         )
 
-    def take(
-        self, row: Numeric, places: jax.Array, key: Key | None, salt: Numeric = 0
-    ) -> jax.Array:
+    def take(self, row: Numeric, places: jax.Array, key: Key | None, *salts: Numeric) -> jax.Array:
         """From a list, shuffled if there is a `key`. Places past its end start again."""
         count = jnp.maximum(self.counts[row], 1)
-        places = places % count if key is None else shuffled(key, places % count, count, salt)
+        places = places % count if key is None else shuffled(key, places % count, count, *salts)
         return self.ids[self.starts[row] + places]
 
 
@@ -111,7 +107,8 @@ class Schedule:
             return tables.reserve.take(row, turn * len(places) + places, None)
         if role == "test" or (role == "train" and self.roles.holds_out):
             lists, takes_all = getattr(tables, role), len(places) >= self._largest(role)
-            ids = lists.take(row, places, None if takes_all else key_for(role, key, task))
+            use = TEST if role == "test" else TRAIN
+            ids = lists.take(row, places, None if takes_all else key, use, task)
             return jnp.where(places < lists.counts[row], ids, PADDING)
         offset = self._stride - self.sizes.sample if role == "sample" else 0
         return self._bound_ids(key, task, row, turn, offset + places, tables)
@@ -127,7 +124,9 @@ class Schedule:
         remainder would weigh some tasks more, and could certify too low an error.
         """
         slots = min(self.tasks, max(self.sizes.sample, TASKS_TESTED))
-        order = uniform_order(key_for("mixing", key, task), task + 1, self.tasks)[:slots]
+        order = uniform_order(prng.fold_in(prng.fold_in(key, MIXING), task), task + 1, self.tasks)[
+            :slots
+        ]
         rows = jnp.arange(getattr(self.sizes, role))
         return jnp.minimum(order, task), rows % jnp.minimum(task + 1, slots)
 
@@ -173,14 +172,17 @@ class Schedule:
         is_fresh = start + self._stride <= bound.counts.reshape(-1, most)[row].sum()
         again, start = jnp.where(is_fresh, 0, task + 1), jnp.where(is_fresh, start, 0)
         if most == 1:
-            return bound.take(row, start + places, key_for("bound", key, again), family)
+            return bound.take(row, start + places, key, BOUND, again, family)
         # With class quotas, each label is drawn at random, and gets the next example of its class.
-        label_key, everywhere = prng.fold_in(key_for("labels", key, again), family), len(bound.ids)
+        label_key, everywhere = (
+            functools.reduce(prng.fold_in, (LABELS, again, family), key),
+            len(bound.ids),
+        )
         labels = jax.random.randint(label_key, (everywhere,), 0, tables.strata[row])
         taken = jnp.zeros(most, int).at[labels].add((jnp.arange(everywhere) < start).astype(int))
         own = labels[start + places]
         places, salts = taken[own] + earlier_alike(own), family * most + own
-        return bound.take(row * most + own, places, key_for("bound", key, again), salts)
+        return bound.take(row * most + own, places, key, BOUND, again, salts)
 
     def _mixed_ids(self, key: Key, task: jax.Array, role: str, tables: Tables) -> jax.Array:
         numbers, slots = self.mixture(key, task, role)
@@ -188,10 +190,10 @@ class Schedule:
         families = tables.families[rows]
         places = earlier_alike(families)
         if role == "test":
-            return tables.test.take(rows, places, key_for("test", key, task), families)
+            return tables.test.take(rows, places, key, TEST, task, families)
         assert tables.set_aside is not None
         places += tables.set_aside[rows, task] - tables.skipped[rows]
-        return tables.bound.take(rows, places, key_for("bound", key), families)
+        return tables.bound.take(rows, places, key, BOUND, 0, families)
 
 
 def _most_taken(families: np.ndarray, family: int, samples: int) -> np.ndarray:

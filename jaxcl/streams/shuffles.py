@@ -9,30 +9,31 @@ from jaxcl import prng
 from jaxcl.types import Key, Numeric
 
 ROUNDS = 24
+GOLDEN = np.uint32(0x9E3779B9)
 
 
-def shuffled(key: Key, places: jax.Array, count: Numeric, salt: Numeric = 0) -> jax.Array:
-    """Where `places` go under a random permutation of `range(count)`, one for each `salt`.
+@jax.jit
+def shuffled(key: Key, places: jax.Array, count: Numeric, *salts: Numeric) -> jax.Array:
+    """Where `places` go under a random permutation of `range(count)`, one for each of the `salts`.
 
     It costs nothing for the places that are not asked for. This is the swap-or-not shuffle of
-    Hoang, Morris and Rogaway (2012). It is always a permutation, but only nearly uniform, so it is
-    for i.i.d. pools, in which every order is sound.
+    Hoang, Morris and Rogaway (2012), with a hash that compiles quickly. It is always a permutation,
+    but only nearly uniform, so it is for i.i.d. pools, in which every order is sound.
     """
-    words = jax.random.bits(prng.unrolled(key), (ROUNDS, 2), jnp.uint32)
-    count, salt = (
-        jnp.asarray(count).astype(jnp.uint32),
-        _mixed(jnp.asarray(salt).astype(jnp.uint32)),
-    )
+    count, seed = jnp.asarray(count).astype(jnp.uint32), np.uint32(0)
+    for word in (*jax.random.key_data(key), *salts):
+        seed = _mixed(seed + jnp.asarray(word).astype(jnp.uint32))
 
-    def swap_or_not(place: jax.Array, words: jax.Array) -> tuple[jax.Array, None]:
-        pivot = lax.rem(_mixed(words[0] ^ salt), count)
-        partner = jnp.where(pivot >= place, pivot, pivot + count) - place
-        swaps = _mixed(_mixed(words[1] ^ salt) ^ jnp.maximum(place, partner)) >> 31
-        return jnp.where(swaps == 1, partner, place), None
+    def swap_or_not(number: jax.Array, place: jax.Array) -> jax.Array:
+        word = _mixed(seed + GOLDEN * number.astype(jnp.uint32))
+        pivot = lax.rem(word, count)
+        partner = lax.select(pivot >= place, pivot - place, pivot + count - place)
+        swaps = _mixed(_mixed(word) ^ lax.max(place, partner)) >= np.uint32(2**31)
+        return lax.select(swaps, partner, place)
 
     # Under `shard_map`, the carry must vary over the same devices from the start.
-    first = places.astype(jnp.uint32) + 0 * (words[0, 0] + count + salt)
-    return lax.scan(swap_or_not, first, words)[0].astype(jnp.int32)
+    first = places.astype(jnp.uint32) + 0 * (seed + count)
+    return lax.fori_loop(np.int32(0), np.int32(ROUNDS), swap_or_not, first).astype(jnp.int32)
 
 
 def uniform_order(key: Key, count: Numeric, width: int) -> jax.Array:
@@ -53,6 +54,7 @@ def earlier_alike(labels: jax.Array) -> jax.Array:
     return jnp.zeros_like(places).at[order].set(places - lax.cummax(jnp.where(is_first, places, 0)))
 
 
+@jax.jit
 def _mixed(word: jax.Array) -> jax.Array:
     """MurmurHash3's last step."""
     word = (word ^ word >> 16) * np.uint32(0x85EBCA6B)

@@ -22,7 +22,7 @@ def test_a_shuffle_is_a_permutation_for_every_count_and_salt():
 
 def test_a_shuffle_of_the_longest_list_stays_inside_it():
     count = 2**31 - 1
-    places = np.asarray(shuffled(KEYS[0], count - 1 - jnp.arange(4000), count))
+    places = np.asarray(shuffled(KEYS[0], count - 1 - jnp.arange(4000), count, 0))
     assert len(set(places)) == 4000 and places.min() >= 0
     assert chisquare(np.bincount(places // 2**27)).pvalue > 0.001
 
