@@ -7,7 +7,7 @@ import jaxcl
 from jaxcl import learners, losses, models, oracle, streams
 
 TASKS, FEATURES, NOISE = 5, 8, 0.5
-truth = jnp.cos(jnp.arange(TASKS)[:, None] / 3 + jnp.arange(FEATURES)) / 2  # drifts with the task
+truth = jnp.cos(jnp.add.outer(jnp.arange(TASKS) / 3, jnp.arange(FEATURES))) / 2  # drifts by task
 risks = {}
 
 

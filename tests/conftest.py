@@ -1,3 +1,4 @@
+import gc
 import gzip
 import os
 
@@ -15,6 +16,8 @@ from tests.shop import ask, shop, snapshot, write  # noqa: F401 (fixtures)
 # The suite's time is mostly compilation, which these flags halve. Only JAX 0.10 knows the second.
 QUICK = ["--xla_backend_optimization_level=0"]
 QUICK += ["--xla_cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+# Tracing makes millions of objects, and by default Python looks for cycles after every 700.
+gc.set_threshold(200_000, 30, 100)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,7 +45,7 @@ def caches(tmp_path_factory):
     # JAX's own variable keeps the programs from one run of the tests to the next.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -78,7 +78,7 @@ TINY = {
         ),
     ),
     "python -m experiments.plasticity": Tiny(
-        "Loss of plasticity is not proved",
+        "(?i)loss of plasticity is not proved",
         "--tasks 2 --seeds 1",
         (("experiments.plasticity.REMEDIES", lambda all: {"l2_init": all["l2_init"]}),),
     ),

@@ -157,8 +157,9 @@ for stream in streams.rotated(data[0], 2, scope="seen"), streams.from_tasks(data
 
 x = np.random.default_rng(0).normal(size=(200, 3))
 stream = streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self")
-for name, factory in learners.LEARNERS.items():
-    learner = factory(models.linear())
+# Those with generators, buffers or loops of their own. The others share der's.
+for name in ("der", "vcl", "align", "bayes_head", "ranpac", "continual_backprop"):
+    learner = learners.LEARNERS[name](models.linear())
     spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, seed=1)
     for metric in ("train_loss", "kl"):
         ours, theirs = spread.metrics[metric], alone.metrics[metric]
@@ -166,7 +167,7 @@ for name, factory in learners.LEARNERS.items():
 """
 
 
-def test_other_streams_and_every_learner_on_two_devices():
+def test_other_streams_and_learners_on_two_devices():
     """In one process, since each takes seconds to start."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], env=environment, check=True, timeout=900)

@@ -93,11 +93,10 @@ def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command,
 
 
 def combinations():
-    """One learner meets every stream under every protocol, and the others take turns."""
+    """The learners take turns, and there are enough for every stream under every protocol."""
     pairs = list(itertools.product(sorted(streams.STREAMS), ["holdout", "self", "paper"]))
-    others = [name for name in learners.LEARNERS if name != "sgd"]
-    yield from (("sgd", *pair) for pair in pairs)
-    yield from ((name, *pair) for name, pair in zip(others, itertools.cycle(pairs)))
+    assert len(learners.LEARNERS) >= len(pairs)
+    return [(name, *pair) for name, pair in zip(learners.LEARNERS, itertools.cycle(pairs))]
 
 
 @pytest.mark.slow

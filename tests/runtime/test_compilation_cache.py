@@ -25,9 +25,9 @@ print("cache_hits" in seen, "locked" in seen)
 
 def script(cache, *arguments):
     command = [sys.executable, "-W", "error::UserWarning", "-c", SCRIPT, *arguments]
-    done = subprocess.run(
-        command, env=os.environ | {"JAXCL_CACHE": str(cache)}, capture_output=True, text=True
-    )
+    environment = os.environ | {"JAXCL_CACHE": str(cache)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
