@@ -150,7 +150,8 @@ def fast_key(words: jax.Array) -> Key:
 
     A stored `vcl` model keeps its draws as such keys, so their bits are part of the model.
     """
-    return jax.random.wrap_key_data(words, impl=_PHILOX)
+    is_shardable = jax.__version_info__ >= (0, 12)
+    return jax.random.wrap_key_data(words, impl="philox4x32" if is_shardable else _PHILOX)
 
 
 def philox(key: jax.Array, position: int, counts: jax.Array) -> tuple[jax.Array, ...]:

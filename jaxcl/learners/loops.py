@@ -11,6 +11,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxcl.models.jaxprs import without_constants
 from jaxcl.types import Numeric, Tree
 
 Body = Callable[[jax.Array, Tree], Tree]
@@ -87,7 +88,7 @@ def repeat(
         return lax.scan(kept, changing, jnp.arange(most, dtype=jnp.int32))[0]
 
     loop.defjvp(functools.partial(varying_jvp, scan), symbolic_zeros=True)
-    closed_over, is_static = closed.jaxpr, isinstance(count, int) and count == most
+    closed_over, is_static = without_constants(closed), isinstance(count, int) and count == most
     fixed = _chosen(leaves, changes, False)
     changing = loop(count, (closed.consts, fixed), _chosen(leaves, changes, True))
     return jax.tree.unflatten(structure, merged(changing, fixed))

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxcl.learners.loops import varying_jvp
-from jaxcl.models.jaxprs import as_traced, evaluate
+from jaxcl.models.jaxprs import as_traced, evaluate, without_constants
 from jaxcl.types import Tree
 
 SINGULAR = {"sqrt": 0, "rsqrt": 0, "cbrt": 0, "log": 0, "pow": 0, "integer_pow": 0, "div": 1}
@@ -31,7 +31,7 @@ def with_finite_slopes(
     """`update(gradient, state)`, whose operations have the slope 0 wherever they have none."""
     gradient = _held_if_never_moved(gradient, state)
     closed, shapes = jax.make_jaxpr(lambda: update(gradient, state), return_shape=True)()
-    jaxpr = closed.jaxpr
+    jaxpr = without_constants(closed)
 
     @jax.custom_jvp
     def step(constants: list[Any]) -> list[Any]:

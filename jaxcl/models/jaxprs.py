@@ -26,3 +26,8 @@ def as_traced(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
     with equation.ctx.manager:
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return outputs if primitive.multiple_results else [outputs]
+
+
+def without_constants(closed: core.ClosedJaxpr) -> core.Jaxpr:
+    """From JAX 0.12 on, `closed.jaxpr` holds its constants, and so keeps their tracers alive."""
+    return core.ClosedJaxpr(closed.jaxpr, [each.aval for each in closed.jaxpr.constvars]).jaxpr

@@ -160,7 +160,11 @@ OWN_TEST = jaxcl.data.from_arrays(X, DATA.y, test_ids=np.arange(100))
     ("stream", "learner", "options"),
     [
         (SELF, LEARNER, {}),
-        (SELF, learners.held_out(LEARNER), {"predictor": "fixed"}),
+        (
+            streams.permuted(DATA, 2, protocol="self", train=9),
+            learners.held_out(LEARNER),
+            {"predictor": "fixed"},
+        ),
         (STREAM, learners.held_out(LEARNER, absorb=True), {}),
         (streams.permuted(DATA, 2, train=0), LEARNER, {}),
         (streams.permuted(DATA, 2, protocol="online"), LEARNER, {}),

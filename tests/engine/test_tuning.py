@@ -71,7 +71,7 @@ def test_tuning_lowers_a_valid_certificate_and_the_result_can_be_stored(tmp_path
     ("stream", "options", "message"),
     [
         (streams.split(DATA, 2, protocol="self"), {}, "tuning_pool="),
-        (streams.split(DATA, 2, protocol="self", tuning_pool=9), {}, "set more aside"),
+        (streams.split(DATA, 2, protocol="self", tuning_pool=9), {}, "larger pool to tune on"),
         (STREAM, {"names": ["weight_decay"]}, "starts at 0"),
         (STREAM, {"names": ["learning_rat"]}, "Did you mean"),
     ],

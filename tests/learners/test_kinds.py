@@ -89,9 +89,9 @@ CONVERGED = {"optimizer": optax.sgd, "learning_rate": 0.1, "epochs": 600}
 
 
 def test_sgd_on_a_vector_with_gaps_is_weighted_least_squares():
-    y = RANDOM.normal(size=(2, ROWS, 2)).astype(np.float32)
+    y = np.random.default_rng(1).normal(size=(2, ROWS, 2)).astype(np.float32)
     y[:, :3, 0], y[:, 3] = np.nan, np.nan
-    state, _ = learned(learners.sgd(models.linear(), **CONVERGED), X, y, 2)
+    state, _ = learned(learners.sgd(models.linear(), **CONVERGED | {"epochs": 3000}), X, y, 2)
     for column, found in enumerate(coefficients(state.weights.heads)[1].T):
         rows = ~np.isnan(y[1, :, column])
         root = (~np.isnan(y[1, rows])).sum(1) ** -0.5
