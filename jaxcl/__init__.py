@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxcl import bounds, daily, data, engine, learners, losses, models, oracle, streams, types
-    from jaxcl.bounds import Certificate, Ledger, certify, samples_needed
+    from jaxcl.bounds import Certificate, Ledger, certify, certify_model, samples_needed
     from jaxcl.bounds.plasticity import Plasticity, plasticity
     from jaxcl.comparing import Comparison, compare
     from jaxcl.engine import DivergenceError, Run, extend, program, run, sweep, tune
@@ -35,6 +35,7 @@ __all__ = [
     "RunError",
     "bounds",
     "certify",
+    "certify_model",
     "compare",
     "daily",
     "data",
@@ -67,7 +68,7 @@ __all__ = [
 
 # Names are imported on first use, so that `jaxcl --help` does not wait for JAX.
 _HOMES = {
-    "bounds": ("Certificate", "Ledger", "certify", "samples_needed"),
+    "bounds": ("Certificate", "Ledger", "certify", "certify_model", "samples_needed"),
     "bounds.plasticity": ("Plasticity", "plasticity"),
     "comparing": ("Comparison", "compare"),
     "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),

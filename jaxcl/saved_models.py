@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.bounds.premises import ONLINE
+from jaxcl.bounds.premises import BLOCKS, ONLINE
 from jaxcl.data.text_tables import read_texts
 from jaxcl.engine import run_state
+from jaxcl.engine.frozen import trainable_weights
 from jaxcl.engine.results import NO_ONE_PREDICTOR, checked_inputs
 from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.wrapping import wrapped
@@ -23,7 +24,7 @@ from jaxcl.precision import in_full_precision
 from jaxcl.store.folder import Folder, Results, read_folder
 from jaxcl.tabular.prediction import Predictions, TableSource, predict_table
 from jaxcl.tabular.recipe import build_table_learner
-from jaxcl.types import Key, Learner, Loss, Numeric, PlainLearner, Spec, TaskInfo
+from jaxcl.types import Key, Learner, Loss, Numeric, PlainLearner, Spec, StartingPoint, TaskInfo
 
 ROWS_AT_ONCE = 1024
 NO_LOSS = Loss(lambda outputs, y: jax.numpy.zeros(1))
@@ -43,6 +44,8 @@ class SavedModel:
     spec: Spec
     _outputs: Callable[[Numeric, Key | None], jax.Array] = field(repr=False)
     _folder: Folder = field(repr=False)
+    starting_point: Callable[[], StartingPoint] = field(repr=False)
+    """Gives the latest weights, with what they have seen. `initial_weights` asks for this."""
 
     @property
     def reads_tables(self) -> bool:
@@ -106,7 +109,7 @@ def load_model(
 ) -> SavedModel:
     """A folder's `latest` model, or the `certified` predictor of its last task.
 
-    A certificate covers the past, and neither model's future predictions.
+    The latest is the one that the run's final certificate covers.
 
     Args:
         seed: whose model. By default the first seed's.
@@ -124,7 +127,7 @@ def load_model(
         )
         learner = build(with_pinned_model(stored.configuration))
     protocol, scope = str(ledger.provenance.protocol), ledger.provenance.scope
-    if which == "certified" and protocol == ONLINE:
+    if which == "certified" and protocol in (ONLINE, BLOCKS):
         raise InputError(f"{NO_ONE_PREDICTOR} Use the latest model.")
     driven = wrapped(learner, protocol, scope, state["predictor"], state["rows"][0] > 0)
 
@@ -141,7 +144,16 @@ def load_model(
         outputs = functools.partial(predictor.outputs, jax.jit(driven.predict), info)
     description = DESCRIPTIONS[which].format(tasks=len(ledger) or len(stored.task_names))
     description += ": a certificate covers the past, not new rows."
-    return SavedModel(which, description, run_state.stored_spec(state), outputs, stored)
+    if which == "latest" and (final := state.get("final_model")) and final["certified"]:
+        description = f"The final model. {final['statement']}"
+
+    def starting_point() -> StartingPoint:
+        weights = trainable_weights(run_state.latest(driven, learner.hyper, state).state, info)
+        history = run_state.read_history(stored.state.get("history"))
+        return StartingPoint(weights, history, ledger.provenance.pretrained_on)
+
+    spec = run_state.stored_spec(state)
+    return SavedModel(which, description, spec, outputs, stored, starting_point)
 
 
 def _as_type(dtype: str, x: Numeric) -> Numeric:

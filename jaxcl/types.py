@@ -193,6 +193,12 @@ class Outline:
     """It certifies nothing, so gradients may pass through its bound samples."""
     develops_on_test: bool = False
     """Gradients may use its test examples, which have no other role and are no official set."""
+    seals_samples: bool = False
+    """No bound example is ever a training example, in a later task or in another seed."""
+    reserve_from: str = "reserve"
+    """`sample` or `test`, if the reserve has no pool of its own, and shares that role's."""
+    reserve_failures: Callable[[], Mapping[int, str]] = dict
+    """As `Stream.failed_premises`, for a reserve that shares the test pool."""
     samples: np.ndarray | None = None
     """The size of each task's bound sample, if they differ."""
     weights: np.ndarray | None = None
@@ -223,8 +229,10 @@ class Outline:
     """Figures of its own for each task, in the run with that key."""
     truth: Callable[[Key], Tree] | None = None
     """What an oracle may know of the tasks' laws in the run with that key. It tells no example."""
-    certifies_any: Callable[[Any], bool] = lambda tuned_on: False
-    """Whether it may certify or test on examples that `tune` used, as far as can be told."""
+    certifies_any: Callable[[Any], bool] = lambda seen: False
+    """Whether it may certify or test on any of some `SeenExamples`, as far as can be told."""
+    history: Callable[[bool], Any] = lambda absorbs: None
+    """The `SeenExamples` of a learner that trains on its bound samples, or not, if it can tell."""
     check: Callable[[Any, str], None] = lambda learner, predictor: None
     """Refuses a learner or predictor that cannot be certified on this stream."""
 
@@ -269,6 +277,10 @@ class Stream(ABC):
         """The stream with each task's test examples all its own."""
         return self
 
+    def in_sequence(self) -> "Stream":
+        """The stream with bound samples that are i.i.d. in any order, for scoring in blocks."""
+        return self
+
     def for_tuning(self, tasks: int | None = None) -> "Stream":
         """A stream like this one, on other examples, which certifies nothing."""
         if self.outline.tuning and tasks in (None, self.tasks):
@@ -287,6 +299,15 @@ class Weights(NamedTuple):
     """Every leaf has a leading axis with one entry per head."""
     frozen: Tree = None
     """All that no gradient changes, such as batch-norm statistics."""
+
+
+class StartingPoint(NamedTuple):
+    """Trained weights, with what they have seen."""
+
+    weights: Weights
+    history: tuple[Any, ...] | None
+    """As in `Model`, or `None` if it is not known."""
+    pretrained_on: str | None
 
 
 class Layer(NamedTuple):
@@ -334,6 +355,8 @@ class Model(NamedTuple):
 
     They reach a compiled program as arguments, and not as constants.
     """
+    history: tuple[Any, ...] = ()
+    """The `SeenExamples` of its initial weights, or `UNKNOWN_DATA`. No run certifies on those."""
 
 
 class Gaussian(NamedTuple):
@@ -399,7 +422,7 @@ class Learner(NamedTuple):
     pretrained_on: str | None = None
     options: Options = dict
     tuned_on: tuple[Any, ...] = ()
-    """The examples that `tune` has shown it. No run may certify it on those."""
+    """As `Model.history`: what its weights have seen, and what `tune` has shown it."""
     plain: "PlainLearner | None" = None
     """The plain learner that it wraps, which `online` and the diagnostics need."""
     pretrained: Callable[[], Tree] | None = None

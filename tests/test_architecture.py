@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "store": {"bounds", "tables"},
     "audit": {"bounds", "tables", "store"},
     "streams": {"bounds", "data"},
-    "learners": {"bounds", "models"},
+    "learners": {"bounds", "data", "models"},
     "features": {"data", "models"},
     "engine": LEARNING | {"store", "features"},
     "oracle": LEARNING | {"engine"},

@@ -8,6 +8,7 @@ import numpy as np
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.named_losses import POWERS, loss_name
+from jaxcl.bounds.premises import BLOCKS
 
 SAMPLE_RISK, EXACT_RISK = "baseline_empirical_risk", "baseline_test_risk"
 GUESSES = {
@@ -34,6 +35,8 @@ class Baseline(NamedTuple):
         largest = ledger.settings.loss_range
         guesses = {loss_name(n, largest if n in POWERS else None): g for n, g in GUESSES.items()}
         guess = guesses.get(str(ledger.provenance.loss))
+        # In blocks, the model is scored on only some of the rows that were guessed.
+        guess = None if ledger.provenance.protocol == BLOCKS else guess
         if guess is None or np.isnan(metrics.get(SAMPLE_RISK, np.zeros(0))).all():
             return None
         return cls.over(guess, metrics, task_weights(ledger))

@@ -1,6 +1,7 @@
 """The mathematics: divergences, bounds, the ledger and the certificate.
 
-Every bound takes `(empirical_risk, kl, samples, tasks)`, the fields of `Totals`.
+Every bound takes `(empirical_risk, kl, samples, tasks)`, the fields of `Totals`, but for the two
+that need sealed examples: `exact` and `variance_adaptive`.
 """
 
 from typing import TYPE_CHECKING
@@ -14,7 +15,8 @@ from jaxcl.bounds.definition import BOUNDS
 from jaxcl.bounds.ledger import Ledger
 from jaxcl.bounds.mixture import anytime as anytime
 from jaxcl.bounds.mixture import tuned_mixture
-from jaxcl.bounds.paired import paired_difference
+from jaxcl.bounds.one_model import certify_model
+from jaxcl.bounds.paired import Difference, paired_difference
 from jaxcl.bounds.paper import eq1 as eq1
 from jaxcl.bounds.paper import eq2 as eq2
 from jaxcl.bounds.paper import eq3 as eq3
@@ -22,6 +24,7 @@ from jaxcl.bounds.paper import hoeffding as hoeffding
 from jaxcl.bounds.paper import subgaussian as subgaussian
 from jaxcl.bounds.planner import samples_needed
 from jaxcl.bounds.premises import Premise, Provenance
+from jaxcl.bounds.sealed import exact, variance_adaptive
 from jaxcl.bounds.settings import Settings
 from jaxcl.bounds.statement import Statement
 from jaxcl.lazy import on_first_use
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Budget",
     "Certificate",
+    "Difference",
     "Gaussian",
     "Ledger",
     "Premise",
@@ -43,6 +47,8 @@ __all__ = [
     "Totals",
     "bound_curve",
     "certify",
+    "certify_model",
+    "exact",
     "gaussian_draw",
     "gaussian_kl",
     "gaussian_log_ratio",
@@ -50,6 +56,7 @@ __all__ = [
     "paired_difference",
     "samples_needed",
     "tuned_mixture",
+    "variance_adaptive",
     *BOUNDS,
 ]
 # These take pytrees, for which they need JAX.

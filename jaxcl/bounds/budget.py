@@ -11,6 +11,8 @@ from jaxcl.errors import InputError, require_count
 CONFIGURATIONS = "configurations"
 CERTIFICATES = "certificates"
 """Those that are asserted together, such as one on all tasks and one on the recent ones."""
+SHARE = "share"
+"""Of a run's δ, for one of its seeds and statements."""
 START = "start"
 """Of a window that may move, or be chosen afterwards."""
 ENDS = "ends"

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from jaxcl.bounds.named_losses import describe_clipping, unit_of
 from jaxcl.bounds.premises import (
+    BLOCKS,
     CURRENT,
+    HELD_OUT,
     IID,
     ONLINE,
     RESERVE,
@@ -28,8 +30,7 @@ PREDICTORS = {
 }
 WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
 BLIND_TO_FORGETTING = (
-    "Each task is scored on its own classes' examples only, so this does not see forgetting; the "
-    "scope seen does."
+    "Each task is scored on its own classes' examples only, so this does not see forgetting."
 )
 MAX_PENDING = 7
 """A gate fails, by default, if more batches than this wait for their labels."""
@@ -169,7 +170,6 @@ class Certificate(Statement):
             "certificate": self.value,
             **super().as_dict(),
             **{name: getattr(self, name) for name in (*figures, *about, *limits)},
-            "bound": self.settings.bound,
             "terms": self.terms._asdict(),
             "premises": [premise._asdict() for premise in self.premises],
             "settings": dataclasses.asdict(self.settings),
@@ -177,7 +177,11 @@ class Certificate(Statement):
 
 
 def _averaging(of: Certificate) -> str:
-    if of.sampling == SUBSET and (of.weighting == "weight" or of.tasks == 1):
+    if of.protocol == HELD_OUT:
+        return ""
+    if of.sampling == SUBSET and of.protocol == BLOCKS:
+        over = "on the rows not yet trained on, averaged over {span}" + WEIGHTINGS[of.weighting]
+    elif of.sampling == SUBSET and (of.weighting == "weight" or of.tasks == 1):
         over = "over all rows of {span}"
     elif of.tasks == 1:
         over = "at {span}" if of.scope == SEEN else "on {span}"
@@ -187,10 +191,14 @@ def _averaging(of: Certificate) -> str:
 
 
 def _predictors(of: Certificate) -> str:
+    if of.protocol == HELD_OUT:
+        return ""
     if of.scope == SEEN:
         where = "the tasks so far count equally, and are predicted by the model of that time"
     elif of.protocol == ONLINE:
         where = "each example is predicted by the model as it stood when that example came"
+    elif of.protocol == BLOCKS:
+        where = "each block of a task's examples is predicted by the model trained on those before"
     elif of.origin == SAMPLE:
         where = "each task is predicted by the predictions stored before its sample was drawn"
     else:

@@ -13,6 +13,7 @@ from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.numerics import margin
 from jaxcl.bounds.paper import best_lam
 from jaxcl.bounds.premises import ONLINE, RESERVE, assess
+from jaxcl.bounds.sealed import of_sealed_rows
 from jaxcl.bounds.settings import SETTING_NAMES, Settings, weigh_tasks
 from jaxcl.bounds.weighted import weighted_anytime
 from jaxcl.bounds.windows import require_known_order, window
@@ -58,7 +59,8 @@ def certify(
     chosen = _choose_settings(ledger, settings)
     rows, share = window(ledger, last, start, stop, start_fixed)
     tasks = rows.stop - rows.start
-    figures = _figures(ledger, ledger.empirical_risk[rows], chosen, rows, share, np.array([tasks]))
+    stops = np.array([tasks])
+    figures = _figures(ledger, ledger.empirical_risk[rows], chosen, rows, share, stops)
     risk, estimated, without_kl, uncapped, kl = (float(figure[0]) for figure in figures)
     if not math.isfinite(uncapped):
         raise InputError(f"{chosen.bound} overflows with these settings: use a moderate lam.")
@@ -68,16 +70,26 @@ def certify(
     all_times = horizon == "all" or (horizon == "lam" and lam_is_fixed)
     # Each number of tasks has another final model.
     all_times = all_times and ledger.provenance.protocol != RESERVE
+    all_times = all_times and not (chosen.is_sealed and chosen.off_plan == 0)
     failed = dict(ledger.provenance.failed_premises)
     # The union over starts also pays for the end of a window of given length.
     paid_for = last == tasks or (share < 1 and stop is not None)
-    if not (all_times or paid_for or chosen.planned_tasks in (None, rows.stop)):
+    is_off_plan = chosen.is_sealed and not _are_on_plan(ledger, chosen, rows, stops)[0]
+    if is_off_plan and chosen.off_plan == 0:
+        failed.setdefault(
+            5,
+            f"{chosen.bound} holds only for all the {chosen.planned_samples:,} examples planned, "
+            "with equal weights; anytime holds for any",
+        )
+    elif not (all_times or paid_for or chosen.planned_tasks in (None, rows.stop)):
         failed.setdefault(
             5,
             f"{chosen.bound} holds only at the {chosen.planned_tasks} tasks planned, not at "
             f"{rows.stop}; anytime holds at any number",
         )
     notes = {5: _note_on_choices(ledger, chosen, all_times)}
+    if chosen.is_sealed and not is_off_plan:
+        notes[3] = "No example of the ledger influenced any of its predictors."
     if chosen.variance_proxy is not None:
         notes[1] = f"The loss is sub-Gaussian, with variance proxy {chosen.variance_proxy:g}."
     if ledger.predictor == "gibbs" and ledger.column("draws") is None:
@@ -113,7 +125,8 @@ def certify(
         origin=ledger.provenance.origin if ledger.provenance.checked else None,
         pending=ledger.provenance.pending,
         lower=lower,
-        share=share / chosen.configurations,
+        share=share * chosen.share / chosen.configurations,
+        bound=chosen.function.name if is_off_plan else chosen.bound,
         scope=ledger.provenance.scope,
         caveat=ledger.provenance.caveat,
         pretrained_on=ledger.provenance.pretrained_on,
@@ -159,9 +172,18 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
         )
     if ledger.provenance.protocol == ONLINE and chosen.bound == "single_kl":
         raise InputError("single_kl is for one predictor, and online scores many: use anytime.")
+    if chosen.is_sealed and (ledger.kl.any() or ledger.predictor != "fixed"):
+        raise InputError(f"{chosen.bound} is for fixed predictors, with no KL: use anytime.")
+    if chosen.bound == "exact" and ledger.provenance.loss not in (None, "0-1"):
+        raise InputError("exact is for the 0-1 loss. For any other, use variance_adaptive.")
     if ledger.provenance.checked:
-        if replanned := [n for n in _changed(ledger, chosen) if n.startswith("planned")]:
+        if replanned := [n for n in _changed(ledger, chosen) if "plan" in n]:
             raise InputError(f"the run is over, so {replanned[0]} can no longer be planned.")
+        if chosen.is_sealed and chosen.bound != stored.bound:
+            raise InputError(
+                f"{chosen.bound} needs sealed examples and a plan, and this ledger was made for "
+                f"{stored.bound}. A run takes the tightest bound that is valid."
+            )
         if chosen.variance_proxy is not None:
             raise InputError("the run's loss is bounded: use hoeffding in place of subgaussian.")
     check_values({"empirical_risk": ledger.empirical_risk}, chosen.largest_loss)
@@ -196,7 +218,9 @@ def _lower_bound(
     if settings.planned_risk is not None:
         settings = settings.replace(planned_risk=settings.loss_range - settings.planned_risk)
     stop = np.array([len(risks)])
-    upper = _figures(ledger, top - risks, settings, rows, share, stop, with_terms=False).bound
+    # Taking unscored losses as 0 changes their variance.
+    is_changed = bool((risks != ledger.empirical_risk[rows]).any())
+    upper = _figures(ledger, top - risks, settings, rows, share, stop, False, is_changed).bound
     return max(float(top - upper[0] - margin(upper) * top), 0.0)
 
 
@@ -260,6 +284,7 @@ def _figures(
     share: float,
     stops: np.ndarray,
     with_terms: bool = True,
+    worst_variance: bool = False,
 ) -> _Figures:
     """The bound and its stages on the first `stops[i]` of the window's tasks, with these risks."""
     weights = _weighted(ledger, settings, rows)[1]
@@ -288,10 +313,29 @@ def _figures(
         allowance = weighted_anytime(draws[rows], weights, stops, untuned, delta)
         estimated = upper_risk = largest * allowance(upper_risk / largest, no_kl)
 
-    bound = _bound(settings, ledger.samples[rows], weights, stops, delta)
+    sizes = ledger.samples[rows]
+    left = delta * (settings.off_plan or 1) if settings.is_sealed else delta
+    bound = _bound(settings, sizes, weights, stops, left)
     value = bound(upper_risk, upper_kl)
+    for at in np.flatnonzero(_are_on_plan(ledger, settings, rows, stops)):
+        known = None if worst_variance else ledger.column("variance")
+        variances = np.full(len(sizes), np.nan) if known is None else known[rows]
+        raised = np.minimum(risks * (1 + rounding[at]), largest)
+        columns = (column[: stops[at]] for column in (sizes, raised, variances))
+        own = delta * (1 - settings.off_plan)
+        value[at] = of_sealed_rows(settings.bound, *columns, own, largest)  # type: ignore[call-arg]
     without_kl = np.minimum(bound(upper_risk, no_kl), value) if with_terms and kl.any() else value
     return _Figures(risk, estimated, without_kl, value, kl)
+
+
+def _are_on_plan(ledger: Ledger, settings: Settings, rows: slice, stops: np.ndarray) -> np.ndarray:
+    """At which stops a sealed bound holds: after all its examples, where they count equally."""
+    if not settings.is_sealed or rows.start > 0:
+        return np.zeros(len(stops), bool)
+    sizes = ledger.samples[rows]
+    each = _weighted(ledger, settings, rows)[1] / sizes
+    are_equal = np.logical_and.accumulate(abs(each / each[0] - 1) < 1e-15)
+    return (are_equal & (sizes.cumsum() == settings.planned_samples))[stops - 1]
 
 
 def _bound(

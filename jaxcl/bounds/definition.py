@@ -51,6 +51,8 @@ class Evidence(enum.Enum):
     """Their `Totals`. Tasks count equally, and each as if it had the smallest sample."""
     ROWS = enum.auto()
     """Each one's own size and weight. The bound mixes rates, which a plan can tune."""
+    SEALED = enum.auto()
+    """The losses of a planned number of examples, none of which influenced any predictor."""
 
 
 class Evaluation(NamedTuple):
@@ -166,7 +168,9 @@ def _for_jit(value: Numeric) -> Numeric:
 
 
 BOUNDS: dict[str, Bound] = {}
-"""Those that can certify a ledger, by name."""
+"""Those that can certify any ledger, by name."""
+SEALED_BOUNDS: dict[str, Bound] = {}
+"""Those that need sealed examples."""
 
 
 def bound(
@@ -178,12 +182,14 @@ def bound(
     """Declares a bound. Arguments are checked by name, and `kl` is raised to 0 if negative.
 
     The formula passes its result through `round_up`. `vacuous` defaults to the loss range. One
-    that starts with the fields of `Totals` can be named in `Settings`.
+    that starts with the fields of `Totals`, or is for sealed examples, can be named in `Settings`.
     """
 
     def declare(formula: Callable[..., Numeric]) -> Bound:
         declared = Bound(formula, horizon, evidence, vacuous, extra_domains)
-        if declared.takes("empirical_risk"):
+        if evidence is Evidence.SEALED:
+            SEALED_BOUNDS[declared.name] = declared
+        elif declared.takes("empirical_risk"):
             BOUNDS[declared.name] = declared
         return declared
 

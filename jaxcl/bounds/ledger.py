@@ -14,8 +14,10 @@ from jaxcl.types import Numeric
 
 COLUMNS = ("samples", "empirical_risk", "kl", "log_ratio", "draws", "weight")
 COUNTS = ("clipped", "unscored")
-"""The columns that change no upper bound, and that may be unknown for some tasks."""
-ALL_COLUMNS = (*COLUMNS, *COUNTS)
+"""They change no upper bound."""
+OPTIONAL = (*COUNTS, "variance")
+"""The columns that may be unknown for some tasks."""
+ALL_COLUMNS = (*COLUMNS, *OPTIONAL)
 MAX_TASKS = 5_000_000
 MAX_COUNT = 10**12
 """The most examples or draws in one task."""
@@ -46,6 +48,7 @@ class Ledger:
     `clipped` says that the loss is clipped to its range, and counts the losses of each task that
     this changed. `unscored` counts those that stand as a full loss because a label was missing or
     a value not finite. A lower bound needs it, and takes them as 0. NaN is an unknown count.
+    `variance` is the mean squared deviation of a task's losses, for `variance_adaptive`.
 
     >>> ledger = Ledger(delta=0.01)
     >>> ledger.add(samples=100, empirical_risk=0.04)
@@ -67,6 +70,7 @@ class Ledger:
         provenance: Provenance | None = None,
         clipped: Numeric | None = None,
         unscored: Numeric | None = None,
+        variance: Numeric | None = None,
         **settings: Any,
     ) -> None:
         self.settings = Settings().replace(**settings)
@@ -74,7 +78,7 @@ class Ledger:
         self._columns: dict[str, array[float]] = {}
         self._tasks: dict[str, None] = {}
         self._has_kl = False
-        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored
+        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored, variance
         self._extend(values, task)
 
     def add(
@@ -90,6 +94,7 @@ class Ledger:
         task: object = None,
         clipped: Numeric | None = None,
         unscored: Numeric | None = None,
+        variance: Numeric | None = None,
     ) -> None:
         """Appends one task, from `samples` and `empirical_risk` or from per-example `losses`.
 
@@ -97,13 +102,14 @@ class Ledger:
         wrong, nothing is added.
         """
         if losses is not None and samples is None and empirical_risk is None:
-            samples, empirical_risk, not_finite = self._summarise(losses)
-            unscored = not_finite + _numbers("unscored", 0 if unscored is None else unscored)
+            samples, empirical_risk, not_finite, spread = self._summarise(losses)
+            variance = spread if self.settings.bound == "variance_adaptive" else None
+            unscored = not_finite + flat_numbers("unscored", 0 if unscored is None else unscored)
         elif losses is not None or samples is None or empirical_risk is None:
             raise InputError("give either losses, or both samples and empirical_risk.")
-        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored
+        values = samples, empirical_risk, kl, log_ratio, draws, weight, clipped, unscored, variance
         for name, value in zip(ALL_COLUMNS, values, strict=True):
-            if value is not None and _numbers(name, value).size != 1:
+            if value is not None and flat_numbers(name, value).size != 1:
                 raise InputError(f"{name} must be one number: add takes one task at a time.")
         self._extend(values, None if task is None else [task])
         self.provenance = replace(self.provenance, checked=False)
@@ -151,8 +157,8 @@ class Ledger:
             loss not in (None, "0-1") and (is_ours or "clipped" in str(loss))
         )
 
-    def _summarise(self, losses: Numeric) -> tuple[int, float, int]:
-        values, largest = _numbers("losses", losses), self.settings.largest_loss
+    def _summarise(self, losses: Numeric) -> tuple[int, float, int, float]:
+        values, largest = flat_numbers("losses", losses), self.settings.largest_loss
         if values.size == 0:
             raise InputError("losses is empty: a task needs at least one example.")
         is_finite = np.isfinite(values)
@@ -162,11 +168,12 @@ class Ledger:
                 f"losses[{outside.argmax()}] is {values[outside][0]:g}, outside [0, {largest:g}]. "
                 "Clip the loss, or make the ledger with a larger loss_range."
             )
-        return values.size, min(float(values.mean()), largest), int((~is_finite).sum())
+        risk = min(float(values.mean()), largest)
+        return values.size, risk, int((~is_finite).sum()), float(values.var())
 
     def _extend(self, values: Iterable[Numeric | None], labels: Iterable[object] | None) -> None:
         given = zip(ALL_COLUMNS, values, strict=True)
-        columns = {name: _numbers(name, value) for name, value in given if value is not None}
+        columns = {name: flat_numbers(name, value) for name, value in given if value is not None}
         if not {"samples", "empirical_risk"} <= columns.keys():
             raise InputError("a ledger needs both samples and empirical_risk.")
         if "kl" not in columns and self._has_kl and "log_ratio" not in columns:
@@ -190,13 +197,13 @@ class Ledger:
             raise InputError(
                 "a ledger has log_ratio (one kept draw) or draws (the gibbs predictor), not both."
             )
-        odd = sorted((columns.keys() ^ self._columns.keys()) - set(COUNTS))
+        odd = sorted((columns.keys() ^ self._columns.keys()) - set(OPTIONAL))
         if self._columns and odd:
             raise RowError(start, odd[0], "give it for every task or for none.")
         check_values(columns, self.settings.largest_loss, start)
         self._check_new(names)
 
-        for name in COUNTS:
+        for name in OPTIONAL:
             if name in columns or name in self._columns or (name == "clipped" and self.is_clipped):
                 self._columns.setdefault(name, array("d", [np.nan]) * start)
                 columns.setdefault(name, np.full(count, np.nan))
@@ -213,7 +220,7 @@ class Ledger:
             seen.add(name)
 
 
-def _numbers(name: str, values: Numeric) -> np.ndarray:
+def flat_numbers(name: str, values: Numeric) -> np.ndarray:
     if hasattr(values, "detach"):  # a PyTorch tensor
         values = values.detach().cpu().double()
     try:
@@ -229,7 +236,7 @@ def _numbers(name: str, values: Numeric) -> np.ndarray:
 def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: int = 0) -> None:
     """Raises `RowError` for an impossible value. `start` is the row of the first one."""
     for name, values in columns.items():
-        if name in COUNTS:
+        if name in OPTIONAL:
             values = np.where(np.isnan(values), 0, values)
         faults = [
             (~np.isfinite(values), "is not a finite number."),
@@ -252,6 +259,8 @@ def check_values(columns: Mapping[str, np.ndarray], largest_loss: float, start: 
         elif name in COUNTS:
             outside = (values < 0) | (values > columns["samples"])
             faults.append((outside, "is not a count from 0 to the task's samples."))
+        elif name == "variance":
+            faults.append((values < 0, "is negative; a variance cannot be."))
         elif name == "weight":
             outside = (values < 1 / MAX_WEIGHT_SPREAD) | (values > MAX_WEIGHT_SPREAD)
             limits = f"{1 / MAX_WEIGHT_SPREAD:g} and {MAX_WEIGHT_SPREAD:g}"

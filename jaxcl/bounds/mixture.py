@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcl.bounds.binary_kl import kl_inverse
 from jaxcl.bounds.definition import Evidence, bound
-from jaxcl.bounds.numerics import largest_root, margin, namespace, round_up, stop_gradient
+from jaxcl.bounds.numerics import largest_root, log_sum_exp, margin, namespace, round_up
 from jaxcl.types import Numeric
 
 
@@ -20,18 +20,25 @@ class Mixture(NamedTuple):
 
 GRID_SIZE = 160
 GRID = Mixture(np.geomspace(1e-5, 30, GRID_SIZE), np.full(GRID_SIZE, -math.log(GRID_SIZE)))
+USUAL_RISKS = np.geomspace(0.01, 0.4, 4)
 
 
-def tuned_mixture(samples: float, risk: float, kl: float = 0.0, *, delta: float = 0.05) -> Mixture:
+def tuned_mixture(
+    samples: float, risk: float | None = None, kl: float = 0.0, *, delta: float = 0.05
+) -> Mixture:
     """The grid, with half the weight moved to the rate that suits a planned ledger.
 
-    `samples` and `kl` are the planned totals, and `risk` is a fraction of the loss range. The
-    bound is valid whatever happens, and a wrong plan costs at most ln 2 nats.
+    `samples` and `kl` are the planned totals, and `risk` is a fraction of the loss range. Without
+    a `risk`, that half is spread over risks from 1% to 40%. The bound is valid whatever happens,
+    and a wrong plan costs at most ln 2 nats.
     """
-    p = kl_inverse(risk, (kl + math.log(2 / delta)) / samples)
-    odds_ratio = p * (1 - risk) / (risk * (1 - p)) if risk > 0 and p < 1 else math.inf
-    best = np.clip(math.log(odds_ratio), GRID.rates[0], GRID.rates[-1])
-    return Mixture(np.append(GRID.rates, best), np.append(GRID.log_weights, 0.0) - math.log(2))
+    risks = USUAL_RISKS if risk is None else np.array([risk], float)
+    p = kl_inverse(risks, (kl + math.log(2 / delta)) / samples)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        odds_ratios = np.where((risks > 0) & (p < 1), p * (1 - risks) / (risks * (1 - p)), np.inf)
+    best = np.clip(np.log(odds_ratios), GRID.rates[0], GRID.rates[-1])
+    log_weights = np.append(GRID.log_weights, np.full(len(best), -math.log(len(best))))
+    return Mixture(np.append(GRID.rates, best), log_weights - math.log(2))
 
 
 def psi(rate: Numeric, p: Numeric) -> Numeric:
@@ -71,9 +78,7 @@ def anytime(
 
     def excess(p: Numeric) -> Numeric:
         gain = psi(rates, p[..., None]) - rates * risk[..., None]
-        exponents = log_weights + samples[..., None] * gain
-        peak = stop_gradient(exponents.max(-1, keepdims=True))
-        return peak[..., 0] + xp.log(xp.exp(exponents - peak).sum(-1)) - budget
+        return log_sum_exp(log_weights + samples[..., None] * gain) - budget
 
     root = round_up(largest_root(excess, xp.ones_like(risk)))
     return loss_range * xp.where(root < 1, root, 1)

@@ -48,6 +48,13 @@ def round_up(value: Numeric) -> Numeric:
     return value + margin(value) * abs(value)
 
 
+def log_sum_exp(logs: Numeric) -> Numeric:
+    """Along the last axis."""
+    xp = namespace(logs)
+    peak = stop_gradient(logs.max(-1, keepdims=True))
+    return peak[..., 0] + xp.log(xp.exp(logs - peak).sum(-1))
+
+
 def log1p_remainder(x: Numeric) -> Numeric:
     """x − ln(1 + x), for |x| < `SERIES_BELOW`. Other x give a finite value to be discarded."""
     x = namespace(x).where(abs(x) < SERIES_BELOW, x, 0)

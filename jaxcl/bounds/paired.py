@@ -1,24 +1,65 @@
 """Bounds on the difference between two fixed predictors that were scored on the same examples."""
 
-import math
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcl.bounds.budget import ENDS, Budget
-from jaxcl.bounds.numerics import largest_root, margin
+from jaxcl.bounds.numerics import largest_root, log_sum_exp, margin, namespace
+from jaxcl.bounds.statement import Statement
 from jaxcl.errors import InputError, require_positive
 from jaxcl.types import Numeric
 
+PAIRED = "paired"
 RATES = 24
 HIGHEST_RATE = 0.95
 """Below 1, so that every factor stays positive."""
 
 
 class Interval(NamedTuple):
-    lower: float
-    estimate: float
-    upper: float
+    lower: Numeric
+    estimate: Numeric
+    upper: Numeric
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference(Statement):
+    """The true risk of `first` less that of `second`. With an `obstacle`, it has no figures.
+
+    In a comparison it is a mean over the seeds, and over tasks weighted as in the certificates.
+    """
+
+    first: str
+    second: str
+    risk: str = "risk"
+    """What is compared, in words."""
+    quantity: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["quantity"] = f"{self.risk} of {self.first} less that of {self.second}"
+
+    @property
+    def better(self) -> str | None:
+        """The one that is proved to have the lower risk, if either is."""
+        return self.first if self.proves_below(0) else self.second if self.proves_above(0) else None
+
+    @property
+    def proved(self) -> bool:
+        return self.better is not None
+
+    def reversed(self) -> "Difference":
+        figures = self.lower, self.estimate, self.upper
+        upper, estimate, lower = (None if figure is None else -figure for figure in figures)
+        first, second = self.second, self.first
+        return replace(
+            self, first=first, second=second, lower=lower, estimate=estimate, upper=upper
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """Its fields in `jaxcl compare --json`."""
+        own = "first", "second", "obstacle", "proved", "better"
+        return {name: getattr(self, name) for name in own} | super().as_dict()
 
 
 def paired_difference(
@@ -60,11 +101,17 @@ def paired_difference(
     if any(((losses < 0) | (losses > loss_range)).any() for losses in (first, second)):
         raise InputError(f"every loss must lie in [0, {loss_range:g}]. Clip it, or set loss_range.")
     values, weights = (first - second) / loss_range, _with_mean_one(weights, first.shape)
-    below, above = (
-        _upper_end(np.nan_to_num(x, nan=1), weights, each_end.delta) for x in (-values, values)
-    )
-    ends = -below, (weights * np.nan_to_num(values)).mean(), above
+    ends = interval_of(values, weights, each_end.delta)
     return Interval(*(loss_range * float(end) for end in ends))
+
+
+def interval_of(values: Numeric, weights: Numeric, each_end: Numeric) -> Interval:
+    """Traceable: for differences in [−1, 1], with a row for each seed, and weights of mean 1."""
+    xp = namespace(values, weights, each_end)
+    below, above = (
+        _upper_end(xp.nan_to_num(x, nan=1), weights, each_end) for x in (-values, values)
+    )
+    return Interval(-below, (weights * xp.nan_to_num(values)).mean(), above)
 
 
 def _with_mean_one(weights: Numeric | None, shape: tuple[int, ...]) -> np.ndarray:
@@ -77,25 +124,25 @@ def _with_mean_one(weights: Numeric | None, shape: tuple[int, ...]) -> np.ndarra
     return np.broadcast_to(given / given.mean(1, keepdims=True), shape)
 
 
-def _upper_end(values: np.ndarray, weights: np.ndarray, delta: float) -> float:
+def _upper_end(values: Numeric, weights: Numeric, delta: Numeric) -> Numeric:
     """The largest D with mean_j exp(λ_j N D + Σ ln F(λ_j)) ≤ 1/δ. Seeds average the Σ.
 
     F(λ) = exp(−λc) (1 − λ (wX − c)), where the centre c is 0 unless w is too large for that.
     """
-    seeds, examples = values.shape
+    xp, (seeds, examples) = namespace(values, weights, delta), values.shape
     # The best rate is about √(2 ln(1/δ) / Σ w² E X²), and E X² is at most 1.
     lowest = ((weights**2).sum() / seeds) ** -0.5
-    rates = np.geomspace(min(lowest, HIGHEST_RATE), HIGHEST_RATE, RATES)
+    rates = xp.geomspace(xp.minimum(lowest, HIGHEST_RATE), HIGHEST_RATE, RATES)
 
-    def log_product(rate: float) -> float:
-        shift = np.maximum(rate * weights - HIGHEST_RATE, 0)  # λc
-        return (np.log1p(shift - rate * weights * values) - shift).sum() / seeds
+    def log_product(rate: Numeric) -> Numeric:
+        shift = xp.maximum(rate * weights - HIGHEST_RATE, 0)  # λc
+        return (xp.log1p(shift - rate * weights * values) - shift).sum(axis=(-2, -1)) / seeds
 
-    logs = np.array([log_product(rate) for rate in rates])
+    # On the host, one rate at a time, which bounds the memory.
+    logs = np.array([*map(log_product, rates)]) if xp is np else log_product(rates[:, None, None])
 
-    def excess(above_least: np.ndarray) -> np.ndarray:
-        exponents = rates * examples * (above_least - 1) + logs
-        return np.logaddexp.reduce(exponents) - math.log(RATES / delta)
+    def excess(above_least: Numeric) -> Numeric:
+        return log_sum_exp(rates * examples * (above_least - 1) + logs) + xp.log(delta / RATES)
 
-    root = largest_root(excess, np.array(2.0))
-    return min(float(root) - 1 + 4 * margin(root), 1.0)
+    root = largest_root(excess, 2 + 0 * xp.asarray(logs.sum()))
+    return xp.minimum(root - 1 + 4 * margin(root), 1.0)

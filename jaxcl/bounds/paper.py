@@ -34,7 +34,7 @@ def best_lam(function: Bound, size: Numeric, tasks: Numeric, parameters: dict[st
     """The λ that `function` takes by default, for `tasks` samples of `size` examples."""
     # At that λ the two terms of the slack are equal, so the first is half of it.
     slack = function(0.0, 0.0, size * tasks, tasks, **parameters | {"lam": None})
-    return -2 * math.log(parameters["delta"]) / (tasks * slack)
+    return -2 * namespace(parameters["delta"]).log(parameters["delta"]) / (tasks * slack)
 
 
 @bound("lam")

@@ -1,10 +1,14 @@
 """How many labels a task it takes to reach a given slack."""
 
 import bisect
+from math import nan
 from typing import Any
 
-from jaxcl.bounds.definition import Evidence
+import numpy as np
+
+from jaxcl.bounds.definition import SEALED_BOUNDS, Evidence
 from jaxcl.bounds.ledger import MAX_COUNT, MAX_TASKS
+from jaxcl.bounds.sealed import of_sealed_rows
 from jaxcl.bounds.settings import Settings
 from jaxcl.errors import InputError, require_count, require_positive
 
@@ -27,7 +31,11 @@ def samples_needed(
     >>> samples_needed(slack=0.01, risk=0.05, tasks=365)
     18
     """
-    chosen = Settings().replace(**settings)
+    # A sealed bound needs a size, which is what is sought here.
+    size = {"planned_samples": 1} if settings.get("bound") in SEALED_BOUNDS else {}
+    chosen = Settings().replace(**size | settings)
+    if chosen.is_sealed and kl:
+        raise InputError(f"{chosen.bound} is for sealed examples, which cost no KL.")
     require_positive("slack", slack)
     require_positive("risk", risk, or_zero=True)
     require_positive("kl", kl, or_zero=True)
@@ -43,6 +51,9 @@ def samples_needed(
     def bound_at(size: int) -> float:
         plan = {"planned_samples": size * tasks, "planned_risk": risk, "planned_kl": kl}
         planned = chosen.replace(**plan) if tuned else chosen
+        if planned.is_sealed:
+            delta, row = planned.budget().delta * (1 - planned.off_plan), [size * tasks, risk, nan]
+            return of_sealed_rows(planned.bound, *np.array(row)[:, None], delta, planned.loss_range)
         parameters = planned.parameters(planned.budget().delta)
         return planned.function(risk, kl, size * tasks, tasks, **parameters)
 

@@ -160,7 +160,7 @@ def plasticity(
     require_count("window", window, maximum=tasks // 2)
     # The paper's bounds are made for all the tasks, not for a window.
     bound = {"bound": "anytime"} if np.isfinite(ledger.settings.largest_loss) else {}
-    options: dict[str, Any] = {**bound, **settings}
+    options: dict[str, Any] = {**bound, "share": 1.0, **settings}
     options |= {"two_sided": True, "start_fixed": True, "all_scored": all_scored}
     has_fresh = all("fresh_risk" in getattr(run, "metrics", ()) for run in runs)
     # The ends share δ equally. A two-sided certificate gives half of its own to each.
@@ -227,7 +227,8 @@ def _mean(ledgers: Sequence[Ledger]) -> Ledger:
         ]
         known = dataclasses.replace(ledger.provenance, failed_premises={})
         # A run that diverged is shorter, and has failed a premise.
-        return sizes, ledger.predictor, ledger.settings, known, bool(failed) or len(ledger)
+        settings = ledger.settings.replace(share=1.0)
+        return sizes, ledger.predictor, settings, known, bool(failed) or len(ledger)
 
     if any(shape(ledger) != shape(first) for ledger in ledgers):
         raise InputError(

@@ -17,6 +17,12 @@ STATEMENTS = {
 RESERVE = "reserve"
 """The protocol of a ledger that scores one final model on every task."""
 
+HELD_OUT = "held out"
+"""The protocol of a ledger that scores one model, trained elsewhere, on one sample."""
+
+BLOCKS = "blocks"
+"""The protocol in which a task's examples are scored in blocks, each before it is learned."""
+
 ONLINE = "online"
 """The protocol in which each minibatch is scored, and then learned."""
 
@@ -99,8 +105,8 @@ OF_A_RUN: Findings = {
     4: ("checked", "The engine measured each risk."),
 }
 OF_A_RESERVE: Findings = OF_A_RUN | {
-    2: ("checked", "The reserve was set aside first. Tuning is assumed to avoid it."),
-    3: ("checked", "The final model never trained on the reserve, so there is no KL."),
+    2: ("checked", "Its examples were set aside first. Tuning is assumed to avoid them."),
+    3: ("checked", "The final model never trained on them, so there is no KL."),
 }
 OF_AN_ONLINE_RUN: Findings = OF_A_RUN | {
     2: (
@@ -109,7 +115,14 @@ OF_AN_ONLINE_RUN: Findings = OF_A_RUN | {
     ),
     3: ("checked", "Each minibatch was scored before it was learned, so there is no KL."),
 }
-OF_THE_ENGINE: dict[str | None, Findings] = {RESERVE: OF_A_RESERVE, ONLINE: OF_AN_ONLINE_RUN}
+OF_BLOCKS: Findings = OF_A_RUN | {
+    3: ("checked", "Each block was scored before it was learned, so there is no KL."),
+}
+OF_THE_ENGINE: dict[str | None, Findings] = {
+    RESERVE: OF_A_RESERVE,
+    ONLINE: OF_AN_ONLINE_RUN,
+    BLOCKS: OF_BLOCKS,
+}
 EVERY_BATCH = "It is assumed that no batch or folder was dropped, or redone, for its result."
 OF_AN_UPDATE: Findings = {
     2: ("checked", "Each predictor, and its sample's size, was fixed before it was scored."),

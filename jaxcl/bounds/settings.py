@@ -4,10 +4,11 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, ENDS, START, Budget
-from jaxcl.bounds.definition import BOUNDS, Bound, Evidence
-from jaxcl.bounds.mixture import GRID, Mixture, tuned_mixture
+from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, ENDS, SHARE, START, Budget
+from jaxcl.bounds.definition import BOUNDS, SEALED_BOUNDS, Bound, Evidence
+from jaxcl.bounds.mixture import GRID, Mixture, anytime, tuned_mixture
 from jaxcl.bounds.numerics import namespace
+from jaxcl.bounds.sealed import exact
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.types import Numeric
 
@@ -20,7 +21,11 @@ class Settings:
     """How a ledger becomes a certificate."""
 
     bound: str = "anytime"
-    """One of anytime, eq1, eq2, eq3, hoeffding, subgaussian and single_kl."""
+    """anytime, exact, variance_adaptive, eq1, eq2, eq3, hoeffding, subgaussian or single_kl.
+
+    A run takes the tightest that is valid. `exact`, for the 0-1 loss, and `variance_adaptive` need
+    `planned_samples`, and declare that no example of the ledger influenced any of its predictors.
+    """
     delta: float = 0.05
     """The probability that the certificate is wrong."""
     loss_range: float = 1.0
@@ -33,6 +38,13 @@ class Settings:
     """
     configurations: int = 1
     """How many configurations were tried on these bound samples. They share δ."""
+    share: float = 1.0
+    """The fraction of δ for this certificate, where others hold together with it."""
+    off_plan: float = 0.0
+    """For a bound on sealed examples: the fraction of its δ that is kept for any other size.
+
+    There, and in a window, `anytime` takes its place.
+    """
     lam: float | None = None
     """The paper's λ, fixed in advance, for the bounds that have one."""
     delta2: float | None = None
@@ -42,7 +54,7 @@ class Settings:
     planned_tasks: int | None = None
     """The T fixed in advance. It sets the default λ, and bounds for one T hold only there."""
     planned_samples: int | None = None
-    """With `planned_risk`, tunes the anytime bound to this many examples in all."""
+    """The number of examples in all, fixed in advance. The anytime bound is tuned to it."""
     planned_risk: float | None = None
     """The empirical risk that you expect, to which the anytime bound is tuned."""
     planned_kl: float = 0.0
@@ -51,10 +63,14 @@ class Settings:
     """Gives a lower bound too. The two ends share δ, so the upper one rises a little."""
 
     def __post_init__(self) -> None:
-        require_choice("bound", self.bound, BOUNDS)
+        require_choice("bound", self.bound, BOUNDS | SEALED_BOUNDS)
         Budget(self.delta)  # It checks δ.
         require_positive("loss_range", self.loss_range)
         require_count("configurations", self.configurations)
+        require_positive("share", self.share)
+        require_positive("off_plan", self.off_plan, or_zero=True)
+        if self.share > 1 or self.off_plan >= 1:
+            raise InputError("`share` and `off_plan` are fractions of δ. Write 10% as 0.1.")
         if self.two_sided not in (True, False):
             raise InputError(f"two_sided must be True or False, not {self.two_sided!r}.")
         object.__setattr__(self, "two_sided", bool(self.two_sided))
@@ -82,8 +98,11 @@ class Settings:
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
         require_positive("planned_kl", self.planned_kl, or_zero=True)
-        if (self.planned_samples is None) != (self.planned_risk is None):
-            raise InputError("planned_samples and planned_risk go together: give both or neither.")
+        if self.planned_samples is None and (self.is_sealed or self.planned_risk is not None):
+            needs = f"the bound {self.bound}" if self.is_sealed else "planned_risk"
+            raise InputError(f"{needs} needs `planned_samples`, the examples planned in all.")
+        if self.bound == exact.name and self.loss_range != 1:
+            raise InputError("exact is for the 0-1 loss. For any other, use variance_adaptive.")
         if self.planned_risk is not None:
             require_positive("planned_risk", self.planned_risk, or_zero=True)
             if self.planned_risk > self.loss_range:
@@ -93,8 +112,14 @@ class Settings:
                 )
 
     @property
+    def is_sealed(self) -> bool:
+        """Whether the bound is one for sealed examples."""
+        return self.bound in SEALED_BOUNDS
+
+    @property
     def function(self) -> Bound:
-        return BOUNDS[self.bound]
+        """The bound or, for a sealed one, the one that takes its place off the plan."""
+        return anytime if self.is_sealed else BOUNDS[self.bound]
 
     @property
     def largest_loss(self) -> float:
@@ -102,7 +127,8 @@ class Settings:
 
     def budget(self, start: float = 1.0) -> Budget:
         """δ for one end of one configuration, in a window whose start gets the fraction `start`."""
-        budget = Budget(self.delta).split(CONFIGURATIONS, self.configurations).take(START, start)
+        budget = Budget(self.delta).split(CONFIGURATIONS, self.configurations)
+        budget = budget.take(SHARE, self.share).take(START, start)
         budget = budget.split(ENDS, 2) if self.two_sided else budget
         budget.require_enough()
         return budget
@@ -116,10 +142,11 @@ class Settings:
         return self.replace(configurations=budget.ways)
 
     def mixture(self, delta: float) -> Mixture:
-        if self.planned_samples is None or self.planned_risk is None:
+        if self.planned_samples is None:
             return GRID
-        risk = self.planned_risk / self.loss_range
-        return tuned_mixture(self.planned_samples, risk, self.planned_kl, delta=delta)
+        risk = None if self.planned_risk is None else self.planned_risk / self.loss_range
+        # Not tuned to the share, which a traced program learns only under `vmap`.
+        return tuned_mixture(self.planned_samples, risk, self.planned_kl, delta=delta / self.share)
 
     def parameters(self, delta: float) -> dict[str, Any]:
         """The keyword arguments of the bound, when `delta` is its share of δ."""

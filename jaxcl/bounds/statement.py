@@ -43,6 +43,8 @@ class Statement:
     """Why nothing is proved, other than a failed premise."""
     over: str = "over {span}"
     """How the quantity is taken over its tasks, in words."""
+    bound: str = ""
+    """The name of the bound that proves it."""
     where: str = ""
     """A clause that says which predictor is meant."""
     caveats: tuple[str, ...] = ()
@@ -85,7 +87,7 @@ class Statement:
     def as_dict(self) -> dict[str, Any]:
         """The fields that every statement has in JSON."""
         figures = "quantity", "lower", "estimate", "upper", "unit", "first_task", "last_task"
-        standing = "delta", "share", "certified", "reasons"
+        standing = "bound", "delta", "share", "certified", "reasons"
         fields = {name: getattr(self, name) for name in (*figures, *standing)}
         return fields | {"statement": str(self)}
 
@@ -97,7 +99,8 @@ def in_words(together: Sequence[Statement]) -> str:
     claims, previous = [], None
     for each in together:
         subject = "that" if each.quantity == previous else f"the true {each.quantity}"
-        claims.append(f"{subject} {span_of(each)} is {ends_of(each)}")
+        claim = subject, span_of(each), "is", ends_of(each), each.bound and f"({each.bound} bound)"
+        claims.append(" ".join(filter(None, claim)))
         previous = each.quantity
     said = ", and ".join(claims)
     where = " and ".join(dict.fromkeys(each.where for each in together if each.where))

@@ -1,6 +1,5 @@
 """A whole ledger's certificate under `jit`, `vmap` and `grad`, as `certify` gives it."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.mixture import GRID, Mixture, anytime
 from jaxcl.bounds.numerics import SERIES_BELOW, log1p_remainder, round_up
 from jaxcl.bounds.paper import best_lam
+from jaxcl.bounds.sealed import of_sealed_rows
 from jaxcl.bounds.settings import Settings, weigh_tasks
 from jaxcl.bounds.weighted import LOG_MULTIPLIER_LIMIT, SEARCH_STEPS
 from jaxcl.types import Numeric
@@ -36,9 +36,14 @@ def traced_certificate(
     *,
     weights: Numeric | None = None,
     draws: int | None = None,
+    variances: Numeric = jnp.nan,
+    among: Numeric = 1,
     ok: Numeric = True,
 ) -> Traced:
-    """The bound on a ledger's columns, for a bounded loss. Vacuous unless finite and `ok`."""
+    """The bound on a ledger's columns, for a bounded loss, with δ shared `among` so many.
+
+    It is vacuous unless finite and `ok`, and for a sealed bound, on the plan.
+    """
     largest, function, tasks = settings.loss_range, settings.function, len(samples)
     samples = samples.astype(risks.dtype)
     weighting, weights = weigh_tasks(settings, samples, weights)
@@ -49,14 +54,20 @@ def traced_certificate(
     risk = jnp.where(risk > largest, risk - lax.stop_gradient(risk) + largest, risk)
     delta = settings.budget().split(STAGES, 1 if draws is None else 2).delta
     parameters, estimate = settings.parameters(delta), risk
+    parameters["delta"] = delta = delta / among
     if draws is not None:
         counts = jnp.full_like(samples, draws)
         estimate = largest * _weighted(counts, weights, risk / largest, 0 * kl, GRID, delta)
 
-    if function.evidence is Evidence.TOTALS:
+    if settings.is_sealed:
+        planned = jnp.asarray(settings.planned_samples, risks.dtype)
+        ok &= (samples.sum() == planned) & (weights * samples[0] == weights[0] * samples).all()
+        own = delta * (1 - settings.off_plan)
+        value = of_sealed_rows(settings.bound, samples, risks, variances, own, largest)
+    elif function.evidence is Evidence.TOTALS:
         if function.horizon == "lam" and settings.lam is None:
-            planned = settings.planned_tasks or tasks
-            parameters["lam"] = best_lam(function, samples[0], planned, parameters)
+            horizon = settings.planned_tasks or tasks
+            parameters["lam"] = best_lam(function, samples[0], horizon, parameters)
         value = function(estimate, kl, samples.min() * tasks, tasks, **parameters)
     elif weighting == "sample":
         value = function(estimate, kl, samples.sum(), **parameters)
@@ -64,11 +75,18 @@ def traced_certificate(
         unit = estimate / largest
         value = largest * _weighted(samples, weights, unit, kl, parameters["mixture"], delta)
     effective = jnp.minimum(samples.sum(), weights.sum() * samples[0] / weights[0])
-    reach = estimate / largest + (jnp.maximum(kl, 0) - math.log(delta)) / effective
+    reach = estimate / largest + (jnp.maximum(kl, 0) - jnp.log(delta)) / effective
     objective = value + largest * jax.nn.relu(reach - FLATTENS_FROM)
     certificate = jnp.where(ok, jnp.minimum(value, largest), largest)
     guide = jnp.where(certificate < SATURATED * largest, value, objective)
     return Traced(with_slope_of(certificate, guide), objective, ok)
+
+
+def mean_and_variance(losses: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Of each row's losses that are in `mask`."""
+    counts = jnp.maximum(mask.sum(1), 1)
+    means = jnp.where(mask, losses, 0).sum(1) / counts
+    return means, jnp.where(mask, (losses - means[:, None]) ** 2, 0).sum(1) / counts
 
 
 @jax.custom_jvp
@@ -85,13 +103,13 @@ def _weighted(
     risk: jax.Array,
     kl: jax.Array,
     mixture: Mixture,
-    delta: float,
+    delta: Numeric,
 ) -> jax.Array:
     """`weighted.weighted_anytime` on all the tasks, for a loss in [0, 1]."""
     ratios = (weights / sizes) / (weights[0] / sizes[0])
     total = (sizes * ratios).sum()
     etas, log_weights = (jnp.asarray(part, risk.dtype) for part in mixture)
-    capacities = etas * total * risk + jnp.maximum(kl, 0) - math.log(delta) - log_weights
+    capacities = etas * total * risk + jnp.maximum(kl, 0) - jnp.log(delta) - log_weights
     rates = etas[:, None] * ratios[None]
     reach = -jnp.expm1(-rates)
     levels, fixed = jnp.log(ratios)[None] - jnp.log(reach), lax.stop_gradient(capacities)

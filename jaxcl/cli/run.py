@@ -5,6 +5,7 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
+from jaxcl.bounds.premises import BLOCKS
 from jaxcl.cli.backtest import AUDIT, asks_for_audit, backtest
 from jaxcl.cli.cluster import set_up_jax, warn_if_resuming_is_inexact
 from jaxcl.cli.experiment_flags import add_experiment_flags, experiment_flags
@@ -12,6 +13,7 @@ from jaxcl.cli.job import load_source, make_learner, progress, seeds_and_options
 from jaxcl.cli.parser import Parser
 from jaxcl.cli.terminal import show
 from jaxcl.engine import Run
+from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
 from jaxcl.report.sweeps import describe_sweep, save_summary
 from jaxcl.store.checkpoints import Checkpoints
@@ -30,6 +32,12 @@ def add_arguments(parser: Parser) -> None:
     parser.add_topic("audit", "topics", title, AUDIT)
 
 
+def _in_blocks(experiment: Experiment) -> str:
+    each = experiment.rows["train"] + experiment.rows["sample"]
+    size = "" if experiment.outline.sampling else f" of {each:,} examples"
+    return f"{experiment.tasks:,} tasks{size}. All train, and the later ones are scored first."
+
+
 def execute(arguments: argparse.Namespace) -> int:
     flags, out = experiment_flags(arguments), arguments.out
     if asks_for_audit(flags):
@@ -41,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
     seeds, options = seeds_and_options(flags)
     learner, described = make_learner(flags["stream"], flags)
     source = load_source(flags)
-    experiment, starts = plan_sweep(source.stream, learner, seeds, **options)
+    experiment, starts = plan_sweep(source.stream, learner, seeds, folder=out, **options)
     names = described["learner"]["name"], described["model"]["name"]
     title = "{} stream, {} on {}, {}".format(flags["stream"], *names, source.stream.protocol)
 
@@ -52,7 +60,8 @@ def execute(arguments: argparse.Namespace) -> int:
             announce_loaded(out, "the finished tasks", is_checked)
         done = [run.tasks for run in stored]
         before = f" {max(done):,} were finished before." if any(done) else ""
-        print(f"{source.name}: {title}.\n{source.shape}{before}", file=sys.stderr)
+        shape = _in_blocks(experiment) if experiment.protocol == BLOCKS else source.shape
+        print(f"{source.name}: {title}.\n{shape}{before}", file=sys.stderr)
         if any(done) and min(done) < experiment.tasks:
             warn_if_resuming_is_inexact()
         return progress(experiment.tasks * len(seeds), stored)

@@ -14,9 +14,10 @@ from jaxcl.comparing.standings import (
     unit_of_risks,
 )
 from jaxcl.engine.losses import UNSCORED
+from jaxcl.engine.results import Run
 from jaxcl.report.certificates import IID_DATA
 from jaxcl.report.document import Block, Document, Finding, Items, Plot, Table
-from jaxcl.report.measures import BOUNDS, HEADINGS, OF_ACCURACIES, format_measure
+from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, format_measure
 
 MOST_PAIRS_PRINTED = 28
 
@@ -33,7 +34,7 @@ def describe_comparison(standings: Standings, title: str = "") -> Document:
         "notes": notes,
     }
     certificates = [
-        [f"{name}, seed {run.seed}", str(run.certificate) if run.tasks else "Training diverged."]
+        [f"{name}, seed {run.seed}", _in_words(run)]
         for name, runs in standings.runs.items()
         for run in runs
     ]
@@ -52,6 +53,13 @@ def describe_comparison(standings: Standings, title: str = "") -> Document:
     return Document(title, blocks, any_run(standings).experiment.outline.warnings, fields)
 
 
+def _in_words(run: Run) -> str:
+    if not run.tasks:
+        return "Training diverged."
+    final = [] if run.why_no_final else [run.final_certificate, run.certified_forgetting]
+    return " ".join(map(str, [*final, run.certificate]))
+
+
 def means_table(standings: Standings) -> Table:
     """A row for each learner. In the last column, learners are referred to by their numbers."""
     rows, of_risks = summaries(standings), unit_of_risks(standings)
@@ -61,8 +69,8 @@ def means_table(standings: Standings) -> Table:
         if figure not in row.means:
             return "none" if row.means else "diverged"
         is_accuracy = figure in OF_ACCURACIES and standings.runs[row.name][0].has_accuracy
-        error = None if figure in BOUNDS else row.errors[figure]
-        return format_measure(figure, row.means[figure], SHARE if is_accuracy else of_risks, error)
+        unit = SHARE if is_accuracy else of_risks
+        return format_measure(figure, row.means[figure], unit, row.errors[figure])
 
     def cells(row: Summary) -> list[str]:
         beaten = ", ".join(map(str, sorted(numbers[name] for name in row.beats))) or "none"
@@ -123,8 +131,8 @@ def _notes(standings: Standings) -> list[str]:
     obstacles = dict.fromkeys(each.obstacle for each in standings.differences if each.obstacle)
     unscored = any(sum(run.metrics.get(UNSCORED, ())) > 0 for run in runs)
     over_seeds = (
-        "Figures are means over the seeds, ± their standard error. A mean of certificates is a "
-        "summary, and nothing is proved of other seeds."
+        "Figures are means over the seeds, ± their standard error. A mean of bounds is a "
+        "bound on these seeds' mean, and nothing is proved of other seeds."
     )
     found = [
         *(f"No bound where {obstacle}." for obstacle in obstacles),
@@ -132,7 +140,7 @@ def _notes(standings: Standings) -> list[str]:
         "A missing label counts as a full loss, and against both ends of a difference." * unscored,
         "The window of last tasks is assumed to have been fixed in advance." * bool(standings.last),
         over_seeds * (len(runs) > len(standings.runs)),
-        "The learners share δ, so the best may be picked afterwards. The best seed may not.",
+        "The learners and the seeds share δ, so the best may be picked afterwards.",
         SAMPLINGS.get(str(provenance_of(standings).sampling), IID_DATA),
         *dict.fromkeys(c for run in runs if run.tasks for c in run.certificate.caveats),
         *any_run(standings).experiment.outline.notes,

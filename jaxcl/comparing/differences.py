@@ -3,7 +3,6 @@
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,55 +11,15 @@ from jaxcl.bounds.budget import CERTIFICATES, Budget
 from jaxcl.bounds.certificate import WEIGHTINGS
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.named_losses import describe_clipping, unit_of
-from jaxcl.bounds.paired import paired_difference
-from jaxcl.bounds.premises import SEEN, SUBSET
+from jaxcl.bounds.paired import PAIRED, Difference, paired_difference
+from jaxcl.bounds.premises import BLOCKS, SEEN, SUBSET
 from jaxcl.bounds.settings import weigh_tasks
-from jaxcl.bounds.statement import Statement
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.engine.results import Run
 
 KINDS_OF_STATEMENT = 2
 """Half of δ goes to the learners' certificates, and half to their differences."""
 PAIRS = "pairs"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Difference(Statement):
-    """The true risk of `first` less that of `second`, as a mean over the tasks and the seeds.
-
-    Tasks are weighted as in the learners' certificates. With an `obstacle`, it has no figures.
-    """
-
-    first: str
-    second: str
-    risk: str = "risk"
-    """What is compared, in words."""
-    quantity: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        vars(self)["quantity"] = f"{self.risk} of {self.first} less that of {self.second}"
-
-    @property
-    def better(self) -> str | None:
-        """The one that is proved to have the lower risk, if either is."""
-        return self.first if self.proves_below(0) else self.second if self.proves_above(0) else None
-
-    @property
-    def proved(self) -> bool:
-        return self.better is not None
-
-    def reversed(self) -> "Difference":
-        figures = self.lower, self.estimate, self.upper
-        upper, estimate, lower = (None if figure is None else -figure for figure in figures)
-        first, second = self.second, self.first
-        return replace(
-            self, first=first, second=second, lower=lower, estimate=estimate, upper=upper
-        )
-
-    def as_dict(self) -> dict[str, Any]:
-        """Its fields in `jaxcl compare --json`."""
-        own = "first", "second", "obstacle", "proved", "better"
-        return {name: getattr(self, name) for name in own} | super().as_dict()
 
 
 def all_differences(
@@ -74,10 +33,13 @@ def all_differences(
     tasks, largest = every[0].experiment.tasks, every[0].experiment.scoring.loss.range
     start = tasks - (last or tasks)
     # No learner predicts a table's first window, so there they differ by exactly 0.
-    scored = max(start, int(every[0].ledger.provenance.sampling is not None))
+    known = every[0].ledger.provenance
+    scored = max(start, int(known.sampling is not None and known.protocol != BLOCKS))
     alone = "a table has only its first window" if scored == tasks else None
     about = _words(every, len(every) // len(runs))
-    about.update(first_task=start + 1, last_task=tasks, delta=delta, share=1 / budget.ways)
+    about.update(
+        first_task=start + 1, last_task=tasks, delta=delta, share=1 / budget.ways, bound=PAIRED
+    )
 
     def difference(first: str, second: str) -> Difference:
         if (
@@ -141,6 +103,8 @@ def _unpaired(first: Sequence[Run], second: Sequence[Run]) -> str | None:
     def drawn_before(runs: Sequence[Run]) -> list[int | None]:
         return [run.former_draws["tasks"] if run.former_draws else None for run in runs]
 
+    if first[0].experiment.protocol != second[0].experiment.protocol:
+        return "only one of the two was scored in blocks"
     if drawn_before(first) == drawn_before(second):
         return None
     return "an earlier release began this, so the two met other examples: use a new folder"
@@ -152,8 +116,8 @@ def _obstacle(name: str, runs: Sequence[Run]) -> str | None:
             return f"{name} diverged with seed {run.seed}, in task {run.tasks + 1}"
         if not run.certificate.certified:
             return f"for {name}, {run.certificate.reasons[0]}"
-        if run.experiment.scoring.predictor != "fixed":
-            return "paired bounds need the fixed predictor"
+        if not run.experiment.scoring.is_fixed:
+            return "paired bounds need the fixed predictor, or blocks"
         if len(run.sample_losses) != run.tasks:
             return f"{name} was carried on outside the comparison, which kept no losses"
     return None

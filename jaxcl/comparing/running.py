@@ -61,8 +61,8 @@ def compare(
 ) -> Comparison:
     """Runs each learner on the same tasks and bound samples, and bounds their differences.
 
-    All the differences hold together with probability 1 − δ, and with them one seed's
-    certificates, so the best row may be picked afterwards. A learner that diverges is marked so.
+    All the differences hold together with probability 1 − δ, and with them every run's
+    statements, so the best row may be picked afterwards. A learner that diverges is marked so.
 
     Args:
         learners: a list, or a dictionary that names them.
@@ -133,7 +133,14 @@ def compare_entries(
     # All are planned first, so that a slip in the last does not wait for the others to train.
     places = [_folder_name(number, name) for number, name in enumerate(names, 1)]
     planned = [
-        plan_sweep(stream, entry.learner, seeds, tensorboard=_within(tensorboard, place), **options)
+        plan_sweep(
+            stream,
+            entry.learner,
+            seeds,
+            folder=_within(folder, place),
+            tensorboard=_within(tensorboard, place),
+            **options,
+        )
         for entry, place in zip(entries, places, strict=True)
     ]
     if last is not None:

@@ -13,6 +13,7 @@ from jaxcl.engine.results import Run
 from jaxcl.errors import InputError, require_choice
 from jaxcl.losses import ZERO_ONE
 from jaxcl.report.measures import over_seeds
+from jaxcl.report.statements import final_figures
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +115,7 @@ def _figures_of(run: Run) -> dict[str, Any]:
             figures["final_accuracy"] = run.final_accuracy
         if experiment.scoring.loss != ZERO_ONE:
             figures["average_loss"] = run.average_loss
-    if run.has_reserve and run.final_certificate.certified:
-        figures["final_certificate"] = run.final_certificate.value
+    figures |= final_figures(run.final_fields())
     if experiment.matrix and run.tasks > 1 and math.isfinite(run.transfer.forgetting):
         figures["forgetting"] = run.transfer.forgetting
     return figures

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxcl.bounds.dependence import serial_moments
-from jaxcl.bounds.premises import IID
-from jaxcl.engine.losses import CLIPPED, UNSCORED
+from jaxcl.bounds.premises import BLOCKS, IID
+from jaxcl.engine.losses import CLIPPED, UNSCORED, VARIANCE
 from jaxcl.engine.results import Run, task_weights
 from jaxcl.engine.task_scan import Scanned
 from jaxcl.engine.task_step import Keys
@@ -34,16 +34,21 @@ def advanced(run: Run, scanned: Scanned, tasks: int) -> Run:
     exact = score.sample_losses.sum(1, dtype=float, keepdims=True)
     sums = score.loss_sums.astype(float) if scoring.predictor == "gibbs" else exact
     risks = sums / score.examples_per_sum[:, None]
+    is_scored = usage.sample != PADDING
+    # A table's test rows hold those that the snapshots trained on.
+    has_test = tested.size and not (scoring.predictor == BLOCKS and outline.sampling)
     latest = {
         **flat_metrics(record.metrics),
         "samples": score.samples,
         "empirical_risk": np.minimum(risks.mean(1), scoring.loss.range),
         "kl": score.kl.astype(float),
         **({"log_ratio": score.log_ratio.astype(float)} if scoring.predictor == "drawn" else {}),
-        **({"test_risk": test_risk} if tested.size else {}),
+        **({"test_risk": test_risk} if has_test else {}),
         **(serial_moments(score.sample_losses, usage.sample) if outline.sampling == IID else {}),
         **{name: values[run.tasks :][:finished] for name, values in own},
     }
+    if run.settings.bound == "variance_adaptive":
+        latest[VARIANCE] = score.sample_losses.astype(float).var(1, where=is_scored)
     for name in latest.keys() & {CLIPPED, UNSCORED}:
         latest[name] = np.minimum(latest[name].astype(float), score.samples)
     metrics = {
@@ -58,8 +63,8 @@ def advanced(run: Run, scanned: Scanned, tasks: int) -> Run:
         residuals = residuals + np.bincount(usage.test[tested], pulls, len(residuals))
     elif outline.sampling is None:  # Each is fresh. Over all of a window's rows, a risk is exact.
         variance += pulls @ pulls
-    pairs = zip(score.sample_losses, usage.sample != PADDING, strict=True)
-    is_paired = run.experiment.is_compared and scoring.predictor == "fixed"
+    pairs = zip(score.sample_losses, is_scored, strict=True)
+    is_paired = run.experiment.is_compared and scoring.is_fixed
     kept = [losses[mask] for losses, mask in pairs] if is_paired else []
     return dataclasses.replace(
         run,
@@ -71,6 +76,7 @@ def advanced(run: Run, scanned: Scanned, tasks: int) -> Run:
         last_task=jax.tree.map(lambda leaf: leaf[-1], record.info),
         draw_variance=run.draw_variance + variance,
         sample_losses=(*run.sample_losses, *kept),
+        sealed_losses=(*run.sealed_losses, *(record.sealed_losses if scoring.sealed else ())),
     )
 
 

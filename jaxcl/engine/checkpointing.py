@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,20 +15,22 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxcl.bounds.dependence import dependence_warnings
+from jaxcl.bounds.settings import Settings
 from jaxcl.engine.driver import DivergenceError
 from jaxcl.engine.evaluation import own_examples
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.identity import identity
 from jaxcl.engine.memory import bytes_a_run
+from jaxcl.engine.plan import later_share
 from jaxcl.engine.results import Run
-from jaxcl.engine.run_state import results_of, resume, software_and_devices
+from jaxcl.engine.run_state import results_of, resume, software_and_devices, stored_history
 from jaxcl.engine.traced_identity import traced_identity
 from jaxcl.errors import InputError
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
 from jaxcl.store.configurations import as_stored, first_difference
 from jaxcl.store.folder import Event, Folder, OpenFolder
-from jaxcl.store.migrations.runs import former_difference, with_added_options
+from jaxcl.store.migrations.runs import former_difference, with_added_options, with_todays_plan
 from jaxcl.streams.units import OVER_GROUPS
 
 WORK_PER_SAVE = 50
@@ -38,6 +41,7 @@ LENGTHS = [
     ("stream", "tasks"),
     ("experiment", "tasks"),
     ("experiment", "settings", "planned_tasks"),
+    ("experiment", "settings", "planned_samples"),
     ("experiment", "options", "stream", "tasks"),
     ("experiment", "options", "stream", "samples"),
 ]
@@ -63,8 +67,10 @@ def saved_in(
     require_fits(needed, f"a checkpoint of {len(runs):,} runs", "Give each folder fewer seeds.")
     opened, program = OpenFolder(folder, "run"), traced_identity(runs[0])
     if opened.stored is None:
-        outline = runs[0].experiment.outline
+        experiment, outline = runs[0].experiment, runs[0].experiment.outline
         stored = Folder("run", described, warnings=outline.warnings, **outline.for_folder)
+        known = {"history": stored_history(experiment.history)}
+        stored = dataclasses.replace(stored, state={**stored.state, **known})
     else:
         stored = opened.stored
         if cause := _why_another_run(stored, described, program, runs[0]):
@@ -74,7 +80,13 @@ def saved_in(
             )
     if stored.results:
         found, loaded = {results.seed: results for results in stored.results}, dict[int, Any]()
-        runs = [resume(run, found[run.seed], loaded) if run.seed in found else run for run in runs]
+        places, first = itertools.count(len(found) + 1), stored.results[0].ledger.settings
+        runs = [
+            resume(run, found[run.seed], loaded)
+            if run.seed in found
+            else _added(run, first, next(places))
+            for run in runs
+        ]
         grown = {name: described["experiment"][name] for name in ("seeds", "tasks")}
         if any(stored.configuration["experiment"][name] != grown[name] for name in grown):
             stored = dataclasses.replace(stored, configuration=described)
@@ -98,6 +110,13 @@ def saved_in(
         saver.save("finished", with_ledgers=True)
 
 
+def _added(fresh: Run, first: Settings, place: int) -> Run:
+    """A later seed keeps the `first` one's plan, since a new one could follow from its results."""
+    share = later_share(fresh.settings, fresh.experiment.seeds, place)
+    settings = first.replace(share=share, configurations=fresh.settings.configurations)
+    return dataclasses.replace(fresh, settings=settings)
+
+
 def _why_another_run(
     stored: Folder, described: dict[str, Any], program: Mapping[str, str], fresh: Run
 ) -> str | None:
@@ -106,6 +125,7 @@ def _why_another_run(
     has_options = "options" in before["experiment"]
     is_longer = now["experiment"]["tasks"] > before["experiment"]["tasks"]
     is_resized = is_longer and now["experiment"]["first_task"] != before["experiment"]["first_task"]
+    before = with_todays_plan(before, now, experiment.has_reserve)
     before = with_added_options(before, now, now["experiment"]["learner"] in LEARNERS)
     if cause := first_difference(_grown(before, now, experiment), now):
         has_groups = OVER_GROUPS in (experiment.outline.caveat or "")
@@ -133,12 +153,12 @@ def _grown(before: dict[str, Any], now: dict[str, Any], experiment: Experiment) 
     """
     was, is_now, paths = before["experiment"], now["experiment"], list[tuple[str, ...]]()
     if set(was["seeds"]) < set(is_now["seeds"]):
-        paths += [("experiment", "seeds")]
+        paths += [("experiment", "seeds"), ("experiment", "settings", "share")]
     settings = experiment.settings
     horizon = settings.function.horizon
     holds_at_all_times = horizon == "all" or (horizon == "lam" and settings.lam is not None)
-    # A reserve is read once, and a matrix has a column for each task.
-    is_open_ended = holds_at_all_times and not (experiment.rows["reserve"] or experiment.matrix)
+    # A matrix has a column for each task.
+    is_open_ended = holds_at_all_times and not experiment.matrix
     if is_now["tasks"] > was["tasks"] and is_open_ended:
         paths += LENGTHS
     grown = copy.deepcopy(before)

@@ -21,7 +21,7 @@ from jaxcl.engine.task_step import Carry, Keys, seed_key
 from jaxcl.errors import RunError
 from jaxcl.limits import if_memory_runs_out
 from jaxcl.threads import count_cores, side_by_side
-from jaxcl.types import Hyper, Needs, Tree
+from jaxcl.types import ROLES, Hyper, Needs, Tree
 
 RUNS_NAMED = 10
 MOST_SPARE_BYTES = 2**26
@@ -49,7 +49,9 @@ def begin(
     if carry is None:
         return begin_all(experiment, [(seed, hyper)])[0]
     audit, residuals = Audit(np.zeros(experiment.audited, bool)), np.zeros(experiment.audited)
-    return with_matrix_row(Run(experiment, seed, hyper, carry, audit, residuals))
+    return with_matrix_row(
+        Run(experiment, seed, hyper, carry, audit, residuals, experiment.settings)
+    )
 
 
 @if_memory_runs_out("Run fewer seeds at a time, or use a smaller model or buffer.")
@@ -80,7 +82,8 @@ def begin_while_compiling(experiment: Experiment, starts: Sequence[Start]) -> li
         def stand_in() -> Run:
             zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
             audit = Audit(np.zeros(experiment.audited, bool))
-            return Run(experiment, *starts[0], jax.device_put(zeros), audit, np.zeros(0))
+            carry = jax.device_put(zeros)
+            return Run(experiment, *starts[0], carry, audit, np.zeros(0), experiment.settings)
 
         _scan([stand_in() for _ in range(layout.runs)], 0, layout)
 
@@ -150,6 +153,8 @@ def _scan(runs: Sequence[Run], stop: int, layout: Layout) -> list[Scanned]:
     numbers = np.arange(start, start + experiment.chunk, dtype=np.int32)
     # As many keys and tasks as in a full chunk, so that the arrays always have the same shapes.
     keys = [Keys.of(runs[min(place, len(runs) - 1)].key).stream for place in range(layout.runs)]
-    arrays = experiment.stream.arrays(Needs(keys, np.minimum(numbers, max(stop - 1, 0)).tolist()))
+    roles = ROLES if experiment.scoring.sealed == "reserve" else ROLES[:3]
+    needs = Needs(keys, np.minimum(numbers, max(stop - 1, 0)).tolist(), roles)
+    arrays = experiment.stream.arrays(needs)
     owns = [(run.key, traceable(run.hyper), run.carry, run.audit.seen) for run in runs]
     return experiment.scan(layout)(owns, (arrays, numbers, np.int32(stop)))

@@ -5,22 +5,26 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import measure
-from jaxcl.engine.task_scan import Draw, draw_of, draw_role
+from jaxcl.engine.task_scan import Draw, draw_of, draw_role, measure_latest
 from jaxcl.engine.task_step import Keys
 from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
 
 class Scored(NamedTuple):
-    ids: np.ndarray
-    risk: float
-    clipped: int
-    """How many of the losses were."""
-    unscored: int
+    """For each of a task's examples, or with a row for each task."""
+
+    ids: Tree
+    losses: Tree
+    clipped: Tree
+    unscored: Tree
+
+    @property
+    def is_real(self) -> Tree:
+        return self.ids != PADDING
 
 
 def own_examples(experiment: Experiment, key: Key, number: int, role: str) -> Drawn:
@@ -30,15 +34,47 @@ def own_examples(experiment: Experiment, key: Key, number: int, role: str) -> Dr
     return _drawer(draw_of(stream))(key, np.int32(number), role, arrays)
 
 
-def latest_risk(
-    learner: Learner, state: Tree, now: TaskInfo | None, drawn: Drawn, loss: Loss
+def score_tasks(
+    draw: Draw,
+    role: str,
+    learner: Learner,
+    loss: Loss,
+    key: Key,
+    state: Tree,
+    now: TaskInfo | None,
+    arrays: Tree,
+    numbers: jax.Array,
 ) -> Scored:
-    """The mean loss on a task's examples, as that task is met during the task `now`."""
-    total, clipped, unscored = _evaluator(learner, loss)(state, drawn, now or drawn.info)
-    ids = np.asarray(drawn.ids)[np.asarray(drawn.ids) != PADDING]
-    return Scored(
-        ids, min(float(total) / max(len(ids), 1), loss.range), int(clipped), int(unscored)
-    )
+    """Pure: the latest model on these tasks' examples, each as it is met during the task `now`."""
+
+    def one_task(number: jax.Array) -> Scored:
+        drawn = draw_role(draw, key, number, role, arrays)
+        assert drawn is not None
+        return Scored(drawn.ids, *measure_latest(learner, loss, state, drawn, now or drawn.info))
+
+    return lax.map(one_task, numbers)
+
+
+def latest_scores(
+    experiment: Experiment,
+    key: Key,
+    state: Tree,
+    now: TaskInfo | None,
+    tasks: int,
+    role: str,
+    loss: Loss,
+) -> list[Scored]:
+    """`score_tasks` for each of the first tasks, a chunk at a time, in float64 on the host."""
+    stream = experiment.stream.unmixed() if role == "test" else experiment.stream
+    scorer, scores = _scorer(draw_of(stream), role, experiment.learner, loss), list[Scored]()
+    for start in range(0, tasks, experiment.chunk):
+        numbers = np.minimum(np.arange(start, start + experiment.chunk, dtype=np.int32), tasks - 1)
+        arrays = stream.arrays(Needs([Keys.of(key).stream], numbers.tolist(), [role]))
+        found = jax.device_get(scorer(key, state, now, arrays, numbers))
+        # In float32, a full loss may round to either side of the range.
+        found = found._replace(losses=np.minimum(found.losses.astype(float), loss.range))
+        scores += map(Scored, *found)
+    return scores[:tasks]
 
 
 @functools.lru_cache(maxsize=4)
@@ -46,12 +82,6 @@ def _drawer(draw: Draw) -> Callable[..., Drawn]:
     return jax.jit(functools.partial(draw_role, draw), static_argnums=2)
 
 
-@functools.lru_cache(maxsize=4)
-def _evaluator(learner: Learner, loss: Loss) -> Callable[..., Tree]:
-    @jax.jit
-    def total_loss(state: Tree, drawn: Drawn, now: TaskInfo) -> Tree:
-        predict, (x, y, mask) = functools.partial(learner.predict_latest, state), drawn.batch
-        measured = measure(loss, predict, drawn.info.as_of(now), x, y)
-        return [jnp.where(mask, each, 0).sum() for each in measured]
-
-    return total_loss
+@functools.lru_cache(maxsize=8)
+def _scorer(draw: Draw, role: str, learner: Learner, loss: Loss) -> Callable[..., Scored]:
+    return jax.jit(functools.partial(score_tasks, draw, role, learner, loss))

@@ -15,10 +15,12 @@ import numpy as np
 from jaxcl import losses
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger, Provenance
-from jaxcl.bounds.premises import ONLINE
+from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
 from jaxcl.bounds.settings import Settings
 from jaxcl.engine import task_step
+from jaxcl.engine.blocks import count_scored
 from jaxcl.engine.placement import Layout, Placed
+from jaxcl.engine.plan import Design, cumulative_settings
 from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
 from jaxcl.engine.task_scan import Draw, draw_of, draw_task, scan_tasks
 from jaxcl.engine.wrapping import wrapped
@@ -26,6 +28,7 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.features.overlap import failed_by_overlap
 from jaxcl.types import (
     ROLES,
+    UNKNOWN_DATA,
     Hyper,
     Key,
     Learner,
@@ -53,12 +56,16 @@ class RunOptions:
     """The options of every way to run, beside the certificate's `Settings`."""
 
     hyper: Mapping[str, Sequence[float]] | None = None
-    """Values to try for entries of the learner's `hyper`. The combinations share δ, so the best of
-    them may be picked afterwards. The best seed may not."""
+    """Values to try for entries of the learner's `hyper`. The combinations share δ, as the seeds
+    do, so the best of them may be picked afterwards."""
     tasks: int | None = None
     """How many tasks to run. By default all of the stream's."""
     predictor: str | None = None
-    """What is certified: fixed, drawn or gibbs. By default drawn under self and paper."""
+    """What the cumulative risk is of: fixed, blocks, drawn or gibbs.
+
+    By default it is fixed. Under self it is blocks, or drawn for a learner that fits a posterior
+    to the bound. Under paper it is drawn.
+    """
     loss: Loss | None = None
     """The certified loss. By default 0-1, or a regression table's own."""
     draws: int | None = None
@@ -96,6 +103,8 @@ class Experiment:
     """With `hyper` left out, so that it can be hashed: each run has its own."""
     scoring: Scoring
     settings: Settings
+    """Those of the cumulative risk, for each of so many `seeds`."""
+    seeds: int
     options: RunOptions
     chunk: int
     failed_premises: Mapping[int, str]
@@ -114,7 +123,30 @@ class Experiment:
     @property
     def is_sealed(self) -> bool:
         """Whether no seed's learner ever gets an example of the bound pool."""
-        return self.protocol == "holdout" and self.learner.fit is None
+        return _is_sealed(self.protocol, self.outline, self.learner)
+
+    @property
+    def has_reserve(self) -> bool:
+        """Whether the final model has a pool of examples to itself."""
+        return self.rows["reserve"] > 0 and self.outline.reserve_from == "reserve"
+
+    @property
+    def seals_final_samples(self) -> bool:
+        """Whether the final model is scored on the bound pool, which the learner never gets."""
+        is_shared = self.scoring.sealed == "sample" or self.outline.reserve_from == "sample"
+        return self.is_sealed and is_shared
+
+    @property
+    def final_failures(self) -> Mapping[int, str]:
+        """The premises of the final model's statements that fail whatever the samples are."""
+        is_on_test = self.scoring.sealed == "reserve" and self.outline.reserve_from == "test"
+        return {**(self.outline.reserve_failures() if is_on_test else {}), **self.failed_premises}
+
+    @functools.cached_property
+    def history(self) -> tuple[Any, ...] | None:
+        """As in `StartingPoint`, for the weights that its runs end with."""
+        own = self.outline.history(not self.is_sealed)
+        return None if own is None else (*self.learner.tuned_on, own)
 
     @property
     def audited(self) -> int:
@@ -157,10 +189,13 @@ def make_experiment(
     learner: Learner | PlainLearner,
     options: RunOptions = RunOptions(),
     is_compared: bool = False,
+    seeds: int = 1,
     **settings: Any,
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
     _require_parts(stream, learner)
+    predictor = _predictor(stream.protocol, learner, options.predictor)
+    stream = stream.in_sequence() if predictor == BLOCKS else stream
     tasks, outline = count_tasks(stream, options.tasks), stream.outline
     if not stream.examples:
         outline = dataclasses.replace(
@@ -169,7 +204,8 @@ def make_experiment(
     spec, rows = _first_task(stream)
     is_online = stream.protocol == ONLINE
     protocol = "holdout" if is_online and rows["train"] else stream.protocol
-    scoring = _scoring(stream, outline, spec, rows, options)
+    protocol = BLOCKS if predictor == BLOCKS else protocol
+    scoring = _scoring(stream, outline, spec, rows, predictor, options)
     outline.check(learner, scoring.predictor)
     learner = wrapped(learner, protocol, outline.scope, scoring.predictor, rows["train"] > 0)
     if learner.plain is None and (is_online or options.diagnostics):
@@ -186,6 +222,11 @@ def make_experiment(
     if options.runs_at_once is not None:
         require_count("runs_at_once", options.runs_at_once)
     sizes = np.full(tasks, rows["sample"]) if outline.samples is None else outline.samples[:tasks]
+    sizes = count_scored(sizes, rows["train"]) if predictor == BLOCKS else sizes
+    is_sealed = _is_sealed(protocol, outline, learner)
+    scoring = dataclasses.replace(scoring, sealed=_sealed_role(outline, rows, is_sealed))
+    weights = None if outline.weights is None else outline.weights[:tasks]
+    facts = scoring.is_fixed, is_sealed, scoring.sealed is not None, seeds
     experiment = Experiment(
         stream=stream,
         outline=outline,
@@ -194,7 +235,8 @@ def make_experiment(
         tasks=tasks,
         learner=learner,
         scoring=scoring,
-        settings=_settings(settings, scoring.loss, sizes, rows["reserve"] > 0),
+        settings=cumulative_settings(settings, Design(scoring.loss, spec, sizes, weights, *facts)),
+        seeds=seeds,
         options=options,
         chunk=1 if options.matrix else chunk,
         failed_premises=_failed_premises(stream, outline, learner),
@@ -203,7 +245,7 @@ def make_experiment(
         is_compared=is_compared,
     )
     # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
-    planned = {"weight": experiment.given_weights(tasks), "provenance": Provenance(protocol)}
+    planned = {"weight": weights, "provenance": Provenance(protocol)}
     planned |= dataclasses.asdict(experiment.settings)
     certify(Ledger(sizes, np.zeros(tasks), unscored=0, **planned))  # type: ignore[arg-type]
     return experiment
@@ -259,12 +301,37 @@ def _every_role(draw: Draw) -> Any:
     return drawn
 
 
+def _predictor(protocol: str, learner: Learner | PlainLearner, given: str | None) -> str:
+    if given == BLOCKS and protocol != "self":
+        raise InputError(f"the predictor blocks is for the protocol self, not {protocol}.")
+    if given is not None:
+        return given
+    if protocol in ("holdout", ONLINE):
+        return "fixed"
+    return BLOCKS if protocol == "self" and isinstance(learner, PlainLearner) else "drawn"
+
+
+def _is_sealed(protocol: str, outline: Outline, learner: Learner) -> bool:
+    return protocol == "holdout" and outline.seals_samples and learner.fit is None
+
+
+def _sealed_role(outline: Outline, rows: Mapping[str, int], is_sealed: bool) -> str | None:
+    """A reserve of its own comes first, then the bound samples, and then a share of a pool."""
+    has_own = rows["reserve"] > 0 and outline.reserve_from == "reserve"
+    if is_sealed and not has_own and outline.scope != SEEN:
+        return "sample"
+    return "reserve" if rows["reserve"] else None
+
+
 def _scoring(
-    stream: Stream, outline: Outline, spec: Spec, rows: Mapping[str, int], options: RunOptions
+    stream: Stream,
+    outline: Outline,
+    spec: Spec,
+    rows: Mapping[str, int],
+    predictor: str,
+    options: RunOptions,
 ) -> Scoring:
-    predictor, draws = options.predictor, options.draws
-    if predictor is None:
-        predictor = "fixed" if stream.protocol in ("holdout", ONLINE) else "drawn"
+    draws = options.draws
     if draws is not None and predictor != "gibbs":
         raise InputError(f"`draws` is for the gibbs predictor, not {predictor}: drop it.")
     if (options.matrix or options.fresh_gap) and not rows["test"]:
@@ -289,28 +356,17 @@ def _failed_premises(stream: Stream, outline: Outline, learner: Learner) -> dict
     failed = dict(stream.failed_premises)
     failed |= failed_by_overlap(stream.derived_from, outline.pretrained_on, "features")
     failed |= failed_by_overlap(stream.derived_from, [learner.pretrained_on], "weights")
-    if any(map(outline.certifies_any, learner.tuned_on)):
+    if UNKNOWN_DATA in learner.tuned_on:
         failed[2] = (
-            "the learner was tuned on examples of this stream's bound, test or reserve pool, or "
-            "on equal ones. If examples may be equal by chance, set `allow_repeats`"
+            "it is not known what `initial_weights` were trained on. Give the run or the saved "
+            "model that they come from, or declare it with `trained_on`"
+        )
+    elif any(map(outline.certifies_any, learner.tuned_on)):
+        failed[2] = (
+            "the learner was trained or tuned on examples of this stream's bound, test or reserve "
+            "pool, or on equal ones. If examples may be equal by chance, set `allow_repeats`"
         )
     return failed
-
-
-def _settings(given: dict[str, Any], loss: Loss, sizes: np.ndarray, has_reserve: bool) -> Settings:
-    defaults: dict[str, Any] = {"planned_tasks": len(sizes), "loss_range": loss.range}
-    if given.get("planned_risk") is not None:
-        defaults["planned_samples"] = int(sizes.sum())
-    settings = Settings().replace(**defaults | given)
-    if has_reserve:
-        # The final model's certificate is asserted beside the run's, so the two share δ.
-        settings = settings.asserting(certificates=2)
-    if settings.largest_loss != loss.range:
-        raise InputError(
-            f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "
-            "bound for bounded losses."
-        )
-    return settings
 
 
 @functools.lru_cache(maxsize=8)

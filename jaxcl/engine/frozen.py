@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.types import Tree, Weights
+from jaxcl.errors import InputError
+from jaxcl.types import TaskInfo, Tree, Weights
 
 
 def _is_weights(node: Any) -> bool:
@@ -15,6 +16,15 @@ def _is_weights(node: Any) -> bool:
 
 def weights_in(tree: Tree) -> list[Weights]:
     return list(filter(_is_weights, jax.tree.leaves(tree, is_leaf=_is_weights)))
+
+
+def trainable_weights(state: Tree, task: TaskInfo | None = None) -> Weights:
+    """A learner's weights without the frozen ones, and with one head: the task's, or the first."""
+    if not (found := weights_in(state)):
+        raise InputError("the learner's state holds no Weights.")
+    head = np.array([0 if task is None else int(task.head)])
+    heads = jax.tree.map(lambda leaf: leaf[head % len(leaf)], found[0].heads)
+    return Weights(found[0].shared, heads)
 
 
 def sharing_frozen(tree: Tree, first: Tree) -> Tree:

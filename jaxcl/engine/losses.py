@@ -21,6 +21,8 @@ CLIPPED = "clipped_losses"
 """The metric that counts them in a task's sample, for any loss but 0-1."""
 UNSCORED = "unscored_losses"
 """The metric that counts those that are full for want of a label or a finite value."""
+VARIANCE = "loss_spread"
+"""The metric that has the variance of a sample's losses, for the bound that adapts to it."""
 
 
 class Measured(NamedTuple):

@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcl.bounds.traced import Traced, traced_certificate, with_slope_of
+from jaxcl.bounds.paired import Interval
+from jaxcl.bounds.traced import Traced, mean_and_variance, traced_certificate, with_slope_of
 from jaxcl.engine.bookkeeping import advanced, flat_metrics
 from jaxcl.engine.driver import DivergenceError, begin
+from jaxcl.engine.evaluation import score_tasks
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.frozen import weights_in
+from jaxcl.engine.final_model import traced_statements
+from jaxcl.engine.frozen import trainable_weights
 from jaxcl.engine.results import Run
 from jaxcl.engine.running import MAX_SEED, plan_sweep, sweep
 from jaxcl.engine.task_scan import Scanned, draw_of, scan_tasks
@@ -34,15 +37,16 @@ class Declaration:
     hypers: Sequence[Hyper]
     """The combinations that δ is already shared among."""
 
-    def paying_for(self, hypers: Iterable[Hyper], mapped: int) -> Experiment:
-        """The experiment, with δ shared among `hypers`, or the `mapped` that they came from."""
+    def paying_for(self, hypers: Iterable[Hyper], mapped: int, seeds: int) -> Experiment:
+        """The experiment, with δ shared among `seeds`, and `hypers` or the `mapped` behind them."""
         experiment, used, declared = self.experiment, _distinct(hypers), _distinct(self.hypers)
-        if used <= declared and mapped <= len(self.hypers):
-            return experiment
-        tried = max(len(used), mapped) + (len(declared) if len(declared) > 1 else 0)
-        configurations = experiment.settings.configurations // len(self.hypers) * tried
-        settings = experiment.settings.replace(configurations=configurations)
-        return dataclasses.replace(experiment, settings=settings)
+        settings, seeds = experiment.settings, max(seeds, experiment.seeds)
+        settings = settings.replace(share=settings.share * experiment.seeds / seeds)
+        if not (used <= declared and mapped <= len(self.hypers)):
+            tried = max(len(used), mapped) + (len(declared) if len(declared) > 1 else 0)
+            configurations = settings.configurations // len(self.hypers) * tried
+            settings = settings.replace(configurations=configurations)
+        return dataclasses.replace(experiment, settings=settings, seeds=seeds)
 
 
 class Evidence(NamedTuple):
@@ -52,14 +56,19 @@ class Evidence(NamedTuple):
     """Without the learner's state."""
     mapped: jax.Array
     """How many values of `hyper` ran side by side."""
+    seeds: jax.Array
+    """And how many seeds."""
     program: Declaration
 
 
 class Trace(NamedTuple):
-    """One seed's run, as arrays. `Program.finish` makes a `Run` of it, to report."""
+    """One seed's run, as arrays. `Program.finish` makes a `Run` of it, to report.
+
+    Its three statements hold together, and with those of the other seeds under the same `vmap`.
+    """
 
     certificate: jax.Array
-    """In the traced precision. It is the loss's range unless `ok`. Its slope is the objective's."""
+    """Of the cumulative risk. It is the loss's range unless `ok`. Its slope is the objective's."""
     objective: jax.Array
     """What to descend: the same bound, on the test examples, with a slope even if it is vacuous.
 
@@ -77,6 +86,10 @@ class Trace(NamedTuple):
     seed: jax.Array
     hyper: Hyper
     evidence: Evidence
+    final_certificate: jax.Array | None
+    """Of the final model, if the stream has examples for it. It has a slope only in tuning."""
+    certified_forgetting: Interval | None
+    """Its `lower`, `estimate` and `upper`, from the second task on. They have no slope."""
 
 
 @jax.tree_util.register_dataclass
@@ -118,10 +131,8 @@ class Program:
 
         They are the pattern for a hyperparameter with a value for each layer or weight.
         """
-        found = weights_in(self._declared.experiment.init(seed_key(seed), self.hyper, self.data[1]))
-        if not found:
-            raise InputError("the learner's state holds no Weights.")
-        return Weights(found[0].shared, jax.tree.map(lambda heads: heads[:1], found[0].heads))
+        init = self._declared.experiment.init
+        return trainable_weights(init(seed_key(seed), self.hyper, self.data[1]))
 
     def __call__(self, hyper: Hyper, seed: Numeric) -> Trace:
         if odd := sorted(set(hyper) ^ set(self.hyper)):
@@ -140,7 +151,7 @@ class Program:
     def finish(self, trace: Trace) -> Any:
         """The audited `Run` of a trace, with its certificate in float64.
 
-        A batch of traces gives a flat list of runs. If they have several values of `hyper`, those
+        A batch of traces gives a flat list of runs. Their seeds and their values of `hyper`
         share δ, so the best may be picked afterwards.
         """
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trace)):
@@ -150,7 +161,8 @@ class Program:
         batch = np.shape(trace.certificate)
         traces = [jax.tree.map(lambda leaf, at=at: leaf[at], trace) for at in np.ndindex(batch)]
         hypers = [one.hyper for one in traces]
-        experiment = self._declared.paying_for(hypers, int(np.max(trace.evidence.mapped)))
+        seeds = max(len(np.unique(trace.seed)), int(np.max(trace.evidence.seeds)))
+        experiment = self._declared.paying_for(hypers, int(np.max(trace.evidence.mapped)), seeds)
         runs = [_finished(experiment, one) for one in traces]
         if (callback := experiment.options.callback) is not None:
             for run in runs:
@@ -161,11 +173,14 @@ class Program:
 
 
 @checked(sweep, refused=("matrix", "tensorboard"))
-def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> Program:
+def program(
+    stream: Stream, learner: Learner | PlainLearner, *, seeds: int = 1, **options: Any
+) -> Program:
     """The experiment that `sweep` runs, as a pure function.
 
     Args:
         stream, learner: as for `sweep`. The stream's examples must be in memory.
+        seeds: how many share δ. Those under `vmap` are counted unasked, but not those in a loop.
 
     >>> import jaxcl
     >>> x = np.random.default_rng(0).normal(size=(700, 2))
@@ -182,11 +197,12 @@ def program(stream: Stream, learner: Learner | PlainLearner, **options: Any) -> 
         raise InputError("a program is pure, and writes no logs: give tensorboard to sweep.")
     # The options are checked on the host, even if a caller's jit is tracing.
     with jax.ensure_compile_time_eval():
-        experiment, starts = plan_sweep(stream, learner, 1, **options)
+        require_count("seeds", seeds)
+        experiment, starts = plan_sweep(stream, learner, seeds, **options)
         # Our hyperparameters are all continuous, however they were written.
         is_ours = learner.options is not dict
         hyper = jax.tree.map(lambda value: _as_array(value, is_ours), dict(learner.hyper))
-        declared = [_as_floats(values, hyper) for _, values in starts]
+        declared = [_as_floats(values, hyper) for _, values in starts[::seeds]]
         data = jax.device_put(stream.arrays()), experiment.pretrained
         return Program(hyper, data, Declaration(experiment, declared))
 
@@ -220,7 +236,10 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
     records, usage, score = scanned.records, scanned.usage, scanned.records.score
     ok = records.finite.all() & ~(usage.reused + usage.strays).any()
 
-    def bound(risks: jax.Array) -> Traced:
+    is_tuning, seeds = experiment.outline.tuning, _times_mapped(jnp.int32(1), {"seed": seed})
+    among = 1 if is_tuning else jnp.maximum(seeds / experiment.seeds, 1)
+
+    def bound(risks: jax.Array, variances: Numeric, among: Numeric) -> Traced:
         return traced_certificate(
             experiment.settings,
             score.samples,
@@ -228,34 +247,49 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
             score.log_ratio if scoring.predictor == "drawn" else score.kl,
             weights=experiment.given_weights(experiment.tasks),
             draws=scoring.draws if scoring.predictor == "gibbs" else None,
+            variances=variances,
+            among=among,
             ok=ok & (not experiment.known_failures),
         )
 
-    tested = jnp.maximum((usage.test != PADDING).sum(1), 1)
-    risks, test_risk = score.empirical_risk, score.test_losses.sum(1) / tested
-    certificate, objective, is_ok = bound(risks)
-    if not (why or experiment.outline.tuning):
+    risks, variances = score.empirical_risk, jnp.nan
+    if experiment.settings.is_sealed:
+        variances = mean_and_variance(score.sample_losses, usage.sample != PADDING)[1]
+    test_risk, test_variances = mean_and_variance(score.test_losses, usage.test != PADDING)
+    certificate, objective, is_ok = bound(risks, variances, among)
+    if not (why or is_tuning):
         # Every slope is taken on the test examples, so none passes through a sealed one.
-        objective = bound(test_risk).objective
+        objective = bound(test_risk, test_variances, 1).objective
         certificate, risks = with_slope_of(certificate, objective), with_slope_of(risks, test_risk)
     kept = lax.stop_gradient(scanned._replace(carry=scanned.carry._replace(state=None)))
-    evidence = Evidence(kept, _times_mapped(jnp.int32(1), lax.stop_gradient(hyper)), declared)
+    mapped = _times_mapped(jnp.int32(1), lax.stop_gradient(hyper))
+    state, final = scanned.carry.state, (None, None)
+    if scoring.sealed is not None:
+        now = jax.tree.map(lambda leaf: leaf[-1], records.info)
+        given = learning[0], scoring.sealed, experiment.learner, scoring.loss, key, state, now
+        scores = score_tasks(*given, arrays, numbers)
+        # After the scoring, so that a value which a model or a loss has captured is stopped too.
+        scores, own = (
+            (scores if is_tuning else lax.stop_gradient(scores)),
+            kept.records.sealed_losses,
+        )
+        is_sound = ok if experiment.seals_final_samples else records.finite.all()
+        final = traced_statements(experiment, scores, own, scanned.seen, among, is_sound)
     per_task = (
         risks,
         score.kl,
         test_risk if usage.test.size else None,
         flat_metrics(records.metrics),
     )
-    return Trace(
-        certificate, objective, is_ok, *per_task, scanned.carry.state, seed, hyper, evidence
-    )
+    evidence = Evidence(kept, mapped, seeds, declared)
+    return Trace(certificate, objective, is_ok, *per_task, state, seed, hyper, evidence, *final)
 
 
 def _why_no_gradient(experiment: Experiment) -> str | None:
     if experiment.outline.tuning:
         return None
     if not experiment.is_sealed:
-        return "this learner trains on the bound samples, so a gradient would pass through them"
+        return "this learner may train on the bound samples, so a gradient would pass through them"
     if not (experiment.outline.develops_on_test and experiment.rows["test"]):
         return "a gradient may use neither the bound samples nor a test set that was given"
     return None

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,11 +14,14 @@ from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.dependence import failed_by_dependence
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.premises import IID, ONLINE, RESERVE
-from jaxcl.bounds.settings import weigh_tasks
-from jaxcl.engine.evaluation import Scored, latest_risk, own_examples
+from jaxcl.bounds.premises import BLOCKS, IID, ONLINE
+from jaxcl.bounds.settings import Settings, weigh_tasks
+from jaxcl.bounds.statement import Statement
+from jaxcl.engine.evaluation import Scored, latest_scores, own_examples
 from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.losses import CLIPPED, UNSCORED
+from jaxcl.engine.final_model import final_ledger, forgetting, no_forgetting
+from jaxcl.engine.frozen import trainable_weights
+from jaxcl.engine.losses import CLIPPED, UNSCORED, VARIANCE
 from jaxcl.engine.online import ONLINE_RISK
 from jaxcl.engine.reuse import Audit
 from jaxcl.engine.scoring import Predictor
@@ -28,10 +31,15 @@ from jaxcl.errors import InputError, RunError
 from jaxcl.losses import ZERO_ONE
 from jaxcl.outputs import are_classes
 from jaxcl.precision import in_full_precision
-from jaxcl.types import Key, Loss, Numeric, Spec, TaskInfo, Tree
+from jaxcl.types import Key, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
 
-NO_ONE_PREDICTOR = "an online certificate covers the models along the way, and none is kept."
+NO_ONE_PREDICTOR = "this certificate covers the models within each task, and none is kept."
 FOR_TUNING = "this stream is for tuning, so its examples may have shaped the learner"
+NO_SEALED_EXAMPLES = (
+    "every labelled example may have trained the model, and the stream has no reserve, nor a test "
+    "example for each task, to score it on"
+)
+DELTA_SPENT = "an earlier release began this run, and gave all of δ to the cumulative risk"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,8 @@ class Run:
     audit: Audit = field(repr=False)
     test_residuals: np.ndarray = field(repr=False)
     """Each base example's summed pull on the test risk, from which its error is estimated."""
+    settings: Settings = field(repr=False)
+    """Those of its ledger, as they were planned when it began."""
     metrics: Mapping[str, np.ndarray] = field(repr=False, default_factory=dict)
     """One value per task: `samples`, `empirical_risk`, `kl`, `test_risk`, and the learner's."""
     draw_variance: float = field(repr=False, default=0.0)
@@ -58,6 +68,8 @@ class Run:
     """The same under the 0-1 loss, if there are classes."""
     sample_losses: tuple[np.ndarray, ...] = field(repr=False, default=())
     """In a comparison: for each task, the loss on each bound example."""
+    sealed_losses: tuple[np.ndarray, ...] = field(repr=False, default=())
+    """For each task, its own model's loss on each example that scores the final model."""
     former_draws: Mapping[str, Any] | None = field(repr=False, default=None)
     """If an earlier release drew its first tasks: how many, and the examples that they spent."""
 
@@ -104,12 +116,14 @@ class Run:
             weight=self.experiment.given_weights(self.tasks),
             clipped=self._if_clipping(self.metrics.get(CLIPPED)),
             unscored=self.metrics.get(UNSCORED),
+            variance=self.metrics.get(VARIANCE),
             provenance=Provenance(protocol, True, scoring.loss.name, failed, **stated),
-            **dataclasses.asdict(self.experiment.settings),
+            **dataclasses.asdict(self.settings),
         )
 
     @functools.cached_property
     def certificate(self) -> Certificate:
+        """Of the cumulative risk: the predictors along the way, each on its own task."""
         return certify(self.ledger)
 
     @property
@@ -186,32 +200,71 @@ class Run:
 
     @property
     def has_reserve(self) -> bool:
-        return self.experiment.rows["reserve"] > 0
+        return self.experiment.has_reserve
+
+    @property
+    def why_no_final(self) -> str | None:
+        """Why nothing can be stated of the final model, or `None` if it can."""
+        if self.diverged or not self.tasks:
+            return "training diverged" if self.diverged else "no task is finished"
+        if self.experiment.scoring.sealed is None:
+            return NO_SEALED_EXAMPLES
+        return DELTA_SPENT if self.settings.share == 1 and not self.has_reserve else None
+
+    @functools.cached_property
+    def final_ledger(self) -> Ledger:
+        """The latest model's row for each task so far, on examples that influenced nothing."""
+        failed = self.audit.failed_premises if self.experiment.seals_final_samples else {}
+        failed |= {2: FOR_TUNING} if self.experiment.outline.tuning else {}
+        given = self.experiment, self.settings, self._final_scores, self.audit.seen
+        return final_ledger(*given, failed)
 
     @functools.cached_property
     def final_certificate(self) -> Certificate:
-        """A certificate for `average_loss`, from a reserve that was never trained on."""
-        settings = self.experiment.settings
-        if not self.has_reserve:
-            raise InputError("the stream has no reserve: make it with reserve_pool.")
-        scored = self._latest_risks(self.tasks, "reserve", self.experiment.scoring.loss)
-        ids, risks, clipped, unscored = zip(*scored, strict=True)
-        failed = dict(self.experiment.failed_premises)
-        pooled = np.concatenate(ids)[: None if self.experiment.audited else 0]
-        if self.audit.seen[pooled].any() or len(np.unique(pooled)) < len(pooled):
-            failed[1] = "the reserve has examples that were trained on, or that repeat"
-        if self.tasks != settings.planned_tasks:
-            failed[5] = f"the reserve is for the model after task {settings.planned_tasks} alone"
-        loss, caveat = self.experiment.scoring.loss.name, self.experiment.outline.caveat
-        seen = self.experiment.pretrained_on
-        provenance = Provenance(RESERVE, True, loss, failed, caveat=caveat, pretrained_on=seen)
-        names = "delta", "loss_range", "configurations", "two_sided"
-        shared, sizes = {name: getattr(settings, name) for name in names}, list(map(len, ids))
-        shared |= {"clipped": self._if_clipping(np.array(clipped)), "unscored": unscored}
-        return certify(Ledger(sizes, risks, provenance=provenance, weighting="task", **shared))
+        """Of the latest model's risk over all tasks so far, each as it is met now."""
+        return certify(self.final_ledger)
+
+    @functools.cached_property
+    def certified_forgetting(self) -> Statement:
+        """The latest model's risk on earlier tasks, less that of each task's own model.
+
+        It has `lower`, `estimate` and `upper`, or else an `obstacle`.
+        """
+        obstacles = {
+            DELTA_SPENT: self.settings.share == 1,
+            "there is no earlier task": self.tasks < 2,
+            "the stream has grown, so earlier tasks' models were scored on other examples": (
+                len(self.sealed_losses) != self.tasks
+            ),
+        }
+        if why := self.why_no_final or next((why for why in obstacles if obstacles[why]), None):
+            return no_forgetting(why, self.tasks, self.settings.delta)
+        scores = self._final_scores
+        return forgetting(self.settings, self.final_certificate, scores, self.sealed_losses)
+
+    @functools.cached_property
+    def _final_scores(self) -> list[Scored]:
+        if why := self.why_no_final:
+            raise InputError(f"there is no certificate for the final model: {why}.")
+        scoring = self.experiment.scoring
+        return self._latest_scores(self.tasks, str(scoring.sealed), scoring.loss)
+
+    def final_fields(self) -> dict[str, Any]:
+        """The statements about the final model, as JSON has them."""
+        why = self.why_no_final
+        return {
+            "final_model": None if why else self.final_certificate.as_dict(),
+            "certified_forgetting": self.certified_forgetting.as_dict(),
+            **({"why_no_final": why} if why else {}),
+        }
+
+    def starting_point(self) -> StartingPoint:
+        """The latest weights, with what they have seen. `initial_weights` asks for this."""
+        weights = trainable_weights(self.state, self.last_task)
+        return StartingPoint(weights, self.experiment.history, self.experiment.pretrained_on)
 
     def predict(self, x: Numeric, task: int | None = None) -> jax.Array:
-        """The latest model's outputs, which no certificate of the run covers.
+        """The latest model's outputs. It is the one that `final_certificate` covers.
 
         `task` counts from 1 and is by default the last. `x` must be as that task presents it.
         """
@@ -229,7 +282,7 @@ class Run:
         Under `drawn` that is the very draw that was scored. `gibbs` draws with `key`, which must
         be fresh each time. With `chunk=1`, a callback meets every task's predictor.
         """
-        if self.experiment.protocol == ONLINE:
+        if self.experiment.protocol in (ONLINE, BLOCKS):
             raise InputError(f"{NO_ONE_PREDICTOR} Use predict, for the latest model.")
         if self.diverged or self.predictor is None or self.last_task is None:
             raise RunError(f"seed {self.seed} has no certified predictor.")
@@ -238,7 +291,8 @@ class Run:
 
     def _test_row(self, tasks: int, loss: Loss) -> np.ndarray:
         """The latest model's mean `loss` on the test examples of each of the first tasks."""
-        return np.array([scored.risk for scored in self._latest_risks(tasks, "test", loss)])
+        scores = self._latest_scores(tasks, "test", loss)
+        return np.array([each.losses.sum() / max(each.is_real.sum(), 1) for each in scores])
 
     def _if_clipping(self, counts: np.ndarray | None) -> np.ndarray | None:
         is_error = self.experiment.scoring.loss.name == ZERO_ONE.name
@@ -247,10 +301,9 @@ class Run:
     def _inputs(self, x: Tree) -> Tree:
         return jax.device_put(checked_inputs(self.experiment.spec, x))
 
-    def _latest_risks(self, tasks: int, role: str, loss: Loss) -> Iterator[Scored]:
-        for number in range(tasks):
-            drawn = own_examples(self.experiment, self.key, number, role)
-            yield latest_risk(self.experiment.learner, self.state, self.last_task, drawn, loss)
+    def _latest_scores(self, tasks: int, role: str, loss: Loss) -> list[Scored]:
+        given = self.experiment, self.key, self.state, self.last_task
+        return latest_scores(*given, tasks, role, loss)
 
     def _require_accuracy(self, instead: str) -> None:
         if not self.has_accuracy:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcl.data.history import SeenExamples
 from jaxcl.engine import task_step
 from jaxcl.engine.driver import traceable
 from jaxcl.engine.experiment import Experiment
@@ -48,10 +49,13 @@ def results_of(run: Run, copies: Copies | None = None) -> Results:
     }
     if run.sample_losses:
         state["sample_losses"] = np.concatenate(run.sample_losses)
-    if run.has_reserve and run.tasks == run.experiment.tasks and not run.diverged:
-        state["final_model"] = run.final_certificate.as_dict()
+    if 0 < len(run.sealed_losses) == run.tasks:
+        state["sealed_losses"] = np.stack(run.sealed_losses)
+    is_finished = run.tasks == run.experiment.tasks
+    state |= run.final_fields() if is_finished else {}
+    final = run.final_ledger if is_finished and not run.why_no_final else None
     matrix = run.accuracy_matrix if run.error_rows and run.tasks else None
-    return Results(run.seed, run.ledger, run.metrics, matrix, state)
+    return Results(run.seed, run.ledger, run.metrics, matrix, state, final)
 
 
 def resume(fresh: Run, results: Results, copies: Copies) -> Run:
@@ -60,12 +64,17 @@ def resume(fresh: Run, results: Results, copies: Copies) -> Run:
     seen = np.unpackbits(state["audit"]["seen"], count=len(fresh.audit.seen)).astype(bool)
     ends = results.ledger.samples.cumsum().astype(int)
     is_kept = 0 < len(state.get("sample_losses", ())) == results.ledger.samples.sum()
+    # A longer stream may give each task a smaller share of the pool.
+    sealed, role = state.get("sealed_losses", np.zeros((0, 0))), experiment.scoring.sealed
+    sealed = sealed if role and sealed.shape[1] == experiment.rows[role] else ()
     predictor = None
     if state["certified"] is not None:
         predictor = certified(experiment.learner, fresh.hyper, experiment.scoring, state, copies)
     return dataclasses.replace(
         fresh,
         experiment=_after(state["former_draws"], fresh),
+        settings=results.ledger.settings,
+        sealed_losses=tuple(sealed),
         former_draws=state["former_draws"],
         carry=None if state["latest"] is None else unflatten(fresh.carry, state["latest"], copies),
         predictor=predictor,
@@ -90,6 +99,18 @@ def _after(former_draws: Mapping[str, Any] | None, fresh: Run) -> Experiment:
     describe = functools.partial(former_description, stream, words)
     going_on = stream.going_on(spent, former_draws["tasks"], describe)
     return dataclasses.replace(fresh.experiment, stream=going_on)
+
+
+def stored_history(history: tuple[Any, ...] | None) -> list[Any] | None:
+    if history is None:
+        return None
+    return [each if isinstance(each, str) else vars(each) for each in history]
+
+
+def read_history(stored: list[Any] | None) -> tuple[Any, ...] | None:
+    if stored is None:
+        return None
+    return tuple(each if isinstance(each, str) else SeenExamples(**each) for each in stored)
 
 
 def stored_spec(state: Mapping[str, Any]) -> Spec:

@@ -28,6 +28,8 @@ from jaxcl.engine.results import Run
 from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked
+from jaxcl.store.folder import find_folder
+from jaxcl.store.migrations.runs import former_predictor
 from jaxcl.threads import count_cores
 from jaxcl.types import Learner, PlainLearner, Stream
 
@@ -48,6 +50,9 @@ def sweep(
     stream: Stream, learner: Learner | PlainLearner, seeds: int | Iterable[int], **options: Any
 ) -> list[Run]:
     """Runs every seed with every combination of `hyper`, in one compiled program.
+
+    The statements of all the runs hold together, so the best may be picked afterwards, and a mean
+    of their bounds is a bound on the mean.
 
     Args:
         stream: the tasks.
@@ -98,7 +103,7 @@ def resumable_sweep(
 ) -> list[Run]:
     """`sweep`, with checkpoints, ledgers and metrics in a folder. Calling it again resumes.
 
-    A later call may add seeds, or tasks where the bound holds at all times. Any other run is
+    A later call may add seeds or tasks, which get shares of δ that were set aside. Any other run is
     refused. On a GPU, resuming gives the very same ledger only after `use_deterministic_gpu`.
 
     Args:
@@ -108,12 +113,14 @@ def resumable_sweep(
     """
     if options.get("hyper"):
         raise InputError("a folder holds one ledger a seed: give each combination its own folder.")
-    planned = plan_sweep(stream, learner, seeds, **options)
+    planned = plan_sweep(stream, learner, seeds, folder=folder, **options)
     return carry_out(*planned, folder=folder, configuration=configuration)
 
 
 def extend(run: Run, tasks: int | None = None, *, callback: Callback | None = None) -> Run:
-    """Continues a run. The result equals the longer run.
+    """Continues a run. It learns as the longer run does.
+
+    Past the tasks that were planned, its statements have a small share of δ, and are looser.
 
     Args:
         run: it is left as it is.
@@ -130,18 +137,22 @@ def plan_sweep(
     learner: Learner | PlainLearner,
     seeds: int | Iterable[int],
     configurations: int = 1,
+    folder: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> tuple[Experiment, list[Start]]:
-    """A sweep's experiment, checked, and where each of its runs starts."""
+    """A sweep's experiment, checked, and where each of its runs starts.
+
+    A `folder` is only read, for the defaults that it began with.
+    """
     names = options.keys() & RunOptions.__dataclass_fields__
     chosen = RunOptions(**{name: options.pop(name) for name in names})
     grid = combinations(getattr(learner, "hyper", {}), chosen.hyper or {})
     require_count("configurations", configurations)
-    tried = configurations * len(grid)
-    experiment = make_experiment(stream, learner, chosen, configurations=tried, **options)
-    return experiment, [
-        (seed, values) for values, seed in itertools.product(grid, list_seeds(seeds))
-    ]
+    seeds, options["configurations"] = list_seeds(seeds), configurations * len(grid)
+    if folder is not None and chosen.predictor is None and getattr(stream, "protocol", 0) == "self":
+        chosen = dataclasses.replace(chosen, predictor=former_predictor(find_folder(folder)))
+    experiment = make_experiment(stream, learner, chosen, seeds=len(seeds), **options)
+    return experiment, [(seed, values) for values, seed in itertools.product(grid, seeds)]
 
 
 def carry_out(
@@ -214,8 +225,9 @@ def _without_model(run: Run) -> Run:
     if run.carry is None:
         return run
     light = dataclasses.replace(run, carry=run.carry._replace(state=None), predictor=None)
-    if run.has_reserve:  # These are cached properties, which need the model.
-        vars(light).update(final_certificate=run.final_certificate, average_loss=run.average_loss)
+    # These are cached properties, which need the model.
+    names = ["_final_scores"] * (not run.why_no_final) + ["average_loss"] * run.has_reserve
+    vars(light).update({name: getattr(run, name) for name in names})
     return light
 
 

@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxcl import prng
 from jaxcl.bounds.gaussian import gaussian_draw, gaussian_kl, gaussian_log_ratio
+from jaxcl.bounds.premises import BLOCKS
 from jaxcl.engine.losses import measure
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
@@ -29,7 +30,7 @@ from jaxcl.types import (
     Tree,
 )
 
-PREDICTORS = ("fixed", "drawn", "gibbs")
+PREDICTORS = ("fixed", BLOCKS, "drawn", "gibbs")
 DEFAULT_DRAWS, MAX_DRAWS = 64, 10**8
 
 EXAMPLES_PER_DRAW = 256
@@ -53,6 +54,13 @@ class Scoring:
     """To learn each task from the initial weights too: the shapes to make those for."""
     fresh_is_rival: bool = True
     """Whether that learner faces the same problem, so that its ledger can prove anything."""
+    sealed: str | None = None
+    """The role whose examples score the final model, and each task's own model too."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether each predictor is settled before its examples, and so costs no KL."""
+        return self.predictor in ("fixed", BLOCKS)
 
     def __post_init__(self) -> None:
         require_choice("predictor", self.predictor, PREDICTORS)
@@ -93,6 +101,8 @@ class Score(NamedTuple):
     sample_losses: jax.Array
     """Each bound example's loss. Empty for `gibbs`."""
     test_losses: jax.Array
+    is_scored: jax.Array | None = None
+    """Which bound examples were, if not all."""
 
     @property
     def empirical_risk(self) -> jax.Array:

@@ -11,12 +11,25 @@ from jax import lax
 
 from jaxcl import prng
 from jaxcl.engine.frozen import completed, computed_part, passed_through
+from jaxcl.engine.losses import Measured, measure
 from jaxcl.engine.reuse import Usage, after_use
 from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.task_step import Carry, Keys, Record, step
 from jaxcl.errors import InputError
 from jaxcl.learners.loops import settled
-from jaxcl.types import PADDING, ROLES, Drawn, Hyper, Key, Learner, Stream, Task, Tree
+from jaxcl.types import (
+    PADDING,
+    ROLES,
+    Drawn,
+    Hyper,
+    Key,
+    Learner,
+    Loss,
+    Stream,
+    Task,
+    TaskInfo,
+    Tree,
+)
 
 Draw = Callable[[Key, jax.Array, str, Tree], Drawn | None]
 """A stream's `draw`, as a function of the run's key."""
@@ -76,6 +89,15 @@ def draw_task(draw: Draw, key: Key, number: jax.Array, arrays: Tree) -> tuple[Ta
     return task, {"train": train.ids, "sample": sample.ids, "test": test.ids}
 
 
+def measure_latest(
+    learner: Learner, loss: Loss, state: Tree, drawn: Drawn, now: TaskInfo
+) -> Measured:
+    """The latest model on a task's examples, as that task is met during the task `now`."""
+    predict, (x, y, mask) = functools.partial(learner.predict_latest, state), drawn.batch
+    measured = measure(loss, predict, drawn.info.as_of(now), x, y)
+    return Measured(*(jnp.where(mask, each, jnp.zeros_like(each)) for each in measured))
+
+
 def scan_tasks(
     key: Key,
     draw: Draw,
@@ -105,6 +127,14 @@ def scan_tasks(
         task, ids = draw_task(draw, key, number, arrays)
         carry, record, predictor = step(key, learner, hyper, scoring, before[0], task)
         seen, usage = after_use(before[1], ids)
+        if (is_scored := record.score.is_scored) is not None:
+            usage = usage._replace(sample=jnp.where(is_scored, usage.sample, PADDING))
+        if scoring.sealed == "sample" and scoring.predictor == "fixed":
+            record = record._replace(sealed_losses=record.score.sample_losses)
+        elif scoring.sealed and (drawn := draw_role(draw, key, number, scoring.sealed, arrays)):
+            state = lax.stop_gradient(carry.state)
+            measured = measure_latest(learner, scoring.loss, state, drawn, task.info)
+            record = record._replace(sealed_losses=measured.losses)
         return ((carry, seen), predictor), (record, usage)
 
     first = settled((carry, seen), lambda before: one_task.eval_shape(before, numbers[0])[0][0])

@@ -8,6 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxcl import prng
+from jaxcl.bounds.premises import BLOCKS
+from jaxcl.engine.blocks import joined, score_in_blocks
 from jaxcl.engine.diagnostics import GAP, diagnose
 from jaxcl.engine.losses import CLIPPED, UNSCORED
 from jaxcl.engine.online import learn_online
@@ -73,6 +75,8 @@ class Record(NamedTuple):
     metrics: Metrics
     finite: jax.Array
     """False if training diverged."""
+    sealed_losses: jax.Array | None = None
+    """Those of the task's own model, on the examples that will score the final one."""
 
 
 def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
@@ -154,17 +158,22 @@ def _learn_and_score(
     info, train, online = task.info, task.train, {}
     prepare_key, fit_key = prng.split(prng.fold_in(learner_key, info.number))
     score_key = prng.fold_in(score_key, info.number)
+    keys = prepare_key, prng.fold_in(score_key, ORDER)
+    if scoring.predictor == BLOCKS:
+        blocks = score_in_blocks(*keys, learner, hyper, scoring.loss, state, task)
+        everything = joined(train, task.sample)
+        state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, everything)
+        scored = _without_kl(blocks.losses, blocks.is_scored, blocks.test_losses)
+        scored = scored._replace(is_scored=blocks.is_scored)
+        return Outcome(state, scored, Predictor(prior.context), blocks.counts, prepared, prior)
     holds_out = not scoring.online or len(train.mask) > 0
     if scoring.online:
         examples, test = (train, _none_of(task.test)) if holds_out else (task.sample, task.test)
-        keys = prepare_key, prng.fold_in(score_key, ORDER)
         passed = learn_online(*keys, learner, hyper, scoring, state, info, examples, test)
         state, train, online = passed.state, _none_of(train), dict(passed.metrics)
     state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, train)
     if not holds_out:
-        samples, losses, zero = task.sample.mask.sum(), passed.losses, jnp.zeros(())
-        total = losses.sum(keepdims=True)
-        scored = Score(samples, total, samples, zero, zero, losses, passed.test_losses)
+        scored = _without_kl(passed.losses, task.sample.mask, passed.test_losses)
         return Outcome(state, scored, Predictor(prior.context), passed.counts, online, prior)
 
     # Only now, with the prior settled, is the bound sample handed over. The engine keeps its own
@@ -176,6 +185,11 @@ def _learn_and_score(
         state, posterior, fitted = learner.fit(*given)  # type: ignore[assignment]
     results = score(score_key, scoring, learner, task, own_prior, posterior)
     return Outcome(state, *results, {**online, **prepared, **fitted}, (own_prior, posterior))
+
+
+def _without_kl(losses: jax.Array, mask: jax.Array, test_losses: jax.Array) -> Score:
+    samples, zero = mask.sum(), jnp.zeros(())
+    return Score(samples, losses.sum(keepdims=True), samples, zero, zero, losses, test_losses)
 
 
 def _none_of(batch: Batch) -> Batch:

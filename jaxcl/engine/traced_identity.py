@@ -36,7 +36,7 @@ def traced_identity(run: Run) -> dict[str, str]:
     Two `digest`s that differ show an edit only where `traced_with` is the same.
     """
     experiment, learner = run.experiment, run.experiment.learner
-    tests_latest = experiment.matrix or run.has_reserve
+    tests_latest = experiment.matrix or experiment.scoring.sealed
     stream, contents = experiment.stream, experiment.outline.contents
     arrays = stream.arrays(Needs([seed_key(0)], [0]))
 

@@ -12,6 +12,7 @@ import optax
 from rich.console import Console
 from rich.progress import Progress
 
+from jaxcl.data.history import SeenExamples
 from jaxcl.engine.pure_program import Program, program
 from jaxcl.errors import InputError, RunError, require_choice, require_count
 from jaxcl.learners.optimizers import for_plain_parameters, propose
@@ -19,7 +20,6 @@ from jaxcl.limits import if_memory_runs_out
 from jaxcl.losses import soft_error
 from jaxcl.options import checked
 from jaxcl.streams.dataset_stream import DatasetStream
-from jaxcl.streams.tuning import TunedOn
 from jaxcl.types import Hyper, Learner, Loss, PlainLearner, Stream, Tree
 
 AnyLearner = TypeVar("AnyLearner", Learner, PlainLearner)
@@ -131,7 +131,7 @@ def tune(
     tuned = jax.tree.map(lambda leaf: leaf if leaf.ndim else float(leaf), hyper_at(at.moves))
     tuned_on = learner.tuned_on
     if isinstance(stream, DatasetStream):
-        tuned_on += (TunedOn.of(stream.dataset, stream.pools.train),)
+        tuned_on += (SeenExamples.of(stream.dataset, stream.pools.train),)
     return learner._replace(hyper={**learner.hyper, **tuned}, tuned_on=tuned_on)
 
 

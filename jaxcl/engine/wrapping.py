@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from jaxcl.bounds.premises import ONLINE, SEEN
+from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
 from jaxcl.errors import InputError
 from jaxcl.learners.protocols import held_out, self_certified
 from jaxcl.types import Batch, Hyper, Key, Learner, PlainLearner, Prior, TaskInfo, Tree
@@ -29,6 +29,8 @@ def _wrapped(
         return _for_every_task(learner)
     if protocol == ONLINE and not is_fixed:
         raise InputError("online scores the model as it stands, so its predictor is fixed.")
+    if predictor == BLOCKS:
+        return learner._replace(fit=None) if isinstance(learner, Learner) else held_out(learner)
     if isinstance(learner, Learner):
         is_sealed = protocol == "holdout" and is_fixed and trains and not learner.absorbs
         return learner._replace(fit=None) if is_sealed else learner

@@ -171,5 +171,5 @@ def bayes_head(
     hyper = {**options.hyper, "prior_tasks": prior_tasks, "head_learning_rate": head_learning_rate}
     hyper |= {"input_dropout": input_dropout} if drops else {}
     functions = trunk.start, prepare, fit, predict, predict_latest
-    made = Learner(hyper, *functions, "bayes_head", absorbs=False)
+    made = Learner(hyper, *functions, "bayes_head", tuned_on=model.history, absorbs=False)
     return made._replace(pretrained_on=model.pretrained_on, pretrained=model.pretrained)

@@ -80,5 +80,5 @@ def _wrap(plain: PlainLearner, stochastic: bool, fit: Fit | None, **choices: boo
     functions = plain.init, prepare, fit, predict, plain.predict_latest or predict_latest
     # Without `hyper`, so that it can be hashed.
     bare = plain._replace(hyper=None)  # type: ignore[arg-type]
-    history = plain.model.pretrained_on, options, plain.tuned_on, bare
+    history = plain.model.pretrained_on, options, (*plain.model.history, *plain.tuned_on), bare
     return Learner(plain.hyper, *functions, plain.name, *history, plain.model.pretrained)

@@ -1,16 +1,20 @@
 """Minibatch gradient descent, as every gradient-based learner uses it."""
 
 import copy
+import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxcl import prng
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.history import SeenExamples
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.augmentation import augmented, require_movable
 from jaxcl.learners.averaging import head_start, with_leads, without_leads
@@ -36,6 +40,7 @@ from jaxcl.types import (
     Model,
     Numeric,
     Spec,
+    StartingPoint,
     TaskInfo,
     Tree,
     Weights,
@@ -49,6 +54,13 @@ STEPS_KEPT = 256
 KEY_USES = ("augmentation", "dropout", "before_task", "loss", "penalty", "gradients", "after_step")
 
 _log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Trained(Protocol):
+    """A run, or a saved model."""
+
+    def starting_point(self) -> StartingPoint: ...
 
 
 class Descent(NamedTuple):
@@ -113,8 +125,14 @@ class Training:
     """At every step, mirrors each image from left to right with chance 1/2."""
     augment: Callable[[Key, Tree], Tree] | None = None
     """`augment(key, x)` changes each step's inputs. Pixels come as floats in [0, 1]."""
-    initial_weights: Weights | None = None
-    """Where every seed starts, with one head. It is a hyperparameter, so it can be tuned."""
+    initial_weights: Weights | Trained | None = None
+    """Where every seed starts: a run, a saved model, or `Weights` with one head.
+
+    It is a hyperparameter, so it can be tuned. A run knows which examples it saw. Other weights
+    are certified only with `trained_on`.
+    """
+    trained_on: Any = None
+    """What `initial_weights` have seen: a `Dataset`, which is checked, or words like `nothing`."""
 
     own_trees: ClassVar[Any] = None
     """The model's, which `for_model` sets. It is no option."""
@@ -139,14 +157,28 @@ class Training:
             require_count(name, getattr(self, name), least, MAX_STEPS)
         if not (self.augment is None or callable(self.augment)):
             raise InputError("augment must be a function of a key and a batch of inputs.")
-        if not isinstance(self.initial_weights, Weights | None):
-            raise InputError("initial_weights must be a Weights, as program.initial_weights() is.")
+        if not isinstance(self.initial_weights, Weights | Trained | None):
+            raise InputError(
+                "initial_weights must be a run, a saved model, or a Weights, as "
+                "program.initial_weights() is."
+            )
+        if self.trained_on is not None:
+            if self.initial_weights is None:
+                raise InputError("trained_on tells of initial_weights: give those too.")
+            if not isinstance(self.trained_on, Dataset | str) or self.trained_on == "":
+                raise InputError('trained_on must be a Dataset, or words such as "nothing".')
+
+    @functools.cached_property
+    def _start(self) -> StartingPoint | None:
+        if isinstance(given := self.initial_weights, Weights):
+            return StartingPoint(given, None, None)
+        return given and given.starting_point()
 
     @property
     def hyper(self) -> Hyper:
         names = ["learning_rate", "weight_decay"] if callable(self.optimizer) else []
-        names += ["initial_weights"] * (self.initial_weights is not None)
-        return {name: getattr(self, name) for name in names}
+        start = {"initial_weights": self._start.weights} if self._start else {}
+        return {name: getattr(self, name) for name in names} | start
 
     def first_weights(self, model: Model, key: Key, hyper: Hyper, spec: Spec) -> Weights:
         """The model's own initial weights, unless `initial_weights` replaces them."""
@@ -159,8 +191,21 @@ class Training:
         return given._replace(frozen=drawn.frozen)
 
     def declaring(self, model: Model) -> Model:
-        """The model, marked as pretrained if it starts from weights of the user's."""
-        return model if self.initial_weights is None else model._replace(pretrained_on=UNKNOWN_DATA)
+        """The model, with what any weights of the user's have seen."""
+        if self._start is None:
+            return model
+        _, history, pretrained_on = self._start
+        words = self.trained_on
+        if isinstance(words, Dataset):
+            history = *(history or ()), SeenExamples.of(words, np.arange(len(words)))
+            words = words.name
+        elif words is None:
+            history = (UNKNOWN_DATA,) if history is None else history
+            words = UNKNOWN_DATA if UNKNOWN_DATA in history else "an earlier run's examples"
+        # Its frozen weights are still the model's own.
+        seen = dict.fromkeys(filter(None, [model.pretrained_on, pretrained_on, words]))
+        history = *model.history, *(history or ())
+        return model._replace(pretrained_on=" and on ".join(seen), history=history)
 
     def for_model(self, model: Model) -> "Training":
         """These options, with an optimiser that sees the parameters as the model's maker does."""

@@ -9,6 +9,7 @@ from jaxcl.bounds.certificate import MAX_PENDING, Certificate
 from jaxcl.bounds.rounding import format_limit
 from jaxcl.report.document import Block, Cell, Document, Finding, Items, Note, Table, sentences
 from jaxcl.report.measures import NO_CERTIFICATE, format_risk
+from jaxcl.report.statements import Fields
 
 FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
 IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
@@ -38,9 +39,10 @@ def describe_certificate(
     passed = finding and finding.tone == "good"
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
+    shared += f", of which {settings.share:.3g} is for this statement" * (settings.share < 1)
     facts = (
         f"Tasks: {certificate.tasks:,}. Bound examples: {certificate.samples:,}. "
-        f"Bound: {settings.bound}, δ = {settings.delta:g}{shared}, valid {when}."
+        f"Bound: {certificate.bound}, δ = {settings.delta:g}{shared}, valid {when}."
     )
     blocks = [certificate, terms_table(certificate), facts, *premise_blocks(certificate), finding]
     fields = {"max_risk": gate.max_risk, "passed": passed, "stale": stale, "warnings": warnings}
@@ -91,18 +93,16 @@ def gate_finding(
 
 
 def named_seed(certificates: Sequence[Certificate]) -> int:
-    """Whose certificate is stated: never the best, which would be a choice made afterwards."""
+    """Whose statements are spelled out: the first seed's, unless another has a failed premise."""
     return next((at for at, each in enumerate(certificates) if not each.certified), 0)
 
 
-def run_findings(
-    run: Any, certificate: Certificate, final: Certificate | None, seeds: int
-) -> list[Block]:
-    """Of the `named_seed` among so many. `run` is a `Run`, or its stored `Results`."""
-    whose = f"Seed {run.seed}: " * (seeds > 1)
+def run_findings(run: Any, certificate: Certificate, seed: Fields, seeds: int) -> list[Block]:
+    """In full, for the `named_seed` among so many. `run` is a `Run`, or its stored `Results`."""
+    whose, final = f"Seed {run.seed}: " * (seeds > 1), seed.get("final_model")
     return [
+        Finding(whose + final["statement"]) if final and final["certified"] else None,
         Finding.of(certificate, whose),
-        Finding.of(final, "From its reserve, and sharing that δ: ") if final else None,
         baseline_note(Baseline.of(run.ledger, run.metrics), certificate.unit, whose),
     ]
 

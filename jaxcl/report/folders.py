@@ -1,6 +1,5 @@
 """The page about a folder of runs or of daily batches, or about several side by side."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxcl.audit.folder import is_stratified, status_of
-from jaxcl.bounds.certificate import Certificate, Terms
+from jaxcl.bounds.certificate import Certificate
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.plasticity import plasticity
-from jaxcl.bounds.premises import Premise
 from jaxcl.errors import InputError
 from jaxcl.report.audit_report import describe_audit
 from jaxcl.report.certificates import (
@@ -25,15 +23,23 @@ from jaxcl.report.certificates import (
 )
 from jaxcl.report.document import Block, Document, Finding, Note, Plot, Table
 from jaxcl.report.html import to_html
-from jaxcl.report.measures import HEADINGS, format_measure, over_seeds, seed_table
+from jaxcl.report.measures import (
+    HEADINGS,
+    OF_THE_FINAL_MODEL,
+    format_measure,
+    over_seeds,
+    seed_table,
+)
 from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
 from jaxcl.report.plasticity_plot import plasticity_figure
 from jaxcl.report.records import flattened, history_section
 from jaxcl.report.risk_plots import matrix_figure, risk_figure
+from jaxcl.report.statements import final_figures, lead
 from jaxcl.store.folder import Folder, Results, read_folder
 
 MOST_FOLDERS = 12
 MOST_TABULATED_TASKS = 12
+FINAL_FIELDS = ("final_model", "certified_forgetting", "why_no_final")
 
 
 def html_report(
@@ -98,7 +104,10 @@ def _seeds(folder: Folder) -> tuple[list[Results], list[Certificate], list[dict[
     results = [each for each in folder.results if len(each.ledger)]
     certificates = [certify(each.ledger) for each in results]
     figures = [
-        certificate.as_dict() | {"seed": each.seed, "test_risk": each.test_risk}
+        certificate.as_dict()
+        | {"seed": each.seed, "test_risk": each.test_risk}
+        | {name: each.state[name] for name in FINAL_FIELDS if name in each.state}
+        | final_figures(each.state)
         for each, certificate in zip(results, certificates, strict=True)
     ]
     return results, certificates, figures
@@ -107,21 +116,23 @@ def _seeds(folder: Folder) -> tuple[list[Results], list[Certificate], list[dict[
 def _findings(folder: Folder) -> list[Block]:
     results, certificates, seeds = _seeds(folder)
     named, certificate = results[at := named_seed(certificates)], certificates[at]
-    final = _final_model(named.state.get("final_model"), certificate)
     recent = _recent(folder) if certificate.certified else None
     plot = Plot(
         lambda: risk_figure(folder), "The bound and the risk, as means over the tasks so far"
     )
-    apart = Note("Each seed's certificate holds on its own. The plot shows their mean.")
-    stated, *beside = run_findings(named, certificate, final, len(results))
+    tables = [seed_table(seeds, certificate, OF_THE_FINAL_MODEL), seed_table(seeds, certificate)]
+    *stated, baseline = run_findings(named, certificate, seeds[at], len(results))
     return [
-        stated,
+        *(lead(seeds, at, certificate) if folder.kind == "run" else []),
+        *stated,
         Finding.of(recent, "Recently, and sharing that δ: ") if recent else None,
-        Note(ONLY_THE_PAST * certificate.certified),
-        *beside,
+        Note(ONLY_THE_PAST * (certificate.certified and not final_figures(seeds[at]))),
+        baseline,
         Document("Risk and bound over time", [plot]),
         Document("What the bound is made of", [terms_table(certificate)]),
-        Document("Seeds", [apart, seed_table(seeds, certificate)]) if len(seeds) > 1 else None,
+        Document("Seeds", [Note("The plot shows their mean."), *tables])
+        if len(seeds) > 1
+        else None,
         Document("Premises", premise_blocks(certificate)),
         _plasticity(results),
         _matrix([each for each in results if len(each.ledger) == _tasks(folder)]),
@@ -130,22 +141,6 @@ def _findings(folder: Folder) -> list[Block]:
 
 def _recent(folder: Folder) -> Certificate | None:
     return None if folder.kind == "run" else status_of(folder).recent
-
-
-def _final_model(stored: Mapping[str, Any] | None, beside: Certificate) -> Certificate | None:
-    """From its stored figures. Its loss, δ and caveats are those of the run's own certificate."""
-    if stored is None:
-        return None
-    figures = "uncapped", "kl", "samples", "tasks", "first_task", "last_task", "holds_at_all_times"
-    fields = {n: stored[n] for n in (*figures, "predictor", "protocol", "sampling", "weighting")}
-    fields |= {name: stored.get(name) for name in ("lower", "scope", "clipped_share")}
-    return dataclasses.replace(
-        beside,
-        **fields,
-        value=stored["certificate"],
-        terms=Terms(**stored["terms"]),
-        premises=tuple(Premise(**premise) for premise in stored["premises"]),
-    )
 
 
 def _plasticity(results: Sequence[Results]) -> Document | None:
@@ -182,8 +177,8 @@ def _side_by_side(folders: Mapping[str, Folder], sections: Sequence[Document]) -
     headings, settings = ["", *folders], rows([*map(_configuration, folders.values())])
     differences = Table(headings, [row for row in settings if len(set(row[1:])) > 1], "records")
     note = Note(
-        "Each certificate holds on its own. A mean over seeds is a summary, and picking the best "
-        "folder afterwards needs δ shared among them, with the option configurations."
+        "Each folder's statements hold on their own. Picking the best folder afterwards needs δ "
+        "shared among them, with the option configurations."
     )
     blocks: list[Block] = [
         note,

@@ -19,12 +19,15 @@ HEADINGS = {
     "final_accuracy": "final accuracy",
     "average_loss": "average loss",
     "final_certificate": "final risk at most",
+    "forgetting_lower": "forgot at least",
+    "forgetting_upper": "at most",
     "forgetting": "forgetting",
     "backward_transfer": "backward transfer",
     "forward_transfer": "forward transfer",
 }
-BOUNDS = {"lower": format_lower}
-BOUNDS |= dict.fromkeys(("certificate", "eq3", "final_certificate"), format_upper)
+OF_THE_FINAL_MODEL = ("final_certificate", "forgetting_lower", "forgetting_upper")
+BOUNDS = dict.fromkeys(("certificate", "eq3", *OF_THE_FINAL_MODEL), format_upper)
+BOUNDS |= dict.fromkeys(("lower", "forgetting_lower"), format_lower)
 OF_ACCURACIES = ("final_accuracy", "forgetting", "backward_transfer", "forward_transfer")
 """Where there are classes, these are shares whatever the certified loss is."""
 OF_A_SEED = ("empirical_risk", "kl", "test_risk", "lower", "certificate", "eq3")
@@ -41,7 +44,7 @@ def format_measure(name: str, value: float, unit: str, error: float | None = Non
     if name == "kl":
         return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
     shown = BOUNDS.get(name, format_risk)(value, unit)
-    if error is None:
+    if error is None or name in BOUNDS:
         return shown
     return f"{shown} ± {format_risk(error, unit).removesuffix(unit).rstrip()}"
 
@@ -61,13 +64,17 @@ def over_seeds(
     return means, {name: standard_error(values) for name, values in known.items()}
 
 
-def seed_table(seeds: Sequence[Mapping[str, Any]], example: Certificate) -> Table:
+def seed_table(
+    seeds: Sequence[Mapping[str, Any]], example: Certificate, figures: Sequence[str] = OF_A_SEED
+) -> Table:
     """A row for each seed's JSON fields, and one for their mean."""
     means, errors = over_seeds(seeds)
-    headings = {name: HEADINGS[name] for name in OF_A_SEED if name in means}
-    if example.predictor == "drawn":
+    headings = {name: HEADINGS[name] for name in figures if name in means}
+    if not headings:
+        return Table([], [])
+    if example.predictor == "drawn" and "kl" in headings:
         headings["kl"] = "log-ratio (nats)"
-    if not all(seed["certified"] for seed in seeds):
+    if "certificate" in headings and not all(seed["certified"] for seed in seeds):
         headings["certificate"] = NO_CERTIFICATE
 
     def row(label: str, values: Mapping[str, Any], errors: Mapping[str, Any]) -> list[str]:

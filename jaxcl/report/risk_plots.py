@@ -1,5 +1,7 @@
 """Plots of a folder's results: bounds and risks against tasks, and the accuracy matrix."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -24,7 +26,7 @@ def risk_figure(folder: Folder, title: str = "") -> Figure:
     after, first = tasks.tolist(), certify(ledgers[0])
     settings, axes = first.settings, (figure := plots.new_figure()).add_subplot()
 
-    def bounds(**changes: str) -> np.ndarray:
+    def bounds(**changes: Any) -> np.ndarray:
         curves = [bound_curve(ledger, after=after, **changes) for ledger in ledgers]
         return np.minimum(curves, settings.loss_range)
 
@@ -32,10 +34,12 @@ def risk_figure(folder: Folder, title: str = "") -> Figure:
         weights = np.array([task_weights(ledger) for ledger in ledgers])
         return ((weights * risks).cumsum(1) / weights.cumsum(1))[:, tasks - 1]
 
-    label = f"certificate ({settings.bound}, δ = {settings.delta:g})"
+    # A sealed bound holds at the planned size alone, and another stands in before it.
+    named = " and then ".join(dict.fromkeys([settings.function.name, first.bound]))
+    label = f"certificate ({named}, δ = {settings.delta:g})"
     label += ", pointwise" * (not first.holds_at_all_times)
     if any(each.ledger.provenance.failed_premises for each in folder.results):
-        label = f"{settings.bound} bound: not a certificate"
+        label = f"{named} bound: not a certificate"
     plots.curve(axes, tasks, bounds(), plots.BLUE, label=label)
     if all(each.test_risk is not None for each in shown):
         tested = running([each.metrics["test_risk"] for each in shown])
@@ -49,7 +53,7 @@ def risk_figure(folder: Folder, title: str = "") -> Figure:
         values = [certify(ledgers[0], start=max(t - recent + 1, 1), stop=t).value for t in after]
         plots.curve(axes, tasks, [values], plots.RED, label=f"bound over the last {recent}")
     elif settings.bound != "eq3":
-        paper = bounds(bound="eq3", weighting="task")
+        paper = bounds(bound="eq3", weighting="task", share=1)
         plots.curve(axes, tasks, paper, plots.GREY, "--", "paper's equation 3, pointwise")
     title += f" ({len(shown)} of {len(folder.results)} seeds)" * (len(shown) < len(folder.results))
     plots.style(axes, "tasks", "mean over the tasks so far", title)

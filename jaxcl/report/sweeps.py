@@ -10,21 +10,35 @@ from jaxcl.audit.baseline import Baseline
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.plasticity import plasticity
-from jaxcl.bounds.premises import ONLINE, SAMPLINGS
+from jaxcl.bounds.premises import BLOCKS, ONLINE, SAMPLINGS
 from jaxcl.bounds.rounding import SHARE
 from jaxcl.engine.results import Run
 from jaxcl.report.certificates import FIRST_WINDOW, IID_DATA, named_seed, run_findings
 from jaxcl.report.document import Block, Document, Note, Table, sentences
-from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, format_measure, over_seeds, seed_table
+from jaxcl.report.measures import (
+    HEADINGS,
+    OF_ACCURACIES,
+    OF_THE_FINAL_MODEL,
+    format_measure,
+    over_seeds,
+    seed_table,
+)
 from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
 from jaxcl.report.plasticity_plot import plasticity_figure
 from jaxcl.report.plots import png
 from jaxcl.report.risk_plots import risk_figure
+from jaxcl.report.statements import final_figures, lead
 from jaxcl.store.checkpoints import FORMAT_VERSION
 from jaxcl.store.files import json_bytes, write_together
 from jaxcl.store.folder import read_folder
 
 LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
+AS_IN_THE_PAPER: dict[str, Any] = {
+    "bound": "eq3",
+    "weighting": "task",
+    "two_sided": False,
+    "share": 1,
+}
 
 
 def describe_sweep(runs: Sequence[Run]) -> Document:
@@ -34,18 +48,19 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
     scoring = first.experiment.scoring
     warnings = [*first.experiment.outline.warnings, *dependence_warnings(first.metrics)]
     fields = {"seeds": seeds, "mean": means, "standard_error": errors, "warnings": warnings}
-    named = runs[named_seed([run.certificate for run in runs])]
-    final = named.final_certificate if named.has_reserve else None
+    named = runs[at := named_seed([run.certificate for run in runs])]
 
     def latest(name: str) -> list[str]:
         own = SHARE if name in OF_ACCURACIES and first.has_accuracy else named.certificate.unit
         return [HEADINGS[name], format_measure(name, means[name], own, errors[name])]
 
     blocks: list[Block] = [
+        *lead(seeds, at, named.certificate),
+        seed_table(seeds, named.certificate, OF_THE_FINAL_MODEL) if len(runs) > 1 else None,
         seed_table(seeds, named.certificate),
         Table([], [latest(name) for name in LATEST_MODEL if name in means]),
         diagnostics_table(runs),
-        *run_findings(named, named.certificate, final, len(runs)),
+        *run_findings(named, named.certificate, seeds[at], len(runs)),
         Note(_online_sentence(runs, means)),
     ]
     if first.tasks > 1 and (scoring.diagnostics or scoring.fresh is not None):
@@ -75,7 +90,7 @@ def _fields_of(run: Run) -> dict[str, Any]:
         "test_risk": run.test_risk,
         "test_risk_standard_error": run.test_risk_standard_error,
         # The paper's bound on the same ledger is for comparison, and is not asserted.
-        "eq3": certify(run.ledger, bound="eq3", weighting="task", two_sided=False).uncapped,
+        "eq3": certify(run.ledger, **AS_IN_THE_PAPER).uncapped,
     }
     if run.online_risk is not None:
         fields["online_risk"] = run.online_risk
@@ -88,8 +103,8 @@ def _fields_of(run: Run) -> dict[str, Any]:
             fields |= {
                 n: value for n, value in run.transfer._asdict().items() if np.isfinite(value)
             }
-    if run.has_reserve:
-        fields["final_model"] = run.final_certificate.as_dict()
+    fields |= run.final_fields()
+    fields |= final_figures(fields)
     if run.experiment.matrix or run.has_reserve:
         fields["average_loss"] = run.average_loss
     if baseline := Baseline.of(run.ledger, run.metrics):
@@ -120,9 +135,9 @@ def _notes(named: Run, seeds: int) -> Note:
     tested = "The test risk is exact, over all rows." if is_table else tested
     said = [
         tested * (named.test_risk is not None),
-        "The mean is a summary, ± its standard error over seeds." * (seeds > 1),
+        "A mean has its standard error over seeds." * (seeds > 1),
     ]
     if certificate.certified:
-        alone = "Each seed's certificate holds on its own." * (seeds > 1)
-        said += [alone, SAMPLINGS.get(str(certificate.sampling), IID_DATA), FIRST_WINDOW * is_table]
+        starts_blind = is_table and certificate.protocol != BLOCKS
+        said += [SAMPLINGS.get(str(certificate.sampling), IID_DATA), FIRST_WINDOW * starts_blind]
     return Note(sentences(*said, *named.experiment.outline.notes))

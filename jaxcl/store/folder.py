@@ -60,6 +60,8 @@ class Results:
     accuracy_matrix: np.ndarray | None = None
     state: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The models, and whatever else it takes to go on."""
+    final: Ledger | None = None
+    """The final model's ledger, once a run has finished."""
 
     @property
     def test_risk(self) -> float | None:
@@ -89,9 +91,7 @@ class Folder:
     def unpack(cls, content: Mapping[str, Any]) -> "Folder":
         """From a checkpoint of any format."""
         fields = {name: value for name, value in migrate(content).items() if name != "format"}
-        results = [
-            Results(**r | {"ledger": _unpack_ledger(r["ledger"])}) for r in fields["results"]
-        ]
+        results = [Results(**_with_ledgers(r, _unpack_ledger)) for r in fields["results"]]
         history = [Event(**event) for event in fields["history"]]
         fields.update(results=results, history=history)
         return cls(**fields)
@@ -100,7 +100,7 @@ class Folder:
         return vars(self) | {
             "format": FORMAT_VERSION,
             "history": [event._asdict() for event in self.history],
-            "results": [vars(r) | {"ledger": _pack_ledger(r.ledger)} for r in self.results],
+            "results": [_with_ledgers(vars(r), _pack_ledger) for r in self.results],
         }
 
 
@@ -228,6 +228,8 @@ def _tables(folder: Folder) -> dict[str, bytes]:
     for results in (results for results in folder.results if len(results.ledger)):
         name = f"ledger-seed{results.seed}.csv" if folder.kind == "run" else "ledger.csv"
         files[name], tasks = ledger_bytes(results.ledger), len(results.ledger)
+        if results.final is not None:
+            files[f"final-seed{results.seed}.csv"] = ledger_bytes(results.final)
         columns = {
             **({"seed": [results.seed] * tasks} if folder.kind == "run" else {}),
             "task": range(1, tasks + 1),
@@ -240,6 +242,11 @@ def _tables(folder: Folder) -> dict[str, bytes]:
 
 def _cells(values: np.ndarray) -> list[object]:
     return [None if value != value else value for value in values.tolist()]
+
+
+def _with_ledgers(results: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    names = (name for name in ("ledger", "final") if results.get(name) is not None)
+    return results | {name: convert(results[name]) for name in names}
 
 
 def _pack_ledger(ledger: Ledger) -> dict[str, Any]:

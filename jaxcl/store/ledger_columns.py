@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
-from jaxcl.bounds.ledger import COLUMNS, Provenance
+from jaxcl.bounds.ledger import COLUMNS, OPTIONAL, Provenance
 from jaxcl.errors import InputError
 from jaxcl.tables.headings import normal_name
 from jaxcl.tables.numbers import cleaned, values_of, why_unreadable
@@ -14,8 +14,8 @@ from jaxcl.tables.spellings import NUMBER_LIKE, contains
 from jaxcl.tables.table import Table
 
 POSITION = "jaxcl_position"
-COUNT_HEADINGS = {"clipped": "jaxcl_clipped", "unscored": "jaxcl_unscored"}
-NAMES = {normal_name(name): name for name in ("task", POSITION, *COUNT_HEADINGS.values(), *COLUMNS)}
+OWN_HEADINGS = {name: f"jaxcl_{name}" for name in OPTIONAL}
+NAMES = {normal_name(name): name for name in ("task", POSITION, *OWN_HEADINGS.values(), *COLUMNS)}
 UNIT = re.compile(r"[\s_]*[(\[]?\s*(%|(?<![a-z])nats)\s*[)\]]?\s*$", re.IGNORECASE)
 # Were one of these passed over as an extra column, the certificate would come out too low.
 LOOKALIKES = {

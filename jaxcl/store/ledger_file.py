@@ -16,7 +16,7 @@ from jaxcl.bounds.ledger import COLUMNS, MAX_TASKS, Ledger, RowError
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes, local_path, write_atomically
 from jaxcl.store.ledger_columns import (
-    COUNT_HEADINGS,
+    OWN_HEADINGS,
     POSITION,
     bare_provenance,
     find_columns,
@@ -75,7 +75,7 @@ def ledger_bytes(
         if values is not None or name in REQUIRED:
             kind = int if name in ("samples", "draws") else float
             columns[name] = [] if values is None else values.astype(kind).tolist()
-    for name, heading in COUNT_HEADINGS.items():
+    for name, heading in OWN_HEADINGS.items():
         if (counts := ledger.column(name)) is not None:
             columns[heading] = [
                 "" if np.isnan(n) else int(n) if n % 1 == 0 else n for n in counts.tolist()
@@ -133,10 +133,10 @@ def read_ledger_file(source: TableSource, settings_if_bare: dict[str, Any]) -> L
         for name, column in places.items()
         if name in COLUMNS
     }
-    for name, heading in COUNT_HEADINGS.items():
+    for name, heading in OWN_HEADINGS.items():
         if (column := places.get(heading)) is not None:
             if "%" in table.names[column] or contains(table.text(column), "%"):
-                raise InputError(f"{path}: {heading} has percentages. Give it counts of losses.")
+                raise InputError(f"{path}: {heading} has percentages. Give it plain numbers.")
             places[name], columns[name] = column, numbers(table, column)[order]
     try:
         ledger = Ledger(**columns, task=labels, provenance=provenance, **settings)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from jaxcl.bounds.certificate import PREDICTORS
-from jaxcl.bounds.definition import BOUNDS
+from jaxcl.bounds.definition import BOUNDS, SEALED_BOUNDS
 from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import SAMPLINGS, STATEMENTS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
@@ -25,7 +25,9 @@ from jaxcl.tables.columns import BOOLEANS
 from jaxcl.tables.headings import normal_name
 from jaxcl.tables.table import Table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+SINCE_FORMAT_3 = {"share": 1, "off_plan": 0}
+"""A ledger with these at their defaults, and a bound that format 2 had, is written as that."""
 LISTING = "jaxcl_columns"
 """Names the columns that were written."""
 DIGEST = "jaxcl_digest"
@@ -41,7 +43,11 @@ ALWAYS_STORED = (
     *("jaxcl_format", "jaxcl_status", "jaxcl_rows", "predictor"),
     *("bound", "delta", "loss_range", "configurations", LISTING),
 )
-SIGNS: dict[str, Container[str]] = {"predictor": PREDICTORS, "bound": BOUNDS, "sampling": SAMPLINGS}
+SIGNS: dict[str, Container[str]] = {
+    "predictor": PREDICTORS,
+    "bound": BOUNDS | SEALED_BOUNDS,
+    "sampling": SAMPLINGS,
+}
 """Settings that show who wrote a ledger, if one row alone holds one of these values."""
 
 
@@ -49,8 +55,12 @@ def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
     """The value of each settings column, where `of_tasks` names the columns before them."""
     provenance = ledger.provenance
     status = SCORED if provenance.checked else DECLARED
+    settings = dataclasses.asdict(ledger.settings)
+    unused = {name: None for name, value in SINCE_FORMAT_3.items() if settings[name] == value}
+    has_bare_plan = settings["planned_samples"] is not None and settings["planned_risk"] is None
+    is_newer = len(unused) < len(SINCE_FORMAT_3) or ledger.settings.is_sealed or has_bare_plan
     cells = {
-        "jaxcl_format": FORMAT_VERSION,
+        "jaxcl_format": FORMAT_VERSION if is_newer else 2,
         "jaxcl_status": f"{FAILED}: {status}" if provenance.failed_premises else status,
         **{f"premise_{n}_fails": why for n, why in sorted(provenance.failed_premises.items())},
         "jaxcl_rows": len(ledger),
@@ -58,7 +68,7 @@ def stored_cells(ledger: Ledger, of_tasks: Iterable[str]) -> dict[str, object]:
         "predictor": ledger.predictor,
         "loss": provenance.loss,
         "sampling": provenance.sampling,
-        **dataclasses.asdict(ledger.settings),
+        **settings | unused,
         "two_sided": int(ledger.settings.two_sided) or None,
         "jaxcl_scope": provenance.scope,
         "jaxcl_caveat": provenance.caveat,
@@ -163,6 +173,5 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
         provenance = Provenance(checked=status.endswith(CHECKED), failed_premises=failed, **known)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    is_listed = version == FORMAT_VERSION
-    columns = str(text(LISTING)).split() if is_listed else unlisted_columns(provenance)
+    columns = str(text(LISTING)).split() if version != 1 else unlisted_columns(provenance)
     return Stored(settings, provenance, str(text("predictor")).lower(), origin is not None, columns)

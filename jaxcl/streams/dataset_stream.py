@@ -121,7 +121,8 @@ class DatasetStream(PooledStream):
 
         pools = [self.pools_for(task, self.pools) for task in range(min(self._period, self.tasks))]
         bound = [strata(number, own.bound) for number, own in enumerate(pools)]
-        return Schedule.of(self.roles, self.sizes, pools, self._families, bound)
+        pools = [own._replace(reserve=self._reserve_for(task)) for task, own in enumerate(pools)]
+        return Schedule.of(self.roles, self._rows, pools, self._families, bound)
 
     @functools.cached_property
     def _described(self) -> Tree:
@@ -159,7 +160,7 @@ class DatasetStream(PooledStream):
 
     def ids(self, key: Key, tasks: Sequence[int], role: str) -> np.ndarray:
         """On the host: the positions in the data set of what `draw` gives, with a row a task."""
-        if getattr(self.sizes, role) == 0:
+        if getattr(self._rows, role) == 0:
             return np.zeros((len(tasks), 0), np.int32)
         with jax.ensure_compile_time_eval():
             numbers = np.asarray(tasks, np.int32)
@@ -173,7 +174,7 @@ class DatasetStream(PooledStream):
         return jax.jit(of_tasks, static_argnums=2)
 
     def draw(self, key: Key, task: jax.Array, role: str, arrays: Arrays) -> Drawn | None:
-        if getattr(self.sizes, role) == 0:
+        if getattr(self._rows, role) == 0:
             return None
         ids = self._schedule.ids(key, task, role, arrays.tables)
         rows = ids

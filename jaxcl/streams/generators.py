@@ -43,10 +43,13 @@ class Generated(Stream):
             boundaries=self.roles.boundaries,
             tuning=self.is_tuning,
             develops_on_test=True,
+            seals_samples=True,
+            reserve_from="reserve" if self.sizes.reserve else "sample",
         )
 
     def draw(self, key: Key, task: jax.Array, role: str, arrays: Tree = None) -> Drawn | None:
-        if (size := getattr(self.sizes, role)) == 0:
+        rows = self.sizes._replace(reserve=self.sizes.reserve or self.sizes.sample)
+        if (size := getattr(rows, role)) == 0:
             return None
         # Every example has a key of its own, so the roles and the tasks cannot share one.
         own = prng.fold_in(prng.fold_in(key, ROLES.index(role) + len(ROLES) * self.is_tuning), task)

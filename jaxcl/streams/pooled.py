@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import logging
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,13 +15,13 @@ import numpy as np
 from jaxcl.bounds.premises import ONLINE, SEEN
 from jaxcl.data.copies import Use, check_for_copies
 from jaxcl.data.dataset import Dataset, require_numbers
+from jaxcl.data.history import SeenExamples
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import quotas
 from jaxcl.streams.given_pools import POOL_OPTIONS
 from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.roles import MAX_TASKS, Pools, Roles, Sizes
 from jaxcl.streams.schedule import largest_mixed_sample
-from jaxcl.streams.tuning import TunedOn
 from jaxcl.streams.units import OVER_GROUPS, Units
 from jaxcl.types import (
     Outline,
@@ -36,6 +37,8 @@ KEPT_IN_COPIES = {"_group_of", "_examples", "_described"}
 TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
 UNTESTED_TASKS = " A task with no example there is tested on some of its own."
 POOLED = "The data's own test split is pooled with the rest. `official_test=True` keeps it apart."
+
+_log = logging.getLogger(__name__)
 
 
 def require_dataset(dataset: object) -> None:
@@ -70,6 +73,7 @@ class PooledStream(Stream):
     _ATTRIBUTES: tuple[str, ...] = ("dataset", "examples", "roles", "protocol", "pools", "sizes")
     """Those that `identity` does not take as they are."""
     _is_tuning = False
+    _is_in_sequence = False
 
     def __init__(self, dataset: Dataset, tasks: int, **roles: Any) -> None:
         require_dataset(dataset)
@@ -111,16 +115,18 @@ class PooledStream(Stream):
         return largest_mixed_sample(self._families, room, self.roles.samples or 1)
 
     def _within_quotas(self, pools: Pools, sizes: Sizes) -> Sizes:
-        if self.roles.samples is None:
+        if self.roles.samples is None or self._is_in_sequence:
             for family, turns in enumerate(np.bincount(self._families)):
                 if turns and self._has_quotas(family, pools, sizes):
                     room = quotas.capacity(self.dataset.y[self.pools_for(family, pools).bound])
-                    sizes = sizes._replace(sample=min(sizes.sample, max(int(room // turns), 1)))
+                    most = max(int(room // turns) - sizes.train, 1)
+                    sizes = sizes._replace(sample=min(sizes.sample, most))
         return sizes
 
     def _has_quotas(self, number: int, pools: Pools, sizes: Sizes) -> bool:
-        """Whether a task is scored online, on a pool that was built with equal classes."""
-        if self.protocol != ONLINE or sizes.train or not self.dataset.has_class_labels:
+        """Whether a task is scored in sequence, on a pool that was built with equal classes."""
+        is_in_sequence = self._is_in_sequence or (self.protocol == ONLINE and not sizes.train)
+        if not (is_in_sequence and self.dataset.has_class_labels):
             return False
         # A source may have balanced its groups, or their members, or its training split alone.
         for members in (self._units.drawn, self._units.with_relatives):
@@ -130,6 +136,38 @@ class PooledStream(Stream):
                 if quotas.has_quotas(self.dataset.y[ids[~np.isin(ids, test)]]):
                     return True
         return False
+
+    def in_sequence(self) -> Self:
+        return self._in_sequence
+
+    @functools.cached_property
+    def _in_sequence(self) -> Self:
+        other = self._changed(_is_in_sequence=True)
+        other.sizes = other._within_quotas(self.pools, self.sizes)
+        if self.roles.samples and other.sizes != self.sizes:
+            _log.warning(
+                "`samples` is cut to %d: the data was balanced by class, so labels are drawn at "
+                "random, and no class may run out.",
+                other.sizes.sample,
+            )
+        return other if other._with_quotas else self
+
+    @property
+    def _reserve_from(self) -> str:
+        """Under `seen` no learner gets the bound pool, and it is larger than any task's sample."""
+        return "reserve" if self.sizes.reserve else "sample" if self.roles.scope == SEEN else "test"
+
+    def _reserve_for(self, number: int) -> np.ndarray:
+        """The examples that score the final model on a task, and on those of its family."""
+        pool = "bound" if self._reserve_from == "sample" else self._reserve_from
+        return getattr(self.pools_for(number, self.pools), pool)
+
+    @functools.cached_property
+    def _rows(self) -> Sizes:
+        """`sizes`, with an equal share of another pool where there is no reserve."""
+        families = enumerate(np.bincount(self._families))
+        share = min(len(self._reserve_for(first)) // turns for first, turns in families if turns)
+        return self.sizes._replace(reserve=self.sizes.reserve or int(share))
 
     def choose_sizes(self) -> Sizes:
         return self.roles.sizes(Sizes(*map(len, self.pools)), self.tasks)
@@ -143,6 +181,9 @@ class PooledStream(Stream):
         return Outline(
             tuning=self._is_tuning,
             develops_on_test="test" not in self.roles.given_pools,
+            seals_samples=self.roles.holds_out,
+            reserve_from=self._reserve_from,
+            reserve_failures=lambda: self._failed_by_test_pool,
             boundaries=self.roles.boundaries,
             old_classes_compete=self._old_classes_compete,
             scope=self.roles.scope if self.adds_classes or self.roles.scope == SEEN else None,
@@ -151,6 +192,7 @@ class PooledStream(Stream):
             notes=self._notes,
             contents=self._contents,
             certifies_any=self._certifies_any,
+            history=self._history,
         )
 
     @property
@@ -164,9 +206,13 @@ class PooledStream(Stream):
         is_used = np.isin(split, np.concatenate(self.pools[:2])).any()
         return notes + [POOLED] * bool(is_used and not self.roles.official_test)
 
-    def _certifies_any(self, tuned_on: TunedOn) -> bool:
+    def _certifies_any(self, seen: SeenExamples) -> bool:
         ids = self._units.with_relatives(np.concatenate(self.pools[1:]))
-        return tuned_on.overlap(self.dataset, ids) > 0
+        return seen.overlap(self.dataset, ids) > 0
+
+    def _history(self, absorbs: bool) -> SeenExamples:
+        """Whole pools, so that it is the same for every seed."""
+        return SeenExamples.of(self.dataset, np.concatenate(self.pools[: 1 + absorbs]))
 
     @property
     def _scenario(self) -> str:
@@ -231,6 +277,15 @@ class PooledStream(Stream):
     @functools.cached_property
     def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
         return check_for_copies(self.dataset, self._use())
+
+    @functools.cached_property
+    def _failed_by_test_pool(self) -> Mapping[int, str]:
+        use = self._use()
+        tested = use.test[self._group_of[use.test] < self._period]
+        trained = np.concatenate([use.train, use.scored])
+        listed = {*use.listed} - {"test"}
+        use = use._replace(scored=tested, train=trained, test=tested[:0], listed=listed)
+        return check_for_copies(self.dataset, use)
 
     def _use(self) -> Use:
         train, bound, test, reserve = (ids[self._views(ids) == ids] for ids in self.pools)

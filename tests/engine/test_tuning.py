@@ -5,8 +5,8 @@ import pytest
 
 import jaxcl
 from jaxcl import InputError, learners, models, streams
+from jaxcl.data.history import SeenExamples
 from jaxcl.engine.running import plan_sweep
-from jaxcl.streams.tuning import TunedOn
 from tests.drawing import planned
 
 X = np.random.default_rng(0).normal(size=(2100, 4))
@@ -33,7 +33,7 @@ def test_a_tuning_stream_keeps_out_of_every_certified_pool(factory, roles):
 
 
 def test_the_audit_finds_tuning_examples_under_other_pools_orders_and_forms():
-    tuned = LEARNER._replace(tuned_on=(TunedOn.of(DATA, STREAM.pools.train),))
+    tuned = LEARNER._replace(tuned_on=(SeenExamples.of(DATA, STREAM.pools.train),))
     longer = np.concatenate([X, X[:700] + 9]), np.concatenate([Y, Y[:700]])
     for dataset, roles, overlaps in [
         (DATA, {}, False),

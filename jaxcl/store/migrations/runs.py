@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.bounds.definition import SEALED_BOUNDS
 from jaxcl.bounds.settings import Settings
 
 COMMAND_SECTIONS = {"stream", "model", "learner"}
@@ -74,6 +75,33 @@ def former_difference(
         return "it pooled the data's own test split with the rest, as `official_test=False` does"
     advice = ". It was made without groups: in an .npz file, rename the array 'groups'"
     return cause + advice * lacks_groups
+
+
+def former_predictor(stored: Any) -> str | None:
+    """Under `self`, a folder goes on with its own predictor, though the default has changed."""
+    experiment = stored.configuration.get("experiment", {}) if stored else {}
+    return None if "share" in experiment.get("settings", ()) else experiment.get("predictor")
+
+
+def with_todays_plan(
+    stored: dict[str, Any], now: dict[str, Any], has_reserve: bool
+) -> dict[str, Any]:
+    """A folder from before runs chose their bounds, as today's code would have described it.
+
+    Its runs go on under the settings in their own ledgers.
+    """
+    experiment, today = stored["experiment"], now["experiment"]["settings"]
+    if "share" in (was := experiment["settings"]):
+        return stored
+    chosen = {name: today[name] for name in ("share", "off_plan", "planned_samples")}
+    if was["bound"] == Settings.bound and today["bound"] in SEALED_BOUNDS:
+        chosen["bound"] = today["bound"]
+    if has_reserve:  # Its two certificates counted as configurations.
+        chosen["configurations"] = was["configurations"] // 2
+    declared = now["experiment"]["options"]["learner"].get("trained_on")
+    if declared and "options" in experiment:
+        experiment = _with_defaults(experiment, {"options": {"learner": {"trained_on": declared}}})
+    return stored | {"experiment": experiment | {"settings": was | chosen}}
 
 
 def with_added_options(
