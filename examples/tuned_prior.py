@@ -13,6 +13,7 @@ weights = jaxcl.program(stream, learners.vi(model)).initial_weights()
 learner = learners.vi(
     model,
     initial_weights=weights,
+    trained_on="nothing",
     prior_scale=optax.tree.full_like(weights, 0.03),
     posterior_scale=0.03,
     learn_scale=True,
@@ -20,10 +21,11 @@ learner = learners.vi(
     learning_rate=0.003,
     training_draws=1,
 )
-tuned = jaxcl.tune(stream, learner, steps=60)
+tuned = jaxcl.tune(stream, learner, steps=60, predictor="drawn")
 
 # Both are reported, so they share δ.
-before, after = (jaxcl.run(stream, each, configurations=2).certificate for each in (learner, tuned))
+options = {"predictor": "drawn", "configurations": 2}
+before, after = (jaxcl.run(stream, each, **options).certificate for each in (learner, tuned))
 print(f"Before tuning: {before.value:.1%}")
 print(after)
 

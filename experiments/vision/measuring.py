@@ -15,7 +15,7 @@ import jaxcl
 from experiments.vision import holdout
 from experiments.vision.cells import Cell
 from jaxcl.engine import Run
-from jaxcl.engine.evaluation import latest_risk, own_examples
+from jaxcl.engine.evaluation import latest_scores
 from jaxcl.engine.scoring import EXAMPLES_PER_DRAW
 from jaxcl.engine.transfer import transfer
 from jaxcl.models.heads import task_part
@@ -113,11 +113,9 @@ def _holdout_figures(run: Run, errors: list[int]) -> Entry:
 
 def _errors_on_tasks_so_far(run: Run) -> list[int]:
     """One row of the accuracy matrix. Leaving out the tasks to come halves the cost."""
-    experiment = run.experiment
-    model = experiment.learner, run.state, run.last_task
-    tests = (own_examples(experiment, run.key, number, "test") for number in range(run.tasks))
-    risks = [latest_risk(*model, drawn, experiment.scoring.loss).risk for drawn in tests]
-    return _counts(risks, experiment.stream.sizes.test)
+    model = run.experiment, run.key, run.state, run.last_task
+    scores = latest_scores(*model, run.tasks, "test", run.experiment.scoring.loss)
+    return [round(each.losses.sum()) for each in scores]
 
 
 def forgetting(rows: list[list[int]], tests: int) -> float:

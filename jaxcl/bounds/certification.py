@@ -102,7 +102,8 @@ def certify(
         if all_scored:
             notes[4] = f"{notes.get(4, '')} Every loss is assumed to have been scored.".strip()
 
-    labels = ledger.task
+    kept = chosen.off_plan if chosen.is_sealed else 0
+    labels, spent = ledger.task, (kept or 1) if is_off_plan else 1 - kept
     return Certificate(
         value=min(uncapped, chosen.largest_loss),
         uncapped=uncapped,
@@ -125,7 +126,7 @@ def certify(
         origin=ledger.provenance.origin if ledger.provenance.checked else None,
         pending=ledger.provenance.pending,
         lower=lower,
-        share=share * chosen.share / chosen.configurations,
+        share=share * chosen.share * spent / chosen.configurations,
         bound=chosen.function.name if is_off_plan else chosen.bound,
         scope=ledger.provenance.scope,
         caveat=ledger.provenance.caveat,
@@ -164,6 +165,11 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
         raise InputError(
             f"the ledger records {stored.configurations} configurations tried, so it cannot be "
             f"certified for {chosen.configurations}."
+        )
+    if chosen.share > stored.share:
+        raise InputError(
+            f"the ledger has {stored.share:.3g} of δ, and other statements have the rest, so its "
+            f"share cannot be {chosen.share:g}."
         )
     if math.isfinite(chosen.largest_loss) and chosen.largest_loss < stored.largest_loss:
         raise InputError(
@@ -323,7 +329,7 @@ def _figures(
         raised = np.minimum(risks * (1 + rounding[at]), largest)
         columns = (column[: stops[at]] for column in (sizes, raised, variances))
         own = delta * (1 - settings.off_plan)
-        value[at] = of_sealed_rows(settings.bound, *columns, own, largest)  # type: ignore[call-arg]
+        value[at] = of_sealed_rows(settings.bound, columns, own, largest)
     without_kl = np.minimum(bound(upper_risk, no_kl), value) if with_terms and kl.any() else value
     return _Figures(risk, estimated, without_kl, value, kl)
 

@@ -53,7 +53,7 @@ def samples_needed(
         planned = chosen.replace(**plan) if tuned else chosen
         if planned.is_sealed:
             delta, row = planned.budget().delta * (1 - planned.off_plan), [size * tasks, risk, nan]
-            return of_sealed_rows(planned.bound, *np.array(row)[:, None], delta, planned.loss_range)
+            return of_sealed_rows(planned.bound, np.array(row)[:, None], delta, planned.loss_range)
         parameters = planned.parameters(planned.budget().delta)
         return planned.function(risk, kl, size * tasks, tasks, **parameters)
 

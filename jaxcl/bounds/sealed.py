@@ -4,6 +4,7 @@ A sealed example influences no predictor, so the losses are independent. They ma
 different tasks and predictors. `docs/theorems.md` has the proofs.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -141,9 +142,10 @@ def variance_adaptive(
 
 
 def of_sealed_rows(
-    name: str, sizes: Numeric, risks: Numeric, variances: Numeric, delta: Numeric, largest: float
+    name: str, columns: Iterable[Numeric], delta: Numeric, largest: float
 ) -> Numeric:
-    """One of these bounds, on a ledger's columns. A variance of NaN counts as the worst."""
+    """One of these bounds, on a ledger's sizes, risks and variances. NaN is the worst variance."""
+    sizes, risks, variances = columns
     xp, total = namespace(sizes, risks, variances, delta), sizes.sum()
     summed = sizes @ risks
     if name == exact.name:

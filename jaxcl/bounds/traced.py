@@ -63,7 +63,7 @@ def traced_certificate(
         planned = jnp.asarray(settings.planned_samples, risks.dtype)
         ok &= (samples.sum() == planned) & (weights * samples[0] == weights[0] * samples).all()
         own = delta * (1 - settings.off_plan)
-        value = of_sealed_rows(settings.bound, samples, risks, variances, own, largest)
+        value = of_sealed_rows(settings.bound, (samples, risks, variances), own, largest)
     elif function.evidence is Evidence.TOTALS:
         if function.horizon == "lam" and settings.lam is None:
             horizon = settings.planned_tasks or tasks

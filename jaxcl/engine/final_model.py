@@ -19,6 +19,7 @@ from jaxcl.bounds.traced import mean_and_variance, traced_certificate
 from jaxcl.engine.evaluation import Scored
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.plan import final_settings, forgetting_delta, sealed_bound
+from jaxcl.engine.task_scan import Scanned
 from jaxcl.types import Numeric
 
 FORGETTING = "forgetting"
@@ -98,16 +99,11 @@ def no_forgetting(why: str, tasks: int, delta: float) -> Statement:
 
 
 def traced_statements(
-    experiment: Experiment,
-    scores: Scored,
-    own: jax.Array,
-    seen: jax.Array,
-    among: Numeric,
-    ok: jax.Array,
+    experiment: Experiment, scores: Scored, scanned: Scanned, among: Numeric, ok: jax.Array
 ) -> tuple[jax.Array, Interval | None]:
     """The final model's certificate and the forgetting. Each is vacuous unless all is `ok`."""
     loss, settings, is_real = experiment.scoring.loss, experiment.settings, scores.is_real
-    tasks, rows = is_real.shape
+    (tasks, rows), seen, own = is_real.shape, scanned.seen, scanned.records.sealed_losses
     ok &= is_real.all() & (not experiment.final_failures)
     if experiment.audited:
         uses = jnp.zeros(len(seen), jnp.int32).at[scores.ids].add(1, wrap_negative_indices=False)

@@ -252,7 +252,7 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
             ok=ok & (not experiment.known_failures),
         )
 
-    risks, variances = score.empirical_risk, jnp.nan
+    risks, variances = score.empirical_risk, jnp.asarray(jnp.nan)
     if experiment.settings.is_sealed:
         variances = mean_and_variance(score.sample_losses, usage.sample != PADDING)[1]
     test_risk, test_variances = mean_and_variance(score.test_losses, usage.test != PADDING)
@@ -263,26 +263,23 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         certificate, risks = with_slope_of(certificate, objective), with_slope_of(risks, test_risk)
     kept = lax.stop_gradient(scanned._replace(carry=scanned.carry._replace(state=None)))
     mapped = _times_mapped(jnp.int32(1), lax.stop_gradient(hyper))
-    state, final = scanned.carry.state, (None, None)
+    state, final, forgetting = scanned.carry.state, None, None
     if scoring.sealed is not None:
         now = jax.tree.map(lambda leaf: leaf[-1], records.info)
         given = learning[0], scoring.sealed, experiment.learner, scoring.loss, key, state, now
         scores = score_tasks(*given, arrays, numbers)
         # After the scoring, so that a value which a model or a loss has captured is stopped too.
-        scores, own = (
-            (scores if is_tuning else lax.stop_gradient(scores)),
-            kept.records.sealed_losses,
-        )
+        scores = scores if is_tuning else lax.stop_gradient(scores)
         is_sound = ok if experiment.seals_final_samples else records.finite.all()
-        final = traced_statements(experiment, scores, own, scanned.seen, among, is_sound)
+        final, forgetting = traced_statements(experiment, scores, kept, among, is_sound)
     per_task = (
         risks,
         score.kl,
         test_risk if usage.test.size else None,
         flat_metrics(records.metrics),
     )
-    evidence = Evidence(kept, mapped, seeds, declared)
-    return Trace(certificate, objective, is_ok, *per_task, state, seed, hyper, evidence, *final)
+    rest = state, seed, hyper, Evidence(kept, mapped, seeds, declared), final, forgetting
+    return Trace(certificate, objective, is_ok, *per_task, *rest)
 
 
 def _why_no_gradient(experiment: Experiment) -> str | None:

@@ -172,7 +172,7 @@ class Training:
     def _start(self) -> StartingPoint | None:
         if isinstance(given := self.initial_weights, Weights):
             return StartingPoint(given, None, None)
-        return given and given.starting_point()
+        return None if given is None else given.starting_point()
 
     @property
     def hyper(self) -> Hyper:

@@ -38,6 +38,8 @@ def describe_certificate(
     settings, finding = certificate.settings, gate_finding(certificate, gate, stale)
     passed = finding and finding.tone == "good"
     when = "at every number of tasks" if certificate.holds_at_all_times else "at this number only"
+    if certificate.bound != settings.function.name:
+        when = "at this size, which was planned"
     shared = f" over {settings.configurations} configurations" * (settings.configurations > 1)
     shared += f", of which {settings.share:.3g} is for this statement" * (settings.share < 1)
     facts = (
