@@ -25,6 +25,7 @@ def sharing_runs():
 
 def is_long(name):
     compiled = "engine", "scope seen", "online, class quotas", "fault: initial weights"
+    compiled += "fault: a final model", "fault: seeds"
     return name.startswith(compiled) or "every" in name
 
 

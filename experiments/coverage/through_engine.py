@@ -1,5 +1,6 @@
 """Real learners driven through the engine, many seeds to a call of one compiled program."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
@@ -48,10 +49,13 @@ def each_seed(
 def runs_of(
     stream: Stream, learner: Learner | PlainLearner, runs: int, heavy: bool = False, **options
 ) -> Iterator[Run]:
-    """What `sweep` gives, without its work on the host between tasks."""
+    """What `run` gives for each seed, without its work on the host between tasks."""
     program = jaxcl.program(stream, learner, delta=DELTA, **options)
     for traces in each_seed(functools.partial(program, program.hyper), runs, heavy=heavy):
-        yield from program.finish(traces)
+        for run in program.finish(traces):
+            # Each trial stands alone, and sharing δ among them would hide a fault.
+            alone = run.settings.replace(share=run.settings.share * run.experiment.seeds)
+            yield dataclasses.replace(run, settings=alone)
 
 
 def sample_labels(stream: Stream, runs: int) -> np.ndarray:
@@ -95,7 +99,7 @@ def _with_gibbs_risk(learner: Learner) -> Learner:
     return learner._replace(fit=fit)
 
 
-def _fixed_risk(predict: Callable, number: jax.Array) -> jax.Array:
+def fixed_risk(predict: Callable, number: jax.Array) -> jax.Array:
     return true_error(predict(jnp.eye(POINTS)).argmax(-1), number)
 
 
@@ -122,7 +126,7 @@ def engine_trials(name: str, predictor: str, unequal: bool = False) -> Callable[
             return list(exactly_tested(plain, predictor, unequal, runs))
         if predictor == "fixed":
             protocol, learner = "holdout", learners.held_out(plain, absorb=True)
-            learner = with_true_risk(learner, _fixed_risk)
+            learner = with_true_risk(learner, fixed_risk)
         else:
             protocol, learner = "self", _with_gibbs_risk(learners.self_certified(plain))
         stream = Population(protocol, unequal, exact=False) if unequal else generated(protocol)

@@ -166,11 +166,6 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
             f"the ledger records {stored.configurations} configurations tried, so it cannot be "
             f"certified for {chosen.configurations}."
         )
-    if chosen.share > stored.share:
-        raise InputError(
-            f"the ledger has {stored.share:.3g} of δ, and other statements have the rest, so its "
-            f"share cannot be {chosen.share:g}."
-        )
     if math.isfinite(chosen.largest_loss) and chosen.largest_loss < stored.largest_loss:
         raise InputError(
             f"the ledger's losses can reach {stored.largest_loss:g}, so it cannot be certified "

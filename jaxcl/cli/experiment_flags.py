@@ -2,7 +2,7 @@
 
 import argparse
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxcl.bounds.settings import SETTING_NAMES
@@ -21,6 +21,8 @@ from jaxcl.tabular.recipe import TABLE_DEFAULTS
 
 DEFAULT_STREAM, TABLE = "permuted", "table"
 DEFAULT_TASKS, DEFAULT_SEEDS = 10, 3
+IN_BLOCKS = {"min_steps": 60, "batch_size": 32}
+"""Under self no example is in two tasks, so one epoch may be only a few steps."""
 # `loss_range` comes with the loss, which only a table's flags choose.
 SWEEP = {n: option for n, option in merged(sweep, without=["loss_range"]).items() if option.kinds}
 OF_A_TABLE = merged(TableOptions, table, without=["tuning"])
@@ -44,7 +46,9 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
 
     parser.add_topic("data", "topics", "Reading images and texts.", READING, Inputs)
     pools = "A pool is a number of examples, or a table whose column id lists them."
-    parser.add_topic("roles", "topics", f"Which examples train, certify and test. {pools}", Roles)
+    blocks = f"Under self, without `epochs`, the defaults are {_listed(IN_BLOCKS)}."
+    title = f"Which examples train, certify and test. {pools} {blocks}"
+    parser.add_topic("roles", "topics", title, Roles)
     running = merged(SWEEP, without=[*SETTING_NAMES, "tasks"])
     parser.add_topic("running", "topics", "What a run scores and measures, and how.", running)
     parser.add_topic("certificate", "topics", "The certificate.", picked(SWEEP, SETTING_NAMES))
@@ -53,8 +57,7 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
         own = merged(inspect.unwrap(factory), without=["tasks"])
         title = f"The stream {name}. {summary_of(factory)}"
         parser.add_topic(name, "streams", title, own, also=["data", "roles"])
-    training = ", ".join(f"`{name}` {_shown(value)}" for name, value in TABLE_DEFAULTS.items())
-    title = f"The stream {TABLE}. {summary_of(table)} Its defaults are {training}."
+    title = f"The stream {TABLE}. {summary_of(table)} Its defaults are {_listed(TABLE_DEFAULTS)}."
     parser.add_topic(TABLE, "streams", title, OF_A_TABLE)
     add_learner_flags(parser)
 
@@ -63,6 +66,10 @@ def experiment_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     """What was given, by flags, by a file or by a preset, and the stream's name."""
     flags = given(arguments, ["stream", *arguments.parser.options])
     return {"stream": DEFAULT_STREAM} | with_preset(flags)
+
+
+def _listed(defaults: Mapping[str, Any]) -> str:
+    return ", ".join(f"`{name}` {_shown(value)}" for name, value in defaults.items())
 
 
 def _shown(value: Any) -> str:

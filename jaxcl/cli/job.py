@@ -6,19 +6,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from jaxcl.bounds.premises import BLOCKS
 from jaxcl.bounds.settings import SETTING_NAMES, Settings
 from jaxcl.cli.datasets import READING, Inputs, load_dataset
-from jaxcl.cli.experiment_flags import DEFAULT_SEEDS, DEFAULT_TASKS, OF_A_TABLE, SWEEP, TABLE
+from jaxcl.cli.experiment_flags import (
+    DEFAULT_SEEDS,
+    DEFAULT_TASKS,
+    IN_BLOCKS,
+    OF_A_TABLE,
+    SWEEP,
+    TABLE,
+)
 from jaxcl.cli.presets import preset_roles
 from jaxcl.cli.terminal import progress_bar
 from jaxcl.engine import Run
-from jaxcl.engine.experiment import Callback
+from jaxcl.engine.experiment import Callback, choose_predictor
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.recipes import build_learner, describe_learner
 from jaxcl.options import declared, merged, picked, refuse_strays
 from jaxcl.store.folder import Folder, stored_run
 from jaxcl.store.migrations.inputs import former_label_flags, pooled_its_test_split
+from jaxcl.store.migrations.runs import former_predictor
 from jaxcl.streams import STREAMS, Roles, table
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.types import Learner, PlainLearner, Stream
@@ -54,7 +63,12 @@ def make_learner(stream: str, flags: Flags) -> tuple[Learner | PlainLearner, dic
     """The learner, and every choice that made it."""
     if stream == TABLE:
         return build_table_learner(described := describe_table_learner(flags)), described
-    return build_learner(described := describe_learner(flags)), described
+    learner = build_learner(described := describe_learner(flags))
+    if flags.get("protocol") == "self" and "epochs" not in flags:
+        former = former_predictor(stored_run(flags["out"])) if "out" in flags else None
+        if choose_predictor("self", learner, flags.get("predictor", former)) == BLOCKS:
+            learner = build_learner(described := describe_learner({**IN_BLOCKS, **flags}))
+    return learner, described
 
 
 def load_source(flags: Flags) -> Source:

@@ -194,7 +194,7 @@ def make_experiment(
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
     _require_parts(stream, learner)
-    predictor = _predictor(stream.protocol, learner, options.predictor)
+    predictor = choose_predictor(stream.protocol, learner, options.predictor)
     stream = stream.in_sequence() if predictor == BLOCKS else stream
     tasks, outline = count_tasks(stream, options.tasks), stream.outline
     if not stream.examples:
@@ -301,7 +301,7 @@ def _every_role(draw: Draw) -> Any:
     return drawn
 
 
-def _predictor(protocol: str, learner: Learner | PlainLearner, given: str | None) -> str:
+def choose_predictor(protocol: str, learner: Learner | PlainLearner, given: str | None) -> str:
     if given == BLOCKS and protocol != "self":
         raise InputError(f"the predictor blocks is for the protocol self, not {protocol}.")
     if given is not None:
