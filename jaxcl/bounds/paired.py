@@ -136,10 +136,10 @@ def _upper_end(values: Numeric, weights: Numeric, delta: Numeric) -> Numeric:
 
     def log_product(rate: Numeric) -> Numeric:
         shift = xp.maximum(rate * weights - HIGHEST_RATE, 0)  # λc
-        return (xp.log1p(shift - rate * weights * values) - shift).sum(axis=(-2, -1)) / seeds
+        return (xp.log1p(shift - rate * weights * values) - shift).sum() / seeds
 
     # On the host, one rate at a time, which bounds the memory.
-    logs = np.array([*map(log_product, rates)]) if xp is np else log_product(rates[:, None, None])
+    logs = np.array([*map(log_product, rates)]) if xp is np else xp.vectorize(log_product)(rates)
 
     def excess(above_least: Numeric) -> Numeric:
         return log_sum_exp(rates * examples * (above_least - 1) + logs) + xp.log(delta / RATES)

@@ -28,10 +28,10 @@ COUNT_ROUNDING = 1e-3
 STAKES = 24
 HIGHEST_LOG_ODDS = 3.0
 
-# The double-exponential rule for an integral over (0, ∞).
+# The double-exponential rule for an integral over (0, ∞): its nodes and log-weights.
 _STEPS = np.linspace(-3, 4, 57)
 _NODES = np.exp(_STEPS - np.exp(-_STEPS))
-_LOG_WEIGHTS = np.log(_NODES * (1 + np.exp(-_STEPS)))
+_RULE = _NODES, np.log(_NODES * (1 + np.exp(-_STEPS)))
 
 
 def _is_count(value: Numeric, others: dict[str, Any]) -> Numeric:
@@ -78,7 +78,7 @@ def _beta_quantile(a: Numeric, b: Numeric, delta: Numeric) -> Numeric:
     integrated here, over the log-odds less their mode, where it is smooth and log-concave.
     """
     xp = namespace(a, b)
-    nodes, log_weights = (xp.asarray(part, a.dtype) for part in (_NODES, _LOG_WEIGHTS))
+    nodes, log_weights = (xp.array(each, a.dtype, ndmin=a.ndim + 1) for each in _RULE)
     deviation, rarity = xp.sqrt(1 / a + 1 / b), -xp.log(delta)
 
     def log_tail(a: Numeric, b: Numeric, start: Numeric) -> Numeric:
@@ -128,7 +128,7 @@ def variance_adaptive(
     drop = spread / gap
     full = drop / (drop + gap)
     lowest = xp.minimum(xp.log(2 / xp.sqrt(samples)), 0)[..., None]
-    places = xp.linspace(0, 1, STAKES, dtype=risk.dtype)
+    places = xp.array(np.linspace(0, 1, STAKES), risk.dtype, ndmin=lowest.ndim)
     stakes = 1 / (1 + xp.exp(-lowest - (HIGHEST_LOG_ODDS - lowest) * places))
     budget, room = round_up(xp.log(STAKES) - xp.log(delta)), gap * (1 - margin(risk))
 
