@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcl.bounds.certification import certify
 from jaxcl.bounds.premises import BLOCKS, ONLINE
 from jaxcl.data.text_tables import read_texts
 from jaxcl.engine import run_state
@@ -144,8 +145,8 @@ def load_model(
         outputs = functools.partial(predictor.outputs, jax.jit(driven.predict), info)
     description = DESCRIPTIONS[which].format(tasks=len(ledger) or len(stored.task_names))
     description += ": a certificate covers the past, not new rows."
-    if which == "latest" and (final := state.get("final_model")) and final["certified"]:
-        description = f"The final model. {final['statement']}"
+    if which == "latest" and results.final and (final := certify(results.final)).certified:
+        description = f"The final model. {final}"
 
     def starting_point() -> StartingPoint:
         weights = trainable_weights(run_state.latest(driven, learner.hyper, state).state, info)

@@ -40,6 +40,7 @@ def test_json_fields(digits, digits_folder, tmp_path, monkeypatch, capsys):
         "run": run,
         "a run's seed": run["seeds"][0],
         "a certificate": run["seeds"][0]["final_model"],
+        "a seed's `certified_forgetting`": run["seeds"][0]["certified_forgetting"],
         "certify": certified,
         "plasticity": output("plasticity run"),
         "its terms": certified["terms"],

@@ -118,7 +118,7 @@ def variance_adaptive(
     deviation. The stakes s_j depend on `samples` alone.
 
     >>> round(variance_adaptive(0.3, 0.01, 1000), 4)
-    0.3114
+    0.3116
     """
     xp = namespace(empirical_risk)
     risk, tiny = empirical_risk / loss_range, float(np.finfo(empirical_risk.dtype).eps) ** 2

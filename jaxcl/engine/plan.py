@@ -65,8 +65,8 @@ def cumulative_settings(given: Mapping[str, Any], design: Design) -> Settings:
     elif given.get("planned_risk") is not None or (bound == Settings.bound and design.is_fixed):
         # Unequal weights leave the variance of so many equal examples.
         defaults["planned_samples"] = max(round(float(sizes @ ratios**2)), 1)
-    settings = Settings().replace(**defaults | {"loss_range": loss.range} | dict(given))
-    if settings.largest_loss != loss.range:
+    settings = Settings().replace(**defaults | dict(given) | {"loss_range": loss.range})
+    if {settings.largest_loss, given.get("loss_range", loss.range)} != {loss.range}:
         raise InputError(
             f"a run's loss lies in [0, {loss.range:g}]: give the range in the Loss, and use a "
             "bound for bounded losses."

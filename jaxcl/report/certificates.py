@@ -9,7 +9,6 @@ from jaxcl.bounds.certificate import MAX_PENDING, Certificate
 from jaxcl.bounds.rounding import format_limit
 from jaxcl.report.document import Block, Cell, Document, Finding, Items, Note, Table, sentences
 from jaxcl.report.measures import NO_CERTIFICATE, format_risk
-from jaxcl.report.statements import Fields
 
 FIRST_WINDOW = "The first window comes before any label, and counts as a full loss."
 IID_DATA = "The data set is assumed to be an i.i.d. sample that took no part in tuning."
@@ -99,11 +98,13 @@ def named_seed(certificates: Sequence[Certificate]) -> int:
     return next((at for at, each in enumerate(certificates) if not each.certified), 0)
 
 
-def run_findings(run: Any, certificate: Certificate, seed: Fields, seeds: int) -> list[Block]:
+def run_findings(
+    run: Any, certificate: Certificate, final: Certificate | None, seeds: int
+) -> list[Block]:
     """In full, for the `named_seed` among so many. `run` is a `Run`, or its stored `Results`."""
-    whose, final = f"Seed {run.seed}: " * (seeds > 1), seed.get("final_model")
+    whose = f"Seed {run.seed}: " * (seeds > 1)
     return [
-        Finding(whose + final["statement"]) if final and final["certified"] else None,
+        Finding.of(final, whose) if final and final.certified else None,
         Finding.of(certificate, whose),
         baseline_note(Baseline.of(run.ledger, run.metrics), certificate.unit, whose),
     ]

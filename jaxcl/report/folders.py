@@ -36,6 +36,7 @@ from jaxcl.report.records import flattened, history_section
 from jaxcl.report.risk_plots import matrix_figure, risk_figure
 from jaxcl.report.statements import final_figures, lead
 from jaxcl.store.folder import Folder, Results, read_folder
+from jaxcl.store.migrations.runs import former_final
 
 MOST_FOLDERS = 12
 MOST_TABULATED_TASKS = 12
@@ -116,12 +117,12 @@ def _seeds(folder: Folder) -> tuple[list[Results], list[Certificate], list[dict[
 def _findings(folder: Folder) -> list[Block]:
     results, certificates, seeds = _seeds(folder)
     named, certificate = results[at := named_seed(certificates)], certificates[at]
+    final = certify(named.final) if named.final else former_final(named.state, certificate)
     recent = _recent(folder) if certificate.certified else None
-    plot = Plot(
-        lambda: risk_figure(folder), "The bound and the risk, as means over the tasks so far"
-    )
+    over = "the tasks so far" + " and over the seeds" * (len(seeds) > 1)
+    plot = Plot(lambda: risk_figure(folder), f"The bound and the risk, as means over {over}")
     tables = [seed_table(seeds, certificate, OF_THE_FINAL_MODEL), seed_table(seeds, certificate)]
-    *stated, baseline = run_findings(named, certificate, seeds[at], len(results))
+    *stated, baseline = run_findings(named, certificate, final, len(results))
     return [
         *(lead(seeds, at, certificate) if folder.kind == "run" else []),
         *stated,
@@ -130,9 +131,7 @@ def _findings(folder: Folder) -> list[Block]:
         baseline,
         Document("Risk and bound over time", [plot]),
         Document("What the bound is made of", [terms_table(certificate)]),
-        Document("Seeds", [Note("The plot shows their mean."), *tables])
-        if len(seeds) > 1
-        else None,
+        Document("Seeds", tables) if len(seeds) > 1 else None,
         Document("Premises", premise_blocks(certificate)),
         _plasticity(results),
         _matrix([each for each in results if len(each.ledger) == _tasks(folder)]),

@@ -49,6 +49,7 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
     warnings = [*first.experiment.outline.warnings, *dependence_warnings(first.metrics)]
     fields = {"seeds": seeds, "mean": means, "standard_error": errors, "warnings": warnings}
     named = runs[at := named_seed([run.certificate for run in runs])]
+    final = None if named.why_no_final else named.final_certificate
 
     def latest(name: str) -> list[str]:
         own = SHARE if name in OF_ACCURACIES and first.has_accuracy else named.certificate.unit
@@ -60,7 +61,7 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
         seed_table(seeds, named.certificate),
         Table([], [latest(name) for name in LATEST_MODEL if name in means]),
         diagnostics_table(runs),
-        *run_findings(named, named.certificate, seeds[at], len(runs)),
+        *run_findings(named, named.certificate, final, len(runs)),
         Note(_online_sentence(runs, means)),
     ]
     if first.tasks > 1 and (scoring.diagnostics or scoring.fresh is not None):

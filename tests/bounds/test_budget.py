@@ -13,7 +13,7 @@ from jaxcl.bounds.settings import weigh_tasks
 def test_shares_multiply_and_keep_their_names():
     budget = Settings(delta=0.1, configurations=3).budget(kth_share(4)).split("ends", 2)
     assert budget.delta == pytest.approx(float(Fraction(1, 10 * 3 * 20 * 2)), rel=1e-15)
-    assert [share.name for share in budget.shares] == ["configurations", "start", "ends"]
+    assert [share.name for share in budget.shares] == ["configurations", "share", "start", "ends"]
 
 
 def test_the_starts_together_spend_less_than_all():

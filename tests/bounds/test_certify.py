@@ -223,7 +223,7 @@ def test_a_bad_row_is_named_and_not_added(row, cause):
         ({"start": 5}, "not within"),
         ({"last": 0}, "last"),
         ({"last": 2, "start_fixed": True}, "never fixed"),
-        ({"planned_samples": 100}, "go together"),
+        ({"planned_risk": 0.1}, "needs `planned_samples`"),
     ],
 )
 def test_bad_settings_are_named(options, cause):

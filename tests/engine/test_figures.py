@@ -37,7 +37,7 @@ LEARNER = learners.sgd(models.linear(), learning_rate=0.05, epochs=5)
 def test_only_a_share_is_a_percentage(loss, largest, shown):
     ledger = jaxcl.Ledger(5000, [0.2], provenance=Provenance(loss=loss), loss_range=largest)
     certificate = jaxcl.certify(ledger)
-    assert re.search(f"at most {shown},", str(certificate))
+    assert re.search(rf"at most {shown} \(", str(certificate))
     text = to_text(describe_certificate(certificate, gate=Gate(0.5)))
     assert re.search(f": {shown} certified", text)
     assert ("20.00%" in text) == shown.endswith("%")

@@ -32,6 +32,7 @@ OTHER_VALUES = {
     "surrogate": optax.squared_error,
     "augment": lambda key, x: x,
     "initial_weights": Weights(0.0, 0.0),
+    "trained_on": "nothing",
     "fisher_labels": "sampled",
     "fisher_examples": 3,
     "replay_batch_size": 3,
@@ -39,6 +40,7 @@ OTHER_VALUES = {
     "bound": "eq1",
 }
 NEEDS = {"lam": {"bound": "eq1"}, "delta2": {"bound": "eq2"}}
+NEEDS["trained_on"] = {"initial_weights": Weights(0.0, 0.0)}
 
 
 def identity(product):

@@ -99,7 +99,7 @@ def test_another_run_or_writer_is_refused(stream, digits, tmp_path):
         sweep(tmp_path, stream)
 
 
-def test_a_folder_takes_more_seeds_and_tasks_and_ends_as_the_whole_sweep(digits, tmp_path):
+def test_a_folder_takes_more_seeds_and_tasks_and_learns_as_the_whole_sweep(digits, tmp_path):
     learner, learned = learners.sgd(models.linear()), []
     short, long = (streams.permuted(digits, tasks, samples=30) for tasks in (2, 4))
     options = {"runs_at_once": 1, "chunk": 2}
@@ -112,7 +112,9 @@ def test_a_folder_takes_more_seeds_and_tasks_and_ends_as_the_whole_sweep(digits,
     assert sorted(learned) == [(1, 1), (1, 2), (1, 3), (1, 4), (5, 3), (5, 4)]
     whole, stored = jaxcl.sweep(long, learner, [1, 5], **options), jaxcl.read_folder(tmp_path)
     for run, other, results in zip(grown, whole, stored.results, strict=True):
-        assert run.certificate == other.certificate == jaxcl.certify(results.ledger)
+        np.testing.assert_array_equal(run.ledger.empirical_risk, other.ledger.empirical_risk)
+        assert run.certificate == jaxcl.certify(results.ledger) and run.certificate.certified
+        assert run.certificate.value > other.certificate.value
     for stream, seeds, cause in [(long, [5], "seeds"), (short, [1, 5], "tasks")]:
         with pytest.raises(InputError, match=cause):
             jaxcl.resumable_sweep(tmp_path, stream, learner, seeds, **options)

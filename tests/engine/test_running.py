@@ -58,9 +58,9 @@ def test_the_ledger_holds_the_models_real_errors(digits):
     assert run.test_risk_standard_error == pytest.approx(binomial)
 
 
-def test_an_extended_run_equals_the_longer_run(stream, whole):
+def test_an_extended_run_learns_as_the_longer_run(stream, whole):
     short = jaxcl.run(stream, SGD, tasks=2)
-    assert_same(jaxcl.extend(short, 6), whole)
+    assert_same(dataclasses.replace(jaxcl.extend(short, 6), settings=whole.settings), whole)
     assert short.tasks == 2
 
 
@@ -124,7 +124,9 @@ def test_one_trace_serves_any_number_of_tasks(digits):
 @pytest.mark.parametrize("heads", ["shared", "task"])
 def test_the_kl_covers_the_trunk_and_the_head_in_use(digits, heads):
     stream = streams.split(digits, 3, protocol="self")
-    before = jaxcl.run(stream, learners.sgd(models.mlp([8], heads=heads)), tasks=2)
+    before = jaxcl.run(
+        stream, learners.sgd(models.mlp([8], heads=heads)), tasks=2, predictor="drawn"
+    )
     after = jaxcl.extend(before)
     truth = gaussian_kl(Gaussian(after.state.weights, 0.01), Gaussian(before.state.weights, 0.01))
     assert after.ledger.kl[2] == pytest.approx(truth, rel=1e-5)
@@ -232,7 +234,9 @@ def test_a_learner_cannot_write_the_samples_statistics_into_its_prior(digits):
 
     leaky = PlainLearner(Model(None, apply), {}, init, update, lambda state: state)
     shift = jaxcl.Loss(lambda outputs, y: outputs[:, 0], range=1000)
-    run = jaxcl.run(streams.split(digits, 2, protocol="self", samples=9), leaky, loss=shift)
+    run = jaxcl.run(
+        streams.split(digits, 2, protocol="self", samples=9), leaky, loss=shift, predictor="drawn"
+    )
     assert run.ledger.empirical_risk.tolist() == [0, 10]
 
 

@@ -163,7 +163,7 @@ def test_it_learns_from_the_bound_sample_while_its_state_stands_still(adapt, dig
     model = adapt()
     stream = jaxcl.streams.permuted(digits, 1, protocol="self")
     learner = jaxcl.learners.sgd(model, learning_rate=0.01, epochs=8)
-    run = jaxcl.run(stream, learner)
+    run = jaxcl.run(stream, learner, predictor="drawn")
     assert run.rows()[0]["test_risk"] < 0.25 and run.rows()[0]["kl"] > 0
     floats = [
         [leaf for leaf in jax.tree.leaves(weights.frozen) if leaf.dtype == jnp.float32]

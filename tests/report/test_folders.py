@@ -17,5 +17,4 @@ def test_the_final_model_is_worded_from_its_stored_figures(failed):
     stored = {name: value for name, value in final.as_dict().items() if name not in newer}
     folder = Folder("run", {}, [Results(0, own, state={"final_model": stored})])
     said = " ".join(to_text(describe_folder("run", folder)).split())
-    assert f"sharing that δ: {final} Risk and bound" in said
-    assert ("Not a certificate" in said) == bool(failed)
+    assert (f"not certified, since {final.reasons[0]}" if failed else str(final)) in said

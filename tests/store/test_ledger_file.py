@@ -191,7 +191,7 @@ def test_a_written_ledger_survives_a_spreadsheet(name, tmp_path, read):
         (lambda rows: rows[:-1], "written with 3 tasks"),
         (lambda rows: rows[:1] + rows[2:], "has lost its jaxcl_format"),
         (lambda rows: [row[:4] + row[5:] for row in rows], "written for the drawn predictor"),
-        (lambda rows: [rows[0], [*rows[1][:5], "3", *rows[1][6:]], *rows[2:]], "Upgrade jaxcl"),
+        (lambda rows: [rows[0], [*rows[1][:5], "4", *rows[1][6:]], *rows[2:]], "Upgrade jaxcl"),
     ],
 )
 def test_a_written_ledger_that_lost_something_is_refused(edit, cause, tmp_path, read):

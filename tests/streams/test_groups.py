@@ -40,8 +40,9 @@ def test_a_group_takes_one_role_and_gives_one_bound_example_in_all_tasks(name):
     plan = planned(stream)
     roles = (plan.train, plan.test, plan.sample, plan.reserve)
     train, test, sample, reserve = (GROUPS[ids[ids != PADDING]] for ids in roles)
-    once = [*set(train), *set(test), *sample, *reserve]
+    once = [*set(train), *set(test), *sample, *(reserve if stream.sizes.reserve else ())]
     assert len(sample) > 50 and len(once) == len(set(once))
+    assert len(reserve) == len(set(reserve)) and not set(reserve) & set(train)
     assert not stream.failed_premises and "mean over groups" in stream.outline.caveat
 
 

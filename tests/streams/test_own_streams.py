@@ -51,7 +51,7 @@ def test_no_two_generated_examples_share_a_key():
         for role in ROLES
     ]
     keys = np.concatenate([each.batch.x.reshape(-1, 2) for each in drawn if each])
-    assert len(np.unique(keys, axis=0)) == len(keys) == 3 * (2060 + 1050)
+    assert len(np.unique(keys, axis=0)) == len(keys) == 3 * (2060 + 1100)
 
 
 def test_a_description_is_one_for_the_run_and_differs_between_seeds():

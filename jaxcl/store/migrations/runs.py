@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.bounds.certificate import Certificate, Terms
 from jaxcl.bounds.definition import SEALED_BOUNDS
+from jaxcl.bounds.premises import Premise
 from jaxcl.bounds.settings import Settings
 
 COMMAND_SECTIONS = {"stream", "model", "learner"}
@@ -75,6 +77,22 @@ def former_difference(
         return "it pooled the data's own test split with the rest, as `official_test=False` does"
     advice = ". It was made without groups: in an .npz file, rename the array 'groups'"
     return cause + advice * lacks_groups
+
+
+def former_final(state: Mapping[str, Any], beside: Certificate) -> Certificate | None:
+    """The final model's, where it has no ledger. Its loss and δ are those of `beside`."""
+    if (stored := state.get("final_model")) is None:
+        return None
+    figures = "uncapped", "kl", "samples", "tasks", "first_task", "last_task", "holds_at_all_times"
+    fields = {n: stored[n] for n in (*figures, "predictor", "protocol", "sampling", "weighting")}
+    fields |= {name: stored.get(name) for name in ("lower", "scope", "clipped_share")}
+    return dataclasses.replace(
+        beside,
+        **fields,
+        value=stored["certificate"],
+        terms=Terms(**stored["terms"]),
+        premises=tuple(Premise(**premise) for premise in stored["premises"]),
+    )
 
 
 def former_predictor(stored: Any) -> str | None:
