@@ -150,8 +150,9 @@ def load_model(
 
     def starting_point() -> StartingPoint:
         weights = trainable_weights(run_state.latest(driven, learner.hyper, state).state, info)
-        history = run_state.read_history(stored.state.get("history"))
-        return StartingPoint(weights, history, ledger.provenance.pretrained_on)
+        return StartingPoint(
+            weights, run_state.read_history(stored), ledger.provenance.pretrained_on
+        )
 
     spec = run_state.stored_spec(state)
     return SavedModel(which, description, spec, outputs, stored, starting_point)

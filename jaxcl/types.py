@@ -197,6 +197,8 @@ class Outline:
     """No bound example is ever a training example, in a later task or in another seed."""
     reserve_from: str = "reserve"
     """`sample` or `test`, if the reserve has no pool of its own, and shares that role's."""
+    reserve_caveat: str | None = None
+    """Takes the place of `caveat` for the reserve."""
     reserve_failures: Callable[[], Mapping[int, str]] = dict
     """As `Stream.failed_premises`, for a reserve that shares the test pool."""
     samples: np.ndarray | None = None
@@ -231,7 +233,7 @@ class Outline:
     """What an oracle may know of the tasks' laws in the run with that key. It tells no example."""
     certifies_any: Callable[[Any], bool] = lambda seen: False
     """Whether it may certify or test on any of some `SeenExamples`, as far as can be told."""
-    history: Callable[[bool], Any] = lambda absorbs: None
+    history: Callable[[bool], Any] = lambda absorbs: UNKNOWN_DATA
     """The `SeenExamples` of a learner that trains on its bound samples, or not, if it can tell."""
     check: Callable[[Any, str], None] = lambda learner, predictor: None
     """Refuses a learner or predictor that cannot be certified on this stream."""
@@ -305,8 +307,8 @@ class StartingPoint(NamedTuple):
     """Trained weights, with what they have seen."""
 
     weights: Weights
-    history: tuple[Any, ...] | None
-    """As in `Model`, or `None` if it is not known."""
+    history: tuple[Any, ...]
+    """As in `Model`."""
     pretrained_on: str | None
 
 

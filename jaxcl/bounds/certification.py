@@ -12,7 +12,7 @@ from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import Ledger, check_values
 from jaxcl.bounds.numerics import margin
 from jaxcl.bounds.paper import best_lam
-from jaxcl.bounds.premises import ONLINE, RESERVE, assess
+from jaxcl.bounds.premises import BLOCKS, ONLINE, RESERVE, assess
 from jaxcl.bounds.sealed import of_sealed_rows
 from jaxcl.bounds.settings import SETTING_NAMES, Settings, weigh_tasks
 from jaxcl.bounds.weighted import weighted_anytime
@@ -171,8 +171,8 @@ def _choose_settings(ledger: Ledger, changes: dict[str, Any]) -> Settings:
             f"the ledger's losses can reach {stored.largest_loss:g}, so it cannot be certified "
             f"with a loss range of {chosen.loss_range:g}."
         )
-    if ledger.provenance.protocol == ONLINE and chosen.bound == "single_kl":
-        raise InputError("single_kl is for one predictor, and online scores many: use anytime.")
+    if (protocol := ledger.provenance.protocol) in (ONLINE, BLOCKS) and chosen.bound == "single_kl":
+        raise InputError(f"single_kl is for one predictor, and {protocol} has many: use anytime.")
     if chosen.is_sealed and (ledger.kl.any() or ledger.predictor != "fixed"):
         raise InputError(f"{chosen.bound} is for fixed predictors, with no KL: use anytime.")
     if chosen.bound == "exact" and ledger.provenance.loss not in (None, "0-1"):

@@ -1,6 +1,7 @@
 """The examples that shaped a learner before a run, and whether a stream would certify on those."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,13 @@ from jaxcl.data.examples import row_keys
 from jaxcl.data.trees import leaves
 
 
+@dataclass(frozen=True)
+class Picked:
+    """Weights that may have been picked, by their certificates, from among so many runs."""
+
+    among: int
+
+
 @dataclass(frozen=True, eq=False)
 class SeenExamples:
     labels: str
@@ -18,23 +26,36 @@ class SeenExamples:
     ids: np.ndarray
     contents: np.ndarray
     """A hash of each of those examples, which finds them in any other data set."""
+    groups: list[str]
+    """The names of their groups, which do so too."""
 
     @classmethod
     def of(cls, dataset: Dataset, ids: np.ndarray) -> "SeenExamples":
-        return cls(_labels(dataset), ids, row_keys(dataset.x, ids))
+        groups = np.unique(_groups(dataset, ids)).tolist()
+        return cls(_labels(dataset), ids, row_keys(dataset.x, ids), groups)
 
-    def overlap(self, dataset: Dataset, ids: np.ndarray) -> int:
-        """How many of these examples it has seen."""
-        shared, fits = int(np.isin(ids, self.ids).sum()), self.ids.max(initial=0) < len(dataset)
+    def overlaps(self, dataset: Dataset, tasks: Sequence[np.ndarray]) -> bool:
+        """Whether it has seen some of these tasks' examples."""
+        ids, fits = np.concatenate(tasks), self.ids.max(initial=0) < len(dataset)
+        is_shared = bool(np.isin(ids, self.ids).any())
         if fits and np.array_equal(row_keys(dataset.x, self.ids), self.contents):
-            return shared
-        if shared and _labels(dataset) == self.labels:
-            return shared
+            return is_shared or bool(np.isin(_groups(dataset, ids), self.groups).any())
+        if is_shared and _labels(dataset) == self.labels:
+            return True
         if dataset.allow_repeats:
-            return 0
-        equal = np.isin(np.unique(row_keys(dataset.x, ids)), self.contents).sum()
-        # Public data sets hold a few accidental copies.
-        return int(equal) if equal > TOLERATED_SHARE * min(len(ids), len(self.ids)) else 0
+            return False
+
+        def share(ids: np.ndarray) -> float:
+            equal = np.isin(np.unique(row_keys(dataset.x, ids)), self.contents).sum()
+            related = np.isin(_groups(dataset, ids), self.groups).sum()
+            return max(equal, related) / max(min(len(ids), len(self.ids)), 1)
+
+        # Public data sets hold a few accidental copies. A small task counts as much as a large one.
+        return max(share(ids), np.mean(list(map(share, tasks)))) > TOLERATED_SHARE
+
+
+def _groups(dataset: Dataset, ids: np.ndarray) -> np.ndarray:
+    return np.array([] if dataset.groups is None else dataset.groups[ids], str)
 
 
 def _labels(dataset: Dataset) -> str:

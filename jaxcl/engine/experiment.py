@@ -17,6 +17,7 @@ from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger, Provenance
 from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
 from jaxcl.bounds.settings import Settings
+from jaxcl.data.history import Picked, SeenExamples
 from jaxcl.engine import task_step
 from jaxcl.engine.blocks import count_scored
 from jaxcl.engine.placement import Layout, Placed
@@ -143,10 +144,10 @@ class Experiment:
         return {**(self.outline.reserve_failures() if is_on_test else {}), **self.failed_premises}
 
     @functools.cached_property
-    def history(self) -> tuple[Any, ...] | None:
-        """As in `StartingPoint`, for the weights that its runs end with."""
-        own = self.outline.history(not self.is_sealed)
-        return None if own is None else (*self.learner.tuned_on, own)
+    def history(self) -> tuple[Any, ...]:
+        """What the weights that its runs end with have seen. Its settings count earlier picks."""
+        seen = (each for each in self.learner.tuned_on if not isinstance(each, Picked))
+        return *seen, self.outline.history(not self.is_sealed)
 
     @property
     def audited(self) -> int:
@@ -226,6 +227,9 @@ def make_experiment(
     is_sealed = _is_sealed(protocol, outline, learner)
     scoring = dataclasses.replace(scoring, sealed=_sealed_role(outline, rows, is_sealed))
     weights = None if outline.weights is None else outline.weights[:tasks]
+    # The certificates that picked the starting weights may have been on these very examples.
+    picks = math.prod(each.among for each in learner.tuned_on if isinstance(each, Picked))
+    settings["configurations"] = settings.get("configurations", 1) * picks
     facts = scoring.is_fixed, is_sealed, scoring.sealed is not None, seeds
     experiment = Experiment(
         stream=stream,
@@ -361,7 +365,7 @@ def _failed_premises(stream: Stream, outline: Outline, learner: Learner) -> dict
             "it is not known what `initial_weights` were trained on. Give the run or the saved "
             "model that they come from, or declare it with `trained_on`"
         )
-    elif any(map(outline.certifies_any, learner.tuned_on)):
+    elif any(outline.certifies_any(e) for e in learner.tuned_on if isinstance(e, SeenExamples)):
         failed[2] = (
             "the learner was trained or tuned on examples of this stream's bound, test or reserve "
             "pool, or on equal ones. If examples may be equal by chance, set `allow_repeats`"

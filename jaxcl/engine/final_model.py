@@ -24,10 +24,6 @@ from jaxcl.types import Numeric
 
 FORGETTING = "forgetting"
 MEANING = "forgetting is the final model's {} on a task less that of the model at the task's end"
-ON_TEST = (
-    "The final model is scored on the test pool, so this is for its population, and nothing may "
-    "have been chosen by the test risk."
-)
 
 
 def final_ledger(
@@ -48,8 +44,7 @@ def final_ledger(
         is_fresh = is_known.all() and (experiment.seals_final_samples or not seen[pooled].any())
         if not is_fresh or len(np.unique(pooled)) < len(pooled):
             failed[1] = "the final model's examples were trained on, or repeat"
-    is_on_test = experiment.scoring.sealed == "reserve" and outline.reserve_from == "test"
-    caveat = " ".join(filter(None, [ON_TEST * is_on_test, outline.caveat])) or None
+    caveat = (experiment.scoring.sealed == "reserve" and outline.reserve_caveat) or outline.caveat
     sizes = np.array(list(map(len, ids)))
     settings = final_settings(cumulative, sealed_bound(loss, experiment.spec), sizes)
     is_clipping = loss.name != "0-1" or any(map(np.any, clipped))

@@ -17,6 +17,7 @@ from jaxcl.bounds.ledger import Ledger, Provenance
 from jaxcl.bounds.premises import BLOCKS, IID, ONLINE
 from jaxcl.bounds.settings import Settings, weigh_tasks
 from jaxcl.bounds.statement import Statement
+from jaxcl.data.history import Picked
 from jaxcl.engine.evaluation import Scored, latest_scores, own_examples
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.final_model import final_ledger, forgetting, no_forgetting
@@ -261,7 +262,9 @@ class Run:
     def starting_point(self) -> StartingPoint:
         """The latest weights, with what they have seen. `initial_weights` asks for this."""
         weights = trainable_weights(self.state, self.last_task)
-        return StartingPoint(weights, self.experiment.history, self.experiment.pretrained_on)
+        picked = Picked(self.experiment.seeds * self.settings.configurations)
+        history = *self.experiment.history, picked
+        return StartingPoint(weights, history, self.experiment.pretrained_on)
 
     def predict(self, x: Numeric, task: int | None = None) -> jax.Array:
         """The latest model's outputs. It is the one that `final_certificate` covers.

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.data.history import SeenExamples
+from jaxcl.data.history import Picked, SeenExamples
 from jaxcl.engine import task_step
 from jaxcl.engine.driver import traceable
 from jaxcl.engine.experiment import Experiment
@@ -19,10 +19,10 @@ from jaxcl.engine.scoring import Predictor, Scoring
 from jaxcl.engine.stored_arrays import Copies, flatten, unflatten
 from jaxcl.engine.task_step import Keys, seed_key
 from jaxcl.store.configurations import as_stored, software_on
-from jaxcl.store.folder import Results
+from jaxcl.store.folder import Folder, Results
 from jaxcl.store.migrations.runs import former_description
 from jaxcl.streams.dataset_stream import DatasetStream
-from jaxcl.types import ROLES, Hyper, Learner, Spec, Task, TaskInfo
+from jaxcl.types import ROLES, UNKNOWN_DATA, Hyper, Learner, Spec, Task, TaskInfo
 
 
 def software_and_devices() -> dict[str, Any]:
@@ -101,16 +101,15 @@ def _after(former_draws: Mapping[str, Any] | None, fresh: Run) -> Experiment:
     return dataclasses.replace(fresh.experiment, stream=going_on)
 
 
-def stored_history(history: tuple[Any, ...] | None) -> list[Any] | None:
-    if history is None:
-        return None
+def stored_history(history: tuple[Any, ...]) -> list[Any]:
     return [each if isinstance(each, str) else vars(each) for each in history]
 
 
-def read_history(stored: list[Any] | None) -> tuple[Any, ...] | None:
-    if stored is None:
-        return None
-    return tuple(each if isinstance(each, str) else SeenExamples(**each) for each in stored)
+def read_history(folder: Folder) -> tuple[Any, ...]:
+    """As in `StartingPoint`, for any of a folder's models."""
+    stored = folder.state.get("history", [UNKNOWN_DATA])
+    seen = (each if isinstance(each, str) else SeenExamples(**each) for each in stored)
+    return *seen, Picked(len(folder.results) * folder.results[0].ledger.settings.configurations)
 
 
 def stored_spec(state: Mapping[str, Any]) -> Spec:

@@ -171,7 +171,7 @@ class Training:
     @functools.cached_property
     def _start(self) -> StartingPoint | None:
         if isinstance(given := self.initial_weights, Weights):
-            return StartingPoint(given, None, None)
+            return StartingPoint(given, (UNKNOWN_DATA,), None)
         return None if given is None else given.starting_point()
 
     @property
@@ -195,17 +195,15 @@ class Training:
         if self._start is None:
             return model
         _, history, pretrained_on = self._start
-        words = self.trained_on
-        if isinstance(words, Dataset):
-            history = *(history or ()), SeenExamples.of(words, np.arange(len(words)))
-            words = words.name
-        elif words is None:
-            history = (UNKNOWN_DATA,) if history is None else history
+        if (words := self.trained_on) is None:
             words = UNKNOWN_DATA if UNKNOWN_DATA in history else "an earlier run's examples"
+        else:
+            history = tuple(each for each in history if each != UNKNOWN_DATA)
+        if isinstance(words, Dataset):
+            history, words = (*history, SeenExamples.of(words, np.arange(len(words)))), words.name
         # Its frozen weights are still the model's own.
         seen = dict.fromkeys(filter(None, [model.pretrained_on, pretrained_on, words]))
-        history = *model.history, *(history or ())
-        return model._replace(pretrained_on=" and on ".join(seen), history=history)
+        return model._replace(pretrained_on=" and on ".join(seen), history=model.history + history)
 
     def for_model(self, model: Model) -> "Training":
         """These options, with an optimiser that sees the parameters as the model's maker does."""

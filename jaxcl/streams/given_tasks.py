@@ -113,6 +113,23 @@ class GivenTasks(GroupedStream):
         found[self._group_of[ids], self.dataset.y[ids].T] = True
         return found[:, :-1]
 
+    def _reserve_for(self, number: int) -> np.ndarray:
+        """Test sets with the same labels in the same order may be one, so tasks share it out."""
+        ids, family = super()._reserve_for(number), self._firsts[number]
+        if self._reserve_from != "test":
+            return ids
+        labels = self._test_labels
+        alike = [first for first in labels if labels[first] == labels[family]]
+        return np.sort(ids)[pool_order(len(ids))][alike.index(family) :: len(alike)]
+
+    @functools.cached_property
+    def _test_labels(self) -> dict[int, list[bytes]]:
+        def labels(first: int) -> list[bytes]:
+            ids = np.sort(self.pools_for(first, self.pools).test)
+            return [y[ids].tobytes() for y in leaves(self.dataset.y)]
+
+        return {first: labels(first) for first in np.unique(self._families)}
+
     def _use(self) -> Use:
         use = super()._use()
         ids = np.sort(np.concatenate([use.scored, use.train]))

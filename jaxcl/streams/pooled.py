@@ -36,6 +36,10 @@ KEPT_IN_COPIES = {"_group_of", "_examples", "_described"}
 """Cached properties that are costly, and the same whatever the pools and roles."""
 TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
 UNTESTED_TASKS = " A task with no example there is tested on some of its own."
+ON_TEST = (
+    "The final model is scored on the test pool, so this is for its population, and nothing may "
+    "have been chosen by the test risk."
+)
 POOLED = "The data's own test split is pooled with the rest. `official_test=True` keeps it apart."
 
 _log = logging.getLogger(__name__)
@@ -126,7 +130,10 @@ class PooledStream(Stream):
     def _has_quotas(self, number: int, pools: Pools, sizes: Sizes) -> bool:
         """Whether a task is scored in sequence, on a pool that was built with equal classes."""
         is_in_sequence = self._is_in_sequence or (self.protocol == ONLINE and not sizes.train)
-        if not (is_in_sequence and self.dataset.has_class_labels):
+        return is_in_sequence and self._is_balanced(number, pools)
+
+    def _is_balanced(self, number: int, pools: Pools) -> bool:
+        if not self.dataset.has_class_labels:
             return False
         # A source may have balanced its groups, or their members, or its training split alone.
         for members in (self._units.drawn, self._units.with_relatives):
@@ -183,6 +190,7 @@ class PooledStream(Stream):
             develops_on_test="test" not in self.roles.given_pools,
             seals_samples=self.roles.holds_out,
             reserve_from=self._reserve_from,
+            reserve_caveat=" ".join(self._reserve_caveats) or None,
             reserve_failures=lambda: self._failed_by_test_pool,
             boundaries=self.roles.boundaries,
             old_classes_compete=self._old_classes_compete,
@@ -207,8 +215,9 @@ class PooledStream(Stream):
         return notes + [POOLED] * bool(is_used and not self.roles.official_test)
 
     def _certifies_any(self, seen: SeenExamples) -> bool:
-        ids = self._units.with_relatives(np.concatenate(self.pools[1:]))
-        return seen.overlap(self.dataset, ids) > 0
+        pools = (self.pools_for(task, self.pools) for task in range(min(self._period, self.tasks)))
+        tasks = [self._units.with_relatives(np.concatenate(own[1:])) for own in pools]
+        return seen.overlaps(self.dataset, tasks)
 
     def _history(self, absorbs: bool) -> SeenExamples:
         """Whole pools, so that it is the same for every seed."""
@@ -242,14 +251,25 @@ class PooledStream(Stream):
             assumed: by_hand,
             OVER_GROUPS: self.dataset.groups is not None,
             quotas.CAVEAT: self._with_quotas,
+            quotas.AS_SCORED: self._balanced - self._with_quotas,
         }
         return [sentence for sentence, applies in stated.items() if applies]
+
+    @property
+    def _reserve_caveats(self) -> list[str]:
+        """Its labels are never drawn at random."""
+        own = (quotas.AS_SCORED if each == quotas.CAVEAT else each for each in self.caveats)
+        return [ON_TEST] * (self._reserve_from == "test") + list(dict.fromkeys(own))
+
+    @functools.cached_property
+    def _balanced(self) -> set[int]:
+        families = np.unique(self._families).tolist()
+        return {each for each in families if self._is_balanced(each, self.pools)}
 
     @functools.cached_property
     def _with_quotas(self) -> set[int]:
         """The families of tasks whose labels are drawn at random."""
-        families = np.unique(self._families).tolist()
-        return {each for each in families if self._has_quotas(each, self.pools, self.sizes)}
+        return {each for each in self._balanced if self._has_quotas(each, self.pools, self.sizes)}
 
     @property
     def identity(self) -> dict[str, Any]:  # type: ignore[override]
@@ -281,10 +301,11 @@ class PooledStream(Stream):
     @functools.cached_property
     def _failed_by_test_pool(self) -> Mapping[int, str]:
         use = self._use()
-        tested = use.test[self._group_of[use.test] < self._period]
-        trained = np.concatenate([use.train, use.scored])
-        listed = {*use.listed} - {"test"}
+        tested = np.concatenate(list(map(self._reserve_for, np.unique(self._families))))
+        trained, listed = np.concatenate([use.train, use.scored]), {*use.listed} - {"test"}
         use = use._replace(scored=tested, train=trained, test=tested[:0], listed=listed)
+        if use.disguisable is not None:
+            use = use._replace(disguisable=np.union1d(use.disguisable, tested))
         return check_for_copies(self.dataset, use)
 
     def _use(self) -> Use:

@@ -13,6 +13,8 @@ CAVEAT = (
     "The data was balanced by class, so labels were drawn at random, and this is for classes that "
     "are equally common."
 )
+AS_SCORED = "The data was balanced by class, so this is for the class shares that were scored."
+"""Training counts then tell of the others. Given all labels, the examples are still independent."""
 CHANCE = 1e-3
 DEVIATIONS = 4.5
 """A default sample leaves each class this much room, so that it hardly ever runs out."""

@@ -169,5 +169,5 @@ def test_the_same_inputs_under_other_targets_are_not_fresh():
 def test_examples_that_were_tuned_on_are_known_in_another_order(draw):
     data = from_arrays(*draw(300))
     tuned_on, backwards = SeenExamples.of(data, np.arange(100)), data.take(np.arange(300)[::-1])
-    assert tuned_on.overlap(backwards, np.arange(200, 300)) > 90
-    assert tuned_on.overlap(data, np.arange(100, 300)) == 0
+    assert tuned_on.overlaps(backwards, [np.arange(200, 300)])
+    assert not tuned_on.overlaps(data, [np.arange(100, 300)])

@@ -44,6 +44,8 @@ def test_no_block_is_scored_by_a_model_that_has_met_it():
     assert run.certificate.certified and run.ledger.samples.tolist() == [SAMPLES // 2] * 3
     assert not run.ledger.empirical_risk.any() and not run.ledger.kl.any()
     assert run.state.weights.shared.sum() == 3 * SAMPLES
+    with pytest.raises(InputError, match="one predictor"):
+        jaxcl.certify(run.ledger, bound="single_kl", last=1)
 
 
 def test_each_block_is_scored_after_all_the_examples_before_it():

@@ -137,3 +137,28 @@ def test_the_command_leads_with_the_final_model_and_stores_its_figures(
     assert str(jaxcl.certify(bound)) in model.description
     error = (model.outputs(digits.x).argmax(-1) != digits.y).mean()
     assert error == pytest.approx(bound.empirical_risk.mean(), abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_test_set_that_tasks_share_scores_the_final_model_once():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(4, 120, 5)), random.integers(2, size=(4, 120))
+    tasks = [(x[task], y[task], x[3] * (1 + task), y[3]) for task in range(3)]
+    run = jaxcl.run(streams.from_tasks(tasks, protocol="online", incremental="domain"), LEARNER)
+    assert run.final_certificate.certified and run.final_certificate.samples == 120
+
+
+@pytest.mark.slow
+def test_forgetting_starts_from_the_model_that_predicted_at_the_tasks_end(digits):
+    """`vcl` certifies its mean weights, and predicts with an average over draws."""
+    stream = streams.permuted(digits, 2)
+    first = jaxcl.run(stream, learners.vcl(models.linear(), posterior_scale=1.0), tasks=1)
+    x, y, _ = own_examples(first.experiment, first.key, 0, "sample").batch
+    np.testing.assert_array_equal(first.sealed_losses[0], first.predict(x).argmax(-1) != y)
+
+
+def test_balanced_classes_are_certified_in_the_shares_that_were_scored():
+    x = np.random.default_rng(0).normal(size=(700, 2))
+    for labels, is_balanced in (np.arange(700) % 10, True), (x[:, 0] > 0.2, False):
+        outline = streams.permuted(jaxcl.data.from_arrays(x, labels), 2).outline
+        assert ("class shares that were scored" in (outline.caveat or "")) == is_balanced

@@ -184,7 +184,7 @@ def test_so_is_one_for_a_value_that_the_loss_has_captured():
         program = jaxcl.program(SELF, LEARNER, loss=loss)
         return program(program.hyper, 0).objective
 
-    with pytest.raises(InputError, match="trains on the bound samples"):
+    with pytest.raises(InputError, match="may train on the bound samples"):
         jax.eval_shape(jax.grad(objective), 1.0)
 
 
