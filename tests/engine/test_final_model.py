@@ -152,7 +152,7 @@ def test_a_test_set_that_tasks_share_scores_the_final_model_once():
 def test_forgetting_starts_from_the_model_that_predicted_at_the_tasks_end(digits):
     """`vcl` certifies its mean weights, and predicts with an average over draws."""
     stream = streams.permuted(digits, 2)
-    first = jaxcl.run(stream, learners.vcl(models.linear(), posterior_scale=1.0), tasks=1)
+    first = jaxcl.run(stream, learners.vcl(models.linear(), initial_scale=1.0), tasks=1)
     x, y, _ = own_examples(first.experiment, first.key, 0, "sample").batch
     np.testing.assert_array_equal(first.sealed_losses[0], first.predict(x).argmax(-1) != y)
 

@@ -138,12 +138,13 @@ def test_rates_that_ran_side_by_side_share_delta_even_in_a_slice():
 
 
 def test_a_gradient_is_the_test_examples_and_what_it_chose_is_certified():
-    program = jaxcl.program(STREAM, LEARNER, loss=SMOOTH)
+    program = jaxcl.program(STREAM, LEARNER, loss=SMOOTH, bound="anytime")
     trace, slopes = jax.jvp(lambda rate: at_rate(program, rate)[:6], (0.1,), (1.0,))
     (certificate, objective, _, risks, _, tested), (slope, *_) = trace, slopes
 
     def bound(tested):
-        return jaxcl.bounds.anytime(tested.mean(), 0.0, 3 * 41)
+        mixture = jaxcl.bounds.tuned_mixture(3 * 41)
+        return jaxcl.bounds.anytime(tested.mean(), 0.0, 3 * 41, delta=0.05 * 0.38, mixture=mixture)
 
     np.testing.assert_allclose((certificate, objective), (bound(risks), bound(tested)), rtol=1e-4)
     assert (

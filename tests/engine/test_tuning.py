@@ -53,7 +53,9 @@ def test_the_audit_finds_tuning_examples_under_other_pools_orders_and_forms():
 def test_tuning_lowers_a_valid_certificate_and_the_result_can_be_stored(tmp_path, capsys):
     weights = jaxcl.program(STREAM, LEARNER).initial_weights()
     rates = jax.tree.map(lambda _: 0.01, weights)
-    learner = learners.sgd(models.linear(), learning_rate=rates, initial_weights=weights)
+    learner = learners.sgd(
+        models.linear(), learning_rate=rates, initial_weights=weights, trained_on="nothing"
+    )
     tuned = jaxcl.tune(STREAM, learner, optax.adam(0.3), steps=30)
     assert "step 28 of 30" in capsys.readouterr().err
     assert min(jax.tree.leaves(tuned.hyper["learning_rate"])) > 0

@@ -59,7 +59,9 @@ def test_run_oracle_is_a_run_on_a_scenario():
 
 def test_the_engine_s_kl_for_the_expected_posterior_is_the_exact_one():
     stream = oracle.scenario("alternating", tasks=3, features=2, samples=20, protocol="self")
-    pure = jaxcl.program(stream, oracle.expected(inverse_temperature=2), loss=LOSS)
+    pure = jaxcl.program(
+        stream, oracle.expected(inverse_temperature=2), loss=LOSS, predictor="drawn"
+    )
     exact = oracle.expected_gibbs(stream.true_weights(1), 2, 1)
     np.testing.assert_allclose(pure(pure.hyper, 1).kl, exact.kl, rtol=1e-4)
 
