@@ -25,7 +25,11 @@ def program_of(dataset, name, protocol, tasks):
     # Only a stream for tuning lets a gradient pass through samples that the learner trains on.
     stream = jaxcl.streams.split(dataset, tasks, protocol=protocol, test_pool=1, **sizes, **pool)
     learner = learners.LEARNERS[name](models.mlp([100]), **OPTIONS.get(name, {}))
-    return jaxcl.program(stream.for_tuning(), learner, loss=jaxcl.losses.soft_error())
+    scoring = {
+        "loss": jaxcl.losses.soft_error(),
+        "predictor": "drawn" if protocol == "self" else None,
+    }
+    return jaxcl.program(stream.for_tuning(), learner, **scoring)
 
 
 def compiled(function, program):

@@ -39,6 +39,8 @@ def flags(stream: str, entry: str, labels: int) -> list[object]:
         # A holdout's own training examples are reused. This way each is fresh, as the others' are.
         roles = ["--protocol", "self", "--predictor", "fixed"]
         roles += ["--samples", held, "--train", labels - held]
+    elif protocol == "self":
+        roles += ["--predictor", "drawn"]
     if learner == "bayes_head":
         # Few labels need neither the preset's whole buffer nor all of its replay.
         replayed = min(REPLAYS_A_LABEL * labels, PRESETS[PRESET].learner["replay_examples"])

@@ -91,7 +91,7 @@ def by_gradient(setting, stream, seed, steps):
         name: jax.tree.map(lambda leaf, value=value: jnp.full(leaf.shape[-1:], value), weights)
         for name, value in setting.start.items()
     }
-    learner = setting.learner(initial_weights=weights, **hyper)
+    learner = setting.learner(initial_weights=weights, trained_on="nothing", **hyper)
     names = [*setting.ranges, "initial_weights"]
     options = setting.tuning | ({"steps": steps} if steps else {})
     tuned = jaxcl.tune(stream, learner, names=names, seed=seed, progress=False, **options)

@@ -32,6 +32,7 @@ def descended(runs: int, on_bound_samples: bool = False) -> Iterator[Trial]:
     plain = learners.sgd(
         lookup(POINTS),
         initial_weights=Weights(jnp.zeros(POINTS)),
+        trained_on="nothing",
         optimizer=optax.sgd,
         learning_rate=3.0,
         batch_size=SIZE,
