@@ -30,7 +30,7 @@ PREDICTORS = {
 }
 WEIGHTINGS = {"sample": " weighted by sample size", "task": "", "weight": " with the given weights"}
 BLIND_TO_FORGETTING = (
-    "Each task is scored on its own classes' examples only, so this does not see forgetting."
+    "Along the way each task is scored on its own classes only, which does not see forgetting."
 )
 MAX_PENDING = 7
 """A gate fails, by default, if more batches than this wait for their labels."""

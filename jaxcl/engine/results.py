@@ -36,10 +36,7 @@ from jaxcl.types import Key, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "this certificate covers the models within each task, and none is kept."
 FOR_TUNING = "this stream is for tuning, so its examples may have shaped the learner"
-NO_SEALED_EXAMPLES = (
-    "every labelled example may have trained the model, and the stream has no reserve, nor a test "
-    "example for each task, to score it on"
-)
+NO_SEALED_EXAMPLES = "the stream does not keep an example of every task from training"
 DELTA_SPENT = "an earlier release began this run, and gave all of δ to the cumulative risk"
 
 

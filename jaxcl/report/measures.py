@@ -20,7 +20,7 @@ HEADINGS = {
     "average_loss": "average loss",
     "final_certificate": "final risk at most",
     "forgetting_lower": "forgot at least",
-    "forgetting_upper": "at most",
+    "forgetting_upper": "forgot at most",
     "forgetting": "forgetting",
     "backward_transfer": "backward transfer",
     "forward_transfer": "forward transfer",

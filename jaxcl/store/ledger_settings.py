@@ -160,7 +160,9 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
             f"{table.path} was written with {rows:g} tasks, but has {len(table)} rows. Use "
             "the ledger as it was written; jaxcl.read_ledger and Ledger.add can extend it."
         )
-    settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in SETTING_NAMES}
+    # In an older ledger, a column with a newer setting's name is the user's own.
+    stored = (name for name in SETTING_NAMES if version >= 3 or name not in SINCE_FORMAT_3)
+    settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in stored}
     settings = {name: value for name, value in settings.items() if value is not None}
     known: dict[str, Any] = {name: text(name) for name in ("protocol", "loss", "sampling")}
     known |= {"pending": number("jaxcl_pending") or 0, "order_doubt": text("jaxcl_order_doubt")}

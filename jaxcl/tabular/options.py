@@ -43,7 +43,7 @@ class TableOptions:
     loss_range: float | None = None
     """For regression: the value at which the loss is clipped."""
     protocol: str = "holdout"
-    """`holdout` scores a window before it trains on it. `self` scores it after, and pays the KL."""
+    """`holdout` scores a window before it trains on it. `self` scores half of it, in blocks."""
     max_classes: int = 32
     """There is room for so many classes."""
     max_categories: int = 32

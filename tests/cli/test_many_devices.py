@@ -21,6 +21,7 @@ SEEDS = 5
 def start(digits_folder):
     def start(out, *words, devices=1, **environment):
         options = f"split --tasks 3 --seeds {SEEDS} --model linear --protocol self --json".split()
+        options += ["--predictor", "drawn"]
         command = [sys.executable, "-m", "jaxcl", "run", *options, "--data", digits_folder]
         environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         if "JAXCL_CACHE" in environment:  # JAX's own variable would come before it.
@@ -160,7 +161,9 @@ stream = streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self
 # Those with generators, buffers or loops of their own. The others share der's.
 for name in ("der", "vcl", "align", "bayes_head", "ranpac", "continual_backprop"):
     learner = learners.LEARNERS[name](models.linear())
-    spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, seed=1)
+    scoring = {"predictor": "blocks" if name == "der" else "drawn"}
+    spread = jaxcl.sweep(stream, learner, 2, **scoring)[1]
+    alone = jaxcl.run(stream, learner, seed=1, **scoring)
     for metric in ("train_loss", "kl"):
         ours, theirs = spread.metrics[metric], alone.metrics[metric]
         np.testing.assert_allclose(ours, theirs, rtol=1e-2, err_msg=name)

@@ -106,7 +106,8 @@ def test_every_learner_stream_and_protocol_runs(run, learner, stream, protocol):
     (seed,) = json.loads(out)["seeds"]
     assert status == 0
     assert seed["certified"] == (protocol != "paper") == (not seed["reasons"])
-    assert (seed["kl"] == 0) == (protocol == "holdout")
+    assert (seed["kl"] == 0) == (protocol != "paper" and seed["predictor"] == "fixed")
+    assert seed["final_model"]["certified"] and seed["certified_forgetting"]["certified"]
     assert 0 <= seed["empirical_risk"] < seed["certificate"] <= 1
     # Only two digits come out with no mistake.
     assert seed["empirical_risk"] > 0 or stream == "classes"
@@ -117,7 +118,7 @@ def test_forgetting_and_the_final_model(run, tmp_path):
     status, out, _ = run("--matrix", "--reserve-pool", 90, "--out", tmp_path)
     assert status == 0
     assert "forgetting" in out
-    sentence = re.search(r"From its reserve.*?the final model.*?\.(?= )", " ".join(out.split()))[0]
+    sentence = re.search(r"With probability.*?the final model\.", " ".join(out.split()))[0]
     assert sentence in " ".join(html.unescape(jaxcl.html_report([tmp_path])).split())
 
 

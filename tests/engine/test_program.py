@@ -36,6 +36,7 @@ def at_rate(program, rate, seed=0):
     [
         (STREAM, {}),
         pytest.param(SELF, {}, marks=pytest.mark.slow),
+        pytest.param(SELF, {"predictor": "drawn"}, marks=pytest.mark.slow),
         pytest.param(SELF, {"predictor": "gibbs", "draws": 41}, marks=pytest.mark.slow),
         pytest.param(STREAM, {"bound": "eq3", "configurations": 3}, marks=pytest.mark.slow),
     ],
@@ -116,7 +117,7 @@ def test_an_input_that_is_never_lit_does_not_overflow_a_gradient_through_adam():
     unlit = jaxcl.data.from_arrays(X * [1, 1, 1, 0], DATA.y)
     stream = streams.split(unlit, 2, protocol="self", tuning_pool=900).for_tuning()
     learner = learners.vi(models.linear(), kl_weight=0.01, batch_size=16, training_draws=1)
-    program = jaxcl.program(stream, learner, loss=SMOOTH)
+    program = jaxcl.program(stream, learner, loss=SMOOTH, predictor="drawn")
     assert np.isfinite(jax.grad(lambda rate: at_rate(program, rate).objective)(0.003))
 
 

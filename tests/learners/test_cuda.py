@@ -37,12 +37,18 @@ def assert_lowers(stream, learner, **options):
 
 @pytest.mark.parametrize("name", learners.LEARNERS)
 def test_every_learner(images, name):
-    assert_lowers(streams.split(images, 2, protocol="self"), learners.LEARNERS[name](models.cnn(8)))
+    stream = streams.split(images, 2, protocol="self")
+    assert_lowers(stream, learners.LEARNERS[name](models.cnn(8)), predictor="drawn")
 
 
 @pytest.mark.parametrize(
     ("protocol", "options"),
-    [("online", {"diagnostics": True}), ("self", {"predictor": "gibbs"}), ("holdout", {})],
+    [
+        ("online", {"diagnostics": True}),
+        ("self", {"predictor": "gibbs"}),
+        ("self", {}),
+        ("holdout", {}),
+    ],
 )
 def test_every_way_of_scoring(images, protocol, options):
     assert_lowers(

@@ -33,9 +33,10 @@ def stream_of(protocol, shape=(5,), relabelled=()):
     return stream if protocol == "holdout" else stream.for_tuning()
 
 
-def assert_slopes_match(stream, learner, relabelled=None):
+def assert_slopes_match(stream, learner, relabelled=None, predictor=None):
     """On `relabelled`, whose bound examples have other labels, they must not change at all."""
-    program = jaxcl.program(stream, learner, loss=losses.soft_error())
+    predictor = predictor or ("drawn" if stream.protocol == "self" else "fixed")
+    program = jaxcl.program(stream, learner, loss=losses.soft_error(), predictor=predictor)
     random = np.random.default_rng(0)
 
     @jax.jit
@@ -72,8 +73,14 @@ def test_gradients_match_finite_differences_and_ignore_the_bound_examples(name, 
     stream = stream_of(protocol)
     first = jaxcl.program(stream, make(name)).initial_weights()
     options = {"learning_rate": 0.003, "weight_decay": 0.1, "initial_weights": first}
+    options["trained_on"] = "nothing"
     other = stream_of(protocol, relabelled=stream.pools.bound) if protocol == "holdout" else None
     assert_slopes_match(stream, make(name, **options if name in BY_GRADIENTS else {}), other)
+
+
+@pytest.mark.slow
+def test_so_do_those_through_blocks():
+    assert_slopes_match(stream_of("self"), make("sgd"), predictor="blocks")
 
 
 @pytest.mark.slow

@@ -224,7 +224,7 @@ def test_mistakes_are_named(make, message):
 def test_only_the_chosen_weights_train_and_count_in_the_kl(digits):
     model = models.train_only(models.mlp([6, 5]), "Dense_1")
     stream = jaxcl.streams.split(digits, 2, protocol="self")
-    before = jaxcl.run(stream, learners.ewc(model), tasks=1)
+    before = jaxcl.run(stream, learners.ewc(model), tasks=1, predictor="drawn")
     after = jaxcl.extend(before)
     old, new = before.state.weights, after.state.weights
     chex.assert_trees_all_equal(old.frozen, new.frozen)

@@ -1,8 +1,10 @@
-"""A stored ledger with every column that ef8594c lacks, and a file of the feature cache."""
+"""Stored ledgers with every column that ef8594c lacks, and a file of the feature cache."""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -22,6 +24,21 @@ def test_a_ledger_keeps_what_its_columns_say():
     bare = {"unscored": [0, 5, 0], "loss_range": 3, "two_sided": True}
     again = jaxcl.certify(jaxcl.Ledger([100] * 3, [0.5, 0.75, 0.25], **bare))
     assert (found.lower, found.value) == (again.lower, again.value)
+
+
+def test_a_ledger_in_format_3_keeps_its_plan_its_share_and_its_variances():
+    losses = np.concatenate([np.linspace(0.2, 0.6, 100), np.linspace(0.4, 0.8, 200)])
+    losses = np.concatenate([losses, np.linspace(0.6, 1, 300)])
+    alone = jaxcl.certify_model(losses, loss_range=2, delta=0.05 * 0.5 * 0.9)
+    stored = jaxcl.certify(jaxcl.read_ledger(SAMPLES / "ledger-3.csv"))
+    assert stored.certified and stored.value == pytest.approx(alone.value)
+
+
+def test_a_column_that_a_user_added_to_an_older_ledger_is_no_setting(tmp_path):
+    frame = pd.read_csv(SAMPLES / "ledger-1.csv").assign(share=0.5, off_plan=[1, 2, 3])
+    frame.to_csv(tmp_path / "ledger.csv", index=False)
+    found = jaxcl.read_ledger(tmp_path / "ledger.csv").settings
+    assert found == jaxcl.read_ledger(SAMPLES / "ledger-1.csv").settings
 
 
 @pytest.fixture
