@@ -1,19 +1,21 @@
 """Paired bounds on every two learners of a comparison."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcl.bounds.budget import CERTIFICATES, Budget
+from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, Budget
 from jaxcl.bounds.certificate import WEIGHTINGS
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.named_losses import describe_clipping, unit_of
 from jaxcl.bounds.paired import PAIRED, Difference, paired_difference
 from jaxcl.bounds.premises import BLOCKS, SEEN, SUBSET
 from jaxcl.bounds.settings import weigh_tasks
+from jaxcl.engine.experiment import count_picks
 from jaxcl.engine.losses import UNSCORED
 from jaxcl.engine.results import Run
 
@@ -53,7 +55,9 @@ def all_differences(
         longest = max(each.shape[1] for each in seeds)
         padded = [np.pad(each, [(0, 0), (0, longest - each.shape[1])]) for each in seeds]
         *both, weights = np.stack(padded, axis=1)
-        interval = paired_difference(*both, weights=weights, delta=budget.delta, loss_range=largest)
+        picks = math.prod(count_picks(runs[name][0].experiment.learner) for name in (first, second))
+        own = budget.split(CONFIGURATIONS, picks).delta
+        interval = paired_difference(*both, weights=weights, delta=own, loss_range=largest)
         # A table's windows are the same for every seed.
         of_tasks = task_weights(runs[first][0].ledger)
         share = float(of_tasks[scored:].sum() / of_tasks[start:].sum())

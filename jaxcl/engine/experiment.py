@@ -227,9 +227,7 @@ def make_experiment(
     is_sealed = _is_sealed(protocol, outline, learner)
     scoring = dataclasses.replace(scoring, sealed=_sealed_role(outline, rows, is_sealed))
     weights = None if outline.weights is None else outline.weights[:tasks]
-    # The certificates that picked the starting weights may have been on these very examples.
-    picks = math.prod(each.among for each in learner.tuned_on if isinstance(each, Picked))
-    settings["configurations"] = settings.get("configurations", 1) * picks
+    settings["configurations"] = settings.get("configurations", 1) * count_picks(learner)
     facts = scoring.is_fixed, is_sealed, scoring.sealed is not None, seeds
     experiment = Experiment(
         stream=stream,
@@ -253,6 +251,11 @@ def make_experiment(
     planned |= dataclasses.asdict(experiment.settings)
     certify(Ledger(sizes, np.zeros(tasks), unscored=0, **planned))  # type: ignore[arg-type]
     return experiment
+
+
+def count_picks(learner: Learner) -> int:
+    """The runs that its starting weights may have been picked from, by these very examples."""
+    return math.prod(each.among for each in learner.tuned_on if isinstance(each, Picked))
 
 
 def count_tasks(stream: Stream, tasks: int | None) -> int:
