@@ -24,7 +24,7 @@ NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
     "Run": "experiment carry audit test_residuals draw_variance last_task predictor risk_rows key"
-    " settings sealed_losses final_fields starting_point",
+    " settings sealed_losses final_scores final_fields starting_point",
     "Settings": "function mixture parameters asserting is_sealed",
     "Statement": "over where",
     "Certificate": "over where loss_phrase end_of_evidence",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 import optax
+from scipy.stats import t as student
 
 from experiments.coverage.finite import repeated
 from experiments.coverage.populations import MODEL, POINTS, SIZE, generated, uniforms
@@ -12,7 +13,8 @@ from experiments.coverage.through_engine import RUNS_AT_ONCE
 from experiments.coverage.trials import DELTA, Outcome, Scenario
 from jaxcl import learners
 from jaxcl.bounds import paired_difference
-from jaxcl.comparing.differences import all_differences
+from jaxcl.comparing.differences import CUMULATIVE, Question, all_differences
+from jaxcl.comparing.running import MAX_SEEDS
 from jaxcl.engine.running import carry_out, plan_sweep
 
 EXAMPLES = 600
@@ -85,8 +87,20 @@ def through_engine(runs: int) -> Iterator[Outcome]:
     finished = carry_out(*plan_sweep(stream, learner, runs, is_compared=True, **options))
     for seed in range(runs):
         named = {str(rate): [run] for rate, run in zip(rates, finished[seed::runs], strict=True)}
-        found = all_differences(named, DELTA, len(rates), None)
+        found = all_differences(named, Question(DELTA, len(rates), CUMULATIVE))
         yield Outcome(any(each.proved for each in found), max(each.upper for each in found))
+
+
+def until_decided(random: np.random.Generator, t_test: bool = False) -> Outcome:
+    """Two copies of a method, with seeds added as `auto` adds them, or until a t-test is met."""
+    gaps, question = random.normal(size=MAX_SEEDS), Question(DELTA, 2, CUMULATIVE)
+    counts, won = np.arange(1, MAX_SEEDS + 1), (gaps > 0).cumsum()
+    if t_test:
+        spreads = np.array([gaps[:count].std(ddof=1) for count in counts[1:]])
+        scores = abs(gaps.cumsum()[1:]) / spreads / np.sqrt(counts[1:])
+        return Outcome((scores > student.isf(DELTA / 2, counts[:-1])).any(), 0.0)
+    tallies = np.sort([won, counts - won], axis=0).T.tolist()
+    return Outcome(any(question.proves_most(more, fewer) for fewer, more in tallies), 0.0)
 
 
 def _judged(trials: object, sound: bool = True) -> Scenario:
@@ -101,6 +115,10 @@ SCENARIOS = {
     "paired: windows weighted by their rows": _judged(repeated(uneven_windows, weighted=True)),
     "paired: tiny tasks that count in full": _judged(repeated(tiny_tasks)),
     "engine: paired, three equally good learners": _judged(through_engine),
+    "seeds: added until a sign test decides": _judged(repeated(until_decided)),
+    "fault: seeds added until a t-test decides": _judged(
+        repeated(until_decided, t_test=True), sound=False
+    ),
     "fault: ten seeds on one pool, as independent": _judged(
         repeated(seeds_on_one_pool, pooled=True), sound=False
     ),

@@ -12,6 +12,10 @@ from jaxcl.errors import InputError, require_positive
 from jaxcl.types import Numeric
 
 PAIRED = "paired"
+VERDICTS = (
+    *("first", "second", "obstacle", "proved", "better"),
+    *("seeds_won", "seeds_lost", "wins_most", "better_over_seeds"),
+)
 RATES = 24
 HIGHEST_RATE = 0.95
 """Below 1, so that every factor stays positive."""
@@ -34,6 +38,11 @@ class Difference(Statement):
     second: str
     risk: str = "risk"
     """What is compared, in words."""
+    seeds_won: int = 0
+    """In a comparison: on how many seeds `first` had the lower empirical risk."""
+    seeds_lost: int = 0
+    wins_most: str | None = None
+    """The one that is proved to win on most of all possible seeds, on these examples."""
     quantity: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -45,21 +54,24 @@ class Difference(Statement):
         return self.first if self.proves_below(0) else self.second if self.proves_above(0) else None
 
     @property
+    def better_over_seeds(self) -> str | None:
+        """The one that is `better` on the seeds that were run, if it also `wins_most`."""
+        return self.better if self.better == self.wins_most else None
+
+    @property
     def proved(self) -> bool:
         return self.better is not None
 
     def reversed(self) -> "Difference":
         figures = self.lower, self.estimate, self.upper
         upper, estimate, lower = (None if figure is None else -figure for figure in figures)
-        first, second = self.second, self.first
-        return replace(
-            self, first=first, second=second, lower=lower, estimate=estimate, upper=upper
-        )
+        swapped: dict[str, Any] = {"first": self.second, "second": self.first}
+        swapped |= {"seeds_won": self.seeds_lost, "seeds_lost": self.seeds_won}
+        return replace(self, lower=lower, estimate=estimate, upper=upper, **swapped)
 
     def as_dict(self) -> dict[str, Any]:
         """Its fields in `jaxcl compare --json`."""
-        own = "first", "second", "obstacle", "proved", "better"
-        return {name: getattr(self, name) for name in own} | super().as_dict()
+        return {name: getattr(self, name) for name in VERDICTS} | super().as_dict()
 
 
 def paired_difference(

@@ -11,7 +11,7 @@ from jaxcl.cli.datasets import READING, Inputs
 from jaxcl.cli.learner_flags import add_learner_flags, summary_of
 from jaxcl.cli.parser import JSON, Parser, given
 from jaxcl.cli.presets import PRESETS, with_preset
-from jaxcl.cli.values import FOLDER, Form
+from jaxcl.cli.values import COUNT_OR_NAME, FOLDER, Form
 from jaxcl.engine import sweep
 from jaxcl.learners import Training
 from jaxcl.options import declared, merged, picked
@@ -35,7 +35,8 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
     parser.flag("learner", str, "One of the learners below. Default: sgd, or replay for a table.")
     parser.flag("model", str, "One of the models below. Default: mlp.")
     parser.flag("tasks", int, f"Default: {DEFAULT_TASKS}, or one for each group of classes.")
-    parser.flag("seeds", int, f"How many runs. Default: {DEFAULT_SEEDS}, or 1 for a table.")
+    text = f"How many runs, or for compare, auto. Default: {DEFAULT_SEEDS}, or 1 for a table."
+    parser.flag("seeds", COUNT_OR_NAME, text)
     parser.flag("first_seed", int, "The seeds count up from this.", default=0)
     parser.add_options(declared(Roles, "protocol", "scope"))
     parser.add_options(declared(Training, "epochs", "learning_rate", "batch_size"))

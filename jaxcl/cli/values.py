@@ -130,4 +130,5 @@ SPECIAL = {
     "max_age": Form(_days, "DAYS"),
     "segment": Form(str, "COLUMN", "append"),
 }
+COUNT_OR_NAME = Form(_whole_or_name, "N")
 COUNT, FILE, FOLDER = Form(_count, "N"), Form(Path, "FILE"), Form(Path, "DIR")

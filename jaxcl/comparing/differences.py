@@ -1,89 +1,152 @@
-"""Paired bounds on every two learners of a comparison."""
+"""For every two learners of a comparison: paired bounds, and a sign test over the seeds."""
 
 import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, Budget
-from jaxcl.bounds.certificate import WEIGHTINGS
+from jaxcl.bounds.budget import CERTIFICATES, CONFIGURATIONS, ENDS, Budget, kth_share
+from jaxcl.bounds.certificate import WEIGHTINGS, Certificate
 from jaxcl.bounds.certification import task_weights
 from jaxcl.bounds.named_losses import describe_clipping, unit_of
 from jaxcl.bounds.paired import PAIRED, Difference, paired_difference
 from jaxcl.bounds.premises import BLOCKS, SEEN, SUBSET
 from jaxcl.bounds.settings import weigh_tasks
+from jaxcl.bounds.signs import wins_most
 from jaxcl.engine.experiment import count_picks
 from jaxcl.engine.losses import UNSCORED
+from jaxcl.engine.plan import USUAL_SEEDS
 from jaxcl.engine.results import Run
 
 KINDS_OF_STATEMENT = 2
 """Half of δ goes to the learners' certificates, and half to their differences."""
-PAIRS = "pairs"
+PAIRS, TESTS, SEEDS = "pairs", "tests", "seeds"
+ON_PLAN = 0.8
+"""The paired bound's share at the number of seeds that was planned. Other numbers get the rest."""
+FINAL, CUMULATIVE = "final", "cumulative"
 
 
-def all_differences(
-    runs: Mapping[str, Sequence[Run]], delta: float, tried: int, last: int | None
-) -> list[Difference]:
-    """They hold together, though the learners were picked among `tried` afterwards."""
-    budget = Budget(delta).split(CERTIFICATES, KINDS_OF_STATEMENT)
-    budget = budget.split(PAIRS, tried * (tried - 1) // 2)
-    obstacles = {name: _obstacle(name, own) for name, own in runs.items()}
+class Question(NamedTuple):
+    """What is compared, which must be fixed in advance."""
+
+    delta: float
+    tried: int
+    """How many learners these were picked from."""
+    on: str
+    last: int | None = None
+
+    @property
+    def budget(self) -> Budget:
+        """For one pair's paired bound, and as much for its sign test."""
+        budget = Budget(self.delta).split(CERTIFICATES, KINDS_OF_STATEMENT)
+        return budget.split(PAIRS, self.tried * (self.tried - 1) // 2).split(TESTS, 2)
+
+    def proves_most(self, won: int, lost: int) -> bool:
+        return wins_most(won, lost, self.budget.split(ENDS, 2).delta)
+
+    def certificate(self, run: Run) -> Certificate:
+        return run.final_certificate if self.on == FINAL else run.certificate
+
+    def tally(self, first: Sequence[Run], second: Sequence[Run]) -> tuple[int, int]:
+        """On how many seeds each had the lower empirical risk. A run that diverged loses."""
+        ours, theirs = (np.array([*map(self._measured, runs)]) for runs in (first, second))
+        return int((ours < theirs).sum()), int((ours > theirs).sum())
+
+    def _measured(self, run: Run) -> float:
+        if run.diverged:
+            return math.inf
+        ledger = run.final_ledger if self.on == FINAL else run.ledger
+        tasks = slice(-(self.last or len(ledger)), None)
+        # Rounded, so that equal counts of errors tie in whichever tasks they fall.
+        mean = np.average(ledger.empirical_risk[tasks], weights=task_weights(ledger)[tasks])
+        return round(float(mean), 12)
+
+
+def all_differences(runs: Mapping[str, Sequence[Run]], question: Question) -> list[Difference]:
+    """They hold together, whatever the number of seeds and however it was chosen."""
+    obstacles = {name: _obstacle(name, own, question) for name, own in runs.items()}
     every = [run for own in runs.values() for run in own]
     tasks, largest = every[0].experiment.tasks, every[0].experiment.scoring.loss.range
-    start = tasks - (last or tasks)
+    start, seeds = tasks - (question.last or tasks), len(every) // len(runs)
     # No learner predicts a table's first window, so there they differ by exactly 0.
     known = every[0].ledger.provenance
     scored = max(start, int(known.sampling is not None and known.protocol != BLOCKS))
     alone = "a table has only its first window" if scored == tasks else None
-    about = _words(every, len(every) // len(runs))
-    about.update(
-        first_task=start + 1, last_task=tasks, delta=delta, share=1 / budget.ways, bound=PAIRED
-    )
+    is_planned = seeds == _planned_seeds(every[:seeds])
+    fraction = ON_PLAN * is_planned + (1 - ON_PLAN) * kth_share(seeds, USUAL_SEEDS)
+    about = _words(every, seeds, question) | {"first_task": start + 1, "last_task": tasks}
 
     def difference(first: str, second: str) -> Difference:
-        if (
-            obstacle := obstacles[first]
-            or obstacles[second]
-            or alone
-            or _unpaired(runs[first], runs[second])
-        ):
-            return Difference(first=first, second=second, obstacle=obstacle, **about)
-        seeds = [_paired(pair, scored) for pair in zip(runs[first], runs[second], strict=True)]
-        longest = max(each.shape[1] for each in seeds)
-        padded = [np.pad(each, [(0, 0), (0, longest - each.shape[1])]) for each in seeds]
-        *both, weights = np.stack(padded, axis=1)
         picks = math.prod(count_picks(runs[name][0].experiment.learner) for name in (first, second))
-        own = budget.split(CONFIGURATIONS, picks).delta
-        interval = paired_difference(*both, weights=weights, delta=own, loss_range=largest)
+        delta = question.budget.take(SEEDS, fraction).split(CONFIGURATIONS, picks).delta
+        won, lost = question.tally(runs[first], runs[second])
+        leader = first if won > lost else second
+        stated: dict[str, Any] = about | {
+            **{"first": first, "second": second, "seeds_won": won, "seeds_lost": lost},
+            **{"delta": question.delta, "share": delta / question.delta, "bound": PAIRED},
+            "wins_most": leader if question.proves_most(max(won, lost), min(won, lost)) else None,
+        }
+        unpaired = None if question.on == FINAL else _unpaired(runs[first], runs[second])
+        if obstacle := obstacles[first] or obstacles[second] or alone or unpaired:
+            return Difference(obstacle=obstacle, **stated)
+        pairs = zip(runs[first], runs[second], strict=True)
+        each = [_final(pair) if question.on == FINAL else _paired(pair, scored) for pair in pairs]
+        longest = max(seed.shape[1] for seed in each)
+        padded = [np.pad(seed, [(0, 0), (0, longest - seed.shape[1])]) for seed in each]
+        *both, weights = np.stack(padded, axis=1)
+        interval = paired_difference(*both, weights=weights, delta=delta, loss_range=largest)
         # A table's windows are the same for every seed.
         of_tasks = task_weights(runs[first][0].ledger)
         share = float(of_tasks[scored:].sum() / of_tasks[start:].sum())
-        ends = {name: share * end for name, end in interval._asdict().items()}
-        return Difference(first=first, second=second, **ends, **about)
+        return Difference(
+            **{name: share * end for name, end in interval._asdict().items()}, **stated
+        )
 
     return list(itertools.starmap(difference, itertools.combinations(runs, 2)))
 
 
-def _words(every: Sequence[Run], seeds: int) -> dict[str, Any]:
+def _planned_seeds(runs: Sequence[Run]) -> int:
+    """How many the first call had, as the largest share of δ tells. Old folders' are whole."""
+    today, share = runs[0].experiment, max(run.settings.share for run in runs)
+    if share == 1:
+        return sum(run.settings.share == 1 for run in runs)
+    return round(today.seeds * today.settings.share / share)
+
+
+def _words(every: Sequence[Run], seeds: int, question: Question) -> dict[str, Any]:
     """Those of a statement, which all the differences share."""
-    loss, ledger = every[0].experiment.scoring.loss, max(every, key=lambda run: run.tasks).ledger
-    if not len(ledger):
+    loss, finished = every[0].experiment.scoring.loss, [run for run in every if not run.diverged]
+    if not finished:
         return {}
-    risk, known = "error", ledger.provenance
+    risk, ledger = "error", finished[0].ledger
     if loss.name != "0-1":
-        shares = [run.certificate.clipped_share or 0 for run in every if run.tasks]
+        shares = [question.certificate(run).clipped_share or 0 for run in finished]
         risk = f"risk ({describe_clipping(loss.name, loss.range, statistics.fmean(shares))})"
     weighting = weigh_tasks(ledger.settings, ledger.samples, ledger.column("weight"))[0]
-    by_rows = weighting == "weight" and known.sampling == SUBSET
-    over = "averaged over {span}" + (" by their rows" if by_rows else WEIGHTINGS[weighting])
+    by_rows = weighting == "weight" and ledger.provenance.sampling == SUBSET
+    weighted = " by their rows" if by_rows else WEIGHTINGS[weighting]
+    whose = " on all tasks so far" * (ledger.provenance.scope == SEEN)
+    if question.on == FINAL:
+        risk, weighted, whose = f"final {risk}", "", ""
     return {
-        "risk": risk + " on all tasks so far" * (known.scope == SEEN),
-        "over": over + f" and over these {seeds} seeds" * (seeds > 1),
+        "risk": risk + whose,
+        "over": "averaged over {span}" + weighted + f" and over these {seeds} seeds" * (seeds > 1),
         "unit": unit_of(loss.name, loss.range),
     }
+
+
+def _final(pair: Sequence[Run]) -> np.ndarray:
+    """For each sealed example: the two final models' losses, and its weight."""
+
+    def of_task(*scores: Any) -> np.ndarray:
+        is_unlabelled, is_real = scores[0].unscored & scores[1].unscored, scores[0].is_real
+        losses = [np.where(is_unlabelled, np.nan, each.losses)[is_real] for each in scores]
+        return np.vstack([*losses, np.full(is_real.sum(), 1 / is_real.sum())])
+
+    return np.hstack(list(map(of_task, *(run.final_scores for run in pair))))
 
 
 def _paired(pair: Sequence[Run], start: int) -> np.ndarray:
@@ -114,12 +177,14 @@ def _unpaired(first: Sequence[Run], second: Sequence[Run]) -> str | None:
     return "an earlier release began this, so the two met other examples: use a new folder"
 
 
-def _obstacle(name: str, runs: Sequence[Run]) -> str | None:
+def _obstacle(name: str, runs: Sequence[Run], question: Question) -> str | None:
     for run in runs:
         if run.diverged:
             return f"{name} diverged with seed {run.seed}, in task {run.tasks + 1}"
-        if not run.certificate.certified:
-            return f"for {name}, {run.certificate.reasons[0]}"
+        if reasons := question.certificate(run).reasons:
+            return f"for {name}, {reasons[0]}"
+        if question.on == FINAL:
+            continue
         if not run.experiment.scoring.is_fixed:
             return "paired bounds need the fixed predictor, or blocks"
         if len(run.sample_losses) != run.tasks:

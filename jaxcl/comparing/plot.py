@@ -54,7 +54,7 @@ def _draw_differences(
         axes.plot(ends, [row, row], color=colour, linewidth=2)
         axes.plot(estimate, row, "o", color=colour, mfc=colour if each.proved else "white")
     title = f"Filled where proved, at δ = {standings.delta:g}" if pairs else "No bounds"
-    plots.style(axes, "difference in true risk", title=title)
+    plots.style(axes, f"difference in true {standings.on} risk", title=title)
     axes.set_yticks(range(len(pairs)), [f"{numbers[d.first]} − {numbers[d.second]}" for d in pairs])
     axes.set_ylim(max(len(pairs), 1) - 0.5, -0.5)
     axes.axvline(0, color=INK, linewidth=1)

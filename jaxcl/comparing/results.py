@@ -1,19 +1,23 @@
 """A finished comparison, and the forms in which it is shown."""
 
+import html
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 from matplotlib.figure import Figure
 
-from jaxcl.comparing.description import describe_comparison, means_table, raw_table
+from jaxcl.bounds.paired import VERDICTS
+from jaxcl.comparing.description import describe_comparison
+from jaxcl.comparing.means import means_table, raw_table
 from jaxcl.comparing.plot import comparison_figure
 from jaxcl.comparing.standings import Standings
 from jaxcl.errors import require_choice
 from jaxcl.report.html import to_html
 from jaxcl.report.plots import png
-from jaxcl.report.tables import as_csv, as_latex, as_text
+from jaxcl.report.tables import as_csv, as_latex, as_markdown, as_text
 from jaxcl.report.text import to_text
 from jaxcl.store.files import csv_bytes, json_bytes, local_path, write_together
 from jaxcl.store.folder import MANIFEST_FORMAT
@@ -22,9 +26,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LATEX_NOTE = (
-    "% Means over seeds, with their standard errors. A certificate bounds a risk from above."
+    "% Means over seeds, with their standard deviations. A dagger: proved to win on most seeds too."
 )
-OF_A_DIFFERENCE = ("first", "second", "estimate", "lower", "upper", "obstacle", "proved", "better")
+FORMATS = {
+    "text": as_text,
+    "csv": as_csv,
+    "markdown": as_markdown,
+    "latex": lambda table: f"{LATEX_NOTE}\n{as_latex(table)}",
+}
+OF_A_DIFFERENCE = (*VERDICTS[:2], "estimate", "lower", "upper", *VERDICTS[2:])
 
 
 class Comparison(Standings):
@@ -36,17 +46,26 @@ class Comparison(Standings):
 
         return pd.DataFrame(self.rows())
 
-    def table(self, format: str = "text") -> str:
-        """A row for each learner, with means over the seeds.
+    def table(
+        self,
+        format: str = "text",
+        *,
+        columns: Sequence[str] | None = None,
+        accuracies: bool | None = None,
+    ) -> str:
+        """A row for each learner, with the mean ± the standard deviation over the seeds.
 
         Args:
-            format: `text`; `csv`, with every digit; or `latex`, which needs the package booktabs.
+            format: `text`; `csv`, with every digit; `markdown`; or `latex`, which needs the package
+                booktabs. The last two set the best of each column in bold.
+            columns: those to show, by their names in `rows`, and `proved`.
+            accuracies: shows every error as an accuracy or, if false, every accuracy as an error.
+                CSV keeps each figure as it is named.
         """
-        require_choice("format", format, ["text", "csv", "latex"])
+        require_choice("format", format, FORMATS)
         if format == "csv":
-            return as_csv(raw_table(self))
-        table = means_table(self)
-        return as_text(table) if format == "text" else f"{LATEX_NOTE}\n{as_latex(table)}"
+            return as_csv(raw_table(self, columns))
+        return FORMATS[format](means_table(self, columns, accuracies))
 
     def figure(self) -> Figure:
         """Each learner's risk from task to task, and the differences with their bounds."""
@@ -77,6 +96,11 @@ class Comparison(Standings):
         }
         local_path(folder).mkdir(parents=True, exist_ok=True)
         write_together({Path(folder, name): content for name, content in files.items()})
+
+    def _repr_html_(self) -> str:
+        """For a notebook. In a frame of its own, the page's styles leave the notebook's alone."""
+        page = html.escape(self.report())
+        return f'<iframe srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'
 
     def __str__(self) -> str:
         return to_text(describe_comparison(self))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxcl.bounds.named_losses import unit_of
+from jaxcl.bounds.paired import Difference
 from jaxcl.bounds.premises import Provenance
-from jaxcl.comparing.differences import Difference
 from jaxcl.engine.results import Run
 from jaxcl.errors import InputError, require_choice
 from jaxcl.losses import ZERO_ONE
@@ -24,6 +24,8 @@ class Standings:
     points: Mapping[str, Mapping[str, Any]] = field(repr=False)
     """For each row, its learner's name and its values from the grid."""
     delta: float
+    on: str
+    """Whose risk the differences are of: the `final` model's, or the `cumulative` one."""
     last: int | None = None
 
     def difference(self, first: str, second: str) -> Difference:
@@ -59,15 +61,22 @@ class Summary(NamedTuple):
     means: dict[str, float]
     """Of the figures that every seed has."""
     errors: dict[str, float | None]
-    beats: list[str]
+    seeds: int
+    beats: dict[str, bool]
+    """Those that are proved to have more risk, and whether it wins most seeds against each too."""
+
+    def spread(self, figure: str) -> float | None:
+        """The standard deviation over the seeds."""
+        error = self.errors.get(figure)
+        return None if error is None else error * self.seeds**0.5
 
 
 def summaries(standings: Standings) -> list[Summary]:
-    beaten: dict[str | None, list[str]] = {}
+    beaten: dict[str | None, dict[str, bool]] = {}
     for each in oriented(standings):
-        beaten.setdefault(each.better, []).append(each.second)
+        beaten.setdefault(each.better, {})[each.second] = each.better_over_seeds is not None
     return [
-        Summary(number, name, *over_seeds(seeds), beaten.get(name, []))
+        Summary(number, name, *over_seeds(seeds), len(seeds), beaten.get(name, {}))
         for number, (name, seeds) in enumerate(standings._figures.items(), 1)
     ]
 
@@ -76,7 +85,8 @@ def oriented(standings: Standings) -> list[Difference]:
     """The differences, each with the learner that did better first."""
 
     def is_backwards(each: Difference) -> bool:
-        return each.proves_above(0) if each.proved else (each.estimate or 0) > 0
+        gap = each.seeds_lost - each.seeds_won if each.estimate is None else each.estimate
+        return each.proves_above(0) if each.proved else gap > 0
 
     return [each.reversed() if is_backwards(each) else each for each in standings.differences]
 
@@ -118,4 +128,6 @@ def _figures_of(run: Run) -> dict[str, Any]:
     figures |= final_figures(run.final_fields())
     if experiment.matrix and run.tasks > 1 and math.isfinite(run.transfer.forgetting):
         figures["forgetting"] = run.transfer.forgetting
+        if run.has_accuracy:
+            figures["average_incremental_accuracy"] = run.average_incremental_accuracy
     return figures

@@ -113,6 +113,8 @@ def saved_in(
 def _added(fresh: Run, first: Settings, place: int) -> Run:
     """A later seed keeps the `first` one's plan, since a new one could follow from its results."""
     share = later_share(fresh.settings, fresh.experiment.seeds, place)
+    # The plan may have been for more seeds than were run at first.
+    share = first.share if first.share == fresh.settings.share else share
     settings = first.replace(share=share, configurations=fresh.settings.configurations)
     return dataclasses.replace(fresh, settings=settings)
 
@@ -149,20 +151,22 @@ def _why_another_run(
 def _grown(before: dict[str, Any], now: dict[str, Any], experiment: Experiment) -> dict[str, Any]:
     """The stored configuration, with as many of today's seeds and tasks as it may soundly take.
 
-    A comparison's bounds are for its seeds and tasks together, so it may take none.
+    A comparison's bounds are for the tasks that were planned.
     """
     was, is_now, paths = before["experiment"], now["experiment"], list[tuple[str, ...]]()
-    if set(was["seeds"]) < set(is_now["seeds"]):
+    if set(was["seeds"]) < set(is_now["seeds"]) or (
+        experiment.is_compared and was["seeds"] == is_now["seeds"]
+    ):
         paths += [("experiment", "seeds"), ("experiment", "settings", "share")]
     settings = experiment.settings
     horizon = settings.function.horizon
     holds_at_all_times = horizon == "all" or (horizon == "lam" and settings.lam is not None)
     # A matrix has a column for each task.
-    is_open_ended = holds_at_all_times and not experiment.matrix
+    is_open_ended = holds_at_all_times and not (experiment.matrix or experiment.is_compared)
     if is_now["tasks"] > was["tasks"] and is_open_ended:
         paths += LENGTHS
     grown = copy.deepcopy(before)
-    for *sections, name in [] if experiment.is_compared else paths:
+    for *sections, name in paths:
         old, new = (functools.reduce(_section, sections, each) for each in (grown, now))
         old.pop(name, None)
         old.update({name: new[name]} if name in new else {})

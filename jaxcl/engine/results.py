@@ -186,6 +186,12 @@ class Run:
         return 1 - self._matrix(self.error_rows)[1:]
 
     @property
+    def average_incremental_accuracy(self) -> float:
+        """The accuracy on the tasks so far, averaged over the tasks. It needs `matrix=True`."""
+        so_far = np.tril(self.accuracy_matrix).sum(1) / np.arange(1, self.tasks + 1)
+        return float(so_far.mean())
+
+    @property
     def transfer(self) -> Transfer:
         """Forgetting, and backward and forward transfer. It needs `matrix=True`.
 
@@ -214,7 +220,7 @@ class Run:
         """The latest model's row for each task so far, on examples that influenced nothing."""
         failed = self.audit.failed_premises if self.experiment.seals_final_samples else {}
         failed |= {2: FOR_TUNING} if self.experiment.outline.tuning else {}
-        given = self.experiment, self.settings, self._final_scores, self.audit.seen
+        given = self.experiment, self.settings, self.final_scores, self.audit.seen
         return final_ledger(*given, failed)
 
     @functools.cached_property
@@ -237,11 +243,11 @@ class Run:
         }
         if why := self.why_no_final or next((why for why in obstacles if obstacles[why]), None):
             return no_forgetting(why, self.tasks, self.settings.delta)
-        scores = self._final_scores
+        scores = self.final_scores
         return forgetting(self.settings, self.final_certificate, scores, self.sealed_losses)
 
     @functools.cached_property
-    def _final_scores(self) -> list[Scored]:
+    def final_scores(self) -> list[Scored]:
         if why := self.why_no_final:
             raise InputError(f"there is no certificate for the final model: {why}.")
         scoring = self.experiment.scoring

@@ -226,7 +226,7 @@ def _without_model(run: Run) -> Run:
         return run
     light = dataclasses.replace(run, carry=run.carry._replace(state=None), predictor=None)
     # These are cached properties, which need the model.
-    names = ["_final_scores"] * (not run.why_no_final) + ["average_loss"] * run.has_reserve
+    names = ["final_scores"] * (not run.why_no_final) + ["average_loss"] * run.has_reserve
     vars(light).update({name: getattr(run, name) for name in names})
     return light
 

@@ -34,6 +34,8 @@ class Cell(NamedTuple):
 
     text: str
     note: str = ""
+    is_strong: bool = False
+    """Sets it in bold, where the format has that."""
 
     @classmethod
     def of(cls, entry: "str | float | Cell | None") -> "Cell":

@@ -17,6 +17,7 @@ HEADINGS = {
     "certificate": "certificate",
     "eq3": "paper's eq. 3",
     "final_accuracy": "final accuracy",
+    "average_incremental_accuracy": "average incremental accuracy",
     "average_loss": "average loss",
     "final_certificate": "final risk at most",
     "forgetting_lower": "forgot at least",
@@ -28,7 +29,10 @@ HEADINGS = {
 OF_THE_FINAL_MODEL = ("final_certificate", "forgetting_lower", "forgetting_upper")
 BOUNDS = dict.fromkeys(("certificate", "eq3", *OF_THE_FINAL_MODEL), format_upper)
 BOUNDS |= dict.fromkeys(("lower", "forgetting_lower"), format_lower)
-OF_ACCURACIES = ("final_accuracy", "forgetting", "backward_transfer", "forward_transfer")
+OF_ACCURACIES = (
+    *("final_accuracy", "average_incremental_accuracy"),
+    *("forgetting", "backward_transfer", "forward_transfer"),
+)
 """Where there are classes, these are shares whatever the certified loss is."""
 OF_A_SEED = ("empirical_risk", "kl", "test_risk", "lower", "certificate", "eq3")
 NO_CERTIFICATE = "bound (not a certificate)"
@@ -40,7 +44,7 @@ def format_risk(value: float, unit: str) -> str:
 
 
 def format_measure(name: str, value: float, unit: str, error: float | None = None) -> str:
-    """One of `HEADINGS`, with any standard error."""
+    """One of `HEADINGS`, with any standard error or deviation."""
     if name == "kl":
         return f"{value:,.1f}" + ("" if error is None else f" ± {error:,.1f}")
     shown = BOUNDS.get(name, format_risk)(value, unit)

@@ -32,7 +32,7 @@ from jaxcl.store.checkpoints import FORMAT_VERSION
 from jaxcl.store.files import json_bytes, write_together
 from jaxcl.store.folder import read_folder
 
-LATEST_MODEL = ("average_loss", "forgetting", "backward_transfer", "forward_transfer")
+LATEST_MODEL = ("average_loss", *OF_ACCURACIES)
 AS_IN_THE_PAPER: dict[str, Any] = {
     "bound": "eq3",
     "weighting": "task",
@@ -100,6 +100,7 @@ def _fields_of(run: Run) -> dict[str, Any]:
         # A stored run may lack the accuracies after its earlier tasks.
         if run.has_accuracy and np.isfinite(run.accuracy_matrix).all():
             fields["accuracy_matrix"] = run.accuracy_matrix.tolist()
+            fields["average_incremental_accuracy"] = run.average_incremental_accuracy
         if run.tasks > 1:
             fields |= {
                 n: value for n, value in run.transfer._asdict().items() if np.isfinite(value)

@@ -1,4 +1,6 @@
-"""A table as text, CSV or LaTeX. In each of them, a user's text stays text."""
+"""A table as text, CSV, Markdown or LaTeX. In each of them, a user's text stays text."""
+
+from typing import Any
 
 from jaxcl.report.document import Cell, Table
 from jaxcl.store.files import csv_bytes
@@ -7,9 +9,11 @@ LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {"†": r"\dag{}"}
     # At the start of a row, these two would be read as part of the line break before it.
     | {"[": "{[}", "*": "{*}"}
 )
+MARKDOWN = str.maketrans({sign: f"\\{sign}" for sign in "\\`*_[]<>|&~$"})
 
 
 def printable(text: str) -> str:
@@ -33,8 +37,8 @@ def as_csv(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     """A `tabular`, which needs the package booktabs."""
-    rows = _texts(table)
-    lines = [" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in rows]
+    rows = _texts(table, LATEX, r"\textbf{{{}}}")
+    lines = [" & ".join(row) + r" \\" for row in rows]
     if table.headings:
         lines.insert(1, r"\midrule")
     columns = "l" + ("r" if table.kind == "figures" else "l") * (len(rows[0]) - 1)
@@ -42,6 +46,14 @@ def as_latex(table: Table) -> str:
     return "\n".join([begin, r"\toprule", *lines, r"\bottomrule", end, ""])
 
 
-def _texts(table: Table) -> list[list[str]]:
-    rows = filter(None, [table.headings, *table.rows])
-    return [[printable(str(Cell.of(cell))) for cell in row] for row in rows]
+def as_markdown(table: Table) -> str:
+    headings, *rows = _texts(table, MARKDOWN, "**{}**")
+    rule = ["---", *["---:" if table.kind == "figures" else "---"] * (len(headings) - 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, rule, *rows))
+
+
+def _texts(table: Table, escapes: Any = (), strong: str = "{}") -> list[list[str]]:
+    def text(cell: Cell) -> str:
+        return (strong if cell.is_strong else "{}").format(printable(str(cell)).translate(escapes))
+
+    return [[*map(text, map(Cell.of, row))] for row in filter(None, [table.headings, *table.rows])]

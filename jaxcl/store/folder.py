@@ -192,14 +192,10 @@ def stored_run(folder: Path) -> Folder | None:
     return next(filter(None, map(find_folder, places)), None)
 
 
-def claim_for_comparison(folder: Path, question: Mapping[str, Any]) -> None:
-    """Records what δ is shared among, or checks that it is what was recorded."""
-    path = folder / MANIFEST
-    if not path.is_file():
-        require_unused_folder(folder, remedy="it holds no comparison, so choose a new folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json_bytes({"format": MANIFEST_FORMAT, **question}))
-        return
+def stored_question(folder: Path | None) -> dict[str, Any]:
+    """What a comparison's δ is shared among. Empty if the folder has none."""
+    if folder is None or not (path := folder / MANIFEST).is_file():
+        return {}
     try:
         stored = dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError):
@@ -209,7 +205,17 @@ def claim_for_comparison(folder: Path, question: Mapping[str, Any]) -> None:
             f"{path} has format {version!r:.20}, and this jaxcl reads {MANIFEST_FORMAT}. "
             "Upgrade it."
         )
-    if cause := first_difference(stored, dict(question)):
+    return {"on": "cumulative"} | stored
+
+
+def claim_for_comparison(folder: Path, question: Mapping[str, Any]) -> None:
+    """Records what δ is shared among, or checks that it is what was recorded."""
+    if not (stored := stored_question(folder)):
+        require_unused_folder(folder, remedy="it holds no comparison, so choose a new folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / MANIFEST, json_bytes({"format": MANIFEST_FORMAT, **question}))
+        return
+    if cause := first_difference(dict.fromkeys(question) | stored, dict(question)):
         raise InputError(
             f"{folder} holds another comparison ({cause}), and its δ is spent on that one. Repeat "
             "it to resume, or choose a new folder."

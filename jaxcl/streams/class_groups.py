@@ -17,7 +17,7 @@ from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.grouped import INCREMENTAL, GroupedStream
 from jaxcl.streams.pooled import require_class_labels
 from jaxcl.streams.roles import Pools, Roles, Sizes
-from jaxcl.types import Key, TaskInfo
+from jaxcl.types import Key, Numeric, TaskInfo, Tree
 
 CLASSES_PER_TASK = 2
 RARE = 5
@@ -124,15 +124,22 @@ class ClassGroups(GroupedStream):
     def _period(self) -> int:
         return len(self.groups)
 
-    def draw_description(self, key: Key, number: jax.Array) -> dict[str, jax.Array]:
-        group_of, count = self._group_of_class, len(self.groups)
-        is_own, labels = group_of == number % count, np.arange(len(group_of), dtype=np.int32)
+    def _places(self, key: Key) -> tuple[Numeric, Numeric]:
+        """For each class, in the run with that key: its group, and its position within that."""
+        within = np.zeros_like(self._group_of_class)
+        for group in self.groups:
+            within[group] = np.arange(len(group))
+        return self._group_of_class, within
+
+    def _description(self, key: Key, number: jax.Array, stock: Tree) -> dict[str, jax.Array]:
+        (group_of, within), count = self._places(key), len(self.groups)
+        is_own = group_of == number % count
         if self.incremental == "domain":
-            labels[self.groups] = np.arange(self.classes)
-            return {"labels": jnp.where(is_own, labels, 0), "active": jnp.ones(self.classes, bool)}
+            labels = jnp.where(is_own, within, 0).astype(jnp.int32)
+            return {"labels": labels, "active": jnp.ones(self.classes, bool)}
         so_far = group_of <= jnp.minimum(number, count - 1)
         active = is_own if self.incremental == "task" else so_far
-        return {"labels": jnp.asarray(labels), "active": jnp.asarray(active)}
+        return {"labels": jnp.arange(len(group_of), dtype=jnp.int32), "active": jnp.asarray(active)}
 
     def transform(
         self, description: dict[str, jax.Array], x: jax.Array, y: jax.Array

@@ -70,7 +70,9 @@ def test_a_real_difference_is_proved_and_a_slight_one_is_not(comparison):
 
 def test_differences_are_paired_and_share_delta_with_the_certificates(comparison):
     x = X[STREAM.pools.bound, 0]
-    expected = paired_difference((x > 0) & (x < 0.5), 0 * x, delta=0.05 / 2 / 6)
+    expected = paired_difference(
+        (x > 0) & (x < 0.5), 0 * x, delta=0.05 / 2 / 6 / 2 * (0.8 + 0.2 * 8 / 90)
+    )
     found = comparison.difference(FAR, EXACT)
     assert (found.lower, found.estimate, found.upper) == pytest.approx(expected)
     assert comparison.runs[FAR][0].certificate.settings.configurations == 2 * 4
@@ -85,12 +87,29 @@ def test_every_form_has_the_same_figures_and_keeps_names_as_text(comparison, fol
     assert rf"3. =good \& plain (cut=0.5) & {100 * risk:.2f}\% $\pm$" in comparison.table("latex")
     report = (folder / "out" / "report.html").read_text()
     assert f"{risk:.2%}" in report
+    assert "&amp;lt;b&amp;gt;" in comparison._repr_html_()
+    assert r"| 4. \<b\> | diverged |" in comparison.table("markdown")
     assert "4. &lt;b&gt;" in report
     summary = json.loads((folder / "out" / "summary.json").read_text())
     assert summary == {"format": 1} | comparison.as_dict()
     assert set(comparison.as_dict()) == documented("compare")
     of_any = set(Statement.as_dict(comparison.differences[0]))
     assert set(comparison.as_dict()["differences"][0]) == documented("a difference") | of_any
+
+
+def test_the_table_has_the_columns_asked_for_with_the_best_in_bold(comparison):
+    columns = ["final_accuracy", "final_certificate", "proved"]
+    lines = comparison.table("markdown", columns=columns, accuracies=True).splitlines()
+    heading = "| learner | final accuracy | final accuracy at least | less risk at the end than |"
+    assert lines[0] == heading and "| **100.00% ± 0.00** | **9" in lines[2]
+    far = comparison.frame().query("name == @FAR")
+    assert f"| {far.final_accuracy.mean():.2%} ± {100 * far.final_accuracy.std():.2f} |" in lines[4]
+    least = float(lines[4].split(" | ")[2].removesuffix("%")) / 100
+    assert 0 <= 1 - far.final_certificate.mean() - least < 1e-3
+    as_errors = comparison.table("latex", columns=columns[:1], accuracies=False)
+    assert "final error" in as_errors and r"\textbf{0.00\% $\pm$ 0.00}" in as_errors
+    with pytest.raises(InputError, match="matrix=True"):
+        comparison.table(columns=["forgetting"])
 
 
 def test_tensorboard_gets_each_tasks_metrics(comparison, folder):
@@ -130,7 +149,7 @@ def test_a_window_takes_the_last_tasks_and_a_failed_premise_proves_nothing():
     assert window.differences[0].estimate == pytest.approx(first - second)
     assert "averaged over task 4 " in str(window).replace("\n", " ")
     stale = streams.permuted(STREAM.dataset, 2, protocol="paper", test=1)
-    reused = jaxcl.compare(stale, [THRESHOLD], 1, grid=grid, predictor="fixed")
+    reused = jaxcl.compare(stale, [THRESHOLD], 1, grid=grid, predictor="fixed", on="cumulative")
     assert "premise 1 fails" in reused.differences[0].obstacle
     assert reused.rows()[0]["certificate"] is None
 
@@ -159,6 +178,8 @@ def test_missing_labels_cannot_prove_a_difference():
         (["sgd", "ewc"], {}, "come from a factory"),
         ([THRESHOLD], {"grid": {"cat": [1, 2]}}, "Did you mean 'cut'"),
         ([THRESHOLD], {"grid": {"cut": [1, 2]}, "last": 5}, "last is above"),
+        ([THRESHOLD], {"grid": {"cut": [1, 2]}, "last": 2, "on": "final"}, "no `last`"),
+        ([THRESHOLD], {"grid": {"cut": [1, 2]}, "seeds": "all"}, "auto"),
     ],
 )
 def test_bad_input_is_named(learners, options, message):
@@ -186,7 +207,10 @@ def test_a_stored_comparison_resumes_from_its_toml_file(tmp_path, capsys):
     risks = [row["empirical_risk"] for row in found["rows"]]
     # The second row meets other tasks and examples than the stored one did.
     assert "an earlier release began" in found["differences"][0]["obstacle"]
-    assert main(["compare", str(path), "--json", "--out", str(tmp_path / "new")]) == 0
+    assert (
+        main(["compare", str(path), "--json", "--out", str(tmp_path / "new"), "--on=cumulative"])
+        == 0
+    )
     anew = json.loads(capsys.readouterr().out)
     gap = anew["rows"][0]["empirical_risk"] - anew["rows"][1]["empirical_risk"]
     assert anew["differences"][0]["estimate"] == pytest.approx(gap)
