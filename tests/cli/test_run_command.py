@@ -29,7 +29,8 @@ def test_with_no_arguments_it_certifies_real_data_well_below_chance(monkeypatch)
     out, err = " ".join(result.stdout.split()), result.stderr
     assert "left" in err
     assert "With probability at least 95%" in out
-    assert float(out.split("at most")[1].split("%")[0]) < 25
+    final, along = (float(part.split("%")[0]) for part in out.split("error at most")[1:3])
+    assert along < 25 < final < 50
 
 
 @pytest.mark.slow
@@ -85,8 +86,8 @@ def test_a_model_on_fixed_features_predicts_images(run, digits, tmp_path):
 def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command, tmp_path):
     status, out, _ = run("split", "--protocol", "paper", "--out", tmp_path)
     assert status == 0
-    assert "Not a certificate: premise 1" in out
-    assert "With probability" not in out
+    assert "Not a certificate: premise 1" in out and "Along the way: not certified" in out
+    assert out.count("With probability") == 1  # The final model's, on the test pool.
     assert "not a certificate" in (tmp_path / "ledger-seed0.csv").read_text()
     assert jaxcl_command("certify", tmp_path / "ledger-seed0.csv").status == 1
     assert jaxcl_command("certify", tmp_path / "ledger-seed0.csv", "--max-risk", 1).status == 1
