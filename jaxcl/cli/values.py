@@ -86,6 +86,10 @@ def _listing(read: Callable[[str], Any], may_be_one: bool) -> Callable[[str], An
     return read_all
 
 
+def _class_order(text: str) -> Any:
+    return text if text == "seed" else _listing(_whole_or_name, may_be_one=False)(text)
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 
@@ -126,6 +130,7 @@ def _cost(text: str) -> str | dict[str, float | str]:
 # An option that takes several of these is read as the first.
 SINGLE = {str: Form(str, "NAME"), float: Form(_number, "X"), int: Form(_whole, "N")}
 SPECIAL = {
+    "class_order": Form(_class_order, "seed|A,B"),
     "cost": Form(_cost, "COLUMN|KIND=COST,..."),
     "max_age": Form(_days, "DAYS"),
     "segment": Form(str, "COLUMN", "append"),

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jaxcl.lazy import on_first_use
-from jaxcl.streams.class_groups import classes as classes
+from jaxcl.streams.class_tasks import classes as classes
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.generators import generated
 from jaxcl.streams.given_tasks import from_tasks

@@ -164,19 +164,24 @@ class DatasetStream(PooledStream):
             return np.zeros((len(tasks), 0), np.int32)
         with jax.ensure_compile_time_eval():
             numbers = np.asarray(tasks, np.int32)
-            return np.asarray(self._compiled_ids(key, numbers, role, self._arrays.tables))
+            return np.asarray(self._compiled_ids(key, numbers, role, self._arrays))
 
     @functools.cached_property
     def _compiled_ids(self) -> Callable[..., jax.Array]:
-        def of_tasks(key: Key, tasks: jax.Array, role: str, tables: Tables) -> jax.Array:
+        def of_tasks(key: Key, tasks: jax.Array, role: str, arrays: Arrays) -> jax.Array:
+            tables = self._tables(key, arrays)
             return jax.lax.map(lambda task: self._schedule.ids(key, task, role, tables), tasks)
 
         return jax.jit(of_tasks, static_argnums=2)
 
+    def _tables(self, key: Key, arrays: Arrays) -> Tables:
+        """Traced: those of the run with that key."""
+        return arrays.tables
+
     def draw(self, key: Key, task: jax.Array, role: str, arrays: Arrays) -> Drawn | None:
         if getattr(self._rows, role) == 0:
             return None
-        ids = self._schedule.ids(key, task, role, arrays.tables)
+        ids = self._schedule.ids(key, task, role, self._tables(key, arrays))
         rows = ids
         if self.has_padding and role in ("train", "test"):
             # A learner that ignores the mask must still meet no example of another role.

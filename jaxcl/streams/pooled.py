@@ -115,14 +115,17 @@ class PooledStream(Stream):
 
     def _largest_mixed_sample(self, pools: Pools) -> int:
         firsts = np.unique(self._families).tolist()
-        room = {first: len(self.pools_for(first, pools).bound) for first in firsts}
+        room = {first: self._fewest(first, self.pools_for(first, pools).bound) for first in firsts}
         return largest_mixed_sample(self._families, room, self.roles.samples or 1)
 
     def _within_quotas(self, pools: Pools, sizes: Sizes) -> Sizes:
         if self.roles.samples is None or self._is_in_sequence:
             for family, turns in enumerate(np.bincount(self._families)):
                 if turns and self._has_quotas(family, pools, sizes):
-                    room = quotas.capacity(self.dataset.y[self.pools_for(family, pools).bound])
+                    ids = self.pools_for(family, pools).bound
+                    room = (
+                        quotas.capacity(self.dataset.y[ids]) * self._fewest(family, ids) / len(ids)
+                    )
                     most = max(int(room // turns) - sizes.train, 1)
                     sizes = sizes._replace(sample=min(sizes.sample, most))
         return sizes
@@ -173,7 +176,9 @@ class PooledStream(Stream):
     def _rows(self) -> Sizes:
         """`sizes`, with an equal share of another pool where there is no reserve."""
         families = enumerate(np.bincount(self._families))
-        share = min(len(self._reserve_for(first)) // turns for first, turns in families if turns)
+        share = min(
+            self._fewest(at, self._reserve_for(at)) // turns for at, turns in families if turns
+        )
         return self.sizes._replace(reserve=self.sizes.reserve or int(share))
 
     def choose_sizes(self) -> Sizes:
@@ -182,6 +187,10 @@ class PooledStream(Stream):
     def pools_for(self, number: int, pools: Pools) -> Pools:
         """The examples that task `number` draws on."""
         return pools
+
+    def _fewest(self, number: int, ids: np.ndarray) -> int:
+        """How many of the examples that a task may draw on it has in every seed."""
+        return len(ids)
 
     @functools.cached_property
     def outline(self) -> Outline:  # type: ignore[override]
@@ -301,7 +310,7 @@ class PooledStream(Stream):
     @functools.cached_property
     def _failed_by_test_pool(self) -> Mapping[int, str]:
         use = self._use()
-        tested = np.concatenate(list(map(self._reserve_for, np.unique(self._families))))
+        tested = np.unique(np.concatenate([*map(self._reserve_for, np.unique(self._families))]))
         trained, listed = np.concatenate([use.train, use.scored]), {*use.listed} - {"test"}
         use = use._replace(scored=tested, train=trained, test=tested[:0], listed=listed)
         if use.disguisable is not None:
@@ -337,7 +346,7 @@ class PooledStream(Stream):
         trained, kept = ids[~np.isin(ids, self._units.with_relatives(scored))], len(scored)
         other = self._changed(pools=Pools(trained, scored, ids[:0], ids[:0]), _is_tuning=True)
         bound, train = (
-            [len(self.pools_for(number, other.pools)[role]) for number in range(self._period)]
+            [self._fewest(at, self.pools_for(at, other.pools)[role]) for at in range(self._period)]
             for role in (1, 0)
         )
         for_prior = min(self.sizes.train, max(train)) if len(trained) else self.sizes.train

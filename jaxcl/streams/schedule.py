@@ -21,7 +21,7 @@ from jaxcl.types import PADDING, Key, Numeric
 
 TASKS_TESTED = 64
 """Under `seen`, a sample may be too small to reach every task. The test still reaches this many."""
-TRAIN, TEST, BOUND, LABELS, MIXING = (np.uint32(2**32 - use) for use in range(1, 6))
+TRAIN, TEST, BOUND, LABELS, MIXING, CLASSES = (np.uint32(2**32 - use) for use in range(1, 7))
 """The uses of a run's key. A task's description takes the task's number, which is smaller."""
 
 
@@ -38,6 +38,12 @@ class Lists(NamedTuple):
         return cls(
             np.concatenate(lists, dtype=np.int32), counts.cumsum(dtype="i4") - counts, counts
         )
+
+    def regrouped(self, rows: jax.Array) -> "Lists":
+        """As many lists, with each id in the one that `rows` gives, or in none. They keep order."""
+        counts = jnp.bincount(rows, length=len(self.counts)).astype(jnp.int32)
+        ids = jnp.asarray(self.ids)[jnp.argsort(rows, stable=True)]
+        return Lists(ids, counts.cumsum(dtype=jnp.int32) - counts, counts)
 
     def take(self, row: Numeric, places: jax.Array, key: Key | None, *salts: Numeric) -> jax.Array:
         """From a list, shuffled if there is a `key`. Places past its end start again."""
