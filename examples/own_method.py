@@ -1,4 +1,6 @@
-"""A new method, made from parts, against two baselines, with the differences that are proved."""
+"""A new method against four baselines, over five orders of the classes, as a table for a paper."""
+
+from pathlib import Path
 
 import optax
 
@@ -6,23 +8,27 @@ import jaxcl
 from jaxcl import learners, models, streams
 from jaxcl.learners import parts
 
-# Two new digits a task. Each model is scored on all the digits so far, so forgetting counts.
-stream = streams.classes(jaxcl.data.load(), incremental="class", scope="seen", bound_pool=2000)
+stream = streams.classes(jaxcl.data.load(), incremental="class", class_order="seed")
 model, steps = models.mlp([64]), {"batch_size": 16, "learning_rate": 0.003}
 
-# The method: replay a small buffer, and let the weights shrink a little at every step.
+# The method: replay, shrink the weights a little at every step, and predict with their average.
 shrink = parts.Part(
     "shrink",
     {"keep": 0.999},
     after_step=lambda now: now.replace(weights=optax.tree.scale(now.hyper["keep"], now.weights)),
 )
-entrants = {
-    "sgd": learners.sgd(model, **steps),
-    "replay": learners.replay(model, buffer_size=100, **steps),
-    "ours": learners.compose(model, parts.rehearse(100), shrink, **steps),
-}
+ours = learners.compose(model, parts.rehearse(100), shrink, parts.moving_average(0.9), **steps)
 
-comparison = jaxcl.compare(stream, entrants, seeds=2)
+entrants = {
+    "ours": ours,
+    "sgd": learners.sgd(model, **steps),
+    "ewc": learners.ewc(model, **steps),
+    "replay": learners.replay(model, buffer_size=100, **steps),
+    "ncm": learners.ncm(models.linear()),
+}
+comparison = jaxcl.compare(stream, entrants, seeds=5)
 print(comparison)
-print(comparison.table("latex"))
+
+columns = ["final_accuracy", "final_certificate", "proved"]
+Path("own_method.tex").write_text(comparison.table("latex", columns=columns, accuracies=True))
 comparison.figure().savefig("own_method.png", dpi=80)

@@ -25,6 +25,8 @@ CASES = {
     "ewc, drawn, online": {**NOISY, "strength": 1.0, "decay": 0.5},
     "vcl, drawn": {**STEPS, **DRAWS, "initial_scale": FRESH_HEAD_SCALE},
     "ranpac, drawn, unequal": {"width": 32, "posterior_scale": FRESH_HEAD_SCALE},
+    "ncm, fixed": {},
+    "icarl, fixed": {**BUFFERED, "learning_rate": 1.0},
     "l2_init, drawn": {**NOISY, "strength": 0.01},
     "shrink_perturb, drawn": {**NOISY, "interval": 3},
     "redo, fixed": {**NOISY, "learning_rate": 1.0, "interval": 3, "threshold": 0.5},
@@ -36,6 +38,7 @@ CASES = {
     },
 }
 MODELS = {"ranpac": models.linear(), "redo": models.mlp([8]), "continual_backprop": models.mlp([8])}
+MODELS |= {"ncm": models.linear(), "icarl": models.mlp([8])}
 
 
 def method_trials(case: str) -> Callable[[int], Iterator[Trial]]:

@@ -13,10 +13,12 @@ from jaxcl.learners.der import der as der
 from jaxcl.learners.er_ace import er_ace as er_ace
 from jaxcl.learners.ewc import ewc as ewc
 from jaxcl.learners.gdumb import gdumb as gdumb
+from jaxcl.learners.icarl import icarl as icarl
 from jaxcl.learners.joint import joint as joint
 from jaxcl.learners.l2_init import l2_init as l2_init
 from jaxcl.learners.lwf import lwf as lwf
 from jaxcl.learners.mas import mas as mas
+from jaxcl.learners.ncm import ncm as ncm
 from jaxcl.learners.objective import minimise_certificate
 from jaxcl.learners.protocols import held_out, self_certified
 from jaxcl.learners.ranpac import ranpac as ranpac

@@ -60,9 +60,16 @@ class Reservoir(NamedTuple):
         _, kept = lax.top_k(jnp.concatenate([self.priority, new.priority]), len(self.priority))
         return jax.tree.map(lambda old, new: jnp.concatenate([old, new])[kept], self, new)
 
-    def offer_balanced(self, key: Key, info: TaskInfo, batch: Batch) -> "Reservoir":
-        """As `offer`, but each class of each head gets an equal share, or all that it has."""
+    def offer_balanced(
+        self, key: Key, info: TaskInfo, batch: Batch, priority: jax.Array | None = None
+    ) -> "Reservoir":
+        """As `offer`, but each class of each head gets an equal share, or all that it has.
+
+        A `priority` above 0 for each example takes the place of a random one.
+        """
         new = self._candidates(key, info, batch, None)
+        if priority is not None:
+            new = new._replace(priority=jnp.where(batch.mask, priority, EMPTY).astype(jnp.float32))
         both = jax.tree.map(lambda old, new: jnp.concatenate([old, new]), self, new)
         labels = both.y if is_one_class(both.y) else both.info.head
         order = jnp.lexsort((-both.priority, labels, both.info.head))

@@ -14,7 +14,7 @@ from jaxcl import prng
 from jaxcl.errors import InputError
 from jaxcl.learners.averaging import for_another_head
 from jaxcl.learners.loops import repeat
-from jaxcl.learners.part import Examples, Now, Part, changed_by
+from jaxcl.learners.part import Examples, Now, Part, changed_by, to_evaluate
 from jaxcl.learners.training import Descent, Progress, Step, Training, key_for
 from jaxcl.models.heads import first_task, in_training, task_part, with_task_part
 from jaxcl.models.inputs import count_rows
@@ -84,7 +84,9 @@ class Composed:
         return once(0, during) if most == 1 else repeat(times, most, once, during, skip=True)
 
     def predict(self, during: Descent, info: TaskInfo, x: Tree) -> Tree:
-        return self.model.apply(during.parameters._replace(frozen=during.tracked[0]), info, x)
+        frozen, memory = during.tracked
+        weights = to_evaluate(self.part, during.parameters._replace(frozen=frozen), memory)
+        return self.model.apply(weights, info, x)
 
     def end(
         self, key: Key, hyper: Hyper, state: Trained, during: Descent, info: TaskInfo, batch: Batch

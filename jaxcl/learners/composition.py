@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxcl.errors import InputError
 from jaxcl.learners.composed import Composed, Trained
-from jaxcl.learners.part import Part, chain
+from jaxcl.learners.part import Part, chain, to_evaluate
 from jaxcl.learners.per_weight import require_positive_weights, shaped_like
 from jaxcl.learners.training import Training
 from jaxcl.options import Factory, declared, recorded
@@ -52,7 +52,7 @@ def compose(
         {**options.hyper, **part.hyper, **own},
         update.init,
         update,
-        weights=lambda state: state.weights,
+        weights=lambda state: to_evaluate(part, state.weights, state.memory),
         scale=scale,
         name=name or part.name,
         batch_size=options.batch_size,

@@ -128,6 +128,8 @@ class Part(NamedTuple):
     """Its `before_task` needs all of the task's examples, so it cannot learn online."""
     counts_tasks: bool = False
     """It needs the task's number, so it cannot do without boundaries."""
+    evaluated: Callable[[Weights, Tree], Weights] | None = None
+    """`evaluated(weights, memory) -> weights`: those that are scored, and that predict."""
 
 
 @recorded()
@@ -184,7 +186,13 @@ def chain(*parts: Part) -> Part:
 
         return through_all
 
+    def evaluated(weights: Weights, memory: Tree) -> Weights:
+        for part, own in zip(parts, memory, strict=True):
+            weights = to_evaluate(part, weights, own)
+        return weights
+
     hooks: dict[str, Any] = {
+        "evaluated": evaluated,
         "replay": each("replay"),
         "examples": lambda now: each("examples")(now)[choosers[0]],
         "penalty": lambda now: sum(jax.tree.leaves(each("penalty")(now))),
@@ -202,6 +210,10 @@ def chain(*parts: Part) -> Part:
         each("init"),
         **{hook: call for hook, call in hooks.items() if any(getattr(p, hook) for p in parts)},
     )
+
+
+def to_evaluate(part: Part, weights: Weights, memory: Tree) -> Weights:
+    return weights if part.evaluated is None else part.evaluated(weights, memory)
 
 
 def changed_by(part: Part, hook: str, now: Now) -> Now:

@@ -7,10 +7,12 @@ from jaxcl.learners.der import dark_replay
 from jaxcl.learners.er_ace import asymmetric_replay
 from jaxcl.learners.ewc import elastic_penalty
 from jaxcl.learners.gdumb import balanced_examples, from_scratch
+from jaxcl.learners.icarl import binary_distillation, herded_exemplars
 from jaxcl.learners.joint import all_examples
 from jaxcl.learners.l2_init import initial_penalty
 from jaxcl.learners.lwf import distil
 from jaxcl.learners.mas import sensitivity_penalty
+from jaxcl.learners.moving_average import moving_average
 from jaxcl.learners.part import Examples, Now, Part, chain, unmasked
 from jaxcl.learners.redo import recycle_dormant
 from jaxcl.learners.replay import rehearse
@@ -26,13 +28,16 @@ __all__ = [
     "all_examples",
     "asymmetric_replay",
     "balanced_examples",
+    "binary_distillation",
     "chain",
     "dark_replay",
     "distil",
     "elastic_penalty",
     "from_scratch",
+    "herded_exemplars",
     "initial_penalty",
     "is_masked",
+    "moving_average",
     "project_gradients",
     "recycle_dormant",
     "rehearse",

@@ -9,13 +9,14 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxcl import prng
-from jaxcl.errors import InputError, require_count, require_positive
+from jaxcl.errors import require_count, require_positive
+from jaxcl.learners.class_means import require_a_head
 from jaxcl.learners.composed import Trained
 from jaxcl.learners.composition import LEARNERS, PAPER_SCALE
 from jaxcl.learners.minibatches import fold_minibatches
-from jaxcl.models.heads import first_task, is_head, slot_of
+from jaxcl.models.heads import first_task, slot_of
 from jaxcl.options import recorded
-from jaxcl.outputs import has_label, mask_classes, require_classes
+from jaxcl.outputs import has_label, mask_classes
 from jaxcl.types import (
     Batch,
     Hyper,
@@ -124,13 +125,7 @@ def ranpac(
 
     def init(key: Key, hyper: Hyper, spec: Spec) -> Trained:
         model_key, projection_key = prng.split(key)
-        require_classes(jax.eval_shape(spec.padding).y, "ranpac")
-        own = model.init(model_key, spec)
-        if spec.classes < 2 or not is_head(own.heads):
-            raise InputError(
-                "ranpac needs classes to predict, and a model with a linear head to replace. Make "
-                'the model with heads="shared", or use another learner.'
-            )
+        require_a_head("ranpac", spec, own := model.init(model_key, spec))
         heads, inputs, _ = own.heads["kernel"].shape
         dtype = jnp.promote_types(own.heads["kernel"].dtype, jnp.float32)
         # W takes the place of the model's head.

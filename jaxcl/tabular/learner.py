@@ -31,7 +31,10 @@ TABLE_HIDDEN = (32,)
 TABLE_TRAINING = {"learning_rate": 0.01, "batch_size": 64, "min_steps": 16, "weight_decay": 0.3}
 """With a few dozen labels a task, one epoch would be a single step."""
 NOT_FOR_TABLES = {
-    "ranpac": "its sums need fixed features, and a table's scaling moves. Use replay, for one",
+    **dict.fromkeys(
+        ("ranpac", "ncm"),
+        "its sums need fixed features, and a table's scaling moves. Use replay, for one",
+    ),
     "joint": "it must hold every row, and a table may grow. Use gdumb with a large buffer",
 }
 

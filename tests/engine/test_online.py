@@ -178,7 +178,7 @@ def test_under_jit_vmap_and_grad():
     traces = jax.jit(jax.vmap(lambda seed: program(program.hyper, program.plan(seed))))(
         jnp.arange(2)
     )
-    swept = jaxcl.run(stream, learner, 1, loss=losses.soft_error())
+    swept = jaxcl.sweep(stream, learner, 2, loss=losses.soft_error())[1]
     assert program.finish(traces)[1].certificate.value == pytest.approx(swept.certificate.value)
     with jax.enable_x64(True):
         assert_slopes_match(stream.for_tuning(), learner)

@@ -26,6 +26,7 @@ OPTIONS = {
     "ranpac": {"width": 6},
     "vcl": {"training_draws": 2, "prediction_draws": 2},
     "gdumb": {"buffer_size": 12, "epochs": 1},
+    "icarl": {"buffer_size": 6},
     "joint": {"buffer_size": 64},
     "der": {"buffer_size": 6},
     "er_ace": {"buffer_size": 6},
@@ -47,11 +48,11 @@ def mixture(model, **training):
     )
     halve = parts.Part(gradients=lambda now, gradients: optax.tree.scale(0.5, gradients))
     penalties = parts.elastic_penalty(), parts.synaptic_penalty()
-    return learners.compose(model, logits, *penalties, halve, **training)
+    return learners.compose(model, logits, *penalties, halve, parts.moving_average(0.5), **training)
 
 
 FACTORIES = {**learners.LEARNERS, "mixture": mixture}
-BY_GRADIENTS = [name for name in FACTORIES if name != "ranpac"]
+BY_GRADIENTS = [name for name in FACTORIES if name not in ("ranpac", "ncm")]
 QUICK = ("vi", "align", "bayes_head", "mixture")
 EAGER = ("mixture", "align", "joint", "vi", "vcl", "bayes_head", "ranpac")
 """Eager runs compile each operation apart. These cover every training loop and every hook."""
@@ -198,5 +199,5 @@ def test_statistics_move_on_augmented_examples_and_never_reach_the_scored_predic
     chex.assert_trees_all_equal(context, other_context)
     # Every step saw inputs that were all alike, so each moved the variance from 1 towards 0.
     variance = next(leaf for path, leaf in jax.tree.leaves_with_path(frozen) if "var" in str(path))
-    steps = {"bayes_head": 2, "vcl": 9, "joint": 8}.get(name, 6)
+    steps = {"bayes_head": 2, "vcl": 9, "joint": 8, "icarl": 7}.get(name, 6)
     np.testing.assert_allclose(variance, 0.99**steps, rtol=1e-4)

@@ -62,7 +62,7 @@ def assert_slopes_match(stream, learner, relabelled=None, predictor=None):
         )
         slope, difference = optax.tree.vdot(gradient[name], way), (above - below) / (2 * STEP)
         np.testing.assert_allclose(slope, difference, rtol=1e-4, atol=1e-8, err_msg=name)
-    main = "learning_rate" if "learning_rate" in gradient else "ridge"
+    main = next(name for name in ("learning_rate", "ridge", "temperature") if name in gradient)
     assert abs(optax.tree.vdot(gradient[main], program.hyper[main])) > 1e-6
 
 

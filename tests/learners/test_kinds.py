@@ -155,7 +155,7 @@ KINDS = {
     "tree": (TAGS[0], {"tags": TAGS[1], "value": NUMBERS}, 3),
 }
 REFUSED = {"align": KINDS, "bayes_head": KINDS, "ranpac": KINDS, "er_ace": ["vector", "tree"]}
-REFUSED["vcl"] = ["vector"]
+REFUSED |= {"vcl": ["vector"], "icarl": KINDS, "ncm": KINDS}
 
 
 def traced(learner, kind):

@@ -193,7 +193,7 @@ def test_padding_changes_no_batch_statistic():
 
 
 def test_help_lists_every_option():
-    for factory in {compose, *learners.LEARNERS.values()} - {learners.ranpac}:
+    for factory in {compose, *learners.LEARNERS.values()} - {learners.ranpac, learners.ncm}:
         assert {"epochs", "crop", "optimizer"} <= inspect.signature(factory).parameters.keys()
 
 

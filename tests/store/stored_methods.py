@@ -19,8 +19,8 @@ from tests.store.records import record_of
 SAMPLES = Path(__file__).parent / "samples" / "methods-1"
 BUFFER = {"buffer_size": 16}
 OPTIONS = {
-    **dict.fromkeys(["agem", "der", "er_ace"], BUFFER),
-    **{name: {} for name in ["continual_backprop", "joint", "l2_init", "lwf", "mas"]},
+    **dict.fromkeys(["agem", "der", "er_ace", "icarl"], BUFFER),
+    **{name: {} for name in ["continual_backprop", "joint", "l2_init", "lwf", "mas", "ncm"]},
     **{name: {"interval": 4} for name in ["redo", "shrink_perturb"]},
     "gdumb": BUFFER | {"epochs": 4},
     "ranpac": {"width": 8},
@@ -33,7 +33,7 @@ X = np.random.RandomState(0).normal(size=(280, 3)).astype(np.float32)
 
 
 def learner_of(name):
-    steps = {} if name == "ranpac" else {"learning_rate": 0.03}
+    steps = {} if name in ("ranpac", "ncm") else {"learning_rate": 0.03}
     return LEARNERS[name](models.mlp([4]), batch_size=16, **steps, **OPTIONS[name])
 
 
