@@ -103,7 +103,7 @@ def test_grad_jvp_scan_and_shard_map_agree():
 @pytest.mark.slow
 def test_a_flat_loss_and_a_saturated_certificate_have_slopes():
     learner = learners.sgd(models.linear(), learning_rate=0.1, posterior_scale=1e-3)
-    program = jaxcl.program(TUNING, learner)
+    program = jaxcl.program(TUNING, learner, predictor="drawn")
     with pytest.warns(UserWarning, match="'0-1' has no gradient"):
         value, slopes = jax.value_and_grad(lambda h: program(h, program.plan(0)).certificate)(
             program.hyper

@@ -121,12 +121,9 @@ def test_a_folder_takes_more_seeds_and_tasks_and_learns_as_the_whole_sweep(digit
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("roles", "options"),
-    [({}, {"bound": "eq3"}), ({}, {"bound": "eq1"}), ({"reserve_pool": 80}, {})],
-)
-def test_it_takes_no_more_tasks_where_their_number_was_planned(digits, tmp_path, roles, options):
-    stream, learner = streams.permuted(digits, 4, **roles), learners.sgd(models.linear())
+@pytest.mark.parametrize("options", [{"bound": "eq3"}, {"bound": "eq1"}, {"matrix": True}])
+def test_it_takes_no_more_tasks_where_their_number_was_planned(digits, tmp_path, options):
+    stream, learner = streams.permuted(digits, 4), learners.sgd(models.linear())
 
     def interrupt(*_):
         raise KeyboardInterrupt

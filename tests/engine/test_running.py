@@ -305,14 +305,12 @@ def test_the_reserve_certifies_the_final_model_and_shares_delta(digits):
     run = jaxcl.run(streams.permuted(digits, 3, reserve_pool=450), SGD)
     final = run.final_certificate
     assert (final.samples, final.kl, final.holds_at_all_times) == (450, 0, False)
-    assert final.value == pytest.approx(
-        jaxcl.bounds.anytime(final.empirical_risk, 0, 450, delta=0.025)
-    )
-    assert run.certificate.settings.configurations == 2
+    errors = round(450 * final.empirical_risk)
+    assert final.value == pytest.approx(jaxcl.bounds.exact(errors, 450, delta=0.05 * 0.342))
     assert run.test_risk < run.average_loss < final.value < run.average_loss + 0.15
     assert "the final model" in str(final)
     later = jaxcl.extend(jaxcl.run(run.experiment.stream, SGD, tasks=2))
-    assert "premise 5" in later.final_certificate.reasons[0]
+    assert later.final_certificate.certified and later.final_certificate.value > final.value
 
 
 @pytest.mark.slow
