@@ -48,10 +48,10 @@ class SeenExamples:
         def share(ids: np.ndarray) -> float:
             equal = np.isin(np.unique(row_keys(dataset.x, ids)), self.contents).sum()
             related = np.isin(_groups(dataset, ids), self.groups).sum()
-            return max(equal, related) / max(min(len(ids), len(self.ids)), 1)
+            return int(max(equal, related)) / max(min(len(ids), len(self.ids)), 1)
 
         # Public data sets hold a few accidental copies. A small task counts as much as a large one.
-        return max(share(ids), np.mean(list(map(share, tasks)))) > TOLERATED_SHARE
+        return max(share(ids), sum(map(share, tasks)) / len(tasks)) > TOLERATED_SHARE
 
 
 def _groups(dataset: Dataset, ids: np.ndarray) -> np.ndarray:

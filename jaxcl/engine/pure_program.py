@@ -272,14 +272,21 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         scores = scores if is_tuning else lax.stop_gradient(scores)
         is_sound = ok if experiment.seals_final_samples else records.finite.all()
         final, forgetting = traced_statements(experiment, scores, kept, among, is_sound)
-    per_task = (
-        risks,
-        score.kl,
-        test_risk if usage.test.size else None,
-        flat_metrics(records.metrics),
+    return Trace(
+        certificate,
+        objective,
+        is_ok,
+        empirical_risk=risks,
+        kl=score.kl,
+        test_risk=test_risk if usage.test.size else None,
+        metrics=flat_metrics(records.metrics),
+        state=state,
+        seed=seed,
+        hyper=hyper,
+        evidence=Evidence(kept, mapped, seeds, declared),
+        final_certificate=final,
+        certified_forgetting=forgetting,
     )
-    rest = state, seed, hyper, Evidence(kept, mapped, seeds, declared), final, forgetting
-    return Trace(certificate, objective, is_ok, *per_task, *rest)
 
 
 def _why_no_gradient(experiment: Experiment) -> str | None:

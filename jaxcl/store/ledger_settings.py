@@ -161,7 +161,7 @@ def read_stored(table: Table, mark: str | None) -> Stored | None:
             "the ledger as it was written; jaxcl.read_ledger and Ledger.add can extend it."
         )
     # In an older ledger, a column with a newer setting's name is the user's own.
-    stored = (name for name in SETTING_NAMES if version >= 3 or name not in SINCE_FORMAT_3)
+    stored = (name for name in SETTING_NAMES if version not in (1, 2) or name not in SINCE_FORMAT_3)
     settings = {name: (text if name in TEXT_SETTINGS else number)(name) for name in stored}
     settings = {name: value for name, value in settings.items() if value is not None}
     known: dict[str, Any] = {name: text(name) for name in ("protocol", "loss", "sampling")}
