@@ -309,6 +309,8 @@ class PooledStream(Stream):
 
     @functools.cached_property
     def _failed_by_test_pool(self) -> Mapping[int, str]:
+        if self.roles.tuned_on_test:
+            return {2: "the test pool took part in tuning, as `tuned_on_test` declares"}
         use = self._use()
         tested = np.unique(np.concatenate([*map(self._reserve_for, np.unique(self._families))]))
         trained, listed = np.concatenate([use.train, use.scored]), {*use.listed} - {"test"}

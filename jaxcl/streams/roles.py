@@ -84,6 +84,8 @@ class Roles:
     """What a task's predictor is scored on: that task, or with `seen`, all tasks so far."""
     boundaries: bool = True
     """Whether an `online` learner is told where tasks change, and which classes each has."""
+    tuned_on_test: bool = False
+    """Declares that the test pool took part in tuning, so that it certifies no final model."""
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PROTOCOLS)

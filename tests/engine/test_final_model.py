@@ -140,6 +140,13 @@ def test_the_command_leads_with_the_final_model_and_stores_its_figures(
 
 
 @pytest.mark.slow
+def test_a_test_pool_that_was_tuned_on_certifies_no_final_model(digits):
+    run = jaxcl.run(streams.split(digits, 3, protocol="online", tuned_on_test=True), LEARNER)
+    assert run.certificate.certified and not run.certified_forgetting.certified
+    assert "premise 2" in run.final_certificate.reasons[0]
+
+
+@pytest.mark.slow
 def test_a_test_set_that_tasks_share_scores_the_final_model_once():
     random = np.random.default_rng(0)
     x, y = random.normal(size=(4, 120, 5)), random.integers(2, size=(4, 120))

@@ -51,7 +51,9 @@ def test_run_oracle_is_a_run_on_a_scenario():
     sizes, langevin = {"tasks": 3, "features": 3, "active": 2}, oracle.Langevin(16, **STEPS)
     result = oracle.run_oracle(oracle.OracleSettings("gradual", **sizes, langevin=langevin), 5)
     stream = oracle.scenario("gradual", **sizes, samples=16, protocol="self")
-    run = jaxcl.run(stream, oracle.warm_start(oracle.Linear(3), **STEPS), 5, loss=LOSS)
+    run = jaxcl.run(
+        stream, oracle.warm_start(oracle.Linear(3), **STEPS), 5, loss=LOSS, predictor="drawn"
+    )
     found = Predictors(run.metrics["slope"], run.metrics["spread"])
     risks = oracle.true_risk(found, stream.true_weights(5))
     assert risks.mean() == pytest.approx(result.summary()["cumulative_loss"], rel=1e-4)
