@@ -44,8 +44,9 @@ def with_features(
     weights are known to have seen the examples.
 
     Args:
-        names: `edges`, `resnet18`, a transformer as for `models.transformer`, or a function that
-            takes an array of inputs, or a list of texts, and gives a row of numbers for each.
+        names: `edges`, `strokes`, `resnet18`, a transformer as for `models.transformer`, or a
+            function that takes an array of inputs, or a list of texts, and gives a row of numbers
+            for each.
         weights: for `resnet18`, as for that model.
         resolution: the side to which a transformer scales whole images. By default it says.
         max_tokens: where a transformer cuts texts short. By default at its own limit, or 256.

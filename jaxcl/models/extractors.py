@@ -8,12 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.ndimage import map_coordinates
 
 from jaxcl.models.inputs import as_float
 from jaxcl.models.resnet import DEFAULT_WEIGHTS, ResNetTrunk, resnet18
 from jaxcl.types import Spec, Tree
 
 DIRECTIONS, ZONES = 8, 7
+FRAME = 4.5
+"""An upright image spans this many standard deviations of its ink."""
+LEAST_INK = 1e-6
+"""Added to every pixel, so that a blank image has moments too."""
 RESNET_MIN_SIDE = 64
 """At 32 pixels the trunk's last stage has one position left, and its features are poor."""
 
@@ -58,6 +63,36 @@ def edges() -> Extractor:
     return Extractor(_edge_histograms)
 
 
+def _upright(image: jax.Array) -> jax.Array:
+    """Centred, unslanted and scaled, by the moments of its own brightness."""
+    ink, (height, width) = abs(image).mean(-1) + LEAST_INK, image.shape[:2]
+    rows, columns = jnp.indices(ink.shape, image.dtype)
+
+    def mean(values: jax.Array) -> jax.Array:
+        return (ink * values).sum() / ink.sum()
+
+    down, across = rows - mean(rows), columns - mean(columns)
+    # A pixel's own variance is 1/12, so even a single row has a height.
+    tall = jnp.sqrt(mean(down**2) + 1 / 12)
+    slant = mean(down * across) / tall**2
+    wide = jnp.sqrt(mean((across - slant * down) ** 2) + 1 / 12)
+    # The shorter side is stretched only part of the way, or a 1 would become a blot.
+    longer = jnp.maximum(tall, wide)
+    down = ((rows + 0.5) / height - 0.5) * FRAME * jnp.sqrt(tall * longer)
+    across = ((columns + 0.5) / width - 0.5) * FRAME * jnp.sqrt(wide * longer)
+    places = [mean(rows) + down, mean(columns) + across + slant * down]
+    return jax.vmap(lambda channel: map_coordinates(channel, places, order=1), 2, 2)(image)
+
+
+def _upright_histograms(_: None, images: jax.Array) -> jax.Array:
+    return _edge_histograms(None, jax.vmap(_upright)(as_float(images)))
+
+
+def strokes() -> Extractor:
+    """`edges` of a bright shape on a dark ground, whatever its place, slant and size."""
+    return Extractor(_upright_histograms)
+
+
 def _resnet_features(weights: Tree, images: jax.Array) -> jax.Array:
     batch, height, width, channels = images.shape
     zoom = max(RESNET_MIN_SIDE / min(height, width), 1)
@@ -77,5 +112,6 @@ def resnet18_features(weights: str | os.PathLike[str] | None = DEFAULT_WEIGHTS) 
 EXTRACTORS: dict[str, Callable[[Any], Extractor]] = {
     "edges": lambda _: edges(),
     "resnet18": resnet18_features,
+    "strokes": lambda _: strokes(),
 }
 """Each is made from the pretrained weights that were asked for."""

@@ -21,10 +21,34 @@ def test_an_edge_lands_in_its_own_direction_and_zone():
     assert (brighter_upwards[6].argmax(0) == 5).all()
 
 
-def test_an_image_has_the_same_features_in_any_company(digits, monkeypatch):
+def ring(down=0, across=0, size=1.0, slant=0.0, tall=1.0):
+    rows, columns = np.indices((48, 40)) - np.reshape([24 + down, 20 + across], (2, 1, 1))
+    radius = np.hypot(rows / (8 * tall), (columns - slant * rows) / 5) / size
+    return np.exp(-8 * (radius - 1) ** 2, dtype=np.float32)[..., None]
+
+
+@pytest.mark.parametrize("change", [{"down": 4, "across": -5}, {"size": 1.4}, {"slant": 0.5}])
+def test_strokes_ignore_place_size_and_slant_but_not_shape(change):
+    images = np.stack([ring(), ring(**change), ring(tall=0.4)])
+    first, *others = extractors.strokes().apply(None, images)
+    moved, reshaped = (np.linalg.norm(other - first) / np.linalg.norm(first) for other in others)
+    assert moved < 0.05 and reshaped > 0.2
+
+
+@pytest.mark.parametrize(("channels", "values"), [(1, 441), (3, 539)])
+def test_a_blank_a_dot_and_a_line_have_finite_strokes(channels, values):
+    images = np.zeros((3, 8, 8, channels), np.uint8)
+    images[1, 0, 0], images[2, 3] = 255, 255
+    features = np.asarray(extractors.strokes().apply(None, images))
+    assert features.shape == (3, values) and np.isfinite(features).all()
+    assert features.any(1).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("kind", ["edges", "strokes"])
+def test_an_image_has_the_same_features_in_any_company(digits, monkeypatch, kind):
     monkeypatch.setattr("jaxcl.features.networks.PIXELS_AT_ONCE", 64 * 500)
-    whole = jaxcl.with_features(digits, "edges")
-    last = jaxcl.with_features(jaxcl.data.from_arrays(digits.x[-9:], digits.y[-9:]), "edges")
+    whole = jaxcl.with_features(digits, kind)
+    last = jaxcl.with_features(jaxcl.data.from_arrays(digits.x[-9:], digits.y[-9:]), kind)
     np.testing.assert_allclose(whole.x[-9:], last.x, atol=1e-4)
     np.testing.assert_array_equal(whole.y, digits.y)
 
