@@ -12,6 +12,7 @@ from jaxcl.bounds.rounding import format_upper
 from jaxcl.cli import main
 
 Figures = dict[str, float]
+OF_THE_FINAL_MODEL = "final_certificate", "forgetting_lower", "forgetting_upper"
 
 
 class Results:
@@ -43,6 +44,7 @@ def _run(words: Sequence[str], seed: int) -> Figures:
         raise SystemExit(result["statement"])
     return {
         **{name: result[name] for name in ("certificate", "test_risk", "empirical_risk")},
+        **{name: result[name] for name in OF_THE_FINAL_MODEL if name in result},
         "confidence": result["terms"]["confidence"],
         "kl_term": result["terms"]["kl"],
         "nats_a_task": result["kl"] / result["tasks"],
@@ -54,10 +56,10 @@ def mean_of(runs: Sequence[Figures], name: str) -> float:
     return statistics.fmean(run[name] for run in runs)
 
 
-def percent(runs: Sequence[Figures]) -> str:
+def percent(runs: Sequence[Figures], name: str = "certificate") -> str:
     """The mean certificate, rounded up, and its standard error over the seeds."""
-    mean = format_upper(mean_of(runs, "certificate"))
+    mean = format_upper(mean_of(runs, name))
     if len(runs) == 1:
         return mean
-    error = statistics.stdev(run["certificate"] for run in runs) / len(runs) ** 0.5
+    error = statistics.stdev(run[name] for run in runs) / len(runs) ** 0.5
     return f"{mean} ± {100 * error:.2f}"

@@ -13,16 +13,23 @@ from experiments.preset_runs import Results, mean_of, percent
 from jaxcl.bounds.rounding import format_upper
 
 SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
+# Garments come centred and upright, and `strokes` would hide their size.
+EDGES = "--features", "edges"
 # The data, the preset, and flags that change it.
 ROWS = {
     "Split-MNIST, holdout": ("mnist", "split-mnist"),
     "Permuted-MNIST, holdout": ("mnist", "permuted-mnist"),
     "Split-CIFAR10, holdout": ("cifar10", "split-cifar10"),
     "Split-MNIST, self": ("mnist", "split-mnist-self"),
-    "Split-Fashion, holdout": ("fashion", "split-mnist"),
+    "Split-Fashion, holdout": ("fashion", "split-mnist", *EDGES),
     "Permuted-Fashion, holdout, 20 tasks": ("fashion", "permuted-mnist", "--tasks", 20),
-    "Split-Fashion, self": ("fashion", "split-mnist-self"),
-    "Split-Fashion, holdout on 500 labels a task": ("fashion", "split-mnist-self", *SAME_BUDGET),
+    "Split-Fashion, self": ("fashion", "split-mnist-self", *EDGES),
+    "Split-Fashion, holdout on 500 labels a task": (
+        "fashion",
+        "split-mnist-self",
+        *EDGES,
+        *SAME_BUDGET,
+    ),
 }
 TERMS = {
     "Test risk": "test_risk",
@@ -66,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name in dict.fromkeys(data for data, *_ in ROWS.values()):
         parser.add_argument(f"--{name}", metavar="PATH")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this text")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()

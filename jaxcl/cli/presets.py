@@ -47,10 +47,16 @@ PRESETS = {
     "split-mnist": Preset(
         "split",
         {"protocol": "holdout", "planned_risk": 0.007},
-        _TRUNK,
-        _WITH_TRAINING_DATA | {"weight_decay": 0.2, "input_dropout": 0.1},
-        train=5000,
-        features="edges",
+        {"model": "mlp", "hidden": (256, 128)},
+        _WITH_TRAINING_DATA
+        | {
+            "weight_decay": 0.1,
+            "input_dropout": 0.25,
+            "buffer_size": 200_000,
+            "replay_examples": 100_000,
+        },
+        train=20_000,
+        features="strokes",
     ),
     "permuted-mnist": Preset(
         "permuted",
@@ -76,7 +82,22 @@ PRESETS = {
         pool_shares=(6, 6),
     ),
     "split-mnist-self": Preset(
-        "split", {"protocol": "self"}, _TRUNK, _BAYES_HEAD, train=5000, features="edges"
+        "split",
+        # Blocks pay no KL, which is most of a drawn head's certificate.
+        {"protocol": "self", "predictor": "blocks"},
+        _TRUNK,
+        _BAYES_HEAD,
+        train=5000,
+        features="strokes",
+    ),
+    "class-mnist": Preset(
+        "classes",
+        {"protocol": "holdout", "scope": "seen"},
+        {"model": "linear"},
+        {"learner": "ranpac", "width": 10_000, "ridge": 0.002},
+        train=None,
+        features="strokes",
+        flags={"incremental": "class"},
     ),
     "split-cifar10-dinov2": Preset(
         "split",
@@ -93,7 +114,7 @@ PRESETS = {
         "classes",
         {"protocol": "holdout", "scope": "seen", "planned_risk": 0.05},
         {"model": "linear"},
-        {"learner": "ranpac", "width": 4000, "ridge": 0.02},
+        {"learner": "ranpac", "width": 10_000, "ridge": 0.02},
         train=None,
         features="minilm",
         pool_shares=(3, 14),

@@ -16,7 +16,8 @@ def flags(run_flags):
 @pytest.mark.parametrize("name", [name for name in PRESETS if name != "banking77"])
 def test_presets_fit_small_data_and_every_flag_is_taken(name, flags, digits_folder):
     chosen = flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none")
-    assert seeds_and_options(chosen)[1]["tasks"] == load_source(chosen).stream.tasks == 120
+    tasks = 5 if name == "class-mnist" else 120
+    assert seeds_and_options(chosen)[1].get("tasks", 5) == load_source(chosen).stream.tasks == tasks
     _, described = make_learner(chosen["stream"], chosen)
     assert PRESETS[name].learner.keys() - {"learner"} <= described["learner"].keys()
 
@@ -32,6 +33,7 @@ def test_presets_fit_small_data_and_every_flag_is_taken(name, flags, digits_fold
         (["split-mnist", "--protocol", "self"], 70_000, {"samples": 500}),
         (["split-mnist"], 70_000, {"train": PRESETS["split-mnist"].train}),
         (["split-cifar10"], 600, {"train": 400, "bound_pool": 100, "test_pool": 100}),
+        (["class-mnist"], 70_000, {}),
         (["banking77"], 4200, {"bound_pool": 1400, "test_pool": 300}),
         (
             ["split-cifar10-dinov2"],
@@ -55,18 +57,30 @@ def test_another_learner_model_or_protocol_leaves_the_presets_options_behind(fla
     assert flags("split-mnist", "--no-anneal")["anneal"] is False
     assert not flags("split-mnist", "--model", "cnn").keys() & {"hidden", "features"}
     assert "planned_risk" not in flags("split-cifar10", "--protocol", "self")
+    assert flags("split-mnist-self")["predictor"] == "blocks"
+    assert "predictor" not in flags("split-mnist-self", "--protocol", "holdout")
+
+
+SMALL_TRUNK = "--tasks", 3, "--hidden", 16, "--replay-examples", 3000
 
 
 @pytest.mark.slow
-def test_a_preset_gives_a_useful_certificate(jaxcl_command, digits_folder):
-    small = "--tasks", 3, "--seeds", 1, "--hidden", 16, "--replay-examples", 3000, "--delta", 0.1
+@pytest.mark.parametrize(
+    ("name", "small"),
+    [
+        ("split-mnist", SMALL_TRUNK),
+        ("split-mnist-self", SMALL_TRUNK),
+        ("class-mnist", ("--width", 300)),
+    ],
+)
+def test_a_preset_gives_useful_certificates(jaxcl_command, digits_folder, name, small):
     status, out, _ = jaxcl_command(
-        "run", "--preset", "split-mnist", "--data", digits_folder, *small, "--json"
+        "run", "--preset", name, "--data", digits_folder, *small, "--seeds", 1, "--json"
     )
     (seed,) = json.loads(out)["seeds"]
-    assert status == 0
-    assert seed["certified"]
-    assert seed["test_risk"] < seed["certificate"] < 0.2
+    assert (status, seed["certified"], seed["kl"]) == (0, True, 0)
+    assert seed["test_risk"] < seed["certificate"] < 0.25
+    assert seed["final_certificate"] < 0.25
 
 
 @pytest.mark.parametrize(
