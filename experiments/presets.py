@@ -35,14 +35,15 @@ TERMS = {
     "Test risk": "test_risk",
     "Empirical risk": "empirical_risk",
     "Confidence": "confidence",
-    "KL term": "kl_term",
 }
+# Under `self` the final model is scored on the test pool, on which this preset was tuned.
+TUNED_ON_TEST = {"Split-MNIST, self"}
 NOT_COMPARABLE = "not comparable"
 # The README's rows: what the preset does, and the paper's least bound if it is on equal terms.
 HEADLINES = {
-    "Split-MNIST, holdout": ("fixed edge features, with nothing pretrained", "4.2%"),
+    "Split-MNIST, holdout": ("fixed stroke features, with nothing pretrained", "4.2%"),
     "Split-MNIST, self": (
-        "the same, but it also trains on the examples that it is scored on",
+        "the same, but every label trains, half of them after being scored",
         f"{NOT_COMPARABLE}: 500 images a task",
     ),
     "Permuted-MNIST, holdout": ("infers each task's pixel order", NOT_COMPARABLE),
@@ -55,9 +56,9 @@ def table(results: dict) -> str:
     for row in filter(results.get, ROWS):
         runs = results[row]["seeds"]
         terms = (f"{mean_of(runs, term):.2%}" for term in TERMS.values())
-        nats = f"{mean_of(runs, 'nats_a_task'):.1f}"
-        rows.append((row, len(runs), *terms, f"**{percent(runs)}**", nats))
-    return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Nats a task"], rows)
+        final = "void" if row in TUNED_ON_TEST else percent(runs, "final_certificate")
+        rows.append((row, len(runs), *terms, f"**{percent(runs)}**", final))
+    return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Final model"], rows)
 
 
 def headline(results: dict) -> str:
