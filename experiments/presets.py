@@ -13,29 +13,37 @@ from experiments.preset_runs import Results, mean_of, percent
 from jaxcl.bounds.rounding import format_upper
 
 SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
+# Garments come centred and upright, and `strokes` would hide their size.
+EDGES = "--features", "edges"
 # The data, the preset, and flags that change it.
 ROWS = {
     "Split-MNIST, holdout": ("mnist", "split-mnist"),
     "Permuted-MNIST, holdout": ("mnist", "permuted-mnist"),
     "Split-CIFAR10, holdout": ("cifar10", "split-cifar10"),
     "Split-MNIST, self": ("mnist", "split-mnist-self"),
-    "Split-Fashion, holdout": ("fashion", "split-mnist"),
+    "Split-Fashion, holdout": ("fashion", "split-mnist", *EDGES),
     "Permuted-Fashion, holdout, 20 tasks": ("fashion", "permuted-mnist", "--tasks", 20),
-    "Split-Fashion, self": ("fashion", "split-mnist-self"),
-    "Split-Fashion, holdout on 500 labels a task": ("fashion", "split-mnist-self", *SAME_BUDGET),
+    "Split-Fashion, self": ("fashion", "split-mnist-self", *EDGES),
+    "Split-Fashion, holdout on 500 labels a task": (
+        "fashion",
+        "split-mnist-self",
+        *EDGES,
+        *SAME_BUDGET,
+    ),
 }
 TERMS = {
     "Test risk": "test_risk",
     "Empirical risk": "empirical_risk",
     "Confidence": "confidence",
-    "KL term": "kl_term",
 }
+# Under `self` the final model is scored on the test pool, on which this preset was tuned.
+TUNED_ON_TEST = {"Split-MNIST, self"}
 NOT_COMPARABLE = "not comparable"
 # The README's rows: what the preset does, and the paper's least bound if it is on equal terms.
 HEADLINES = {
-    "Split-MNIST, holdout": ("fixed edge features, with nothing pretrained", "4.2%"),
+    "Split-MNIST, holdout": ("fixed stroke features, with nothing pretrained", "4.2%"),
     "Split-MNIST, self": (
-        "the same, but it also trains on the examples that it is scored on",
+        "the same, but every label trains, half of them after being scored",
         f"{NOT_COMPARABLE}: 500 images a task",
     ),
     "Permuted-MNIST, holdout": ("infers each task's pixel order", NOT_COMPARABLE),
@@ -48,9 +56,9 @@ def table(results: dict) -> str:
     for row in filter(results.get, ROWS):
         runs = results[row]["seeds"]
         terms = (f"{mean_of(runs, term):.2%}" for term in TERMS.values())
-        nats = f"{mean_of(runs, 'nats_a_task'):.1f}"
-        rows.append((row, len(runs), *terms, f"**{percent(runs)}**", nats))
-    return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Nats a task"], rows)
+        final = "void" if row in TUNED_ON_TEST else percent(runs, "final_certificate")
+        rows.append((row, len(runs), *terms, f"**{percent(runs)}**", final))
+    return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Final model"], rows)
 
 
 def headline(results: dict) -> str:
@@ -66,7 +74,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name in dict.fromkeys(data for data, *_ in ROWS.values()):
         parser.add_argument(f"--{name}", metavar="PATH")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this text")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
