@@ -45,7 +45,7 @@ def flags(stream: str, entry: str, labels: int) -> list[object]:
         # Few labels need neither the preset's whole buffer nor all of its replay.
         replayed = min(REPLAYS_A_LABEL * labels, PRESETS[PRESET].learner["replay_examples"])
         memory = ["--buffer-size", labels * TASKS, "--replay-examples", replayed]
-        return ["--preset", PRESET, *roles[:2], *memory, *roles[2:]]
+        return ["--preset", PRESET, *roles[:2], *memory, "--features", "edges", *roles[2:]]
     common = ["--learner", learner, "--hidden", 100, "--tasks", TASKS, "--test", TESTS, *roles]
     if stream == DRIFT:
         angles = ",".join(f"{DEGREES_A_TASK * task:g}" for task in range(TASKS))

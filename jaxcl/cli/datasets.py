@@ -21,8 +21,8 @@ class Inputs:
     subset: int | None = None
     """Uses only so many random examples, always the same."""
     features: str | None = None
-    """Fixed features in place of the inputs, with commas between: edges, resnet18, dinov2, vit,
-    minilm, a hub id or a folder. Or none."""
+    """Fixed features in place of the inputs, with commas between: edges, strokes, resnet18,
+    dinov2, vit, minilm, a hub id or a folder. Or none."""
     feature_weights: str | None = None
     """For resnet18 features: a hub id, a file, or random."""
     feature_resolution: int | None = None

@@ -84,7 +84,7 @@ PRESETS = {
     "split-mnist-self": Preset(
         "split",
         # Blocks pay no KL, which is most of a drawn head's certificate.
-        {"protocol": "self", "predictor": "blocks"},
+        {"protocol": "self", "predictor": "blocks", "tuned_on_test": True},
         _TRUNK,
         _BAYES_HEAD,
         train=5000,

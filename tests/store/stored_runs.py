@@ -18,7 +18,8 @@ COMMANDS = {
     "--predictor gibbs --draws 4",
     "run-align": "--preset permuted-mnist --hidden 4",
     # On pixels: the stored hash of computed features depends on the processor's rounding.
-    "run-bayes-head": f"--preset split-mnist {TINY_HEAD} --buffer-size 16 --features none",
+    "run-bayes-head": f"--preset split-mnist {TINY_HEAD} --buffer-size 16 --features none "
+    "--weight-decay 0.2 --input-dropout 0.1",
     "run-table": "table --data days.csv --label kind --time day --every 1d --id id --labelled 25 "
     "--hidden 4 --buffer-size 32 --max-classes 4 --max-categories 4",
     "run-finished": "split --learner ewc --model linear --protocol paper --bound eq1",
