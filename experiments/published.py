@@ -106,8 +106,8 @@ CELLS = [
     Cell(
         "Avalanche", "class", "gdumb", 97, None, GDUMB | {"epochs": 10, "train_from": 5}, (400, 400)
     ),
-    # van de Ven and Tolias (2019), Table 4.
-    Cell("Ven", "class", "icarl", 94.57, 0.11, {"min_steps": 2000}, (400, 400)),
+    # van de Ven and Tolias (2019), Table 4. Their code halves the earlier model's logits.
+    Cell("Ven", "class", "icarl", 94.57, 0.11, {"min_steps": 2000, "temperature": 2.0}, (400, 400)),
     # Nguyen, Li, Bui and Turner (2018), read from a plot.
     Cell("Nguyen", "permuted", "vcl", 93, None, VCL),
 ]

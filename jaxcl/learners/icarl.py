@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxcl.errors import require_count
+from jaxcl.errors import require_count, require_positive
 from jaxcl.learners.buffers import EMPTY, MAX_SIZE, Reservoir
 from jaxcl.learners.class_means import (
     no_sums,
@@ -103,8 +103,9 @@ def herded_exemplars(size: int = 2000) -> Part:
 
 
 @recorded()
-def binary_distillation() -> Part:
+def binary_distillation(temperature: float = 1.0) -> Part:
     """The loss of `icarl`, in place of the usual one."""
+    require_positive("temperature", temperature)
 
     def init(now: Now) -> jax.Array:
         assert now.spec is not None
@@ -122,7 +123,8 @@ def binary_distillation() -> Part:
 
     def loss(now: Now, _: jax.Array) -> jax.Array:
         (teacher, is_old), info, logits = now.memory, now.batch_info, wide(now.outputs)
-        old = jax.nn.sigmoid(wide(now.model.apply(teacher, info, now.batch.x)))
+        before = wide(now.model.apply(teacher, info, now.batch.x))
+        old = jax.nn.sigmoid(jnp.where(is_masked(before), 0, before) / now.hyper["temperature"])
         labels = jax.nn.one_hot(now.batch.y, logits.shape[1], dtype=logits.dtype)
         is_old = jnp.broadcast_to(is_old[info.head % len(is_old)], logits.shape)
         each = optax.sigmoid_binary_cross_entropy(logits, jnp.where(is_old, old, labels))
@@ -133,12 +135,20 @@ def binary_distillation() -> Part:
         return now.replace(memory=now.memory.is_old | present(now))
 
     return Part(
-        "distillation", {}, init, before_task, loss=loss, after_task=after_task, every_head=True
+        "distillation",
+        {"temperature": temperature},
+        init,
+        before_task,
+        loss=loss,
+        after_task=after_task,
+        every_head=True,
     )
 
 
 @composed_learner
-def icarl(model: Model, *, buffer_size: int = 2000, **training: Any) -> PlainLearner:
+def icarl(
+    model: Model, *, buffer_size: int = 2000, temperature: float = 1.0, **training: Any
+) -> PlainLearner:
     """Trains on each task with its exemplars, and predicts the class whose exemplars are nearest.
 
     The loss is a binary cross-entropy for each class. Its target is the label for the task's own
@@ -147,10 +157,11 @@ def icarl(model: Model, *, buffer_size: int = 2000, **training: Any) -> PlainLea
 
     Args:
         buffer_size: how many exemplars are kept.
+        temperature: divides the earlier model's outputs, and so softens the targets.
 
     >>> from jaxcl.models import mlp
     >>> icarl(mlp([400, 400]), buffer_size=2000, min_steps=2000).name
     'icarl'
     """
-    parts = herded_exemplars(buffer_size), binary_distillation()
+    parts = herded_exemplars(buffer_size), binary_distillation(temperature)
     return compose(model, *parts, name="icarl", **training)

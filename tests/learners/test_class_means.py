@@ -64,14 +64,16 @@ def test_herding_takes_each_classs_rows_in_the_papers_order():
 
 @pytest.mark.slow
 def test_icarl_keeps_the_first_exemplars_distils_old_classes_and_predicts_by_their_means():
-    learner = learners.icarl(models.linear(), buffer_size=8, optimizer=optax.sgd, learning_rate=0.5)
+    learner = learners.icarl(
+        models.linear(), buffer_size=8, temperature=2.0, optimizer=optax.sgd, learning_rate=0.5
+    )
     (first, _), (second, metrics) = states(learner)
     order = [12 * label + np.array(herded(UNIT[label == Y], 4)) for label in range(4)]
     nearest(learner, second, [own[:2] for own in order])
     # The second task is one step, at whose start the model is its own teacher.
     rows, head = np.r_[order[0], order[1], 24:48], first.weights.heads
-    said = expit(X[rows] @ np.asarray(head["kernel"][0]) + np.asarray(head["bias"]))
-    targets = np.hstack([said[:, :2], np.eye(4)[Y[rows], 2:]])
+    said = expit(logits := X[rows] @ np.asarray(head["kernel"][0]) + np.asarray(head["bias"]))
+    targets = np.hstack([expit(logits[:, :2] / 2), np.eye(4)[Y[rows], 2:]])
     losses = -(targets * np.log(said) + (1 - targets) * np.log(1 - said)).sum(1)
     assert metrics["train_loss"] == pytest.approx(losses.mean(), rel=1e-5)
 
