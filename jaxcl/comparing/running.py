@@ -79,10 +79,8 @@ def compare(
         seeds: the seeds, or how many. `auto` adds seeds until, for each pair with the first
             learner, one of the two is proved to win on most seeds.
         max_seeds: where `auto` stops in any case. So many seeds share δ.
-        on: the risk that is compared: the `final` model's, or the `cumulative` one.
-
-            By default it is the final model's, if all learners have the same sealed examples and
-            there is no `last`.
+        on: the risk that is compared: the `final` model's, or the `cumulative` one. By default it
+            is the first, if all learners have the same sealed examples and there is no `last`.
         grid: values to try for entries of `hyper`, in every learner that has the entry. Under a
             learner's name, it may hold a grid for that one alone.
         folder: where to keep the runs, tables, plot and report. Calling it again resumes, and

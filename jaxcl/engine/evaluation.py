@@ -11,6 +11,7 @@ from jax import lax
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.task_scan import Draw, draw_of, draw_role, measure_latest
 from jaxcl.engine.task_step import Keys
+from jaxcl.losses import ZERO_ONE
 from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
 
@@ -53,6 +54,22 @@ def score_tasks(
         return Scored(drawn.ids, *measure_latest(learner, loss, state, drawn, now or drawn.info))
 
     return lax.map(one_task, numbers)
+
+
+def matrix_rows(
+    experiment: Experiment, key: Key, arrays: Tree, state: Tree, now: TaskInfo | None
+) -> dict[str, jax.Array]:
+    """Pure: the latest model's test risk on every task, and any error, named as in a `Run`."""
+    stream, learner = experiment.stream.unmixed(), experiment.learner
+    given = key, state, now, arrays, np.arange(stream.tasks, dtype=np.int32)
+
+    @functools.cache
+    def row(loss: Loss) -> jax.Array:
+        scores = score_tasks(draw_of(stream), "test", learner, loss, *given)
+        return lax.stop_gradient(scores.losses.sum(1) / scores.is_real.sum(1).clip(1))
+
+    errors = {"error_rows": row(ZERO_ONE)} if experiment.has_accuracy else {}
+    return {"risk_rows": row(experiment.scoring.loss), **errors}
 
 
 def latest_scores(

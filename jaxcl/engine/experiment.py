@@ -27,6 +27,7 @@ from jaxcl.engine.task_scan import Draw, draw_of, draw_task, scan_tasks
 from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_count
 from jaxcl.features.overlap import failed_by_overlap
+from jaxcl.outputs import are_classes
 from jaxcl.types import (
     ROLES,
     UNKNOWN_DATA,
@@ -120,6 +121,10 @@ class Experiment:
     @property
     def matrix(self) -> bool:
         return self.options.matrix
+
+    @property
+    def has_accuracy(self) -> bool:
+        return self.spec.classes > 1 and are_classes(jax.eval_shape(self.spec.padding).y)
 
     @property
     def is_sealed(self) -> bool:

@@ -15,7 +15,7 @@ from jaxcl.bounds.paired import Interval
 from jaxcl.bounds.traced import Traced, mean_and_variance, traced_certificate, with_slope_of
 from jaxcl.engine.bookkeeping import advanced, flat_metrics
 from jaxcl.engine.driver import DivergenceError, begin
-from jaxcl.engine.evaluation import score_tasks
+from jaxcl.engine.evaluation import matrix_rows, score_tasks
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.final_model import traced_statements
 from jaxcl.engine.frozen import trainable_weights
@@ -59,6 +59,8 @@ class Evidence(NamedTuple):
     seeds: jax.Array
     """And how many seeds."""
     program: Declaration
+    untrained: Tree
+    """With `matrix`: the rows from before the first task."""
 
 
 class Trace(NamedTuple):
@@ -90,6 +92,9 @@ class Trace(NamedTuple):
     """Of the final model, if the stream has examples for it. It has a slope only in tuning."""
     certified_forgetting: Interval | None
     """Its `lower`, `estimate` and `upper`, from the second task on. They have no slope."""
+    risk_matrix: jax.Array | None
+    """With `matrix`: the test risk on task j after task i. It has no slope, nor has the next."""
+    accuracy_matrix: jax.Array | None
 
 
 @jax.tree_util.register_dataclass
@@ -172,7 +177,7 @@ class Program:
         return runs if batch else runs[0]
 
 
-@checked(sweep, refused=("matrix", "tensorboard"))
+@checked(sweep, refused=("tensorboard",))
 def program(
     stream: Stream, learner: Learner | PlainLearner, *, seeds: int = 1, **options: Any
 ) -> Program:
@@ -191,8 +196,6 @@ def program(
     >>> trace.empirical_risk.shape, pure.finish(trace).certificate.certified
     ((2,), True)
     """
-    if options.get("matrix"):
-        raise InputError("a program keeps no accuracy matrix: use sweep, or a run's average_loss.")
     if options.pop("tensorboard", None) is not None:
         raise InputError("a program is pure, and writes no logs: give tensorboard to sweep.")
     # The options are checked on the host, even if a caller's jit is tracing.
@@ -229,7 +232,8 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
     first = experiment.init(key, hyper, pretrained), jnp.zeros(experiment.audited, bool)
     numbers = jnp.arange(experiment.tasks, dtype=jnp.int32)
     learning = draw_of(experiment.stream), experiment.learner, hyper, scoring
-    scanned = scan_tasks(key, *learning, *first, arrays, numbers)
+    test = functools.partial(matrix_rows, experiment, key, arrays) if experiment.matrix else None
+    scanned = scan_tasks(key, *learning, *first, arrays, numbers, observe=test)
     if why := _why_no_gradient(experiment):
         # On what comes out, so that a value which a model or a loss has captured is caught too.
         scanned = _refusing_derivatives(why, scanned)
@@ -272,6 +276,8 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         scores = scores if is_tuning else lax.stop_gradient(scores)
         is_sound = ok if experiment.seals_final_samples else records.finite.all()
         final, forgetting = traced_statements(experiment, scores, kept, among, is_sound)
+    untrained = test and test(first[0].state, None)
+    tested = {name: rows[:, : len(numbers)] for name, rows in (records.observed or {}).items()}
     return Trace(
         certificate,
         objective,
@@ -283,9 +289,11 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         state=state,
         seed=seed,
         hyper=hyper,
-        evidence=Evidence(kept, mapped, seeds, declared),
+        evidence=Evidence(kept, mapped, seeds, declared, untrained),
         final_certificate=final,
         certified_forgetting=forgetting,
+        risk_matrix=tested.get("risk_rows"),
+        accuracy_matrix=1 - tested["error_rows"] if "error_rows" in tested else None,
     )
 
 
@@ -344,4 +352,9 @@ def _finished(experiment: Experiment, trace: Trace) -> Run:
     scanned = trace.evidence.scanned
     scanned = scanned._replace(carry=scanned.carry._replace(state=trace.state))
     first = begin(experiment, int(trace.seed), hyper, scanned.carry)
-    return advanced(first, scanned, experiment.tasks)
+    run, rows = advanced(first, scanned, experiment.tasks), dict[str, Any]()
+    for name, untrained in (trace.evidence.untrained or {}).items():
+        rows[name] = tuple(
+            np.array([untrained, *scanned.records.observed[name][: run.tasks]], float)
+        )
+    return dataclasses.replace(run, **rows)

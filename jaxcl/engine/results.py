@@ -30,7 +30,6 @@ from jaxcl.engine.task_step import Carry, seed_key
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
 from jaxcl.losses import ZERO_ONE
-from jaxcl.outputs import are_classes
 from jaxcl.precision import in_full_precision
 from jaxcl.types import Key, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
 
@@ -160,8 +159,7 @@ class Run:
     @property
     def has_accuracy(self) -> bool:
         """Whether the model predicts classes. A regression has only its loss."""
-        spec = self.experiment.spec
-        return spec.classes > 1 and are_classes(jax.eval_shape(spec.padding).y)
+        return self.experiment.has_accuracy
 
     @functools.cached_property
     def final_accuracy(self) -> float:

@@ -109,6 +109,7 @@ def scan_tasks(
     arrays: Tree,
     numbers: jax.Array,
     stop: jax.Array | None = None,
+    observe: Callable[[Tree, TaskInfo], Tree] | None = None,
 ) -> Scanned:
     """Draws, learns and scores tasks in turn.
 
@@ -119,6 +120,7 @@ def scan_tasks(
         seen: for each base example, whether the learner has had it. Empty if there are no ids.
         numbers: the tasks'.
         stop: tasks from here on are skipped, so that a short last chunk is not compiled again.
+        observe: `observe(state, info)` after each task, for its record.
     """
 
     # Under jit, so that finding the record's shape and running the task share one trace.
@@ -133,6 +135,7 @@ def scan_tasks(
             state = lax.stop_gradient(carry.state)
             measured = measure_latest(learner, scoring.loss, state, drawn, task.info)
             record = record._replace(sealed_losses=measured.losses)
+        record = record._replace(observed=observe and observe(carry.state, task.info))
         return ((carry, seen), predictor), (record, usage)
 
     first = settled((carry, seen), lambda before: one_task.eval_shape(before, numbers[0])[0][0])

@@ -77,6 +77,8 @@ class Record(NamedTuple):
     """False if training diverged."""
     sealed_losses: jax.Array | None = None
     """Those of the task's own model, on the examples that will score the final one."""
+    observed: Tree = None
+    """What an observer of the scan made of the learner's state."""
 
 
 def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:

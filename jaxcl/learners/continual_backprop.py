@@ -15,6 +15,7 @@ from jaxcl.learners.renewal import (
     activity,
     checked_layers,
     layers_of,
+    mean_outputs,
     outgoing_size,
     when,
     with_units_replaced,
@@ -31,6 +32,8 @@ class Units(NamedTuple):
     age: jax.Array
     owed: jax.Array
     """How many replacements have built up."""
+    mean_output: jax.Array
+    """A running mean, as `utility` is."""
 
 
 @recorded()
@@ -48,13 +51,16 @@ def replace_least_useful(
 
     def init(now: Now) -> Tree:
         layered = {
-            name: Units(0 * each, jnp.zeros(each.shape, jnp.int32), jnp.zeros((), each.dtype))
+            name: Units(
+                0 * each, jnp.zeros(each.shape, jnp.int32), jnp.zeros((), each.dtype), 0 * each
+            )
             for name, each in activity(now, checked_layers(now, layers)).items()
         }
         return Origins.of(now.weights), layered
 
-    def advance(units: Units, useful: jax.Array, rate: jax.Array) -> tuple[Units, jax.Array]:
+    def advance(units: Units, useful: jax.Array, output: jax.Array, rate: jax.Array) -> Tree:
         utility = utility_decay * units.utility + (1 - utility_decay) * useful
+        mean = utility_decay * units.mean_output + (1 - utility_decay) * output
         age = jnp.minimum(units.age + 1, MAX_STEPS)
         is_mature = age > maturity
         owed = units.owed + jax.lax.stop_gradient(rate) * is_mature.sum()
@@ -65,17 +71,22 @@ def replace_least_useful(
             return is_mature & (unbiased.argsort().argsort() < count)
 
         chosen = when(count > 0, least_useful, jnp.zeros_like(is_mature))
-        after = Units(jnp.where(chosen, 0, utility), jnp.where(chosen, 0, age), owed - count)
-        return after, chosen
+        kept = [jnp.where(chosen, 0, each) for each in (utility, age, mean)]
+        after = Units(kept[0], kept[1], owed - count, kept[2])
+        return after, chosen, mean / (1 - utility_decay**age)
 
     def after_step(now: Now) -> Now:
         (origins, before), own = now.memory, layers_of(now, layers)
-        active, after, chosen = activity(now, own), {}, {}
+        active, outputs = activity(now, own), mean_outputs(now, own)
+        after, chosen, means = {}, {}, {}
         for layer in own:
             name, rate = layer.activation, now.hyper["replacement_rate"]
             useful = active[name] * outgoing_size(now, layer, len(active[name]))
-            after[name], chosen[name] = advance(before[name], useful, rate)
-        return with_units_replaced(now, origins, own, chosen).replace(memory=(origins, after))
+            after[name], chosen[name], means[name] = advance(
+                before[name], useful, outputs[name], rate
+            )
+        now = with_units_replaced(now, origins, own, chosen, means)
+        return now.replace(memory=(origins, after))
 
     hyper = {"replacement_rate": replacement_rate}
     return Part("continual_backprop", hyper, init, after_step=after_step)
@@ -95,7 +106,7 @@ def continual_backprop(
 
     Fractions of a unit add up, and the least useful go first. A unit's utility is a running mean of
     |activation| · Σ |outgoing weights|, and it is mature after `maturity` steps. A replaced unit
-    gets fresh incoming weights, and outgoing ones of 0.
+    gets fresh incoming weights, and outgoing ones of 0. Its mean output moves into their biases.
 
     Args:
         replacement_rate: the share of the mature units that a step replaces.

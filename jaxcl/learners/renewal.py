@@ -1,5 +1,6 @@
 """Puts fresh weights into a trained network: everywhere, or in place of some of its units."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,14 @@ from jaxcl.errors import InputError
 from jaxcl.learners.loops import repeat
 from jaxcl.learners.optimizers import held_still
 from jaxcl.learners.part import Now
-from jaxcl.learners.wiring import Wiring, named_arrays, names_of, require_replaceable, wiring_of
+from jaxcl.learners.wiring import (
+    Wiring,
+    biases_of,
+    named_arrays,
+    names_of,
+    require_replaceable,
+    wiring_of,
+)
 from jaxcl.models.pytrees import map_nodes, typed_like
 from jaxcl.outputs import wide
 from jaxcl.types import Key, Layer, Tree, Weights
@@ -91,15 +99,21 @@ def checked_layers(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:
 
 
 def activity(now: Now, layers: Sequence[Layer]) -> dict[str, jax.Array]:
-    """Each unit's mean |activation| on the minibatch, and over an image's places."""
+    # Units are chosen by comparisons, which have no slope.
+    return jax.lax.stop_gradient(mean_outputs(now, layers, abs))
+
+
+def mean_outputs(
+    now: Now, layers: Sequence[Layer], size: Callable = jnp.positive
+) -> dict[str, Any]:
+    """The mean `size` of each unit's activation on the minibatch, and over an image's places."""
     activations, mask = now.activations, now.batch.mask
 
     def mean(values: jax.Array) -> jax.Array:
-        each = abs(wide(values)).reshape(len(values), -1, values.shape[-1]).mean(1)
+        each = size(wide(values)).reshape(len(values), -1, values.shape[-1]).mean(1)
         return jnp.where(mask[:, None], each, 0).sum(0) / jnp.maximum(mask.sum(), 1)
 
-    # Units are chosen by comparisons, which have no slope.
-    return jax.lax.stop_gradient({e.activation: mean(activations[e.activation]) for e in layers})
+    return {each.activation: mean(activations[each.activation]) for each in layers}
 
 
 def outgoing_size(now: Now, layer: Layer, units: int) -> jax.Array:
@@ -113,16 +127,33 @@ def outgoing_size(now: Now, layer: Layer, units: int) -> jax.Array:
 
 
 def with_units_replaced(
-    now: Now, origins: Origins, layers: Sequence[Layer], chosen: Mapping[str, jax.Array]
+    now: Now,
+    origins: Origins,
+    layers: Sequence[Layer],
+    chosen: Mapping[str, jax.Array],
+    means: Mapping[str, jax.Array] | None = None,
 ) -> Now:
     """The chosen units get fresh incoming weights, no outgoing ones, and a fresh optimiser.
 
-    A layer is left alone if the optimiser holds any of its weights still.
+    With their `means`, what they gave on average goes into their readers' biases. A layer is left
+    alone if the optimiser holds any of its weights still.
     """
     paths, leaves = zip(*jax.tree.leaves_with_path(now.weights), strict=True)
     wirings = [(chosen[e.activation], _wiring(now, e, len(chosen[e.activation]))) for e in layers]
     held = held_still(now.training.transformation(now.hyper), now.weights)
-    wirings = [each for each in wirings if held.isdisjoint(each[1].incoming | each[1].outgoing)]
+    is_free = [held.isdisjoint(wiring.incoming | wiring.outgoing) for _, wiring in wirings]
+    layers, wirings = (list(itertools.compress(each, is_free)) for each in (layers, wirings))
+    named = named_arrays(now.model, now.weights)
+
+    def with_means_in_biases(weights: Weights, turn: jax.Array) -> Weights:
+        arrays, structure = jax.tree.flatten(weights)
+        for layer, (units, wiring) in zip(layers if means else (), wirings, strict=False):
+            lost = jnp.where(units, (means or {})[layer.activation] + turn, 0)
+            for kernel, bias, axes in biases_of(layer, named):
+                if bias not in held:
+                    given = (arrays[kernel] * lost[wiring.outgoing[kernel]]).sum(axes)
+                    arrays[bias] = arrays[bias] + given.reshape(arrays[bias].shape)
+        return structure.unflatten(arrays)
 
     def renewed(path: Any, leaf: jax.Array, incoming: Any, outgoing: Any) -> jax.Array:
         # An optimiser may keep arrays of other shapes, such as a sum for each row.
@@ -140,7 +171,7 @@ def with_units_replaced(
         return jax.tree.map_with_path(renewed, old, first, first)
 
     def replace(turn: jax.Array, arrays: Tree) -> Tree:
-        weights, state = arrays
+        weights, state = with_means_in_biases(arrays[0], turn), arrays[1]
         fresh = optax.tree.add(origins.centres(weights), origins.noise(now.key, turn, weights))
         weights = jax.tree.map_with_path(renewed, weights, fresh, optax.tree.zeros_like(weights))
         first = now.training.start(now.hyper, typed_like(weights, arrays[0]))

@@ -1,6 +1,7 @@
 """Which entries of the weights belong to a layer's units, and whether those can be replaced."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from jaxcl.errors import InputError
 from jaxcl.models.pytrees import path_name, places_of
 from jaxcl.types import Layer, Model, TaskInfo, Tree, Weights
 
-KERNELS = ("kernel", "weight", "w")
+KERNELS, BIASES = ("kernel", "weight", "w"), ("bias", "b")
 PROBED_EXAMPLES, PROBES = 16, 4
 ROUNDING = 1e-4
 """As a share of what the units add to the outputs."""
@@ -88,6 +89,19 @@ def wiring_of(layer: Layer, arrays: dict[str, Array], units: int) -> Wiring:
 
     sides = zip(names_of(layer, arrays) or (), (False, True), strict=True)
     return Wiring(*({arrays[n].place: owners(n, reads) for n in names} for names, reads in sides))
+
+
+def biases_of(layer: Layer, arrays: dict[str, Array]) -> Iterator[tuple[int, int, tuple[int, ...]]]:
+    """For each of a layer's readers that has a bias: the two places, and the axes that it sums."""
+    for name in (names_of(layer, arrays) or ((), ()))[1]:
+        kernel, home = arrays[name], name.rpartition("/")[0]
+        axes = range(len(kernel.shape))
+        # A head's arrays have a first axis for the heads.
+        summed = axes[1:] if kernel.outputs_first else axes[home.startswith("heads") : -1]
+        outputs = math.prod(size for axis, size in enumerate(kernel.shape) if axis not in summed)
+        for bias in filter(None, (arrays.get(f"{home}/{last}".lstrip("/")) for last in BIASES)):
+            if math.prod(bias.shape) == outputs:
+                yield kernel.place, bias.place, tuple(summed)
 
 
 def require_replaceable(

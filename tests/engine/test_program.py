@@ -57,6 +57,18 @@ def test_mapped_seeds_give_the_runs_of_sweep(stream, options):
 
 
 @pytest.mark.slow
+def test_a_trace_has_the_matrix_of_a_run(digits):
+    stream = streams.classes(digits, 3, incremental="class", scope="seen")
+    options = {"matrix": True, "loss": SMOOTH, "tasks": 2}
+    program = jaxcl.program(stream, LEARNER, **options)
+    trace, run = jax.jit(program)(program.hyper, 1), jaxcl.run(stream, LEARNER, 1, **options)
+    np.testing.assert_allclose(trace.accuracy_matrix, run.accuracy_matrix, atol=1e-6)
+    np.testing.assert_allclose(trace.risk_matrix, run.risk_matrix, atol=1e-5)
+    longer = jaxcl.extend(program.finish(trace))
+    assert longer.transfer == pytest.approx(jaxcl.extend(run).transfer, abs=1e-6)
+
+
+@pytest.mark.slow
 def test_a_table_of_unequal_windows_gives_the_run_of_sweep(tmp_path):
     days = np.repeat([1, 2, 3], [30, 90, 50])
     rows = [f"2024-01-0{day},{x},{x > 0}" for day, x in zip(days, X[:, 0], strict=False)]

@@ -120,6 +120,23 @@ def test_continual_backprop_replaces_the_least_useful_mature_units_at_its_rate(s
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("hidden", [[8], [8, 5]])
+def test_continual_backprop_leaves_a_replaced_units_mean_in_the_next_bias(hidden):
+    options = {"replacement_rate": 0.126, "maturity": 2, "epochs": 3}
+    before, after = stepped(learners.continual_backprop(models.mlp(hidden), **options, **STILL))
+
+    def next_inputs(weights):
+        first = weights.shared["Dense_0"]
+        reader = weights.shared.get("Dense_1") or jax.tree.map(lambda h: h[0], weights.heads)
+        active = np.maximum(X @ np.asarray(first["kernel"]) + np.asarray(first["bias"]), 0)
+        return active @ np.asarray(reader["kernel"]) + np.asarray(reader["bias"])
+
+    old, new = next_inputs(before.weights), next_inputs(after.weights)
+    assert abs(old - new).max() > 1e-3
+    np.testing.assert_allclose(new.mean(0), old.mean(0), atol=1e-5)
+
+
+@pytest.mark.slow
 def test_they_combine_with_a_method_and_with_a_model_of_ones_own():
     def layer(params, x):
         return jax.nn.relu(x @ params["Dense_0"]["kernel"] + params["Dense_0"]["bias"][None])

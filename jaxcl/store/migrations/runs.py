@@ -63,7 +63,13 @@ def with_todays_names(
             (lead, np.zeros_like(array)) if name not in names and lead in names else (name, array)
         )
 
-    return dict(renamed(*entry) for entry in arrays.items())
+    # `continual_backprop` did not keep its units' mean outputs, which start again.
+    started = {
+        name: np.zeros_like(arrays[utility])
+        for name in names
+        if name not in arrays and (utility := name.replace("/mean_output", "/utility")) in arrays
+    }
+    return dict(renamed(*entry) for entry in arrays.items()) | started
 
 
 def former_difference(
