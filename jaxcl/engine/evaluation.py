@@ -61,7 +61,7 @@ def matrix_rows(
 ) -> dict[str, jax.Array]:
     """Pure: the latest model's test risk on every task, and any error, named as in a `Run`."""
     stream, learner = experiment.stream.unmixed(), experiment.learner
-    given = key, state, now, arrays, np.arange(stream.tasks, dtype=np.int32)
+    given = key, state, now, arrays, lax.iota(np.int32, stream.tasks)
 
     @functools.cache
     def row(loss: Loss) -> jax.Array:

@@ -142,7 +142,8 @@ def with_units_replaced(
     wirings = [(chosen[e.activation], _wiring(now, e, len(chosen[e.activation]))) for e in layers]
     held = held_still(now.training.transformation(now.hyper), now.weights)
     is_free = [held.isdisjoint(wiring.incoming | wiring.outgoing) for _, wiring in wirings]
-    layers, wirings = (list(itertools.compress(each, is_free)) for each in (layers, wirings))
+    layers = list(itertools.compress(layers, is_free))
+    wirings = list(itertools.compress(wirings, is_free))
     named = named_arrays(now.model, now.weights)
 
     def with_means_in_biases(weights: Weights, turn: jax.Array) -> Weights:
@@ -153,7 +154,7 @@ def with_units_replaced(
                 if bias not in held:
                     given = (arrays[kernel] * lost[wiring.outgoing[kernel]]).sum(axes)
                     arrays[bias] = arrays[bias] + given.reshape(arrays[bias].shape)
-        return structure.unflatten(arrays)
+        return jax.tree.unflatten(structure, arrays)
 
     def renewed(path: Any, leaf: jax.Array, incoming: Any, outgoing: Any) -> jax.Array:
         # An optimiser may keep arrays of other shapes, such as a sum for each row.
