@@ -80,7 +80,9 @@ def test_a_preset_gives_useful_certificates(jaxcl_command, digits_folder, name, 
     (seed,) = json.loads(out)["seeds"]
     assert (status, seed["certified"], seed["kl"]) == (0, True, 0)
     assert seed["test_risk"] < seed["certificate"] < 0.25
-    assert seed["final_certificate"] < 0.25
+    assert seed["final_model"]["certificate"] < 0.25
+    # That preset was tuned on the test pool, which scores its final model.
+    assert seed["final_model"]["certified"] == (name != "split-mnist-self")
 
 
 @pytest.mark.parametrize(

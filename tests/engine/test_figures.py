@@ -87,5 +87,6 @@ def test_a_regression_has_no_accuracy(tmp_path):
         _ = run.accuracy_matrix
     losses_then, losses_now = run.risk_matrix.diagonal()[:-1], run.risk_matrix[-1, :-1]
     assert run.transfer.backward_transfer == pytest.approx((losses_then - losses_now).mean())
-    assert "%" not in to_text(describe_sweep([run])).replace("95%", "")
+    figures = to_text(describe_sweep([run])).partition("With probability")[0]
+    assert "%" not in figures.replace("95%", "")
     assert "Loss matrix" in html_report([tmp_path])
