@@ -64,7 +64,8 @@ def make_learner(stream: str, flags: Flags) -> tuple[Learner | PlainLearner, dic
     if stream == TABLE:
         return build_table_learner(described := describe_table_learner(flags)), described
     learner = build_learner(described := describe_learner(flags))
-    takes_steps = IN_BLOCKS.keys() <= described["learner"].keys()
+    is_plain = isinstance(learner, PlainLearner)
+    takes_steps = is_plain and IN_BLOCKS.keys() <= described["learner"].keys()
     if flags.get("protocol") == "self" and takes_steps and "epochs" not in flags:
         former = former_predictor(stored_run(flags["out"])) if "out" in flags else None
         if choose_predictor("self", learner, flags.get("predictor", former)) == BLOCKS:

@@ -61,6 +61,13 @@ def test_another_learner_model_or_protocol_leaves_the_presets_options_behind(fla
     assert "predictor" not in flags("split-mnist-self", "--protocol", "holdout")
 
 
+def test_only_a_plain_learner_gets_more_steps_in_blocks(flags):
+    own = make_learner("split", flags("split-mnist-self"))[1]["learner"]
+    plain = make_learner("split", flags("split-mnist-self", "--learner", "sgd"))[1]["learner"]
+    assert (own["min_steps"], own["batch_size"]) == (0, 128)
+    assert (plain["min_steps"], plain["batch_size"]) == (60, 32)
+
+
 SMALL_TRUNK = "--tasks", 3, "--hidden", 16, "--replay-examples", 3000
 
 
