@@ -59,7 +59,9 @@ def require_count(name: str, value: object, minimum: int = 1, maximum: int = LAR
         raise InputError(f"{name} is above the limit of {limit}.")
 
 
-def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
+def require_positive(
+    name: str, value: object, *, or_zero: bool = False, maximum: float = math.inf
+) -> None:
     """Refuses anything but a finite number above zero. A traced one has no value to check."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         try:
@@ -70,3 +72,5 @@ def require_positive(name: str, value: object, *, or_zero: bool = False) -> None
     if not (math.isfinite(number) and (number > 0 or (or_zero and number == 0))):
         least = "of at least 0" if or_zero else "above 0"
         raise InputError(f"{name} must be a finite number {least}, not {value!r}.")
+    if number > maximum:
+        raise InputError(f"{name} must be at most {maximum:g}, not {value!r}.")

@@ -18,8 +18,11 @@ else:
     Array = Any
 
 __all__ = [
+    "Additions",
+    "Backbone",
     "Batch",
     "Drawn",
+    "Encoded",
     "Gaussian",
     "Layer",
     "Learner",
@@ -213,6 +216,8 @@ class Outline:
     """The examples in the largest task, if the first does not show it."""
     boundaries: bool = True
     """Whether an online learner is told where tasks change."""
+    keeps_order: bool = False
+    """Whether an online learner gets the training examples in the order given, or shuffled."""
     old_classes_compete: bool = False
     """Whether a prediction must tell a task's classes from those that only others have."""
     scope: str | None = None
@@ -275,6 +280,10 @@ class Stream(ABC):
         """On the host: the data that `draw` takes, for all draws or at least those in `needs`."""
         return None
 
+    def has_met(self, key: Key, task: Array, learned: Array, other: Drawn, arrays: Tree) -> Array:
+        """Pure: which of an `other` task's test examples count, after `learned` of this task's."""
+        return other.info.number <= task
+
     def unmixed(self) -> "Stream":
         """The stream with each task's test examples all its own."""
         return self
@@ -323,6 +332,33 @@ class Layer(NamedTuple):
     """The layer, or all the layers, whose kernel reads the units."""
 
 
+class Additions(NamedTuple):
+    """What a method adds to a transformer's pass over a batch."""
+
+    prompt: Any = None
+    """(rows, length, width): tokens before the input's. The features are their outputs' mean."""
+    prefix: Any = None
+    """(layers, rows, 2, length, width): more keys, and their values, for the first layers."""
+    change: Mapping[str, Array] | None = None
+    """(depth, width, width) to add to the attention's `query`, `key` or `value` matrices."""
+
+
+class Encoded(NamedTuple):
+    features: Array
+    attended: Array
+    """(depth, rows, tokens, width): what each layer's attention reads, with zeros for padding."""
+
+
+class Backbone(NamedTuple):
+    """A model's pretrained transformer, which a method may keep frozen and add to."""
+
+    init: Callable[[Spec], Tree]
+    """`init(spec) -> weights`"""
+    apply: Callable[[Tree, Tree, Additions], Encoded]
+    """`apply(weights, x, additions)`"""
+    heads: str = "shared"
+
+
 class Model(NamedTuple):
     init: Callable[[Key, Spec], Weights]
     apply: Callable[[Weights, TaskInfo, Tree], Tree]
@@ -359,6 +395,8 @@ class Model(NamedTuple):
     """
     history: tuple[Any, ...] = ()
     """The `SeenExamples` of its initial weights, or `UNKNOWN_DATA`. No run certifies on those."""
+    backbone: Backbone | None = None
+    """Optional, for the methods that add prompts or adapters of their own."""
 
 
 class Gaussian(NamedTuple):

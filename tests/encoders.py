@@ -1,14 +1,22 @@
 """Tiny random transformers in the hub's layout, and their forward pass in NumPy, one at a time."""
 
+import functools
 import json
 import string
+import tempfile
+from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.special import erf, softmax
 
+from jaxcl import models
+from jaxcl.learners import LEARNERS
 from jaxcl.models.encoders.source import SHORT_NAMES
+from jaxcl.types import Spec
 from tests.hub import serving
 
 COMMIT = "a" * 40
@@ -130,8 +138,20 @@ def sentences(count, seed=0):
     return [f"{'abcd'[y] * 6} {word}" for y, word in zip(labels, words, strict=True)], labels
 
 
-def reference(folder, example, change=None, pool=lambda tokens: tokens.mean(0)):
-    """One image's class token, or one list of token ids' mean. `change` adds to named tensors."""
+def reference(
+    folder,
+    example,
+    change=None,
+    pool=lambda tokens: tokens.mean(0),
+    prompt=(),
+    prefix=(),
+    read=None,
+):
+    """One image's class token, or one list of token ids' mean. `change` adds to named tensors.
+
+    With a `prompt`, it is the mean of that's outputs. `prefix` has keys and values for the first
+    layers, and `read` collects each attention's input.
+    """
     kind = json.loads((folder / "config.json").read_text())["model_type"]
     stored = load_file(folder / "model.safetensors")
     tensors = {name.removeprefix("vit."): tensor.astype(float) for name, tensor in stored.items()}
@@ -147,6 +167,11 @@ def reference(folder, example, change=None, pool=lambda tokens: tokens.mean(0)):
 
     def attention(layer, x):
         parts = (linear(f"{layer}.attention.{inner}.{n}", x) for n in ("query", "key", "value"))
+        parts, number = list(parts), int(layer.rpartition(".")[2])
+        if number < len(prefix):
+            parts[1:] = [np.vstack(pair) for pair in zip(prefix[number], parts[1:], strict=True)]
+        if read is not None:
+            read.append(x)
         heads = zip(*(np.split(part, HEADS, 1) for part in parts), strict=True)
         mixed = [softmax(q @ k.T / np.sqrt(q.shape[1]), 1) @ v for q, k, v in heads]
         return linear(f"{layer}.attention.output.dense", np.hstack(mixed))
@@ -167,6 +192,7 @@ def reference(folder, example, change=None, pool=lambda tokens: tokens.mean(0)):
         x = linear("embeddings.patch_embeddings.projection", patches)
         x = np.vstack([tensors["embeddings.cls_token"][0], x])
         x += _positions(tensors["embeddings.position_embeddings"][0], side)
+    x = np.vstack([*prompt, x])
     for layer in (f"encoder.layer.{number}" for number in range(DEPTH)):
         for number, (branch, name) in enumerate(zip((attention, mlp), norms, strict=True), 1):
             if kind == "bert":
@@ -174,6 +200,8 @@ def reference(folder, example, change=None, pool=lambda tokens: tokens.mean(0)):
             else:
                 scale = tensors.get(f"{layer}.layer_scale{number}.lambda1", 1)
                 x = x + scale * branch(layer, norm(f"{layer}.{name}", x))
+    if len(prompt):
+        return (x if kind == "bert" else norm("layernorm", x))[: len(prompt)].mean(0)
     return pool(x) if kind == "bert" else norm("layernorm", x)[0]
 
 
@@ -207,6 +235,38 @@ def encoders(tmp_path_factory):
 def encoder_hub(encoders, tmp_path, monkeypatch):
     """Serves them under the published models' names, and gives the requests so far."""
     kinds = {"dinov2": "dinov2", "vit": "vit", "minilm": "bert"}
-    models = {SHORT_NAMES[name]: {COMMIT: encoders[kind]} for name, kind in kinds.items()}
-    with serving(models, tmp_path / "hub", monkeypatch) as requests:
+    served = {SHORT_NAMES[name]: {COMMIT: encoders[kind]} for name, kind in kinds.items()}
+    with serving(served, tmp_path / "hub", monkeypatch) as requests:
         yield requests
+
+
+@functools.cache
+def tiny_backbone(heads="task"):
+    """A real transformer that takes any inputs, by tiling their values over an image."""
+    with tempfile.TemporaryDirectory() as folder:
+        real = models.transformer(write_encoder(Path(folder), "vit"), heads=heads).backbone
+
+    def init(spec):
+        weights = real.init(Spec((SIDE, SIDE, 3), 2))
+        return jax.tree.map(lambda leaf: leaf.astype(float), weights | {"gain": np.float32(2)})
+
+    def apply(weights, x, additions):
+        rows = jnp.hstack([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(x)])
+        pixels = weights["gain"] * rows[:, np.arange(3 * SIDE**2) ** 2 // 7 % rows.shape[1]]
+        return real.apply(weights, pixels.reshape(-1, SIDE, SIDE, 3), additions)
+
+    return real._replace(init=init, apply=apply)
+
+
+ON_A_BACKBONE = {
+    "l2p": {"pool_size": 3, "prompt_length": 1, "top_k": 2},
+    "coda_prompt": {"pool_size": 4, "per_task": 2, "prompt_length": 1, "prompted_layers": 1},
+    "inflora": {"rank": 2, "energy": 0.7},
+}
+
+
+def learner_named(name, model, **options):
+    """Any built-in learner. One that needs a transformer gets the tiny one."""
+    if name in ON_A_BACKBONE:
+        model, options = model._replace(backbone=tiny_backbone()), ON_A_BACKBONE[name] | options
+    return LEARNERS[name](model, **options)

@@ -1,5 +1,6 @@
 """Runs each of the manual's long commands at a tiny size, on small stand-ins for its data."""
 
+import functools
 import importlib
 import re
 import shlex
@@ -15,6 +16,7 @@ import pytest
 from jaxcl import cli
 from jaxcl.learners import sgd
 from jaxcl.models import linear
+from tests.encoders import write_encoder
 from tests.pages import PAGES, ROOT, blocks
 
 pytestmark = pytest.mark.slow
@@ -99,6 +101,25 @@ TINY = {
     "python -m experiments.published": Tiny(
         r"task \| `sgd` \| \d", "--seeds 1 --data SPLIT --only Hsu/task/sgd"
     ),
+    **{
+        f"python -m experiments.benchmarks.{name}_mnist": Tiny(
+            r"der \| \S*\d",
+            "--seeds 1 --data SPLIT",
+            () if name == "split" else ((f"experiments.benchmarks.{name}_mnist.TASKS", 2),),
+        )
+        for name in ("split", "permuted", "rotated")
+    },
+    "python -m experiments.benchmarks.si_blurry": Tiny(r"er_ace \| \S*\d", "--seeds 1"),
+    "python -m experiments.benchmarks.split_cifar100": Tiny(
+        r"inflora +\d",
+        "--data MNIST",
+        (
+            ("experiments.benchmarks.split_cifar100.SMALL_ENCODER", {"weights": "tiny-vit"}),
+            ("experiments.benchmarks.split_cifar100.SMALL_EXAMPLES", 1000),
+            ("experiments.benchmarks.split_cifar100.SMALL_ROLES", {"train": 16}),
+            ("jaxcl.learners.inflora", lambda inflora: functools.partial(inflora, rank=2)),
+        ),
+    ),
     "python -m experiments.regularised_cifar": Tiny(
         r"flips \| \d",
         "--seeds 1 --train 8 --epochs 1",
@@ -168,6 +189,7 @@ def folder(digits, digits_folder, tmp_path_factory):
     for name in ("CIFAR10", "IMAGENET"):
         (folder / name).mkdir()
         np.savez(folder / name / "train.npz", x=colour, y=digits.y[:140])
+    write_encoder(folder / "tiny-vit", "vit")
     (folder / "SPLIT").mkdir()
     for name, rows in {"train": slice(1500), "test": slice(1500, None)}.items():
         np.savez(folder / "SPLIT" / f"{name}.npz", x=digits.x[rows], y=digits.y[rows])

@@ -1,17 +1,19 @@
 """Paired differences. Between equally good learners, any proved difference is a failure."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 import optax
 from scipy.stats import t as student
 
+import jaxcl
 from experiments.coverage.finite import repeated
 from experiments.coverage.populations import MODEL, POINTS, SIZE, generated, uniforms
-from experiments.coverage.through_engine import RUNS_AT_ONCE
+from experiments.coverage.through_engine import RUNS_AT_ONCE, each_seed
 from experiments.coverage.trials import DELTA, Outcome, Scenario
-from jaxcl import learners
+from jaxcl import learners, models
 from jaxcl.bounds import paired_difference
 from jaxcl.comparing.differences import CUMULATIVE, Question, all_differences
 from jaxcl.comparing.running import MAX_SEEDS
@@ -91,16 +93,41 @@ def through_engine(runs: int) -> Iterator[Outcome]:
         yield Outcome(any(each.proved for each in found), max(each.upper for each in found))
 
 
-def until_decided(random: np.random.Generator, t_test: bool = False) -> Outcome:
-    """Two copies of a method, with seeds added as `auto` adds them, or until a t-test is met."""
-    gaps, question = random.normal(size=MAX_SEEDS), Question(DELTA, 2, CUMULATIVE)
-    counts, won = np.arange(1, MAX_SEEDS + 1), (gaps > 0).cumsum()
-    if t_test:
-        spreads = np.array([gaps[:count].std(ddof=1) for count in counts[1:]])
-        scores = abs(gaps.cumsum()[1:]) / spreads / np.sqrt(counts[1:])
-        return Outcome((scores > student.isf(DELTA / 2, counts[:-1])).any(), 0.0)
-    tallies = np.sort([won, counts - won], axis=0).T.tolist()
+@functools.cache
+def gaps_of_twins(runs: int) -> np.ndarray:
+    """For each comparison and seed, a method's errors less those of its copy with other draws."""
+    plain = learners.sgd(models.linear(), learning_rate=0.3, batch_size=SIZE // 3)
+
+    def redrawn(function: Callable) -> Callable:
+        return lambda key, *others: function(jax.random.fold_in(key, 1), *others)
+
+    twins = plain, plain._replace(init=redrawn(plain.init), update=redrawn(plain.update))
+    first, second = (jaxcl.program(generated("holdout"), each, tasks=2) for each in twins)
+
+    def gaps(comparison: jax.Array) -> jax.Array:
+        def of_seed(seed: jax.Array) -> jax.Array:
+            risks = (
+                first(first.hyper, seed).empirical_risk - second(first.hyper, seed).empirical_risk
+            )
+            return (SIZE * risks.sum()).round()
+
+        return jax.vmap(of_seed)(comparison * MAX_SEEDS + np.arange(MAX_SEEDS, dtype=np.uint32))
+
+    return np.concatenate(list(each_seed(gaps, runs, batched=False)))
+
+
+def by_signs(gaps: np.ndarray) -> Outcome:
+    """Seeds are added as `auto` adds them, and any verdict is a failure."""
+    question = Question(DELTA, 2, CUMULATIVE)
+    tallies = np.sort([(gaps > 0).cumsum(), (gaps < 0).cumsum()], axis=0).T.tolist()
     return Outcome(any(question.proves_most(more, fewer) for fewer, more in tallies), 0.0)
+
+
+def by_t_test(gaps: np.ndarray) -> Outcome:
+    counts = np.arange(2, len(gaps) + 1)
+    errors = np.array([gaps[:count].std(ddof=1) for count in counts]) / np.sqrt(counts)
+    is_met = abs(gaps.cumsum()[1:] / counts) > errors * student.isf(DELTA / 2, counts - 1)
+    return Outcome((is_met & (errors > 0)).any(), 0.0)
 
 
 def _judged(trials: object, sound: bool = True) -> Scenario:
@@ -115,10 +142,8 @@ SCENARIOS = {
     "paired: windows weighted by their rows": _judged(repeated(uneven_windows, weighted=True)),
     "paired: tiny tasks that count in full": _judged(repeated(tiny_tasks)),
     "engine: paired, three equally good learners": _judged(through_engine),
-    "seeds: added until a sign test decides": _judged(repeated(until_decided)),
-    "fault: seeds added until a t-test decides": _judged(
-        repeated(until_decided, t_test=True), sound=False
-    ),
+    "engine: seeds added until a sign test decides": Scenario(gaps_of_twins, by_signs),
+    "fault: seeds added until a t-test decides": Scenario(gaps_of_twins, by_t_test, sound=False),
     "fault: ten seeds on one pool, as independent": _judged(
         repeated(seeds_on_one_pool, pooled=True), sound=False
     ),

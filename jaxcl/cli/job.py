@@ -20,7 +20,7 @@ from jaxcl.cli.experiment_flags import (
 from jaxcl.cli.presets import preset_roles
 from jaxcl.cli.terminal import progress_bar
 from jaxcl.engine import Run
-from jaxcl.engine.experiment import Callback, choose_predictor
+from jaxcl.engine.run_options import Callback, choose_predictor
 from jaxcl.engine.running import list_seeds
 from jaxcl.errors import InputError, require_count
 from jaxcl.learners.recipes import build_learner, describe_learner

@@ -22,6 +22,7 @@ PROVED, MARK = "proved", "†"
 AS_ERRORS = {
     "final_accuracy": "final error",
     "average_incremental_accuracy": "average incremental error",
+    "anytime_auc": "anytime error (AUC)",
 }
 AS_ACCURACIES = {
     "empirical_risk": "empirical accuracy",
@@ -85,7 +86,9 @@ def _chosen(rows: Sequence[Summary], columns: Sequence[str] | None) -> list[str]
         return [each for each in known if each != "empirical_risk" or "test_risk" not in known]
     for column in columns:
         if column in HEADINGS and column not in known:
-            raise InputError(f"these runs have no {column}. Some figures need `matrix=True`.")
+            raise InputError(
+                f"these runs have no {column}. Some figures need `matrix` or `anytime`."
+            )
         require_choice("column", column, known)
     return list(columns)
 

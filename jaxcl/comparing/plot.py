@@ -7,7 +7,15 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxcl.bounds.premises import SEEN
 from jaxcl.bounds.rounding import SHARE
-from jaxcl.comparing.standings import Standings, oriented, provenance_of, summaries, unit_of_risks
+from jaxcl.comparing.standings import (
+    Standings,
+    any_run,
+    oriented,
+    provenance_of,
+    summaries,
+    unit_of_risks,
+)
+from jaxcl.engine.results import Run
 from jaxcl.report import plots
 from jaxcl.report.plots import BLUE, COLOURS, GREY, INK, MOST_LABEL_CHARACTERS
 
@@ -31,14 +39,28 @@ def comparison_figure(standings: Standings) -> Figure:
 def _draw_risks(axes: Axes, standings: Standings, numbers: dict[str, int]) -> None:
     is_tested = all("test_risk" in standings.runs[name][0].metrics for name in numbers)
     measured = "test_risk" if is_tested else "empirical_risk"
+    is_anytime = bool(any_run(standings).experiment.options.anytime)
+
+    def curve(run: Run) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            run.anytime_accuracy
+            if is_anytime
+            else (np.arange(run.tasks) + 1, run.metrics[measured])
+        )
+
     for place, (name, number) in enumerate(numbers.items()):
-        risks = np.array([run.metrics[measured] for run in standings.runs[name]])
-        tasks, (turn, colour) = np.arange(1, risks.shape[1] + 1), divmod(place, len(COLOURS))
-        label = f"{number}. {name[:MOST_LABEL_CHARACTERS]}"
-        plots.curve(axes, tasks, risks, COLOURS[colour], ("-", "--")[turn], label)
+        times, values = map(np.array, zip(*map(curve, standings.runs[name]), strict=True))
+        (turn, colour), label = (
+            divmod(place, len(COLOURS)),
+            f"{number}. {name[:MOST_LABEL_CHARACTERS]}",
+        )
+        plots.curve(axes, times.mean(0), values, COLOURS[colour], ("-", "--")[turn], label)
     on = "all tasks so far" if provenance_of(standings).scope == SEEN else "the task just learned"
     ylabel, title = f"{measured.replace('_', ' ')} on {on}", "Mean and standard error over seeds"
-    plots.style(axes, "task", ylabel, title, unit_of_risks(standings))
+    if is_anytime:
+        plots.style(axes, "examples learned", "test accuracy on all that was met", title, SHARE)
+    else:
+        plots.style(axes, "task", ylabel, title, unit_of_risks(standings))
     axes.set_ylim(0, None)
 
 

@@ -18,8 +18,9 @@ from jaxcl.comparing.differences import (
 )
 from jaxcl.comparing.results import Comparison
 from jaxcl.engine.driver import DivergenceError, Start
-from jaxcl.engine.experiment import Callback, Experiment
+from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.results import Run
+from jaxcl.engine.run_options import Callback
 from jaxcl.engine.running import (
     announce_loaded,
     carry_out,

@@ -125,6 +125,8 @@ def _figures_of(run: Run) -> dict[str, Any]:
             figures["final_accuracy"] = run.final_accuracy
         if experiment.scoring.loss != ZERO_ONE:
             figures["average_loss"] = run.average_loss
+    if experiment.options.anytime:
+        figures["anytime_auc"] = run.anytime_auc
     figures |= final_figures(run.final_fields())
     if experiment.matrix and run.tasks > 1 and math.isfinite(run.transfer.forgetting):
         figures["forgetting"] = run.transfer.forgetting

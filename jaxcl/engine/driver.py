@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
-from jaxcl.engine.experiment import Callback, Experiment
+from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.frozen import sharing_frozen
 from jaxcl.engine.memory import count_bytes, frozen_bytes, require_room_for_runs
 from jaxcl.engine.placement import Layout, choose_layout
 from jaxcl.engine.results import Run
 from jaxcl.engine.reuse import Audit
+from jaxcl.engine.run_options import Callback
 from jaxcl.engine.task_scan import Scanned
 from jaxcl.engine.task_step import Carry, Keys, seed_key
 from jaxcl.errors import RunError
@@ -155,6 +156,6 @@ def _scan(runs: Sequence[Run], stop: int, layout: Layout) -> list[Scanned]:
     keys = [Keys.of(runs[min(place, len(runs) - 1)].key).stream for place in range(layout.runs)]
     roles = ROLES if experiment.scoring.sealed == "reserve" else ROLES[:3]
     needs = Needs(keys, np.minimum(numbers, max(stop - 1, 0)).tolist(), roles)
-    arrays = experiment.stream.arrays(needs)
+    arrays = experiment.stream.arrays(None if experiment.scoring.watch else needs)
     owns = [(run.key, traceable(run.hyper), run.carry, run.audit.seen) for run in runs]
     return experiment.scan(layout)(owns, (arrays, numbers, np.int32(stop)))

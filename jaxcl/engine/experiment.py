@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcl import losses
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger, Provenance
 from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
@@ -22,7 +20,8 @@ from jaxcl.engine import task_step
 from jaxcl.engine.blocks import count_scored
 from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.plan import Design, cumulative_settings
-from jaxcl.engine.scoring import DEFAULT_DRAWS, Scoring
+from jaxcl.engine.run_options import RunOptions, choose_predictor, choose_scoring
+from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.task_scan import Draw, draw_of, draw_task, scan_tasks
 from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_count
@@ -34,7 +33,6 @@ from jaxcl.types import (
     Hyper,
     Key,
     Learner,
-    Loss,
     Model,
     Needs,
     Outline,
@@ -48,47 +46,6 @@ from jaxcl.types import (
 VALUES_PER_CHUNK = 2**27
 MAX_CHUNK = 16
 WITHOUT_IDS = "Each example is assumed to be a fresh and independent draw from its task."
-
-Callback = Callable[[Any, list[dict[str, float]]], None]
-"""Gets a `Run`, and its new tasks' metrics."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """The options of every way to run, beside the certificate's `Settings`."""
-
-    hyper: Mapping[str, Sequence[float]] | None = None
-    """Values to try for entries of the learner's `hyper`. The combinations share δ, as the seeds
-    do, so the best of them may be picked afterwards."""
-    tasks: int | None = None
-    """How many tasks to run. By default all of the stream's."""
-    predictor: str | None = None
-    """What the cumulative risk is of: fixed, blocks, drawn or gibbs.
-
-    By default it is fixed. Under self it is blocks, or drawn for a learner that fits a posterior
-    to the bound. Under paper it is drawn.
-    """
-    loss: Loss | None = None
-    """The certified loss. By default 0-1, or a regression table's own."""
-    draws: int | None = None
-    """Monte Carlo draws a task, for the gibbs predictor. By default 64."""
-    matrix: bool = False
-    """Tests every task after every task, for forgetting and transfer. It costs T²."""
-    diagnostics: bool = False
-    """Adds each layer's dead units, effective rank and norms to the metrics."""
-    fresh_gap: bool = False
-    """Learns each task from the initial weights too, to measure lost plasticity."""
-    chunk: int | None = None
-    """Tasks for each call of the compiled scan. It changes no result."""
-    runs_at_once: int | None = None
-    """How many runs go through vmap together on each device. It changes the rounding only.
-
-    By default it follows from the device, the model and memory.
-    """
-    callback: Callback | None = None
-    """Is called after each chunk, with the run and the new tasks' metrics."""
-    tensorboard: str | os.PathLike[str] | None = None
-    """A folder in which to log each task's metrics and certificate, for up to 100 runs."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -193,7 +150,7 @@ class Experiment:
 def make_experiment(
     stream: Stream,
     learner: Learner | PlainLearner,
-    options: RunOptions = RunOptions(),
+    options: RunOptions = RunOptions(),  # noqa: B008 (it is frozen)
     is_compared: bool = False,
     seeds: int = 1,
     **settings: Any,
@@ -211,7 +168,7 @@ def make_experiment(
     is_online = stream.protocol == ONLINE
     protocol = "holdout" if is_online and rows["train"] else stream.protocol
     protocol = BLOCKS if predictor == BLOCKS else protocol
-    scoring = _scoring(stream, outline, spec, rows, predictor, options)
+    scoring = choose_scoring(stream, outline, spec, rows, predictor, options)
     outline.check(learner, scoring.predictor)
     learner = wrapped(learner, protocol, outline.scope, scoring.predictor, rows["train"] > 0)
     if learner.plain is None and (is_online or options.diagnostics):
@@ -313,16 +270,6 @@ def _every_role(draw: Draw) -> Any:
     return drawn
 
 
-def choose_predictor(protocol: str, learner: Learner | PlainLearner, given: str | None) -> str:
-    if given == BLOCKS and protocol != "self":
-        raise InputError(f"the predictor blocks is for the protocol self, not {protocol}.")
-    if given is not None:
-        return given
-    if protocol in ("holdout", ONLINE):
-        return "fixed"
-    return BLOCKS if protocol == "self" and isinstance(learner, PlainLearner) else "drawn"
-
-
 def _is_sealed(protocol: str, outline: Outline, learner: Learner) -> bool:
     return protocol == "holdout" and outline.seals_samples and learner.fit is None
 
@@ -333,35 +280,6 @@ def _sealed_role(outline: Outline, rows: Mapping[str, int], is_sealed: bool) -> 
     if is_sealed and not has_own and outline.scope != SEEN:
         return "sample"
     return "reserve" if rows["reserve"] else None
-
-
-def _scoring(
-    stream: Stream,
-    outline: Outline,
-    spec: Spec,
-    rows: Mapping[str, int],
-    predictor: str,
-    options: RunOptions,
-) -> Scoring:
-    draws = options.draws
-    if draws is not None and predictor != "gibbs":
-        raise InputError(f"`draws` is for the gibbs predictor, not {predictor}: drop it.")
-    if (options.matrix or options.fresh_gap) and not rows["test"]:
-        raise InputError(
-            f"{'the matrix' if options.matrix else '`fresh_gap`'} needs test examples, and this "
-            "stream has none. For a table, set `labelled`."
-        )
-    loss = outline.loss if options.loss is None else options.loss
-    return Scoring(
-        predictor,
-        losses.default_for(spec) if loss is None else loss,
-        DEFAULT_DRAWS if draws is None else draws,
-        online=stream.protocol == ONLINE,
-        boundaries=outline.boundaries,
-        diagnostics=bool(options.diagnostics),
-        fresh=spec if options.fresh_gap else None,
-        fresh_is_rival=not (options.fresh_gap and outline.old_classes_compete),
-    )
 
 
 def _failed_premises(stream: Stream, outline: Outline, learner: Learner) -> dict[int, str]:

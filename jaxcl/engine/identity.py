@@ -48,6 +48,7 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
         "draws": scoring.draws if scoring.predictor == "gibbs" else None,
         "loss": scoring.loss.name,
         "matrix": experiment.matrix,
+        "anytime": experiment.options.anytime,
         "diagnostics": scoring.diagnostics or None,
         "fresh_gap": scoring.fresh is not None or None,
         "settings": dataclasses.asdict(experiment.settings),

@@ -18,12 +18,13 @@ from jaxcl.bounds.premises import BLOCKS, IID, ONLINE
 from jaxcl.bounds.settings import Settings, weigh_tasks
 from jaxcl.bounds.statement import Statement
 from jaxcl.data.history import Picked
+from jaxcl.engine.anytime import Curve
 from jaxcl.engine.evaluation import Scored, latest_scores, own_examples
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.final_model import final_ledger, forgetting, no_forgetting
 from jaxcl.engine.frozen import trainable_weights
 from jaxcl.engine.losses import CLIPPED, UNSCORED, VARIANCE
-from jaxcl.engine.online import ONLINE_RISK
+from jaxcl.engine.online import ANYTIME, ONLINE_RISK
 from jaxcl.engine.reuse import Audit
 from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.task_step import Carry, seed_key
@@ -96,7 +97,7 @@ class Run:
         protocol, scoring = self.experiment.protocol, self.experiment.scoring
         sampling = (outline := self.experiment.outline).sampling
         failed = failed_by_dependence(self.metrics) if sampling == IID else {}
-        failed |= {**self.experiment.known_failures, **self.audit.failed_premises}
+        failed |= {**self.audit.failed_premises, **self.experiment.known_failures}
         if outline.tuning:
             failed[2] = FOR_TUNING
         if self.diverged:
@@ -188,6 +189,18 @@ class Run:
         """The accuracy on the tasks so far, averaged over the tasks. It needs `matrix=True`."""
         so_far = np.tril(self.accuracy_matrix).sum(1) / np.arange(1, self.tasks + 1)
         return float(so_far.mean())
+
+    @property
+    def anytime_accuracy(self) -> Curve:
+        """The accuracy on all that was met so far, against the examples. It needs `anytime`."""
+        if ANYTIME not in self.metrics:
+            raise InputError("the run kept no accuracy at any time: run it with anytime=1 or more.")
+        return Curve.of(self.metrics)
+
+    @property
+    def anytime_auc(self) -> float:
+        """The area under `anytime_accuracy`, over the number of examples."""
+        return self.anytime_accuracy.area
 
     @property
     def transfer(self) -> Transfer:

@@ -22,9 +22,10 @@ from jaxcl.engine.driver import (
     begin_while_compiling,
     carry_shapes,
 )
-from jaxcl.engine.experiment import Callback, Experiment, RunOptions, count_tasks, make_experiment
+from jaxcl.engine.experiment import Experiment, count_tasks, make_experiment
 from jaxcl.engine.memory import bytes_a_run, device_limit
 from jaxcl.engine.results import Run
+from jaxcl.engine.run_options import Callback, RunOptions
 from jaxcl.engine.tensorboard import logging_to
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.options import checked

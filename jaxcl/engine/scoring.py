@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,10 @@ class Scoring:
     """Scores each minibatch before it is learned: of the training examples, or else the sample."""
     boundaries: bool = True
     """Whether an online learner is told where tasks change."""
+    keeps_order: bool = False
+    """Whether an online learner gets its training examples as the stream gives them."""
+    watch: Any = None
+    """The `Watch` that measures the accuracy at any time."""
     diagnostics: bool = False
     fresh: Spec | None = None
     """To learn each task from the initial weights too: the shapes to make those for."""

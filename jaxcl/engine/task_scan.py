@@ -127,7 +127,8 @@ def scan_tasks(
     @jax.jit
     def one_task(before: tuple[Carry, jax.Array], number: jax.Array) -> Tree:
         task, ids = draw_task(draw, key, number, arrays)
-        carry, record, predictor = step(key, learner, hyper, scoring, before[0], task)
+        watch = scoring.watch and functools.partial(scoring.watch, key, arrays, task.info)
+        carry, record, predictor = step(key, learner, hyper, scoring, before[0], task, watch)
         seen, usage = after_use(before[1], ids)
         if (is_scored := record.score.is_scored) is not None:
             usage = usage._replace(sample=jnp.where(is_scored, usage.sample, PADDING))

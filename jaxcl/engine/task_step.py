@@ -1,5 +1,6 @@
 """One task: the order in which a learner is handed its examples, and is scored on them."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxcl.bounds.premises import BLOCKS
 from jaxcl.engine.blocks import joined, score_in_blocks
 from jaxcl.engine.diagnostics import GAP, diagnose
 from jaxcl.engine.losses import CLIPPED, UNSCORED
-from jaxcl.engine.online import learn_online
+from jaxcl.engine.online import ANYTIME, LEARNED, Look, learn_online
 from jaxcl.engine.scoring import Predictor, Score, Scoring, score
 from jaxcl.losses import ZERO_ONE
 from jaxcl.types import (
@@ -94,7 +95,13 @@ def init(key: Key, learner: Learner, hyper: Hyper, spec: Spec) -> Carry:
 
 
 def step(
-    key: Key, learner: Learner, hyper: Hyper, scoring: Scoring, carry: Carry, task: Task
+    key: Key,
+    learner: Learner,
+    hyper: Hyper,
+    scoring: Scoring,
+    carry: Carry,
+    task: Task,
+    watch: Look | None = None,
 ) -> tuple[Carry, Record, Predictor]:
     """Learns and scores one task.
 
@@ -104,10 +111,11 @@ def step(
         scoring: what is measured.
         carry: from `init`, or from the task before.
         task: its examples.
+        watch: `watch(predict, learned)` gives the accuracy at a moment, for `scoring.watch`.
     """
     keys = Keys.of(key)
     state, scored, predictor, counts, metrics, beliefs = _learn_and_score(
-        keys.learner, keys.score, learner, hyper, scoring, carry.state, carry.totals, task
+        keys.learner, keys.score, learner, hyper, scoring, carry.state, carry.totals, task, watch
     )
     divergence = scored.log_ratio if scoring.predictor == "drawn" else scored.kl
     row = scored.samples, scored.empirical_risk, divergence
@@ -116,6 +124,15 @@ def step(
     )
     finite = _all_finite((_without_limits(state), beliefs, metrics, scored.kl, scored.log_ratio))
     metrics = {**metrics, UNSCORED: counts[1]}
+    if watch is not None:
+        learned = task.train.mask.sum() + task.sample.mask.sum() * _trains_on_sample(
+            learner, scoring, task
+        )
+        at_end = watch(functools.partial(learner.predict_latest, state), learned)
+        metrics |= {
+            ANYTIME: jnp.append(metrics.get(ANYTIME, jnp.zeros(0)), at_end),
+            LEARNED: learned,
+        }
     metrics |= {} if scoring.loss == ZERO_ONE else {CLIPPED: counts[0]}
     if scoring.diagnostics and (plain := learner.plain) is not None:
         probed = task.test if len(task.test.mask) else task.sample
@@ -155,14 +172,15 @@ def _learn_and_score(
     state: Tree,
     totals: Totals,
     task: Task,
+    watch: Look | None = None,
 ) -> Outcome:
     """The keys are the run's own, and the task's number is folded into them."""
     info, train, online = task.info, task.train, {}
     prepare_key, fit_key = prng.split(prng.fold_in(learner_key, info.number))
     score_key = prng.fold_in(score_key, info.number)
-    keys = prepare_key, prng.fold_in(score_key, ORDER)
+    order_key = prng.fold_in(score_key, ORDER)
     if scoring.predictor == BLOCKS:
-        blocks = score_in_blocks(*keys, learner, hyper, scoring.loss, state, task)
+        blocks = score_in_blocks(prepare_key, order_key, learner, hyper, scoring.loss, state, task)
         everything = joined(train, task.sample)
         state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, everything)
         scored = _without_kl(blocks.losses, blocks.is_scored, blocks.test_losses)
@@ -171,7 +189,11 @@ def _learn_and_score(
     holds_out = not scoring.online or len(train.mask) > 0
     if scoring.online:
         examples, test = (train, _none_of(task.test)) if holds_out else (task.sample, task.test)
-        passed = learn_online(*keys, learner, hyper, scoring, state, info, examples, test)
+        # A bound sample is always shuffled: its order might tell of the examples still to come.
+        shuffle = None if holds_out and scoring.keeps_order else order_key
+        passed = learn_online(
+            prepare_key, shuffle, learner, hyper, scoring, state, info, examples, test, watch
+        )
         state, train, online = passed.state, _none_of(train), dict(passed.metrics)
     state, prior, prepared = learner.prepare(prepare_key, hyper, state, info, train)
     if not holds_out:
@@ -187,6 +209,11 @@ def _learn_and_score(
         state, posterior, fitted = learner.fit(*given)  # type: ignore[assignment]
     results = score(score_key, scoring, learner, task, own_prior, posterior)
     return Outcome(state, *results, {**online, **prepared, **fitted}, (own_prior, posterior))
+
+
+def _trains_on_sample(learner: Learner, scoring: Scoring, task: Task) -> bool:
+    is_passed = scoring.online and len(task.train.mask) == 0
+    return is_passed or learner.fit is not None or scoring.predictor == BLOCKS
 
 
 def _without_kl(losses: jax.Array, mask: jax.Array, test_losses: jax.Array) -> Score:

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxcl.bounds.certification import bound_curve
 from jaxcl.engine.driver import Start
-from jaxcl.engine.experiment import Callback
 from jaxcl.engine.results import Run
+from jaxcl.engine.run_options import Callback
 from jaxcl.store.files import local_path
 
 MOST_RUNS = 100

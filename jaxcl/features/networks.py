@@ -17,7 +17,7 @@ from jaxcl.models.encoders.reading import Encoder
 from jaxcl.models.encoders.tokens import laid_out, packed
 from jaxcl.models.extractors import Extractor
 from jaxcl.precision import in_full_precision
-from jaxcl.types import PADDING, Tree
+from jaxcl.types import PADDING, Additions, Tree
 
 FEATURES_VERSION = 1
 """Raised when an extractor's output changes, so that cached features are computed again."""
@@ -50,7 +50,7 @@ def image_extractor(encoder: Encoder) -> Extractor:
     pixels = encoder.architecture.pixels
     assert pixels is not None
     at_once = math.ceil(_tokens_at_once() / (1 + (pixels.resolution // pixels.patch) ** 2))
-    apply = _bound(encode, encoder.architecture, encoder.variant)
+    apply = _bound(_embeddings, encoder.architecture, encoder.variant)
     return Extractor(apply, encoder.weights, encoder.pretrained_on, _settings(encoder), at_once)
 
 
@@ -84,6 +84,10 @@ def of_tokens(name: str, encoder: Encoder, tokens: np.ndarray) -> Extraction:
 def to_unit_length(rows: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return rows / np.where(lengths > 0, lengths, 1)
+
+
+def _embeddings(architecture: Architecture, variant: Any, weights: Tree, x: jax.Array) -> jax.Array:
+    return encode(architecture, variant, weights, x, Additions()).features
 
 
 def _tokens_at_once() -> int:

@@ -7,6 +7,7 @@ from jaxcl.learners import parts
 from jaxcl.learners.agem import agem as agem
 from jaxcl.learners.align import align as align
 from jaxcl.learners.bayes_head import bayes_head as bayes_head
+from jaxcl.learners.coda_prompt import coda_prompt as coda_prompt
 from jaxcl.learners.composition import LEARNERS, compose
 from jaxcl.learners.continual_backprop import continual_backprop as continual_backprop
 from jaxcl.learners.der import der as der
@@ -14,8 +15,10 @@ from jaxcl.learners.er_ace import er_ace as er_ace
 from jaxcl.learners.ewc import ewc as ewc
 from jaxcl.learners.gdumb import gdumb as gdumb
 from jaxcl.learners.icarl import icarl as icarl
+from jaxcl.learners.inflora import inflora as inflora
 from jaxcl.learners.joint import joint as joint
 from jaxcl.learners.l2_init import l2_init as l2_init
+from jaxcl.learners.l2p import l2p as l2p
 from jaxcl.learners.lwf import lwf as lwf
 from jaxcl.learners.mas import mas as mas
 from jaxcl.learners.ncm import ncm as ncm

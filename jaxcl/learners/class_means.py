@@ -27,7 +27,7 @@ def unit_features(model: Model, weights: Weights, x: Tree) -> jax.Array:
     """What the model gives its head, at length 1."""
     width, dtype = weights.heads["kernel"].shape[1], weights.heads["kernel"].dtype
     through = {"kernel": jnp.eye(width, dtype=dtype)[None], "bias": jnp.zeros((1, width), dtype)}
-    return _unit(wide(model.apply(weights._replace(heads=through), first_task(width), x)))
+    return unit(wide(model.apply(weights._replace(heads=through), first_task(width), x)))
 
 
 def no_sums(weights: Weights) -> jax.Array:
@@ -42,9 +42,9 @@ def with_added(sums: jax.Array, head: Any, y: jax.Array, features: jax.Array) ->
 
 def with_nearest_mean(weights: Weights, sums: jax.Array, temperature: Any = 1.0) -> Weights:
     heads = optax.tree.zeros_like(weights.heads)
-    kernel = (_unit(sums).mT / temperature).astype(heads["kernel"].dtype)
+    kernel = (unit(sums).mT / temperature).astype(heads["kernel"].dtype)
     return weights._replace(heads=heads | {"kernel": kernel})
 
 
-def _unit(rows: jax.Array) -> jax.Array:
+def unit(rows: jax.Array) -> jax.Array:
     return rows * jax.lax.rsqrt((rows**2).sum(-1, keepdims=True) + TINY)

@@ -84,9 +84,20 @@ class Composed:
         return once(0, during) if most == 1 else repeat(times, most, once, during, skip=True)
 
     def predict(self, during: Descent, info: TaskInfo, x: Tree) -> Tree:
-        frozen, memory = during.tracked
-        weights = to_evaluate(self.part, during.parameters._replace(frozen=frozen), memory)
+        return self.model.apply(self._to_evaluate(during), info, x)
+
+    def predict_any(
+        self, state: Trained, during: Descent, now: TaskInfo, info: TaskInfo, x: Tree
+    ) -> Tree:
+        weights = self._to_evaluate(during)
+        if not self.part.every_head:
+            before = to_evaluate(self.part, state.weights, state.memory)
+            weights = with_task_part(before, weights, now)._replace(frozen=weights.frozen)
         return self.model.apply(weights, info, x)
+
+    def _to_evaluate(self, during: Descent) -> Weights:
+        frozen, memory = during.tracked
+        return to_evaluate(self.part, during.parameters._replace(frozen=frozen), memory)
 
     def end(
         self, key: Key, hyper: Hyper, state: Trained, during: Descent, info: TaskInfo, batch: Batch
@@ -192,7 +203,8 @@ def _forward(now: Now) -> dict[str, Tree]:
         jax.tree.map(operator.itemgetter(slice(*span)), joined) for span in itertools.pairwise(ends)
     )
     replayed_outputs = jax.tree.unflatten(structure, old)
-    return {"step_outputs": new, "replayed_outputs": replayed_outputs, "frozen": frozen}
+    own = {"step_inputs": inputs[0], "step_outputs": new}
+    return own | {"replayed_outputs": replayed_outputs, "frozen": frozen}
 
 
 def _for_each_row(examples: Examples) -> TaskInfo:

@@ -36,7 +36,9 @@ def compose(
     >>> learner.name, learner.hyper["strength"]
     ('replay+ewc', 10.0)
     """
-    part, options = chain(*parts), Training(**training).for_model(model)
+    part = chain(*parts)
+    model = part.extend(model) if part.extend else model
+    options = Training(**training).for_model(model)
     require_positive_weights("posterior_scale", posterior_scale)
     own = {**options.hyper, "posterior_scale": posterior_scale}
     if taken := own.keys() & part.hyper.keys():

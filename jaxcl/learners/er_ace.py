@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from jaxcl.learners.buffers import buffered
 from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.own_classes import among, classes_in
 from jaxcl.learners.part import Now, Part
 from jaxcl.options import recorded
-from jaxcl.outputs import masked, require_classes
+from jaxcl.outputs import require_classes
 from jaxcl.types import Model, PlainLearner
 
 
@@ -18,14 +19,9 @@ def asymmetric_replay(size: int = 1000, *, batch_size: int | None = None) -> Par
     """The buffer of `er_ace`, and its loss."""
 
     def loss(now: Now, given: jax.Array) -> jax.Array:
-        (_, y, mask), mean_loss = now.batch, now.training.mean_loss
-        require_classes(y, "er_ace", one_each=False)
-        is_label = jax.nn.one_hot(y.reshape(len(y), -1), len(now.info.classes), dtype=bool)
-        among_present = masked(now.outputs, (is_label & mask[:, None, None]).any((0, 1)))
-        # As a change to the given loss, so that what earlier parts have added to it stays.
-        change = mean_loss(among_present, y, mask) - mean_loss(now.outputs, y, mask)
-        old = mean_loss(now.replayed_outputs, now.replayed.y)
-        return given + change + jnp.where(now.memory.filled > 0, old, 0)
+        require_classes(now.batch.y, "er_ace", one_each=False)
+        old = now.training.mean_loss(now.replayed_outputs, now.replayed.y)
+        return among(now, classes_in(now), given) + jnp.where(now.memory.filled > 0, old, 0)
 
     return buffered("er_ace", size, batch_size, every_step=True)._replace(loss=loss)
 

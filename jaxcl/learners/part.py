@@ -47,6 +47,8 @@ class Now:
     frozen: Tree
     memory: Tree = None
     """The part's own. Any `Weights` in it have the same heads as `weights`."""
+    step_inputs: Tree = None
+    """In a step: the minibatch's inputs as they were augmented, which gave `step_outputs`."""
     step_outputs: Tree = None
     replayed: Any = None
     """In a step: the `Examples` that the part's `replay` gave."""
@@ -130,6 +132,8 @@ class Part(NamedTuple):
     """It needs the task's number, so it cannot do without boundaries."""
     evaluated: Callable[[Weights, Tree], Weights] | None = None
     """`evaluated(weights, memory) -> weights`: those that are scored, and that predict."""
+    extend: Callable[[Model], Model] | None = None
+    """`extend(model) -> model`: the network to train, where the method adds weights of its own."""
 
 
 @recorded()
@@ -152,6 +156,8 @@ def chain(*parts: Part) -> Part:
     names = _hyper_names(parts)
     if len(choosers := [place for place, part in enumerate(parts) if part.examples]) > 1:
         raise InputError("only one part can choose the examples to train on: drop the others.")
+    if len(extensions := [part.extend for part in parts if part.extend]) > 1:
+        raise InputError("only one part can add weights to the model: drop the others.")
 
     def own(now: Now, place: int) -> Now:
         held = {name: getattr(now, name) for name in ("memory", "replayed", "replayed_outputs")}
@@ -193,6 +199,7 @@ def chain(*parts: Part) -> Part:
 
     hooks: dict[str, Any] = {
         "evaluated": evaluated,
+        "extend": lambda model: extensions[0](model),
         "replay": each("replay"),
         "examples": lambda now: each("examples")(now)[choosers[0]],
         "penalty": lambda now: sum(jax.tree.leaves(each("penalty")(now))),

@@ -1,7 +1,8 @@
 """How a plain learner takes a task a minibatch at a time, for the online protocol.
 
 `begin` gives `during`, the state within a task, and may look at the first minibatch, which `step`
-then gets too. `end` gives the state after the task, from that before it and all of its examples.
+then gets too. `predict` is for the task itself, and `predict_any` for any. `end` gives the state
+after the task, from that before it and all of its examples.
 """
 
 from dataclasses import dataclass
@@ -38,6 +39,11 @@ class EachAsATask:
             return plain.predict_latest(state, info, x)
         return plain.model.apply(plain.weights(state), info, x)
 
+    def predict_any(
+        self, state: Tree, during: Tree, now: TaskInfo, info: TaskInfo, x: Tree
+    ) -> Tree:
+        return self.predict(during, info, x)
+
     def end(
         self, key: Key, hyper: Hyper, state: Tree, during: Tree, info: TaskInfo, batch: Batch
     ) -> tuple[Tree, Metrics]:
@@ -52,8 +58,8 @@ def steps_of(plain: PlainLearner, boundaries: bool) -> Composed | EachAsATask:
         raise InputError(f"{plain.name} needs a task's examples all at once: use holdout.")
     if update.part.counts_tasks and not boundaries:
         raise InputError(
-            f"{plain.name} counts the tasks, which it cannot without boundaries. Switch off "
-            "weigh_by_tasks for lwf, or drop train_from."
+            f"{plain.name} counts the tasks, which it cannot without boundaries. Use another "
+            "learner or, if it has one, switch off `weigh_by_tasks` or drop `train_from`."
         )
     has_steps = update.part.examples is None and (boundaries or not update.minds_boundaries)
     return update if has_steps else EachAsATask(plain)

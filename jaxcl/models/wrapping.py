@@ -46,6 +46,7 @@ def wrapped(
     activations = model.activations
     return model._replace(
         init=init,
+        backbone=None,
         apply=with_logits(model.apply),
         apply_squaring=with_logits(model.apply_squaring),
         apply_training=model.apply_training and apply_training,

@@ -18,6 +18,7 @@ HEADINGS = {
     "eq3": "paper's eq. 3",
     "final_accuracy": "final accuracy",
     "average_incremental_accuracy": "average incremental accuracy",
+    "anytime_auc": "anytime accuracy (AUC)",
     "average_loss": "average loss",
     "final_certificate": "final risk at most",
     "forgetting_lower": "forgot at least",
@@ -30,7 +31,7 @@ OF_THE_FINAL_MODEL = ("final_certificate", "forgetting_lower", "forgetting_upper
 BOUNDS = dict.fromkeys(("certificate", "eq3", *OF_THE_FINAL_MODEL), format_upper)
 BOUNDS |= dict.fromkeys(("lower", "forgetting_lower"), format_lower)
 OF_ACCURACIES = (
-    *("final_accuracy", "average_incremental_accuracy"),
+    *("final_accuracy", "average_incremental_accuracy", "anytime_auc"),
     *("forgetting", "backward_transfer", "forward_transfer"),
 )
 """Where there are classes, these are shares whatever the certified loss is."""

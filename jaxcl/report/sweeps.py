@@ -95,6 +95,9 @@ def _fields_of(run: Run) -> dict[str, Any]:
     }
     if run.online_risk is not None:
         fields["online_risk"] = run.online_risk
+    if run.experiment.options.anytime:
+        curve = {name: values.tolist() for name, values in run.anytime_accuracy._asdict().items()}
+        fields |= {"anytime_accuracy": curve, "anytime_auc": run.anytime_auc}
     if run.experiment.matrix:
         fields["risk_matrix"] = run.risk_matrix.tolist()
         # A stored run may lack the accuracies after its earlier tasks.

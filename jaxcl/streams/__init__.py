@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jaxcl.lazy import on_first_use
+from jaxcl.streams.blurry_phases import blurry as blurry
 from jaxcl.streams.class_tasks import classes as classes
 from jaxcl.streams.dataset_stream import STREAMS, DatasetStream
 from jaxcl.streams.generators import generated

@@ -15,7 +15,7 @@ from jaxcl.bounds.premises import CURRENT, SEEN
 from jaxcl.data.examples import row_keys
 from jaxcl.errors import InputError
 from jaxcl.streams import descriptions
-from jaxcl.streams.pooled import PooledStream
+from jaxcl.streams.declared import DeclaredStream
 from jaxcl.streams.schedule import Schedule, Tables
 from jaxcl.types import (
     PADDING,
@@ -44,7 +44,7 @@ class Arrays(NamedTuple):
     """The sorted ids of `examples`, if those are not all."""
 
 
-class DatasetStream(PooledStream):
+class DatasetStream(DeclaredStream):
     """A stream whose tasks are transformations of one data set.
 
     A subclass says what sets a task apart (`draw_description` or `describe`), and how that changes
@@ -145,7 +145,7 @@ class DatasetStream(PooledStream):
         if needs is None:
             raise InputError(
                 "this stream loads its examples a few tasks at a time, as data on disk does, and a "
-                "program needs them all at once. Load the data with in_memory=True, or use sweep."
+                "program or `anytime` needs them all at once. Load it with in_memory=True."
             )
         drawn = [self.ids(key, needs.tasks, role) for key in needs.keys for role in needs.roles]
         ids = np.setdiff1d(np.concatenate([each.ravel() for each in drawn]), [PADDING])

@@ -1,46 +1,28 @@
-"""A data set shared out among the roles: its pools, their sizes, and what that assumes."""
+"""A data set shared out among the roles: its pools, and their sizes."""
 
 import copy
-import dataclasses
 import functools
-import hashlib
 import logging
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jaxcl.bounds.premises import ONLINE, SEEN
-from jaxcl.data.copies import Use, check_for_copies
 from jaxcl.data.dataset import Dataset, require_numbers
-from jaxcl.data.history import SeenExamples
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams import quotas
-from jaxcl.streams.given_pools import POOL_OPTIONS
-from jaxcl.streams.identity import changed_fields, own_attributes, plain
 from jaxcl.streams.roles import MAX_TASKS, Pools, Roles, Sizes
 from jaxcl.streams.schedule import largest_mixed_sample
-from jaxcl.streams.units import OVER_GROUPS, Units
+from jaxcl.streams.units import Units
 from jaxcl.types import (
-    Outline,
     Stream,
-    Tree,
 )
 
-FINGERPRINTED_EXAMPLES = 256
 TUNING_SHARE = 3
 """Under `holdout`, a tuning stream keeps a third of its examples for bound samples."""
 KEPT_IN_COPIES = {"_group_of", "_examples", "_described"}
 """Cached properties that are costly, and the same whatever the pools and roles."""
-TESTED_ON_SPLIT = "The test risk is on the data's own test split, whose population may differ."
-UNTESTED_TASKS = " A task with no example there is tested on some of its own."
-ON_TEST = (
-    "The final model is scored on the test pool, so this is for its population, and nothing may "
-    "have been chosen by the test risk."
-)
-POOLED = "The data's own test split is pooled with the rest. `official_test=True` keeps it apart."
 
 _log = logging.getLogger(__name__)
 
@@ -72,10 +54,6 @@ def require_movable_inputs(dataset: Dataset, stream: str) -> None:
 class PooledStream(Stream):
     """The host's side of a `DatasetStream`. Nothing here depends on a seed."""
 
-    adds_classes = False
-    """Whether later tasks bring classes of their own, so that forgetting goes unseen."""
-    _ATTRIBUTES: tuple[str, ...] = ("dataset", "examples", "roles", "protocol", "pools", "sizes")
-    """Those that `identity` does not take as they are."""
     _is_tuning = False
     _is_in_sequence = False
 
@@ -111,7 +89,9 @@ class PooledStream(Stream):
         if sizes.train == 0:
             raise InputError("the scope seen needs training examples, and the pools leave none.")
         largest = self._largest_mixed_sample(pools)
-        return pools, sizes._replace(sample=self.roles.samples or largest)
+        return pools, sizes._replace(
+            sample=self.roles.samples or self.roles.default_sample(largest)
+        )
 
     def _largest_mixed_sample(self, pools: Pools) -> int:
         firsts = np.unique(self._families).tolist()
@@ -136,7 +116,7 @@ class PooledStream(Stream):
         return is_in_sequence and self._is_balanced(number, pools)
 
     def _is_balanced(self, number: int, pools: Pools) -> bool:
-        if not self.dataset.has_class_labels:
+        if not (self.dataset.has_class_labels and self.roles.certify):
             return False
         # A source may have balanced its groups, or their members, or its training split alone.
         for members in (self._units.drawn, self._units.with_relatives):
@@ -165,7 +145,8 @@ class PooledStream(Stream):
     @property
     def _reserve_from(self) -> str:
         """Under `seen` no learner gets the bound pool, and it is larger than any task's sample."""
-        return "reserve" if self.sizes.reserve else "sample" if self.roles.scope == SEEN else "test"
+        is_sealed = self.roles.scope == SEEN and self.roles.certify
+        return "reserve" if self.sizes.reserve else "sample" if is_sealed else "test"
 
     def _reserve_for(self, number: int) -> np.ndarray:
         """The examples that score the final model on a task, and on those of its family."""
@@ -193,84 +174,6 @@ class PooledStream(Stream):
         return len(ids)
 
     @functools.cached_property
-    def outline(self) -> Outline:  # type: ignore[override]
-        return Outline(
-            tuning=self._is_tuning,
-            develops_on_test="test" not in self.roles.given_pools,
-            seals_samples=self.roles.holds_out,
-            reserve_from=self._reserve_from,
-            reserve_caveat=" ".join(self._reserve_caveats) or None,
-            reserve_failures=lambda: self._failed_by_test_pool,
-            boundaries=self.roles.boundaries,
-            old_classes_compete=self._old_classes_compete,
-            scope=self.roles.scope if self.adds_classes or self.roles.scope == SEEN else None,
-            caveat=" ".join(self.caveats) or None,
-            pretrained_on=self.dataset.pretrained_on,
-            notes=self._notes,
-            contents=self._contents,
-            certifies_any=self._certifies_any,
-            history=self._history,
-        )
-
-    @property
-    def _notes(self) -> list[str]:
-        notes, split = [self._scenario] * bool(self._scenario), self.dataset.test_ids
-        if split is None:
-            return notes
-        if self._tests_on_split:
-            is_whole = np.isin(self.pools.test, split).all()
-            return [*notes, TESTED_ON_SPLIT + UNTESTED_TASKS * (not is_whole)]
-        is_used = np.isin(split, np.concatenate(self.pools[:2])).any()
-        return notes + [POOLED] * bool(is_used and not self.roles.official_test)
-
-    def _certifies_any(self, seen: SeenExamples) -> bool:
-        pools = (self.pools_for(task, self.pools) for task in range(min(self._period, self.tasks)))
-        tasks = [self._units.with_relatives(np.concatenate(own[1:])) for own in pools]
-        return seen.overlaps(self.dataset, tasks)
-
-    def _history(self, absorbs: bool) -> SeenExamples:
-        """Whole pools, so that it is the same for every seed."""
-        return SeenExamples.of(self.dataset, np.concatenate(self.pools[: 1 + absorbs]))
-
-    @property
-    def _scenario(self) -> str:
-        """A sentence on what the tasks are, where the stream's name leaves that open."""
-        return ""
-
-    @property
-    def _old_classes_compete(self) -> bool:
-        return False
-
-    @property
-    def _tests_on_split(self) -> bool:
-        listed, split = self.roles.given_pools.get("test"), self.dataset.test_ids
-        if not self.roles.official_test or listed is None or split is None:
-            return False
-        return bool(np.isin(listed, split).all())
-
-    @property
-    def caveats(self) -> list[str]:
-        """What its certificates must assume, beyond i.i.d. data."""
-        by_hand = self.roles.given_pools.keys() - ({"test"} if self._tests_on_split else set())
-        assumed = (
-            "Pools were given by ids, so this is for the population of which the bound pool, or "
-            "for the final model the reserve, is an i.i.d. sample."
-        )
-        stated = {
-            assumed: by_hand,
-            OVER_GROUPS: self.dataset.groups is not None,
-            quotas.CAVEAT: self._with_quotas,
-            quotas.AS_SCORED: self._balanced - self._with_quotas,
-        }
-        return [sentence for sentence, applies in stated.items() if applies]
-
-    @property
-    def _reserve_caveats(self) -> list[str]:
-        """Its labels are never drawn at random."""
-        own = (quotas.AS_SCORED if each == quotas.CAVEAT else each for each in self.caveats)
-        return [ON_TEST] * (self._reserve_from == "test") + list(dict.fromkeys(own))
-
-    @functools.cached_property
     def _balanced(self) -> set[int]:
         families = np.unique(self._families).tolist()
         return {each for each in families if self._is_balanced(each, self.pools)}
@@ -279,58 +182,6 @@ class PooledStream(Stream):
     def _with_quotas(self) -> set[int]:
         """The families of tasks whose labels are drawn at random."""
         return {each for each in self._balanced if self._has_quotas(each, self.pools, self.sizes)}
-
-    @property
-    def identity(self) -> dict[str, Any]:  # type: ignore[override]
-        """The options that are not at their defaults, and a subclass's attributes, as JSON."""
-        roles = {k: v for k, v in changed_fields(self.roles).items() if not self._is_default(k)}
-        listed = (name for name in POOL_OPTIONS if isinstance(roles.get(name), list))
-        roles |= {name: plain(np.array(roles[name], np.int32)) for name in listed}
-        return own_attributes(self, self._ATTRIBUTES) | roles
-
-    def _is_default(self, role: str) -> bool:
-        """Whether a size was given that would have been chosen anyway."""
-        if getattr(Roles, role) is not None or isinstance(getattr(self.roles, role), tuple | bool):
-            return False
-        other = self._changed(roles=dataclasses.replace(self.roles, **{role: None}))  # type: ignore[arg-type]
-        try:
-            pools, sizes = other._scoped(*other._share_out())
-        except InputError:
-            return False
-        return sizes == self.sizes and all(map(np.array_equal, pools, self.pools))
-
-    @property
-    def derived_from(self) -> str | None:  # type: ignore[override]
-        return self.dataset.derived_from
-
-    @functools.cached_property
-    def failed_premises(self) -> Mapping[int, str]:  # type: ignore[override]
-        return check_for_copies(self.dataset, self._use())
-
-    @functools.cached_property
-    def _failed_by_test_pool(self) -> Mapping[int, str]:
-        if self.roles.tuned_on_test:
-            return {2: "the test pool took part in tuning, as `tuned_on_test` declares"}
-        use = self._use()
-        tested = np.unique(np.concatenate([*map(self._reserve_for, np.unique(self._families))]))
-        trained, listed = np.concatenate([use.train, use.scored]), {*use.listed} - {"test"}
-        use = use._replace(scored=tested, train=trained, test=tested[:0], listed=listed)
-        if use.disguisable is not None:
-            use = use._replace(disguisable=np.union1d(use.disguisable, tested))
-        return check_for_copies(self.dataset, use)
-
-    def _use(self) -> Use:
-        train, bound, test, reserve = (ids[self._views(ids) == ids] for ids in self.pools)
-        # Classes that no task has are never scored.
-        scored = np.concatenate([bound[self._group_of[bound] < self._period], reserve])
-        return Use(scored, train, test, self._group_of, self.roles.given_pools)
-
-    @functools.cached_property
-    def fingerprint(self) -> str:  # type: ignore[override]
-        """A hash of every label and of evenly spaced examples, so that it is quick on disk too."""
-        spaced = np.arange(0, self.examples, -(-self.examples // FINGERPRINTED_EXAMPLES))
-        arrays = jax.tree.leaves((self.dataset.y, self.dataset.rows(spaced)[0], *self.pools))
-        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
     def for_tuning(self, tasks: int | None = None) -> Self:
         """A stream like this one, over its training pool alone, which certifies nothing.
@@ -400,7 +251,3 @@ class PooledStream(Stream):
     def _families(self) -> np.ndarray:
         """For each task, the first that draws on the same examples."""
         return np.arange(self.tasks) % self._period
-
-    @abstractmethod
-    def _contents(self) -> Tree:
-        """As in `Outline`."""

@@ -17,6 +17,8 @@ SCOPES = (CURRENT, SEEN)
 POOL_SHARE = 7
 """A seventh of the data is for testing, and a seventh for `holdout`'s samples: 10,000 of MNIST."""
 DEFAULT_TEST = 2000
+UNCERTIFIED_SAMPLE = 100
+"""So many training examples give a task's empirical risk, where nothing is certified."""
 MAX_TASKS = 1_000_000
 # The pools are the same for every seed, so that tuning can stay off the bound samples.
 POOL_SEED = 0
@@ -86,6 +88,11 @@ class Roles:
     """Whether an `online` learner is told where tasks change, and which classes each has."""
     tuned_on_test: bool = False
     """Declares that the test pool took part in tuning, so that it certifies no final model."""
+    certify: bool = True
+    """Off, no bound pool is kept: all but the test pool trains, and nothing is certified.
+
+    The data's own test split is then kept apart, and the empirical risk is on training examples.
+    """
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PROTOCOLS)
@@ -113,20 +120,31 @@ class Roles:
             raise InputError(f"bound_pool is for holdout: {self.protocol} uses all the examples.")
         if self.protocol == "paper" and self.train:
             raise InputError("the paper protocol trains on its bound sample: set samples instead.")
+        if not self.certify and (not self.holds_out or self.train == 0 or self.bound_pool):
+            raise InputError(
+                "`certify` is switched off under holdout or online, with training examples and no "
+                "`bound_pool`. Under self and paper, every example trains anyway."
+            )
 
     @property
     def holds_out(self) -> bool:
         """Whether bound samples have a pool of their own, beside one for training."""
         if self.protocol != ONLINE or self.train == 0:
             return self.protocol == "holdout"
-        return any(option is not None for option in (self.train, self.bound_pool, self.train_pool))
+        given = self.train, self.bound_pool, self.train_pool
+        return not self.certify or any(option is not None for option in given)
 
     def with_room_for(self, tasks: int, examples: int) -> "Roles":
         """These roles, with a default bound pool that has grown to serve a long stream."""
         sized = (self.bound_pool, self.train_pool, self.samples) != (None, None, None)
         # With some to spare, since classes get their shares by chance.
         pool = min(tasks + tasks // 4, examples // 2)
-        if sized or not self.holds_out or pool <= examples // POOL_SHARE or pool < tasks:
+        if (
+            sized
+            or not (self.holds_out and self.certify)
+            or pool <= examples // POOL_SHARE
+            or pool < tasks
+        ):
             return self
         return dataclasses.replace(self, bound_pool=pool)
 
@@ -143,7 +161,7 @@ class Roles:
         if self.official_test is None:
             # Examples that the user has listed for a pool go there.
             listed = np.concatenate([ids[:0], *self.given_pools.values()])
-            ids = ids[:0] if dataset.pooled else ids[~np.isin(ids, listed)]
+            ids = ids[:0] if dataset.pooled and self.certify else ids[~np.isin(ids, listed)]
         if self.official_test is False or not len(ids):
             return dataclasses.replace(self, official_test=None)
         pool = ids.tolist() if self.test_pool is None else self.test_pool
@@ -169,6 +187,10 @@ class Roles:
     def _bound_takes_the_rest(self) -> bool:
         return self.bound_pool is None and (not self.holds_out or bool(self.train_pool))
 
+    @property
+    def _bound_size(self) -> int | Sequence[int] | None:
+        return self.bound_pool if self.certify else 0
+
     def pools(self, examples: int, order: np.ndarray | None = None) -> Pools:
         """`order` has the ids that may be drawn, by default all, in the order of their taking."""
         ids, given = self._free(examples, order), self.given_pools
@@ -179,13 +201,12 @@ class Roles:
 
         test, reserve, tuning = map(size, (self.test_pool, self.reserve_pool, self.tuning_pool))
         rest = len(ids) - test - reserve
-        bound = rest - tuning if self._bound_takes_the_rest else size(self.bound_pool)
+        bound = rest - tuning if self._bound_takes_the_rest else size(self._bound_size)
         if given and self.bound_pool is None and bound >= rest and not self._bound_takes_the_rest:
             # Listed pools took most of the data, and a seventh of it would leave none to train on.
             bound = rest // POOL_SHARE
-        if not (
-            (test > 0 or "test" in given) and (bound > 0 or "bound" in given) and bound <= rest
-        ):
+        has_bound = bound > 0 or "bound" in given or (not self.certify and bool(rest or given))
+        if not ((test > 0 or "test" in given) and has_bound and 0 <= bound <= rest):
             kept = {"test": test, "bound": bound} | {role: len(given[role]) for role in given}
             left = f", and {len(ids):,} outside the pools given by ids" * bool(given)
             raise InputError(
@@ -223,7 +244,7 @@ class Roles:
         test, end = share(self.test_pool), size - share(self.reserve_pool)
         if self.official_test and isinstance(self.test_pool, tuple):
             test = np.where(np.isin(parts[ids], parts[list(self.test_pool)]), 0, share(None))
-        bound = end if self._bound_takes_the_rest else test + share(self.bound_pool)
+        bound = end if self._bound_takes_the_rest else test + share(self._bound_size)
         bound = bound - share(self.tuning_pool)
         role = np.select([place < test, place >= end, place < bound], [2, 3, 1], 0)
         drawn = Pools(*(ids[role == place] for place in range(len(Pools._fields))))
@@ -254,9 +275,9 @@ class Roles:
                     "for a task. Lower train."
                 )
         may_reuse = self.protocol == ONLINE and not self.holds_out and self.samples is not None
-        sharing = 1 if self.protocol == "paper" or may_reuse else tasks
+        sharing = 1 if self.protocol == "paper" or may_reuse or not self.certify else tasks
         for_prior = train if self.protocol == "self" else 0
-        sample = self.samples or max(available.sample // sharing - for_prior, 1)
+        sample = self.samples or self.default_sample(available.sample // sharing - for_prior)
         if (sample + for_prior) * sharing > available.sample:
             raise InputError(self._shortage(sample + for_prior, sharing, available.sample))
         if self.reserve_pool and available.reserve < tasks:
@@ -264,6 +285,9 @@ class Roles:
                 "the reserve does not have an example for each task: raise reserve_pool."
             )
         return Sizes(train, sample, test, available.reserve // tasks)
+
+    def default_sample(self, room: int) -> int:
+        return max(room if self.certify else min(room, UNCERTIFIED_SAMPLE), 1)
 
     def _shortage(self, each: int, tasks: int, available: int) -> str:
         remedies = (

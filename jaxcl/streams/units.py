@@ -55,6 +55,7 @@ class Units:
         order = self.drawn(pool_order(examples) if order is None else order)
         drawn = roles.pools(examples, order) if parts is None else roles.pools_by_part(parts, order)
         pools = Pools(*map(self.drawn, drawn))
+        pools = pools if roles.certify else pools._replace(bound=pools.train)
         return pools._replace(train=self.with_relatives(pools.train))
 
     def _require_whole_groups(self, roles: Roles, names: np.ndarray) -> None:

@@ -35,6 +35,7 @@ NOT_FOR_TABLES = {
         ("ranpac", "ncm"),
         "its sums need fixed features, and a table's scaling moves. Use replay, for one",
     ),
+    **dict.fromkeys(("l2p", "coda_prompt", "inflora"), "it needs a pretrained transformer"),
     "joint": "it must hold every row, and a table may grow. Use gdumb with a large buffer",
 }
 

@@ -156,6 +156,16 @@ for stream in streams.rotated(data[0], 2, scope="seen"), streams.from_tasks(data
     spread, alone = jaxcl.sweep(stream, learner, 2)[1], jaxcl.run(stream, learner, 1)
     assert spread.ledger.empirical_risk.tolist() == alone.ledger.empirical_risk.tolist()
 
+x = np.random.default_rng(0).normal(size=(400, 4))
+data = jaxcl.data.from_arrays(x, x.argmax(1))
+for stream, learner, anytime in [
+    (streams.blurry(data, 2), learners.compose(models.linear(), learners.parts.own_classes()), 2),
+    (streams.classes(data, class_order="seed"), learners.icarl(models.linear(), buffer_size=8), 1),
+]:
+    spread = jaxcl.sweep(stream, learner, 2, anytime=anytime)[1]
+    alone = jaxcl.run(stream, learner, 1, anytime=anytime)
+    np.testing.assert_allclose(spread.anytime_auc, alone.anytime_auc)
+
 x = np.random.default_rng(0).normal(size=(200, 3))
 stream = streams.split(jaxcl.data.from_arrays(x, x[:, 0] > 0), 2, protocol="self")
 # Those with generators, buffers or loops of their own. The others share der's.

@@ -12,6 +12,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, streams
+from tests.encoders import ON_A_BACKBONE
 
 
 @pytest.fixture
@@ -95,9 +96,13 @@ def test_the_paper_protocol_says_why_it_is_not_a_certificate(run, jaxcl_command,
 
 def combinations():
     """The learners take turns, and there are enough for every stream under every protocol."""
-    pairs = list(itertools.product(sorted(streams.STREAMS), ["holdout", "self", "paper"]))
-    assert len(learners.LEARNERS) >= len(pairs)
-    return [(name, *pair) for name, pair in zip(learners.LEARNERS, itertools.cycle(pairs))]
+    kinds = sorted(streams.STREAMS.keys() - {"blurry"})
+    pairs = list(itertools.product(kinds, ["holdout", "self", "paper"]))
+    names = [name for name in learners.LEARNERS if name not in ON_A_BACKBONE]
+    assert len(names) >= len(pairs)
+    return [("der", "blurry", "online")] + [
+        (n, *pair) for n, pair in zip(names, itertools.cycle(pairs))
+    ]
 
 
 @pytest.mark.slow

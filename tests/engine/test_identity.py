@@ -38,6 +38,7 @@ OTHER_VALUES = {
     "replay_batch_size": 3,
     "buffer_size": 3,
     "bound": "eq1",
+    "energy": 0.5,
 }
 NEEDS = {"lam": {"bound": "eq1"}, "delta2": {"bound": "eq2"}}
 NEEDS["trained_on"] = {"initial_weights": Weights(0.0, 0.0)}

@@ -13,6 +13,7 @@ from jaxcl.bounds import Gaussian, gaussian_kl
 from jaxcl.engine.transfer import transfer
 from jaxcl.types import Model, Needs, PlainLearner, Weights
 from tests.drawing import KEY, description, key_of, planned
+from tests.encoders import learner_named
 
 MODEL = models.mlp([16])
 SGD = learners.sgd(MODEL, learning_rate=0.01, batch_size=32)
@@ -318,7 +319,7 @@ def test_the_reserve_certifies_the_final_model_and_shares_delta(digits):
 def test_a_process_in_float64_can_run_too(digits, name):
     with jax.enable_x64(True):
         stream = streams.split(digits, 2, protocol="self")
-        _, run = jaxcl.sweep(stream, learners.LEARNERS[name](models.linear()), seeds=2)
+        _, run = jaxcl.sweep(stream, learner_named(name, models.linear()), seeds=2)
         assert run.state.weights.heads["kernel"].dtype == np.float64
 
 

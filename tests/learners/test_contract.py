@@ -15,6 +15,7 @@ from jaxcl import engine, learners, models
 from jaxcl.learners import parts
 from jaxcl.models.wrapping import wrapped
 from jaxcl.types import Batch, Layer, Learner, Spec, Task, TaskInfo
+from tests.encoders import ON_A_BACKBONE, learner_named
 
 SPEC = Spec((5,), classes=3, heads=2)
 MODEL = models.mlp([4], heads="task")
@@ -51,13 +52,15 @@ def mixture(model, **training):
     return learners.compose(model, logits, *penalties, halve, parts.moving_average(0.5), **training)
 
 
-FACTORIES = {**learners.LEARNERS, "mixture": mixture}
+FACTORIES = {name: functools.partial(learner_named, name) for name in learners.LEARNERS}
+FACTORIES["mixture"] = mixture
 BY_GRADIENTS = [name for name in FACTORIES if name not in ("ranpac", "ncm")]
 QUICK = ("vi", "align", "bayes_head", "mixture")
 EAGER = ("mixture", "align", "joint", "vi", "vcl", "bayes_head", "ranpac")
 """Eager runs compile each operation apart. These cover every training loop and every hook."""
 every_learner = pytest.mark.parametrize("name", FACTORIES)
-every_descent = pytest.mark.parametrize("name", BY_GRADIENTS)
+every_descent = pytest.mark.parametrize("name", [n for n in BY_GRADIENTS if n not in ON_A_BACKBONE])
+"""Those that train the model that they are given."""
 
 
 def make(name, model=MODEL, **options):

@@ -6,6 +6,7 @@ import pytest
 
 import jaxcl
 from jaxcl import learners, models, streams
+from tests.encoders import ON_A_BACKBONE, learner_named
 
 pytestmark = pytest.mark.slow
 
@@ -31,14 +32,14 @@ def assert_lowers(stream, learner, **options):
     plans = jax.tree.map(lambda *leaves: np.stack(leaves), program.plan(0), program.plan(1))
     seeds = jax.vmap(lambda program, plan: program(program.hyper, plan), (None, 0))
     text = jax.jit(seeds).trace(program, plans).lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.convolution" in text
+    assert "stablehlo.convolution" in text or learner.name in ON_A_BACKBONE
     assert "lapack" not in text and "callback" not in text
 
 
 @pytest.mark.parametrize("name", learners.LEARNERS)
 def test_every_learner(images, name):
     stream = streams.split(images, 2, protocol="self")
-    assert_lowers(stream, learners.LEARNERS[name](models.cnn(8)), predictor="drawn")
+    assert_lowers(stream, learner_named(name, models.cnn(8)), predictor="drawn")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import numpy as np
 import jaxcl
 from jaxcl import models, streams
 from jaxcl.engine import checkpointing
-from jaxcl.learners import LEARNERS
+from tests.encoders import ON_A_BACKBONE, learner_named
 from tests.store.records import record_of
 
 SAMPLES = Path(__file__).parent / "samples" / "methods-1"
@@ -22,6 +22,7 @@ OPTIONS = {
     **dict.fromkeys(["agem", "der", "er_ace", "icarl"], BUFFER),
     **{name: {} for name in ["continual_backprop", "joint", "l2_init", "lwf", "mas", "ncm"]},
     **{name: {"interval": 4} for name in ["redo", "shrink_perturb"]},
+    **{name: {} for name in ON_A_BACKBONE},
     "gdumb": BUFFER | {"epochs": 4},
     "ranpac": {"width": 8},
     "vcl": {"training_draws": 1, "prediction_draws": 2},
@@ -34,7 +35,7 @@ X = np.random.RandomState(0).normal(size=(280, 3)).astype(np.float32)
 
 def learner_of(name):
     steps = {} if name in ("ranpac", "ncm") else {"learning_rate": 0.03}
-    return LEARNERS[name](models.mlp([4]), batch_size=16, **steps, **OPTIONS[name])
+    return learner_named(name, models.mlp([4]), batch_size=16, **steps, **OPTIONS[name])
 
 
 def carry_on(folder, name, callback):

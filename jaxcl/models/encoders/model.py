@@ -1,5 +1,6 @@
 """A pretrained encoder under new heads, of which all, LoRA adapters or only the heads train."""
 
+import functools
 import math
 import os
 from typing import Any
@@ -13,7 +14,7 @@ from jaxcl.models.encoders.tokens import tokeniser_of
 from jaxcl.models.heads import HEADS, with_heads
 from jaxcl.models.inputs import require_one_array
 from jaxcl.options import recorded
-from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
+from jaxcl.types import Additions, Backbone, Key, Model, Spec, TaskInfo, Tree, Weights
 
 ADAPTED = ("query", "value")
 STACKS = ("layers", "last_layer")
@@ -50,18 +51,24 @@ def transformer(
 
     tokeniser = None if encoder.architecture.pixels else tokeniser_of(encoder.source)
 
-    def init(key: Key, spec: Spec) -> Weights:
+    def load(spec: Spec) -> Tree:
         _require_inputs(encoder, tokeniser, spec)
-        pretrained = jax.tree.map(jax.numpy.asarray, spec.pretrained or encoder.weights)
+        return jax.tree.map(jax.numpy.asarray, spec.pretrained or encoder.weights)
+
+    backbone = Backbone(load, functools.partial(encode, *encoder[:2]), heads)
+
+    def init(key: Key, spec: Spec) -> Weights:
+        pretrained = load(spec)
         if lora is None and not frozen:
             return Weights(pretrained)
         return Weights({} if lora is None else _adapters(key, pretrained, lora), frozen=pretrained)
 
     def apply(weights: Weights, _: TaskInfo, x: jax.Array) -> jax.Array:
-        merged = _merged(weights.frozen or {}, weights.shared)
-        return encode(encoder.architecture, encoder.variant, merged, x)
+        return backbone.apply(
+            _merged(weights.frozen or {}, weights.shared), x, Additions()
+        ).features
 
-    model = with_heads(Model(init, apply, name="transformer"), heads)
+    model = with_heads(Model(init, apply, name="transformer", backbone=backbone), heads)
     return model._replace(pretrained_on=encoder.pretrained_on, pretrained=lambda: encoder.weights)
 
 

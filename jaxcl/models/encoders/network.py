@@ -1,10 +1,10 @@
-"""The encoder's forward pass. Matrices are (outputs, inputs), as PyTorch stores them.
+"""The encoder's forward pass.
 
 An image's embedding is its class token, and a text's is pooled from its tokens.
 """
 
 import functools
-import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,12 +13,18 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.errors import InputError
+from jaxcl.models.encoders.blocks import (
+    attention,
+    dense,
+    mlp,
+    normalise,
+    per_token,
+    same_text,
+    weighted_mean,
+)
 from jaxcl.models.inputs import as_float
-from jaxcl.outputs import MASKED_LOGIT
-from jaxcl.types import PADDING, Tree
+from jaxcl.types import PADDING, Additions, Encoded, Tree
 
-LONG_SEQUENCE = 96
-"""From this many tokens on, a CPU is faster with one head at a time, which stays in its cache."""
 NORMALIZE = "Normalize"
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "GELU": functools.partial(jax.nn.gelu, approximate=False),
@@ -66,20 +72,41 @@ class Pooling(NamedTuple):
     """How many of the values are kept."""
 
 
-def encode(architecture: Architecture, variant: Any, weights: Tree, x: jax.Array) -> jax.Array:
-    """The embeddings of a batch of images, or of token ids that are filled up with `PADDING`.
+def encode(
+    architecture: Architecture,
+    variant: Any,
+    weights: Tree,
+    x: jax.Array,
+    additions: Additions,
+) -> Encoded:
+    """A batch of images, or of token ids that are filled up with `PADDING`.
 
     `variant` is a `Framing`, a `Pooling` or `None`.
     """
+    prompt, own = additions.prompt, _by_layer(additions, count_layers(weights))
+    prompted = 0 if prompt is None else prompt.shape[1]
+
+    def after_prompt(tokens: jax.Array) -> jax.Array:
+        return tokens if prompt is None else jnp.hstack([prompt, tokens])
+
     if architecture.pixels is None:
-        starts = jnp.where(x == PADDING, jnp.arange(x.shape[1])[None], 0)
-        return encode_packed(architecture, variant, weights, x.astype(jnp.int32), starts)[:, 0]
-    tokens = _embed_patches(architecture.pixels, variant, weights, x)
+        places, is_real = jnp.arange(x.shape[1])[None], x != PADDING
+        words = _embed_words(architecture, weights, x, jnp.where(is_real, places, 0))
+        is_real = jnp.pad(is_real, [(0, 0), (prompted, 0)], constant_values=True)
+        starts = jnp.where(is_real, 0, jnp.arange(is_real.shape[1])[None])
+        tokens, attended = _text_layers(architecture, weights, after_prompt(words), starts, own)
+        pooled = (
+            tokens[:, :prompted] if prompted else _pooled(variant, weights, tokens, starts)[:, :1]
+        )
+        return Encoded(pooled.mean(1), jnp.where(is_real[None, ..., None], attended, 0))
+    tokens = after_prompt(_embed_patches(architecture.pixels, variant, weights, x))
     layer = functools.partial(_image_layer, architecture)
-    tokens, _ = lax.scan(lambda x, own: (layer(own, x), None), tokens, weights["layers"])
+    early, last = (jax.tree.map(operator.itemgetter(at), own) for at in (slice(-1), -1))
+    tokens, attended = lax.scan(layer, tokens, (weights["layers"], early))
     # The last layer's other tokens would be thrown away, and they are five sixths of its work.
-    first = layer(weights["last_layer"], tokens, outputs=1)[:, 0]
-    return _normalise(architecture, weights["norm"], first)
+    tokens, at_last = layer(tokens, (weights["last_layer"], last), outputs=prompted or 1)
+    features = normalise(architecture.epsilon, weights["norm"], tokens).mean(1)
+    return Encoded(features, jnp.concatenate([attended, at_last[None]]))
 
 
 def encode_packed(
@@ -94,16 +121,51 @@ def encode_packed(
     `starts` gives the place at which each token's text starts, and no token sees another text.
     A place that is padding starts a text of its own.
     """
-    words = jnp.take(weights["words"], jnp.maximum(ids, 0), axis=0)
-    positions = weights["positions"][jnp.arange(ids.shape[1])[None] - starts]
+    words = _embed_words(architecture, weights, ids, jnp.arange(ids.shape[1])[None] - starts)
+    tokens, _ = _text_layers(architecture, weights, words, starts, Additions())
+    return _pooled(pooling, weights, tokens, starts)
 
-    def text_layer(x: jax.Array, layer: Tree) -> tuple[jax.Array, None]:
-        x = x + _attention(architecture, layer, x, x, starts)
-        x = _normalise(architecture, layer["attention_norm"], x)
-        return _normalise(architecture, layer["mlp_norm"], x + _mlp(layer, x)), None
 
-    x = _normalise(architecture, weights["norm"], words + positions)
-    x, _ = lax.scan(text_layer, x, weights["layers"])
+def count_layers(weights: Tree) -> int:
+    return len(weights["layers"]["mix"]["bias"]) + ("last_layer" in weights)
+
+
+def _by_layer(additions: Additions, depth: int) -> Additions:
+    """With a row for every layer. A prefix also says which of its rows are open."""
+    if (prefix := additions.prefix) is not None:
+        padded = jnp.pad(prefix, [(0, depth - len(prefix))] + [(0, 0)] * (prefix.ndim - 1))
+        prefix = padded, jnp.arange(depth) < len(prefix)
+    return Additions(None, prefix, additions.change)
+
+
+def _with_additions(layer: Tree, own: Additions) -> Tree:
+    changed = {
+        name: layer[name] | {"weight": layer[name]["weight"] + change}
+        for name, change in (own.change or {}).items()
+    }
+    return layer | changed | {"prefix": own.prefix}
+
+
+def _embed_words(
+    architecture: Architecture, weights: Tree, ids: jax.Array, places: jax.Array
+) -> jax.Array:
+    words = jnp.take(weights["words"], jnp.maximum(ids.astype(jnp.int32), 0), axis=0)
+    return normalise(architecture.epsilon, weights["norm"], words + weights["positions"][places])
+
+
+def _text_layers(
+    architecture: Architecture, weights: Tree, x: jax.Array, starts: jax.Array, own: Additions
+) -> tuple[jax.Array, jax.Array]:
+    def text_layer(given: jax.Array, parts: Tree) -> tuple[jax.Array, jax.Array]:
+        layer = _with_additions(*parts)
+        x = given + attention(architecture.heads, layer, given, given, starts)
+        x = normalise(architecture.epsilon, layer["attention_norm"], x)
+        return normalise(architecture.epsilon, layer["mlp_norm"], x + mlp(layer, x)), given
+
+    return lax.scan(text_layer, x, (weights["layers"], own))
+
+
+def _pooled(pooling: Pooling | None, weights: Tree, x: jax.Array, starts: jax.Array) -> jax.Array:
     modes, steps, width = pooling or Pooling()
     x = jnp.concatenate([_pool(mode, x, starts) for mode in modes], -1)
     layers = iter(weights.get("dense", ()))
@@ -111,28 +173,24 @@ def encode_packed(
         if step == NORMALIZE:
             x = x * lax.rsqrt(jnp.maximum((x**2).sum(-1, keepdims=True), 1e-24))
         else:
-            x = ACTIVATIONS[step](_dense(next(layers), x))
+            x = ACTIVATIONS[step](dense(next(layers), x))
     return x[..., :width]
 
 
 def _pool(mode: str, x: jax.Array, starts: jax.Array) -> jax.Array:
-    together = _same_text(starts)
+    together = same_text(starts)
     shares, lengths = together.astype(x.dtype), together.sum(-1)
     if mode == "mean":
-        return _weighted_mean(shares, x)
+        return weighted_mean(shares, x)
     if mode == "mean_sqrt_len_tokens":
         return shares @ x / jnp.sqrt(shares.sum(-1, keepdims=True))
     if mode == "weightedmean":
         ranks = 1 + jnp.arange(x.shape[1])[None] - starts
-        return _weighted_mean(shares * ranks[:, None], x)
+        return weighted_mean(shares * ranks[:, None], x)
     if mode == "max":
         x = jax.vmap(functools.partial(jax.ops.segment_max, num_segments=x.shape[1]))(x, starts)
     places = starts + lengths - 1 if mode == "lasttoken" else starts
     return jnp.take_along_axis(x, places[..., None], 1)
-
-
-def _same_text(starts: jax.Array) -> jax.Array:
-    return starts[..., None] == starts[..., None, :]
 
 
 def _framed(framing: Framing, side: int, x: jax.Array, are_bytes: bool) -> jax.Array:
@@ -162,80 +220,18 @@ def _embed_patches(
         x = jax.image.resize(x, (batch, side, side, x.shape[-1]), "cubic")
     else:
         x = _framed(framing, side, x, images.dtype == jnp.uint8)
-    x = (x - _per_token(jnp.array(pixels.mean), x)) / _per_token(jnp.array(pixels.deviation), x)
+    x = (x - per_token(jnp.array(pixels.mean), x)) / per_token(jnp.array(pixels.deviation), x)
     x = x.reshape(batch, side // patch, patch, side // patch, patch, 3).transpose(0, 1, 3, 5, 2, 4)
-    patches = _dense(weights["patches"], x.reshape(batch, -1, 3 * patch**2))
+    patches = dense(weights["patches"], x.reshape(batch, -1, 3 * patch**2))
     first = jnp.broadcast_to(weights["class_token"], (batch, 1, patches.shape[-1]))
     return jnp.concatenate([first, patches], 1) + weights["positions"]
 
 
 def _image_layer(
-    architecture: Architecture, layer: Tree, x: jax.Array, outputs: int | None = None
-) -> jax.Array:
+    architecture: Architecture, x: jax.Array, parts: Tree, outputs: int | None = None
+) -> tuple[jax.Array, jax.Array]:
     """Its first `outputs` tokens. Unlike a text's layer, it normalises before each branch."""
-    normalised = _normalise(architecture, layer["attention_norm"], x)
-    x = x[:, :outputs] + _attention(architecture, layer, normalised[:, :outputs], normalised)
-    return x + _mlp(layer, _normalise(architecture, layer["mlp_norm"], x))
-
-
-def _attention(
-    architecture: Architecture,
-    layer: Tree,
-    asking: jax.Array,
-    x: jax.Array,
-    starts: jax.Array | None = None,
-) -> jax.Array:
-    batch, heads, size = len(x), architecture.heads, x.shape[-1] // architecture.heads
-
-    def by_head(name: str, tokens: jax.Array) -> jax.Array:
-        projected = _dense(layer[name], tokens).reshape(batch, -1, heads, size)
-        return projected.transpose(0, 2, 1, 3).reshape(batch * heads, -1, size)
-
-    queries = by_head("query", asking) / math.sqrt(size)
-    starts = None if starts is None else starts.repeat(heads, 0)
-    each = queries, by_head("key", x), by_head("value", x), starts
-    if jax.default_backend() == "cpu" and asking.shape[1] >= LONG_SEQUENCE:
-        mixed = lax.map(lambda head: _attend(*head), each)
-    else:
-        mixed = _attend(*each)
-    mixed = mixed.reshape(batch, heads, -1, size).transpose(0, 2, 1, 3)
-    return _dense(layer["mix"], mixed.reshape(asking.shape))
-
-
-def _attend(
-    queries: jax.Array, keys: jax.Array, values: jax.Array, starts: jax.Array | None
-) -> jax.Array:
-    scores = queries @ keys.mT
-    scores = scores if starts is None else jnp.where(_same_text(starts), scores, MASKED_LOGIT)
-    shares = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-    return _weighted_mean(shares, values)
-
-
-def _weighted_mean(shares: jax.Array, values: jax.Array) -> jax.Array:
-    return shares @ values / shares.sum(-1, keepdims=True)
-
-
-def _mlp(layer: Tree, x: jax.Array) -> jax.Array:
-    x = _dense(layer["up"], x)
-    # The exact GELU. `jax.nn.gelu` takes it from erfc, which is slower.
-    return _dense(layer["down"], x * (0.5 + 0.5 * lax.erf(x * math.sqrt(0.5))))
-
-
-def _dense(layer: Tree, x: jax.Array) -> jax.Array:
-    rows = x.reshape(-1, x.shape[-1])
-    outputs = rows @ layer["weight"].T + layer["bias"][None]
-    if "lora_a" in layer:
-        outputs += rows @ layer["lora_a"].T @ layer["lora_b"].T
-    if "scale" in layer:
-        outputs *= layer["scale"][None]
-    return outputs.reshape(*x.shape[:-1], -1)
-
-
-def _normalise(architecture: Architecture, norm: Tree, x: jax.Array) -> jax.Array:
-    x = x - x.mean(-1, keepdims=True)
-    x = x * lax.rsqrt((x**2).mean(-1, keepdims=True) + architecture.epsilon)
-    return x * _per_token(norm["weight"], x) + _per_token(norm["bias"], x)
-
-
-def _per_token(vector: jax.Array, x: jax.Array) -> jax.Array:
-    return lax.broadcast_to_rank(vector, x.ndim)
+    layer = _with_additions(*parts)
+    attended = normalise(architecture.epsilon, layer["attention_norm"], x)
+    x = x[:, :outputs] + attention(architecture.heads, layer, attended[:, :outputs], attended)
+    return x + mlp(layer, normalise(architecture.epsilon, layer["mlp_norm"], x)), attended

@@ -1,0 +1,1 @@
+"""The field's standard benchmarks. Each file stands alone, to be copied."""

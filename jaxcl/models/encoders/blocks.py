@@ -1,0 +1,84 @@
+"""The pieces of a transformer's layer. Matrices are (outputs, inputs), as PyTorch stores them."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcl.outputs import MASKED_LOGIT
+from jaxcl.types import Tree
+
+PREFIXED = ("key", "value")
+LONG_SEQUENCE = 96
+"""From this many tokens on, a CPU is faster with one head at a time, which stays in its cache."""
+
+
+def attention(
+    heads: int, layer: Tree, asking: jax.Array, x: jax.Array, starts: jax.Array | None = None
+) -> jax.Array:
+    """`starts` keeps texts apart. Every token sees the layer's `prefix`, if that is open."""
+    batch, size = len(x), x.shape[-1] // heads
+    queries, keys, values = dense(layer["query"], asking), *(dense(layer[n], x) for n in PREFIXED)
+    prefix, is_open = layer.get("prefix") or (None, None)
+    if prefix is not None:
+        keys, values = (jnp.hstack([prefix[:, at], own]) for at, own in enumerate((keys, values)))
+
+    def by_head(tokens: jax.Array) -> jax.Array:
+        split = tokens.reshape(batch, -1, heads, size)
+        return split.transpose(0, 2, 1, 3).reshape(batch * heads, -1, size)
+
+    def attend(head: Tree) -> jax.Array:
+        queries, keys, values, starts = head
+        scores, added = queries @ keys.mT, keys.shape[-2] - x.shape[1]
+        if starts is not None:
+            visible = jnp.pad(
+                same_text(starts), [(0, 0)] * starts.ndim + [(added, 0)], constant_values=True
+            )
+            scores = jnp.where(visible, scores, MASKED_LOGIT)
+        if added:
+            is_own = lax.broadcasted_iota(int, scores.shape, scores.ndim - 1) >= added
+            scores = jnp.where(is_own | is_open, scores, MASKED_LOGIT)
+        shares = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
+        return weighted_mean(shares, values)
+
+    starts = None if starts is None else starts.repeat(heads, 0)
+    each = by_head(queries) / math.sqrt(size), by_head(keys), by_head(values), starts
+    is_long = jax.default_backend() == "cpu" and asking.shape[1] >= LONG_SEQUENCE
+    mixed = lax.map(attend, each) if is_long else attend(each)
+    mixed = mixed.reshape(batch, heads, -1, size).transpose(0, 2, 1, 3)
+    return dense(layer["mix"], mixed.reshape(asking.shape))
+
+
+def same_text(starts: jax.Array) -> jax.Array:
+    return starts[..., None] == starts[..., None, :]
+
+
+def weighted_mean(shares: jax.Array, values: jax.Array) -> jax.Array:
+    return shares @ values / shares.sum(-1, keepdims=True)
+
+
+def mlp(layer: Tree, x: jax.Array) -> jax.Array:
+    x = dense(layer["up"], x)
+    # The exact GELU. `jax.nn.gelu` takes it from erfc, which is slower.
+    return dense(layer["down"], x * (0.5 + 0.5 * lax.erf(x * math.sqrt(0.5))))
+
+
+def dense(layer: Tree, x: jax.Array) -> jax.Array:
+    rows = x.reshape(-1, x.shape[-1])
+    outputs = rows @ layer["weight"].T + layer["bias"][None]
+    if "lora_a" in layer:
+        outputs += rows @ layer["lora_a"].T @ layer["lora_b"].T
+    if "scale" in layer:
+        outputs *= layer["scale"][None]
+    return outputs.reshape(*x.shape[:-1], -1)
+
+
+def normalise(epsilon: float, norm: Tree, x: jax.Array) -> jax.Array:
+    x = x - x.mean(-1, keepdims=True)
+    x = x * lax.rsqrt((x**2).mean(-1, keepdims=True) + epsilon)
+    return x * per_token(norm["weight"], x) + per_token(norm["bias"], x)
+
+
+def per_token(vector: jax.Array, x: jax.Array) -> jax.Array:
+    return lax.broadcast_to_rank(vector, x.ndim)
