@@ -96,8 +96,8 @@ def main():
 def compare(arguments, in_peer):
     import jax
 
-    from jaxcl.models.encoders.files import CONFIG
     from jaxcl.models.encoders.source import find
+    from jaxcl.models.files import CONFIG
 
     jax.config.update("jax_default_matmul_precision", "highest")
     clock, parity, speed = "process_time" if arguments.cpu_time else "perf_counter", [], []

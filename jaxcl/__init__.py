@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxcl.engine.running import resumable_sweep
     from jaxcl.errors import InputError, RunError
     from jaxcl.features.datasets import with_features, with_tokens
+    from jaxcl.language.versus import Versus, versus
     from jaxcl.report.folders import html_report
     from jaxcl.report.plasticity_plot import plasticity_figure
     from jaxcl.runtime.compilation_cache import use_compilation_cache
@@ -33,6 +34,7 @@ __all__ = [
     "Plasticity",
     "Run",
     "RunError",
+    "Versus",
     "bounds",
     "certify",
     "certify_model",
@@ -61,6 +63,7 @@ __all__ = [
     "types",
     "use_compilation_cache",
     "use_deterministic_gpu",
+    "versus",
     "with_features",
     "with_tokens",
     "write_ledger",
@@ -74,6 +77,7 @@ _HOMES = {
     "engine": ("DivergenceError", "Run", "extend", "program", "run", "sweep", "tune"),
     "errors": ("InputError", "RunError"),
     "features.datasets": ("with_features", "with_tokens"),
+    "language.versus": ("Versus", "versus"),
     "report.folders": ("html_report",),
     "report.plasticity_plot": ("plasticity_figure",),
     "store.folder": ("read_folder",),

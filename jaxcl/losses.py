@@ -8,9 +8,10 @@ import math
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from jaxcl.bounds.named_losses import POWERS, loss_name
-from jaxcl.errors import InputError, require_positive
+from jaxcl.bounds.named_losses import BITS_PER_TOKEN, POWERS, loss_name
+from jaxcl.errors import InputError, require_count, require_positive
 from jaxcl.outputs import (
     MASKED_LOGIT,
     PositionLoss,
@@ -23,6 +24,7 @@ from jaxcl.types import Loss, Spec, Tree
 
 __all__ = [
     "absolute_error",
+    "bits_per_token",
     "bounded_cross_entropy",
     "brier",
     "soft_error",
@@ -50,13 +52,13 @@ def _mean(at_position: PositionLoss, outputs: Tree, y: Tree, full: float) -> jax
     return mean_over_positions(at_position, jax.tree.map(wide, outputs), y, otherwise=full)
 
 
-def _of_classes(at_position: PositionLoss, name: str) -> Loss:
+def _of_classes(at_position: PositionLoss, name: str, largest: float = 1.0) -> Loss:
     def function(logits: Tree, y: Tree) -> jax.Array:
         if not are_classes(y):
             raise InputError(f"the loss {name!r} is for classes, not floats. {FOR_NUMBERS}")
-        return _mean(at_position, logits, y, 1.0)
+        return _mean(at_position, logits, y, largest)
 
-    return Loss(function, 1.0, name)
+    return Loss(function, largest, name)
 
 
 ZERO_ONE = _of_classes(lambda logits, y: (logits.argmax(-1) != y).astype(float), "0-1")
@@ -116,6 +118,38 @@ def bounded_cross_entropy(floor: float = 1e-3) -> Loss:
         return (jnp.log(chance) / math.log(floor)).clip(0, 1)
 
     return _of_classes(at_position, f"cross-entropy bounded by a floor of {floor!r}")
+
+
+@functools.cache
+def bits_per_token(smoothing: float = 0.01, vocabulary: int | None = None) -> Loss:
+    """A document's mean of −log₂((1 − α) p + α/V), where p is a token's probability.
+
+    It lies in [0, log₂(V/α)], and is the code length of a model that is smoothed in this way.
+
+    Args:
+        smoothing: α.
+        vocabulary: V. A run takes it from its stream.
+
+    >>> print(bits_per_token().function(jnp.zeros((1, 2, 8)), jnp.array([[5, -1]])).round(4))
+    [3.]
+    """
+    require_positive("smoothing", smoothing)
+    if smoothing >= 1:
+        raise InputError(f"smoothing must be a probability below 1, not {smoothing!r}.")
+    name = f"{BITS_PER_TOKEN}, smoothed by {float(smoothing)!r}"
+    if vocabulary is None:
+        sized = functools.partial(bits_per_token, smoothing)
+        return Loss(lambda z, y: sized(z.shape[-1]).function(z, y), math.inf, name, sized)
+    require_count("vocabulary", vocabulary)
+    floor, largest = math.log(smoothing / vocabulary), math.log2(vocabulary / smoothing)
+
+    def at_position(logits: jax.Array, y: jax.Array) -> jax.Array:
+        if logits.shape[-1] != vocabulary:
+            raise InputError(f"the model has {logits.shape[-1]:,} tokens, not {vocabulary:,}.")
+        nats = optax.softmax_cross_entropy_with_integer_labels(logits, y)
+        return -jnp.logaddexp(math.log1p(-smoothing) - nats, floor) / math.log(2)
+
+    return _of_classes(at_position, name, largest)
 
 
 def squared_error(largest: float) -> Loss:

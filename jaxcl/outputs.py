@@ -3,11 +3,13 @@
 Whole-number targets of shape (rows, *positions) are classes, with logits of shape
 (rows, *positions, classes). Float targets are numbers, each a position of its own, with outputs of
 their shape, or with one more axis of length 1. Outputs for a pytree of targets are a pytree like
-it. A class of −1, or a NaN, marks a position without a target.
+it, and a lone array of logits may come as `Logits`. A class of −1, or a NaN, marks a position
+without a target.
 
 No other module tests a target's type, or knows how a class is masked.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -17,6 +19,7 @@ import optax
 from jax import lax
 
 from jaxcl.errors import InputError
+from jaxcl.logits import by_position, is_factored, smooth_by_position
 from jaxcl.types import Key, Spec, TaskInfo, Tree
 
 # Finite, since an output that is not counts as a full loss.
@@ -144,7 +147,7 @@ def for_each_example(values: Tree, y: Tree) -> jax.Array:
 
 
 def mean_over_positions(
-    loss: PositionLoss, outputs: Tree, y: Tree, otherwise: float = 0.0
+    loss: PositionLoss, outputs: Tree, y: Tree, otherwise: float = 0.0, is_smooth: bool = False
 ) -> jax.Array:
     """The `labelled_mean` of a loss. It gets numbers in the targets' shape, and no missing one."""
 
@@ -156,7 +159,10 @@ def mean_over_positions(
                 f"outputs of shape {outputs.shape[1:]} do not fit targets of shape {y.shape[1:]} "
                 f"and type {y.dtype}. A class needs a row of logits, and a number one output."
             )
-        return loss(outputs, jnp.where(labelled(y), y, 0))
+        y = jnp.where(labelled(y), y, 0)
+        if is_smooth and is_factored(outputs):
+            return smooth_by_position(loss, outputs, y)
+        return by_position(loss, [outputs], y)
 
     if not are_alike(outputs, y):
         raise InputError(
@@ -176,7 +182,7 @@ def training_loss(
             return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
         return of_numbers(outputs, y)
 
-    return mean_over_positions(loss, outputs, y)
+    return mean_over_positions(loss, outputs, y, is_smooth=True)
 
 
 def without_missing_slopes(outputs: Tree, y: Tree) -> Tree:
@@ -189,6 +195,7 @@ def without_missing_slopes(outputs: Tree, y: Tree) -> Tree:
 
 def are_finite(outputs: Tree, y: Tree) -> jax.Array:
     """For each example, whether its outputs are finite wherever it has a target."""
+    outputs = outputs.features if is_factored(outputs) else outputs
     flags = _over_outputs(labelled(y), outputs)
     return _row_sums(jax.tree.map(lambda flag, z: flag & ~jnp.isfinite(z), flags, outputs)) == 0
 
@@ -229,7 +236,8 @@ def require_averageable(outputs: Tree, y: Tree, method: str) -> None:
 
 def predicted_labels(outputs: Tree, y: Tree) -> Tree:
     """The likeliest class, wherever `y` has one."""
-    return jax.tree.map(lambda y, z: jnp.where(labelled(y), z.argmax(-1), y), y, outputs)
+    likeliest = functools.partial(by_position, lambda logits: logits.argmax(-1))
+    return jax.tree.map(lambda y, z: jnp.where(labelled(y), likeliest([z]), y), y, outputs)
 
 
 def sampled_labels(key: Key, outputs: Tree, y: Tree) -> Tree:
@@ -239,7 +247,12 @@ def sampled_labels(key: Key, outputs: Tree, y: Tree) -> Tree:
     """
 
     def draw(y: jax.Array, z: jax.Array, key: Key) -> jax.Array:
-        if are_classes(y):
+        if is_factored(z):
+            keys = jax.random.split(key, y.shape)
+            drawn = by_position(
+                lambda z, keys: jax.vmap(jax.random.categorical)(keys, z), [z], keys
+            )
+        elif are_classes(y):
             drawn = jax.random.categorical(key, z)
         else:
             drawn = z.reshape(y.shape) + math.sqrt(0.5) * jax.random.normal(key, y.shape)
@@ -249,11 +262,17 @@ def sampled_labels(key: Key, outputs: Tree, y: Tree) -> Tree:
 
 
 def _has_classes(outputs: Tree, classes: int) -> bool:
-    return getattr(outputs, "shape", ())[1:][-1:] == (classes,)
+    """`Logits` are never masked."""
+    return not is_factored(outputs) and getattr(outputs, "shape", ())[1:][-1:] == (classes,)
 
 
 def are_alike(one: Tree, other: Tree) -> bool:
-    return jax.tree.structure(one) == jax.tree.structure(other)  # type: ignore[operator]
+    first, second = (jax.tree.structure(each, is_factored) for each in (one, other))
+    return first == second  # type: ignore[operator]
+
+
+def rows_of(outputs: Tree, rows: slice) -> Tree:
+    return jax.tree.map(lambda z: z[rows], outputs, is_leaf=is_factored)
 
 
 def _row_sums(tree: Tree) -> jax.Array:

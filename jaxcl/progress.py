@@ -1,7 +1,8 @@
 """A progress bar with the time left."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 # Without a terminal there is no bar to redraw, so a line is printed this often instead.
 LOG_EVERY_SECONDS = 10.0
@@ -46,4 +47,19 @@ def progress_bar(
             console.print(bar.get_renderable())
 
     with bar:
+        yield advance
+
+
+@contextmanager
+def progress_if_slow(total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """`progress_bar`, from when the work has taken a while and is not done."""
+    due, shown = time.monotonic() + LOG_EVERY_SECONDS, list[Callable[[int], None]]()
+    with ExitStack() as stack:
+
+        def advance(finished: int) -> None:
+            if shown:
+                shown[0](finished)
+            elif finished < total and time.monotonic() >= due:
+                shown.append(stack.enter_context(progress_bar(total, finished, unit)))
+
         yield advance

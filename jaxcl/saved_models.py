@@ -14,13 +14,14 @@ from jaxcl.bounds.certification import certify
 from jaxcl.bounds.premises import BLOCKS, ONLINE
 from jaxcl.data.text_tables import read_texts
 from jaxcl.engine import run_state
-from jaxcl.engine.frozen import trainable_weights
+from jaxcl.engine.frozen import export, weights_to_hand_on
 from jaxcl.engine.results import NO_ONE_PREDICTOR, checked_inputs
 from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_choice
 from jaxcl.features.stored_inputs import as_inputs, with_pinned_model
 from jaxcl.learners.recipes import build_learner
+from jaxcl.logits import whole
 from jaxcl.precision import in_full_precision
 from jaxcl.store.folder import Folder, Results, read_folder
 from jaxcl.tabular.prediction import Predictions, TableSource, predict_table
@@ -47,6 +48,8 @@ class SavedModel:
     _folder: Folder = field(repr=False)
     starting_point: Callable[[], StartingPoint] = field(repr=False)
     """Gives the latest weights, with what they have seen. `initial_weights` asks for this."""
+    export: Callable[[str | os.PathLike[str]], None] = field(repr=False)
+    """Saves a language model's latest weights in a new folder, for PEFT or `transformers`."""
 
     @property
     def reads_tables(self) -> bool:
@@ -138,7 +141,7 @@ def load_model(
         predict = in_full_precision(jax.jit(driven.predict_latest))
 
         def outputs(x: jax.Array, key: Key | None) -> jax.Array:
-            return predict(weights, info, x)
+            return whole(predict(weights, info, x))
     else:
         scoring = Scoring(state["predictor"], loss=NO_LOSS)
         predictor = run_state.certified(driven, learner.hyper, scoring, state)
@@ -149,13 +152,18 @@ def load_model(
         description = f"The final model. {final}"
 
     def starting_point() -> StartingPoint:
-        weights = trainable_weights(run_state.latest(driven, learner.hyper, state).state, info)
+        weights = weights_to_hand_on(run_state.latest(driven, learner.hyper, state).state, info)
         return StartingPoint(
             weights, run_state.read_history(stored), ledger.provenance.pretrained_on
         )
 
+    def save(folder: str | os.PathLike[str]) -> None:
+        if which != "latest":
+            raise InputError("only the latest model is exported: load that one.")
+        export(driven, weights, folder)
+
     spec = run_state.stored_spec(state)
-    return SavedModel(which, description, spec, outputs, stored, starting_point)
+    return SavedModel(which, description, spec, outputs, stored, starting_point, save)
 
 
 def _as_type(dtype: str, x: Numeric) -> Numeric:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -212,6 +213,8 @@ class Outline:
     """As in `Provenance`, for tasks that are disjoint windows. Each is tested on all its rows."""
     loss: "Loss | None" = None
     """The loss that the targets call for."""
+    gain: bool = False
+    """Whether a run by default states its `gain`."""
     largest_task: int = 0
     """The examples in the largest task, if the first does not show it."""
     boundaries: bool = True
@@ -336,7 +339,7 @@ class Additions(NamedTuple):
     """What a method adds to a transformer's pass over a batch."""
 
     prompt: Any = None
-    """(rows, length, width): tokens before the input's. The features are their outputs' mean."""
+    """(rows, length, width): tokens before the input's."""
     prefix: Any = None
     """(layers, rows, 2, length, width): more keys, and their values, for the first layers."""
     change: Mapping[str, Array] | None = None
@@ -347,6 +350,8 @@ class Encoded(NamedTuple):
     features: Array
     attended: Array
     """(depth, rows, tokens, width): what each layer's attention reads, with zeros for padding."""
+    of_prompt: Array
+    """(rows, length, width): the outputs at the prompt's tokens."""
 
 
 class Backbone(NamedTuple):
@@ -397,6 +402,8 @@ class Model(NamedTuple):
     """The `SeenExamples` of its initial weights, or `UNKNOWN_DATA`. No run certifies on those."""
     backbone: Backbone | None = None
     """Optional, for the methods that add prompts or adapters of their own."""
+    export: Callable[[Weights, Path], None] | None = None
+    """Optional: `export(weights, folder)` saves it for other libraries."""
 
 
 class Gaussian(NamedTuple):
@@ -502,3 +509,5 @@ class Loss(NamedTuple):
     function: Callable[[Tree, Tree], Array]
     range: float = 1.0
     name: str = "loss"
+    for_classes: "Callable[[int], Loss] | None" = None
+    """Optional: gives the loss that a run certifies, where its range depends on the classes."""

@@ -144,13 +144,14 @@ def reference(
     change=None,
     pool=lambda tokens: tokens.mean(0),
     prompt=(),
+    read_prompts=False,
     prefix=(),
     read=None,
 ):
     """One image's class token, or one list of token ids' mean. `change` adds to named tensors.
 
-    With a `prompt`, it is the mean of that's outputs. `prefix` has keys and values for the first
-    layers, and `read` collects each attention's input.
+    With `read_prompts`, it is the mean of the `prompt`'s outputs. `prefix` has keys and values for
+    the first layers, and `read` collects each attention's input.
     """
     kind = json.loads((folder / "config.json").read_text())["model_type"]
     stored = load_file(folder / "model.safetensors")
@@ -200,8 +201,9 @@ def reference(
             else:
                 scale = tensors.get(f"{layer}.layer_scale{number}.lambda1", 1)
                 x = x + scale * branch(layer, norm(f"{layer}.{name}", x))
-    if len(prompt):
+    if read_prompts:
         return (x if kind == "bert" else norm("layernorm", x))[: len(prompt)].mean(0)
+    x = x[len(prompt) :]
     return pool(x) if kind == "bert" else norm("layernorm", x)[0]
 
 

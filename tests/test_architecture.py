@@ -9,7 +9,7 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 SHARED = {"types", "errors", "lazy", "limits", "options", "losses", "progress"}
-SHARED |= {"outputs", "prng", "precision", "threads"}
+SHARED |= {"outputs", "prng", "precision", "threads", "logits"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),
@@ -26,9 +26,10 @@ MAY_IMPORT = {
     "engine": LEARNING | {"store", "features"},
     "oracle": LEARNING | {"engine"},
     "tabular": LEARNING | {"tables", "store", "audit", "engine"},
+    "language": LEARNING | {"tables", "engine"},
     "daily": {"store", "audit"},
     "saved_models": {"bounds", "data", "learners", "store", "features", "engine", "tabular"},
-    "report": LEARNING | {"store", "audit", "engine", "oracle"},
+    "report": LEARNING | {"store", "audit", "engine", "oracle", "language"},
     "comparing": {"bounds", "store", "engine", "report"},
 }
 WITHOUT_JAX = ("tables", "store", "audit", "data")

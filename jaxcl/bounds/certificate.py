@@ -10,6 +10,7 @@ from jaxcl.bounds.premises import (
     CURRENT,
     HELD_OUT,
     IID,
+    NEXT,
     ONLINE,
     RESERVE,
     SAMPLE,
@@ -195,6 +196,8 @@ def _predictors(of: Certificate) -> str:
         return ""
     if of.scope == SEEN:
         where = "the tasks so far count equally, and are predicted by the model of that time"
+    elif of.scope == NEXT:
+        where = "each task is predicted by the model as it stood before that task"
     elif of.protocol == ONLINE:
         where = "each example is predicted by the model as it stood when that example came"
     elif of.protocol == BLOCKS:

@@ -26,7 +26,7 @@ BLOCKS = "blocks"
 ONLINE = "online"
 """The protocol in which each minibatch is scored, and then learned."""
 
-CURRENT, SEEN = "current", "seen"
+SCOPES = CURRENT, SEEN, NEXT = "current", "seen", "next"
 
 SUBSET, IID = "subset", "iid"
 # What stands behind premise 1 where the tasks are windows of a table.
@@ -62,7 +62,8 @@ class Provenance:
     order_doubt: str | None = None
     """Why the rows may not be in the order of time. No window of them is then certified."""
     scope: str | None = None
-    """`seen` if each row scores all tasks so far; `current` if not, though tasks add classes."""
+    """`seen` if each row scores all tasks so far, and `next` if it scores the model from before its
+    task. `current` if neither, though tasks add classes."""
     caveat: str | None = None
     """A sentence on what else the samples are assumed to be."""
     pretrained_on: str | None = None
@@ -74,7 +75,7 @@ class Provenance:
         if self.origin is not None:
             require_choice("origin", self.origin, ORIGINS)
         if self.scope is not None:
-            require_choice("scope", self.scope, (CURRENT, SEEN))
+            require_choice("scope", self.scope, SCOPES)
         require_count("pending", self.pending, minimum=0)
         if unknown := self.failed_premises.keys() - STATEMENTS.keys():
             raise InputError(f"premises are numbered 1 to 5, not {unknown.pop()!r}.")

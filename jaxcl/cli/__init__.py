@@ -30,6 +30,8 @@ COMMANDS = {
     "sample": "Store any model's predictions, then draw the rows to label.",
     "record": "Take the labels of the rows that sample drew, and extend the certificate.",
     "predict": "Predict a file's rows with a model from a folder.",
+    "export": "Save a folder's language model as PEFT or transformers reads it.",
+    "versus": "Prove which of two language models is better on held-out texts.",
     "report": "Write one self-contained HTML page about a folder, or compare several.",
     "certify": "Certify a ledger from any training loop.",
     "plasticity": "Test whether late tasks' error rose, and whether it is above a fresh learner's.",

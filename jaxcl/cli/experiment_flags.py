@@ -15,17 +15,21 @@ from jaxcl.cli.values import COUNT_OR_NAME, FOLDER, Form
 from jaxcl.engine import sweep
 from jaxcl.learners import Training
 from jaxcl.options import declared, merged, picked
-from jaxcl.streams import STREAMS, Roles, table
+from jaxcl.streams import STREAMS, Roles, documents, table
 from jaxcl.tabular.options import TableOptions
 from jaxcl.tabular.recipe import TABLE_DEFAULTS
 
-DEFAULT_STREAM, TABLE = "permuted", "table"
+DEFAULT_STREAM, TABLE, DOCUMENTS = "permuted", "table", "documents"
 DEFAULT_TASKS, DEFAULT_SEEDS = 10, 3
 IN_BLOCKS = {"min_steps": 60, "batch_size": 32}
 """Under self no example is in two tasks, so one epoch may be only a few steps."""
 # `loss_range` comes with the loss, which only a table's flags choose.
 SWEEP = {n: option for n, option in merged(sweep, without=["loss_range"]).items() if option.kinds}
 OF_A_TABLE = merged(TableOptions, table, without=["tuning"])
+OF_DOCUMENTS = merged(documents, without=["path"])
+FOR_DOCUMENTS = {"model": "language_model", "batch_size": 4}
+WHOLE_MODEL_RATE = 5e-5
+"""The usual rate suits adapters, and would ruin a pretrained model's own weights."""
 
 
 def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
@@ -35,7 +39,7 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
     parser.flag("learner", str, "One of the learners below. Default: sgd, or replay for a table.")
     parser.flag("model", str, "One of the models below. Default: mlp.")
     parser.flag("tasks", int, f"Default: {DEFAULT_TASKS}, or one for each group of classes.")
-    text = f"How many runs, or for compare, auto. Default: {DEFAULT_SEEDS}, or 1 for a table."
+    text = f"How many runs, or for compare, auto. Default: {DEFAULT_SEEDS}, or 1 for a file's rows."
     parser.flag("seeds", COUNT_OR_NAME, text)
     parser.flag("first_seed", int, "The seeds count up from this.", default=0)
     parser.add_options(declared(Roles, "protocol", "scope"))
@@ -60,13 +64,18 @@ def add_experiment_flags(parser: Parser, examples: Sequence[str]) -> None:
         parser.add_topic(name, "streams", title, own, also=["data", "roles"])
     title = f"The stream {TABLE}. {summary_of(table)} Its defaults are {_listed(TABLE_DEFAULTS)}."
     parser.add_topic(TABLE, "streams", title, OF_A_TABLE)
+    defaults = f"{_listed(FOR_DOCUMENTS)}, and without `lora`, `learning_rate` {WHOLE_MODEL_RATE}"
+    title = f"The stream {DOCUMENTS}. {summary_of(documents)} Its defaults are {defaults}."
+    own = merged(OF_DOCUMENTS, without=declared(Roles))
+    parser.add_topic(DOCUMENTS, "streams", title, own, also=["language_model", "roles"])
     add_learner_flags(parser)
 
 
 def experiment_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     """What was given, by flags, by a file or by a preset, and the stream's name."""
     flags = given(arguments, ["stream", *arguments.parser.options])
-    return {"stream": DEFAULT_STREAM} | with_preset(flags)
+    flags = {"stream": DEFAULT_STREAM} | with_preset(flags)
+    return FOR_DOCUMENTS | flags if flags["stream"] == DOCUMENTS else flags
 
 
 def _listed(defaults: Mapping[str, Any]) -> str:

@@ -12,10 +12,13 @@ from jaxcl.cli.datasets import READING, Inputs, load_dataset
 from jaxcl.cli.experiment_flags import (
     DEFAULT_SEEDS,
     DEFAULT_TASKS,
+    DOCUMENTS,
     IN_BLOCKS,
     OF_A_TABLE,
+    OF_DOCUMENTS,
     SWEEP,
     TABLE,
+    WHOLE_MODEL_RATE,
 )
 from jaxcl.cli.presets import preset_roles
 from jaxcl.cli.terminal import progress_bar
@@ -28,7 +31,7 @@ from jaxcl.options import declared, merged, picked, refuse_strays
 from jaxcl.store.folder import Folder, stored_run
 from jaxcl.store.migrations.inputs import former_label_flags, pooled_its_test_split
 from jaxcl.store.migrations.runs import former_predictor
-from jaxcl.streams import STREAMS, Roles, table
+from jaxcl.streams import STREAMS, DatasetStream, Roles, documents, table
 from jaxcl.tabular.recipe import build_table_learner, describe_table_learner
 from jaxcl.types import Learner, PlainLearner, Stream
 
@@ -47,9 +50,10 @@ def seeds_and_options(flags: Flags) -> tuple[list[int], dict[str, Any]]:
     """The seeds, and the keyword arguments of `sweep`."""
     streams = {name: merged(factory, READING, Inputs) for name, factory in STREAMS.items()}
     streams[TABLE] = OF_A_TABLE
+    streams[DOCUMENTS] = merged(OF_DOCUMENTS, without=["weights"])
     of_streams = {name: value for name, value in flags.items() if name not in SWEEP}
     refuse_strays("stream", [flags["stream"]], streams, of_streams)
-    count = flags.get("seeds", 1 if flags["stream"] == TABLE else DEFAULT_SEEDS)
+    count = flags.get("seeds", 1 if flags["stream"] in (TABLE, DOCUMENTS) else DEFAULT_SEEDS)
     require_count("seeds", count)
     seeds = list_seeds(range(flags["first_seed"], flags["first_seed"] + count))
     options = picked(flags, SWEEP)
@@ -63,6 +67,8 @@ def make_learner(stream: str, flags: Flags) -> tuple[Learner | PlainLearner, dic
     """The learner, and every choice that made it."""
     if stream == TABLE:
         return build_table_learner(described := describe_table_learner(flags)), described
+    if flags.get("model") == "language_model" and "lora" not in flags:
+        flags = {"learning_rate": WHOLE_MODEL_RATE, **flags}
     learner = build_learner(described := describe_learner(flags))
     is_plain = isinstance(learner, PlainLearner)
     takes_steps = is_plain and IN_BLOCKS.keys() <= described["learner"].keys()
@@ -76,6 +82,8 @@ def make_learner(stream: str, flags: Flags) -> tuple[Learner | PlainLearner, dic
 def load_source(flags: Flags) -> Source:
     if stored := stored_run(flags["out"]) if "out" in flags else None:
         flags = former_label_flags(stored) | dict(flags)
+    if flags["stream"] == DOCUMENTS:
+        return _documents(flags)
     return _table(flags) if flags["stream"] == TABLE else _images(flags, stored)
 
 
@@ -90,16 +98,30 @@ def _images(flags: Flags, stored: Folder | None) -> Source:
         options["tasks"] = flags.get("tasks", len(flags.get("angles", ())) or DEFAULT_TASKS)
     dataset, reading = load_dataset(flags)
     stream = factory(dataset, **options, **preset_roles(flags, dataset, roles))
-    sizes = stream.sizes
+    options = {"name": flags["stream"], **options}
+    return _described(stream, {"classes": dataset.class_names, **reading}, options)
+
+
+def _documents(flags: Flags) -> Source:
+    if "data" not in flags:
+        raise InputError("name the file of texts with --data FILE.")
+    if flags["model"] != "language_model":
+        raise InputError(f"documents are for the model language_model, not {flags['model']}.")
+    stream = documents(flags["data"], **(options := picked(flags, OF_DOCUMENTS)))
+    own = picked(options, merged(OF_DOCUMENTS, without=["weights", *declared(Roles)]))
+    return _described(stream, {}, {"name": DOCUMENTS, **own})
+
+
+def _described(stream: DatasetStream, data: Flags, options: Flags) -> Source:
+    sizes, dataset = stream.sizes, stream.dataset
     configuration = {
         "data": {
             "name": dataset.name,
             "examples": len(dataset),
             "shape": stream.spec.input_shape,
-            "classes": dataset.class_names,
-            **reading,
+            **data,
         },
-        "stream": {"name": flags["stream"], **options, "tasks": stream.tasks},
+        "stream": {**options, "tasks": stream.tasks},
         "examples_per_task": sizes._asdict(),
         "pools": {role: len(ids) for role, ids in stream.pools._asdict().items()},
     }

@@ -125,6 +125,14 @@ PRESETS = {
             "incremental": "class",
         },
     ),
+    "arxiv": Preset(
+        "documents",
+        {"protocol": "holdout", "train": 240, "samples": 120, "test": 10},
+        {"model": "language_model", "lora": 16},
+        {"learner": "sgd", "learning_rate": 0.001},
+        train=None,
+        flags={"text": "abstract", "by": "month", "max_tokens": 64},
+    ),
 }
 
 

@@ -57,6 +57,7 @@ def _in_words(run: Run) -> str:
     if not run.tasks:
         return "Training diverged."
     final = [] if run.why_no_final else [run.final_certificate, run.certified_forgetting]
+    final += [run.certified_gain] if final and run.experiment.has_gain else []
     return " ".join(map(str, [*final, run.certificate]))
 
 

@@ -16,7 +16,7 @@ from jaxcl.comparing.standings import (
 from jaxcl.errors import InputError, require_choice
 from jaxcl.losses import ZERO_ONE
 from jaxcl.report.document import Cell, Table
-from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, format_measure
+from jaxcl.report.measures import HEADINGS, OF_ACCURACIES, OF_GAINS, format_measure
 
 PROVED, MARK = "proved", "†"
 AS_ERRORS = {
@@ -51,7 +51,10 @@ def means_table(
             return "none" if row.means else "diverged"
         mean, name = row.means[column], column
         known = [each.means[column] for each in rows if column in each.means]
-        is_best = mean == (max if column in AS_ERRORS else min)(known) and len(set(known)) > 1
+        is_best = (
+            mean == (max if column in (*AS_ERRORS, *OF_GAINS) else min)(known)
+            and len(set(known)) > 1
+        )
         is_accuracy = column in OF_ACCURACIES and any_run(standings).has_accuracy
         if column in flipped:
             mean, name = 1 - mean, MIRRORED.get(column, column)

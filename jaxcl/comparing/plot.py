@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from jaxcl.bounds.premises import SEEN
+from jaxcl.bounds.premises import NEXT, SEEN
 from jaxcl.bounds.rounding import SHARE
 from jaxcl.comparing.standings import (
     Standings,
@@ -55,7 +55,8 @@ def _draw_risks(axes: Axes, standings: Standings, numbers: dict[str, int]) -> No
             f"{number}. {name[:MOST_LABEL_CHARACTERS]}",
         )
         plots.curve(axes, times.mean(0), values, COLOURS[colour], ("-", "--")[turn], label)
-    on = "all tasks so far" if provenance_of(standings).scope == SEEN else "the task just learned"
+    scopes = {SEEN: "all tasks so far", NEXT: "the task about to be learned"}
+    on = scopes.get(str(provenance_of(standings).scope), "the task just learned")
     ylabel, title = f"{measured.replace('_', ' ')} on {on}", "Mean and standard error over seeds"
     if is_anytime:
         plots.style(axes, "examples learned", "test accuracy on all that was met", title, SHARE)

@@ -6,11 +6,10 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcl.engine.bookkeeping import advanced, with_matrix_row
-from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.experiment import Experiment, traceable
 from jaxcl.engine.frozen import sharing_frozen
 from jaxcl.engine.memory import count_bytes, frozen_bytes, require_room_for_runs
 from jaxcl.engine.placement import Layout, choose_layout
@@ -22,7 +21,7 @@ from jaxcl.engine.task_step import Carry, Keys, seed_key
 from jaxcl.errors import RunError
 from jaxcl.limits import if_memory_runs_out
 from jaxcl.threads import count_cores, side_by_side
-from jaxcl.types import ROLES, Hyper, Needs, Tree
+from jaxcl.types import ROLES, Needs, Tree
 
 RUNS_NAMED = 10
 MOST_SPARE_BYTES = 2**26
@@ -131,10 +130,6 @@ def advance(
     if any(run.diverged for run in runs):
         raise DivergenceError(runs)
     return runs
-
-
-def traceable(hyper: Mapping[str, float]) -> Hyper:
-    return jax.tree.map(lambda value: np.asarray(value, jnp.result_type(value)), dict(hyper))
 
 
 def _layout(experiment: Experiment, carry: Tree, runs: int) -> tuple[Layout, int]:

@@ -12,6 +12,7 @@ from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.task_scan import Draw, draw_of, draw_role, measure_latest
 from jaxcl.engine.task_step import Keys
 from jaxcl.losses import ZERO_ONE
+from jaxcl.progress import progress_if_slow
 from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
 
@@ -84,13 +85,15 @@ def latest_scores(
     """`score_tasks` for each of the first tasks, a chunk at a time, in float64 on the host."""
     stream = experiment.stream.unmixed() if role == "test" else experiment.stream
     scorer, scores = _scorer(draw_of(stream), role, experiment.learner, loss), list[Scored]()
-    for start in range(0, tasks, experiment.chunk):
-        numbers = np.minimum(np.arange(start, start + experiment.chunk, dtype=np.int32), tasks - 1)
-        arrays = stream.arrays(Needs([Keys.of(key).stream], numbers.tolist(), [role]))
-        found = jax.device_get(scorer(key, state, now, arrays, numbers))
-        # In float32, a full loss may round to either side of the range.
-        found = found._replace(losses=np.minimum(found.losses.astype(float), loss.range))
-        scores += map(Scored, *found)
+    with progress_if_slow(tasks, "tasks scored again") as advance:
+        for start in range(0, tasks, experiment.chunk):
+            numbers = np.arange(start, start + experiment.chunk, dtype=np.int32).clip(0, tasks - 1)
+            arrays = stream.arrays(Needs([Keys.of(key).stream], numbers.tolist(), [role]))
+            found = jax.device_get(scorer(key, state, now, arrays, numbers))
+            # In float32, a full loss may round to either side of the range.
+            found = found._replace(losses=np.minimum(found.losses.astype(float), loss.range))
+            scores += map(Scored, *found)
+            advance(min(len(scores), tasks))
     return scores[:tasks]
 
 

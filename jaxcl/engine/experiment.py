@@ -13,11 +13,12 @@ import numpy as np
 
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.ledger import MAX_TASKS, Ledger, Provenance
-from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
+from jaxcl.bounds.premises import BLOCKS, NEXT, ONLINE, SEEN
 from jaxcl.bounds.settings import Settings
 from jaxcl.data.history import Picked, SeenExamples
 from jaxcl.engine import task_step
 from jaxcl.engine.blocks import count_scored
+from jaxcl.engine.losses import count_outputs
 from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.plan import Design, cumulative_settings
 from jaxcl.engine.run_options import RunOptions, choose_predictor, choose_scoring
@@ -42,7 +43,7 @@ from jaxcl.types import (
     Tree,
 )
 
-# A chunk holds about this many input values, so that progress shows and loading stays small.
+# A chunk holds about this many inputs or outputs, so that progress shows and loading stays small.
 VALUES_PER_CHUNK = 2**27
 MAX_CHUNK = 16
 WITHOUT_IDS = "Each example is assumed to be a fresh and independent draw from its task."
@@ -72,6 +73,8 @@ class Experiment:
     """How many input values one task holds."""
     protocol: str
     """The one that the certificate rests on. `online` with training examples rests on `holdout`."""
+    has_gain: bool = False
+    """Whether a share of δ is kept for the gain over the starting model."""
     is_compared: bool = False
     """Whether it is one row of a comparison. Its runs then keep each bound example's loss."""
 
@@ -176,10 +179,11 @@ def make_experiment(
         raise InputError(
             f"{needs} a plain learner, such as sgd or replay, and {learner.name} is not one."
         )
-    shapes = jax.tree.leaves(jax.eval_shape(spec.padding).x)
-    values = max(sum(rows[role] for role in ROLES[:3]), outline.largest_task)
-    values *= max(sum(math.prod(leaf.shape) for leaf in shapes), 1)
-    chunk = min(max(VALUES_PER_CHUNK // values, 1), MAX_CHUNK, stream.tasks)
+    x, y, _ = jax.eval_shape(spec.padding)
+    examples = max(sum(rows[role] for role in ROLES[:3]), outline.largest_task)
+    values = examples * max(sum(leaf.size for leaf in jax.tree.leaves(x)), 1)
+    work = max(values, examples * count_outputs(y, spec.classes))
+    chunk = min(max(VALUES_PER_CHUNK // work, 1), MAX_CHUNK, stream.tasks)
     chunk = chunk if options.chunk is None else options.chunk
     require_count("chunk", chunk, maximum=MAX_TASKS)
     if options.runs_at_once is not None:
@@ -187,10 +191,16 @@ def make_experiment(
     sizes = np.full(tasks, rows["sample"]) if outline.samples is None else outline.samples[:tasks]
     sizes = count_scored(sizes, rows["train"]) if predictor == BLOCKS else sizes
     is_sealed = _is_sealed(protocol, outline, learner)
-    scoring = dataclasses.replace(scoring, sealed=_sealed_role(outline, rows, is_sealed))
+    sealed = _sealed_role(outline, rows, is_sealed)
+    is_latest = learner.plain is not None and learner.plain.predict_latest is None
+    is_latest &= sealed == "sample" and scoring.predictor == "fixed" and outline.scope != NEXT
+    scoring = dataclasses.replace(scoring, sealed=sealed, scores_latest=is_latest)
+    if options.gain and sealed is None:
+        raise InputError("`gain` needs examples that never train. Give the stream a reserve_pool.")
+    has_gain = sealed is not None and (outline.gain if options.gain is None else options.gain)
     weights = None if outline.weights is None else outline.weights[:tasks]
     settings["configurations"] = settings.get("configurations", 1) * count_picks(learner)
-    facts = scoring.is_fixed, is_sealed, scoring.sealed is not None, seeds
+    facts = scoring.is_fixed, is_sealed, sealed is not None, bool(has_gain), seeds
     experiment = Experiment(
         stream=stream,
         outline=outline,
@@ -206,6 +216,7 @@ def make_experiment(
         failed_premises=_failed_premises(stream, outline, learner),
         task_values=values,
         protocol=protocol,
+        has_gain=bool(has_gain),
         is_compared=is_compared,
     )
     # Tried on the planned ledger, so that a bound that cannot apply is refused before training.
@@ -213,6 +224,10 @@ def make_experiment(
     planned |= dataclasses.asdict(experiment.settings)
     certify(Ledger(sizes, np.zeros(tasks), unscored=0, **planned))  # type: ignore[arg-type]
     return experiment
+
+
+def traceable(hyper: Mapping[str, float]) -> Hyper:
+    return jax.tree.map(lambda value: np.asarray(value, jnp.result_type(value)), dict(hyper))
 
 
 def count_picks(learner: Learner) -> int:

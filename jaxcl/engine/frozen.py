@@ -1,13 +1,15 @@
-"""Keeps one copy of the weights that never change, whatever the number of runs."""
+"""The weights in a learner's state. Those that never change are kept once for all runs."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcl.errors import InputError
-from jaxcl.types import TaskInfo, Tree, Weights
+from jaxcl.errors import InputError, local_path
+from jaxcl.models.low_rank import adapters_in
+from jaxcl.types import Learner, TaskInfo, Tree, Weights
 
 
 def _is_weights(node: Any) -> bool:
@@ -25,6 +27,22 @@ def trainable_weights(state: Tree, task: TaskInfo | None = None) -> Weights:
     head = np.array([0 if task is None else int(task.head)])
     heads = jax.tree.map(lambda leaf: leaf[head % len(leaf)], found[0].heads)
     return Weights(found[0].shared, heads)
+
+
+def weights_to_hand_on(state: Tree, task: TaskInfo | None) -> Weights:
+    """`trainable_weights`, as another run's `initial_weights`."""
+    if any(adapters_in(weights.frozen) for weights in weights_in(state)):
+        raise InputError(
+            "this run keeps earlier tasks' adapters outside the weights that train, so "
+            "`initial_weights` would lose them. Extend the run, or export it and load that."
+        )
+    return trainable_weights(state, task)
+
+
+def export(learner: Learner, state: Tree, folder: str | os.PathLike[str]) -> None:
+    if (plain := learner.plain) is None or plain.model.export is None or plain.predict_latest:
+        raise InputError("only a language_model that a method such as sgd trained can be exported.")
+    plain.model.export(plain.weights(state), local_path(folder))
 
 
 def sharing_frozen(tree: Tree, first: Tree) -> Tree:

@@ -49,6 +49,7 @@ def identity(runs: Sequence[Run]) -> dict[str, Any]:
         "loss": scoring.loss.name,
         "matrix": experiment.matrix,
         "anytime": experiment.options.anytime,
+        "gain": experiment.has_gain or None,
         "diagnostics": scoring.diagnostics or None,
         "fresh_gap": scoring.fresh is not None or None,
         "settings": dataclasses.asdict(experiment.settings),

@@ -1,6 +1,7 @@
 """The certified loss of a predictor on a batch."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxcl.errors import InputError
+from jaxcl.logits import LOGITS_AT_ONCE
 from jaxcl.losses import soft_error
 from jaxcl.outputs import are_alike, are_classes, are_finite, has_label, without_missing_slopes
 from jaxcl.precision import in_full_precision
@@ -31,6 +33,14 @@ class Measured(NamedTuple):
     losses: jax.Array
     clipped: jax.Array
     unscored: jax.Array
+
+
+def count_outputs(y: Tree, classes: int) -> int:
+    """How many values a model gives for each example of a batch with these targets."""
+    sizes = (
+        math.prod(z.shape[1:]) * (classes if are_classes(z) else 1) for z in jax.tree.leaves(y)
+    )
+    return max(sum(sizes), 1)
 
 
 @in_full_precision
@@ -68,7 +78,9 @@ def measure(
 
     if count == 0:
         return Measured(jnp.zeros(0), jnp.zeros(0, bool), jnp.zeros(0, bool))
-    if (blocks := -(-count // EXAMPLES_AT_ONCE)) == 1:
+    outputs = count_outputs(y, 1 if info is None else info.classes.shape[-1])
+    at_once = min(max(LOGITS_AT_ONCE // outputs, 1), EXAMPLES_AT_ONCE)
+    if (blocks := -(-count // at_once)) == 1:
         return jax.vmap(one)(*examples)
     # Equal blocks, since a shorter last one would be compiled a second time.
     rows = jnp.minimum(jnp.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)

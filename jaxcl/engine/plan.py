@@ -2,7 +2,8 @@
 
 The seeds of one call share 95% of δ, and the rest waits for seeds that a folder takes later. A
 seed gives 40% of its part to the cumulative risk, as much to the final model, and 20% to
-forgetting. Each of those keeps a tenth for readings at another number of tasks than was planned.
+forgetting. Where it states a gain, that takes a quarter first. Each of those keeps a tenth for
+readings at another number of tasks than was planned.
 """
 
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ from jaxcl.types import Loss, Spec
 
 LATER_SEEDS, USUAL_SEEDS = 0.05, 8
 CUMULATIVE, FINAL, FORGETTING = 0.4, 0.4, 0.2
+GAIN = 1 / 3
+"""Beside those three, and so a quarter of all."""
 OFF_PLAN = 0.1
 
 
@@ -35,6 +38,7 @@ class Design(NamedTuple):
     """Whether each predictor is settled before its examples, and so costs no KL."""
     is_sealed: bool
     has_final: bool
+    has_gain: bool
     seeds: int
 
 
@@ -72,7 +76,7 @@ def cumulative_settings(given: Mapping[str, Any], design: Design) -> Settings:
             "bound for bounded losses."
         )
     share = (1 - LATER_SEEDS) / design.seeds * (CUMULATIVE if design.has_final else 1)
-    return settings.replace(share=settings.share * share)
+    return settings.replace(share=settings.share * share / (1 + GAIN * design.has_gain))
 
 
 def later_share(planned: Settings, seeds: int, place: int) -> float:
@@ -82,7 +86,7 @@ def later_share(planned: Settings, seeds: int, place: int) -> float:
 
 
 def reading_share(cumulative: Settings, statement: float, tasks: int) -> float:
-    """The share of δ for `FINAL` or `FORGETTING`, which score old examples again, after `tasks`."""
+    """The share of δ for a statement that scores old examples again, after so many `tasks`."""
     planned = cumulative.planned_tasks or 1
     reading = 1 - OFF_PLAN if tasks == planned else OFF_PLAN * kth_share(tasks, planned)
     return cumulative.share * statement / CUMULATIVE * reading
@@ -103,7 +107,7 @@ def final_settings(cumulative: Settings, bound: str, sizes: np.ndarray) -> Setti
     )
 
 
-def forgetting_delta(cumulative: Settings, tasks: int) -> float:
-    """For both ends together."""
-    share = reading_share(cumulative, FORGETTING, tasks)
+def paired_delta(cumulative: Settings, statement: float, tasks: int) -> float:
+    """For both ends of `FORGETTING` or `GAIN` together."""
+    share = reading_share(cumulative, statement, tasks)
     return cumulative.replace(share=share, two_sided=False).budget().delta

@@ -66,7 +66,7 @@ class Evidence(NamedTuple):
 class Trace(NamedTuple):
     """One seed's run, as arrays. `Program.finish` makes a `Run` of it, to report.
 
-    Its three statements hold together, and with those of the other seeds under the same `vmap`.
+    Its statements hold together, and with those of the other seeds under the same `vmap`.
     """
 
     certificate: jax.Array
@@ -95,6 +95,8 @@ class Trace(NamedTuple):
     risk_matrix: jax.Array | None
     """With `matrix`: the test risk on task j after task i. It has no slope, nor has the next."""
     accuracy_matrix: jax.Array | None
+    certified_gain: Interval | None
+    """With `gain`: as `certified_forgetting`, for the gain over the starting model."""
 
 
 @jax.tree_util.register_dataclass
@@ -267,15 +269,19 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         certificate, risks = with_slope_of(certificate, objective), with_slope_of(risks, test_risk)
     kept = lax.stop_gradient(scanned._replace(carry=scanned.carry._replace(state=None)))
     mapped = _times_mapped(jnp.int32(1), lax.stop_gradient(hyper))
-    state, final, forgetting = scanned.carry.state, None, None
+    state, final, forgetting, gain = scanned.carry.state, None, None, None
     if scoring.sealed is not None:
         now = jax.tree.map(lambda leaf: leaf[-1], records.info)
-        given = learning[0], scoring.sealed, experiment.learner, scoring.loss, key, state, now
-        scores = score_tasks(*given, arrays, numbers)
+        given = learning[0], scoring.sealed, experiment.learner, scoring.loss, key
+        scores, before = score_tasks(*given, state, now, arrays, numbers), None
+        if experiment.has_gain:
+            before = lax.stop_gradient(score_tasks(*given, first[0].state, now, arrays, numbers))
         # After the scoring, so that a value which a model or a loss has captured is stopped too.
         scores = scores if is_tuning else lax.stop_gradient(scores)
         is_sound = ok if experiment.seals_final_samples else records.finite.all()
-        final, forgetting = traced_statements(experiment, scores, kept, among, is_sound)
+        final, forgetting, gain = traced_statements(
+            experiment, scores, before, kept, among, is_sound
+        )
     untrained = test and test(first[0].state, None)
     tested = {name: rows[:, : len(numbers)] for name, rows in (records.observed or {}).items()}
     return Trace(
@@ -294,6 +300,7 @@ def _trace(declared: Declaration, hyper: Hyper, seed: jax.Array, data: Tree) -> 
         certified_forgetting=forgetting,
         risk_matrix=tested.get("risk_rows"),
         accuracy_matrix=1 - tested["error_rows"] if "error_rows" in tested else None,
+        certified_gain=gain,
     )
 
 

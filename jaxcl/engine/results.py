@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,9 +21,9 @@ from jaxcl.bounds.statement import Statement
 from jaxcl.data.history import Picked
 from jaxcl.engine.anytime import Curve
 from jaxcl.engine.evaluation import Scored, latest_scores, own_examples
-from jaxcl.engine.experiment import Experiment
-from jaxcl.engine.final_model import final_ledger, forgetting, no_forgetting
-from jaxcl.engine.frozen import trainable_weights
+from jaxcl.engine.experiment import Experiment, traceable
+from jaxcl.engine.final_model import final_ledger, forgetting, gain, unproved
+from jaxcl.engine.frozen import export, weights_to_hand_on
 from jaxcl.engine.losses import CLIPPED, UNSCORED, VARIANCE
 from jaxcl.engine.online import ANYTIME, ONLINE_RISK
 from jaxcl.engine.reuse import Audit
@@ -30,6 +31,7 @@ from jaxcl.engine.scoring import Predictor
 from jaxcl.engine.task_step import Carry, seed_key
 from jaxcl.engine.transfer import Transfer, transfer
 from jaxcl.errors import InputError, RunError
+from jaxcl.logits import whole
 from jaxcl.losses import ZERO_ONE
 from jaxcl.precision import in_full_precision
 from jaxcl.types import Key, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
@@ -253,9 +255,26 @@ class Run:
             ),
         }
         if why := self.why_no_final or next((why for why in obstacles if obstacles[why]), None):
-            return no_forgetting(why, self.tasks, self.settings.delta)
+            return unproved("forgetting", why, self.tasks - 1, self.settings.delta)
         scores = self.final_scores
         return forgetting(self.settings, self.final_certificate, scores, self.sealed_losses)
+
+    @functools.cached_property
+    def certified_gain(self) -> Statement:
+        """The risk of the model that the run started from, less the latest model's.
+
+        It needs `gain`, and has `lower`, `estimate` and `upper`, or else an `obstacle`.
+        """
+        experiment = self.experiment
+        if why := self.why_no_final or (not experiment.has_gain and "the run had no `gain`"):
+            return unproved("gain", why, self.tasks, self.settings.delta)
+        final, scoring = self.final_certificate, experiment.scoring
+        state = experiment.init(self.key, traceable(self.hyper), experiment.pretrained).state
+        given = experiment, self.key, state, self.last_task, self.tasks
+        first = latest_scores(*given, str(scoring.sealed), scoring.loss)
+        is_pretrained = experiment.learner.pretrained and "initial_weights" not in self.hyper
+        start = "pretrained" if is_pretrained else "starting"
+        return gain(self.settings, final, self.final_scores, first, start)
 
     @functools.cached_property
     def final_scores(self) -> list[Scored]:
@@ -270,12 +289,17 @@ class Run:
         return {
             "final_model": None if why else self.final_certificate.as_dict(),
             "certified_forgetting": self.certified_forgetting.as_dict(),
+            **(
+                {"certified_gain": self.certified_gain.as_dict()}
+                if self.experiment.has_gain
+                else {}
+            ),
             **({"why_no_final": why} if why else {}),
         }
 
     def starting_point(self) -> StartingPoint:
         """The latest weights, with what they have seen. `initial_weights` asks for this."""
-        weights = trainable_weights(self.state, self.last_task)
+        weights = weights_to_hand_on(self.state, self.last_task)
         picked = Picked(self.experiment.seeds * self.settings.configurations)
         history = *self.experiment.history, picked
         return StartingPoint(weights, history, self.experiment.pretrained_on)
@@ -291,7 +315,11 @@ class Run:
         info = own_examples(self.experiment, self.key, task - 1, "sample").info
         info = info.as_of(self.last_task or info)
         predict = in_full_precision(self.experiment.learner.predict_latest)
-        return predict(self.state, info, self._inputs(x))
+        return whole(predict(self.state, info, self._inputs(x)))
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Saves a language model's latest weights in a new folder, for PEFT or `transformers`."""
+        export(self.experiment.learner, self.state, folder)
 
     def predict_certified(self, x: Numeric, key: Key | None = None) -> jax.Array:
         """The outputs, on the last task, of the predictor that its row certifies.

@@ -44,7 +44,12 @@ class RunOptions:
     to the bound. Under paper it is drawn.
     """
     loss: Loss | None = None
-    """The certified loss. By default 0-1, or a regression table's own."""
+    """The certified loss. By default 0-1, or that of a regression's table or of documents."""
+    gain: bool | None = None
+    """Proves what the final model gained over the one that the run started from.
+
+    It takes a quarter of δ. By default it is on for documents.
+    """
     draws: int | None = None
     """Monte Carlo draws a task, for the gibbs predictor. By default 64."""
     matrix: bool = False
@@ -98,6 +103,8 @@ def choose_scoring(
             "stream has none. For a table, set `labelled`."
         )
     loss = outline.loss if options.loss is None else options.loss
+    if isinstance(loss, Loss) and loss.for_classes is not None:
+        loss = loss.for_classes(spec.classes)
     return Scoring(
         predictor,
         losses.default_for(spec) if loss is None else loss,

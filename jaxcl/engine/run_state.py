@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxcl.data.history import Picked, SeenExamples
 from jaxcl.engine import task_step
-from jaxcl.engine.driver import traceable
-from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.experiment import Experiment, traceable
 from jaxcl.engine.identity import described
 from jaxcl.engine.results import Run
 from jaxcl.engine.reuse import Audit

@@ -15,6 +15,7 @@ from jaxcl.bounds.premises import BLOCKS
 from jaxcl.engine.losses import measure
 from jaxcl.errors import InputError, require_choice, require_count, require_positive
 from jaxcl.learners.minibatches import shuffled_rows
+from jaxcl.logits import whole
 from jaxcl.losses import ZERO_ONE
 from jaxcl.precision import in_full_precision
 from jaxcl.types import (
@@ -60,6 +61,8 @@ class Scoring:
     """Whether that learner faces the same problem, so that its ledger can prove anything."""
     sealed: str | None = None
     """The role whose examples score the final model, and each task's own model too."""
+    scores_latest: bool = False
+    """Whether a task's row already has those very losses of its own model."""
 
     @property
     def is_fixed(self) -> bool:
@@ -92,7 +95,7 @@ class Predictor(NamedTuple):
         if self.posterior is not None and key is None:
             raise InputError("the gibbs predictor draws its weights: give a fresh key.")
         z = self.z if self.posterior is None or key is None else gaussian_draw(key, self.posterior)
-        return predict(self.context, z, info, x)
+        return whole(predict(self.context, z, info, x))
 
 
 class Score(NamedTuple):

@@ -132,7 +132,9 @@ def scan_tasks(
         seen, usage = after_use(before[1], ids)
         if (is_scored := record.score.is_scored) is not None:
             usage = usage._replace(sample=jnp.where(is_scored, usage.sample, PADDING))
-        if scoring.sealed and (drawn := draw_role(draw, key, number, scoring.sealed, arrays)):
+        if scoring.scores_latest:
+            record = record._replace(sealed_losses=lax.stop_gradient(record.score.sample_losses))
+        elif scoring.sealed and (drawn := draw_role(draw, key, number, scoring.sealed, arrays)):
             state = lax.stop_gradient(carry.state)
             measured = measure_latest(learner, scoring.loss, state, drawn, task.info)
             record = record._replace(sealed_losses=measured.losses)

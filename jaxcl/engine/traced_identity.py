@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxcl.engine.driver import traceable
+from jaxcl.engine.experiment import traceable
 from jaxcl.engine.identity import DIGITS, data_digest
 from jaxcl.engine.results import Run
 from jaxcl.engine.task_scan import draw_of, draw_task

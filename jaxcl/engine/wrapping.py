@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from jaxcl.bounds.premises import BLOCKS, ONLINE, SEEN
+from jaxcl.bounds.premises import BLOCKS, NEXT, ONLINE, SEEN
 from jaxcl.errors import InputError
 from jaxcl.learners.protocols import held_out, self_certified
 from jaxcl.types import Batch, Hyper, Key, Learner, PlainLearner, Prior, TaskInfo, Tree
@@ -14,19 +14,19 @@ def wrapped(
     learner: Learner | PlainLearner, protocol: str, scope: str | None, predictor: str, trains: bool
 ) -> Learner:
     """Without its `hyper`, which each run has. `trains` says that there are training examples."""
-    return _wrapped(learner._replace(hyper=None), protocol, scope == SEEN, predictor, trains)  # type: ignore[arg-type]
+    return _wrapped(learner._replace(hyper=None), protocol, scope, predictor, trains)  # type: ignore[arg-type]
 
 
 # Cached, so that running the same learner again finds its compiled program.
 @functools.lru_cache(maxsize=16)
 def _wrapped(
-    learner: Learner | PlainLearner, protocol: str, is_mixed: bool, predictor: str, trains: bool
+    learner: Learner | PlainLearner, protocol: str, scope: str | None, predictor: str, trains: bool
 ) -> Learner:
     is_fixed = predictor == "fixed"
-    if is_mixed:
+    if scope in (SEEN, NEXT):
         if not is_fixed:
-            raise InputError(f"the scope seen is for the fixed predictor, not {predictor}.")
-        return _for_every_task(learner)
+            raise InputError(f"the scope {scope} is for the fixed predictor, not {predictor}.")
+        return _as_it_stands(learner, before=scope == NEXT)
     if protocol == ONLINE and not is_fixed:
         raise InputError("online scores the model as it stands, so its predictor is fixed.")
     if predictor == BLOCKS:
@@ -41,14 +41,15 @@ def _wrapped(
     return held_out(learner, absorb=True) if is_fixed else self_certified(learner)
 
 
-def _for_every_task(given: Learner | PlainLearner) -> Learner:
-    """Scores the model as it stands, with all its heads. The learner never gets the sample."""
+def _as_it_stands(given: Learner | PlainLearner, before: bool) -> Learner:
+    """Scores the whole model, after the task or `before` it. The learner never gets the sample."""
     learner = held_out(given) if isinstance(given, PlainLearner) else given
 
     def prepare(key: Key, hyper: Hyper, state: Tree, info: TaskInfo, train: Batch) -> Tree:
-        state, _, metrics = learner.prepare(key, hyper, state, info, train)
-        context = given.weights(state) if isinstance(given, PlainLearner) else state
-        return state, Prior(context), metrics
+        after, _, metrics = learner.prepare(key, hyper, state, info, train)
+        scored = state if before else after
+        context = given.weights(scored) if isinstance(given, PlainLearner) else scored
+        return after, Prior(context), metrics
 
     def predict(context: Tree, z: None, info: TaskInfo, x: jax.Array) -> jax.Array:
         apply = given.model.apply if isinstance(given, PlainLearner) else given.predict_latest

@@ -23,6 +23,7 @@ from jaxcl.learners.lwf import lwf as lwf
 from jaxcl.learners.mas import mas as mas
 from jaxcl.learners.ncm import ncm as ncm
 from jaxcl.learners.objective import minimise_certificate
+from jaxcl.learners.olora import olora as olora
 from jaxcl.learners.protocols import held_out, self_certified
 from jaxcl.learners.ranpac import ranpac as ranpac
 from jaxcl.learners.redo import redo as redo

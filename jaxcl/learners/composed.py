@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from jaxcl.learners.training import Descent, Progress, Step, Training, key_for
 from jaxcl.models.heads import first_task, in_training, task_part, with_task_part
 from jaxcl.models.inputs import count_rows
 from jaxcl.models.pytrees import map_nodes, typed_like
+from jaxcl.outputs import rows_of
 from jaxcl.types import Batch, Hyper, Key, Metrics, Model, Spec, TaskInfo, Tree, Weights
 
 
@@ -199,9 +199,7 @@ def _forward(now: Now) -> dict[str, Tree]:
     weights, key = now.weights._replace(frozen=now.frozen), key_for("dropout", now.key)
     joined, frozen = in_training(now.model, weights, info, _joined(inputs), key)
     ends = itertools.accumulate(map(count_rows, inputs), initial=0)
-    new, *old = (
-        jax.tree.map(operator.itemgetter(slice(*span)), joined) for span in itertools.pairwise(ends)
-    )
+    new, *old = (rows_of(joined, slice(*span)) for span in itertools.pairwise(ends))
     replayed_outputs = jax.tree.unflatten(structure, old)
     own = {"step_inputs": inputs[0], "step_outputs": new}
     return own | {"replayed_outputs": replayed_outputs, "frozen": frozen}

@@ -21,7 +21,12 @@ INITIAL_SCALE = 0.02
 
 @recorded()
 def prompt_pool(
-    pool_size: int = 10, *, prompt_length: int = 5, top_k: int = 5, strength: float = 0.5
+    pool_size: int = 10,
+    *,
+    prompt_length: int = 5,
+    top_k: int = 5,
+    strength: float = 0.5,
+    read_prompts: bool = False,
 ) -> Part:
     """The prompts of `l2p`, and the loss that pulls their keys to the examples that pick them."""
     require_count("pool_size", pool_size)
@@ -45,7 +50,8 @@ def prompt_pool(
 
     def features(encode: Encode, weights: Weights) -> jax.Array:
         picked = weights.shared["prompts"][nearest(encode, weights)[1]]
-        return encode(Additions(prompt=picked.reshape(len(picked), -1, picked.shape[-1]))).features
+        encoded = encode(Additions(prompt=picked.reshape(len(picked), -1, picked.shape[-1])))
+        return encoded.of_prompt.mean(1) if read_prompts else encoded.features
 
     def loss(now: Now, given: jax.Array) -> jax.Array:
         cosines, _ = nearest(encoder_of(now.model, now.frozen, now.step_inputs), now.weights)
@@ -62,19 +68,22 @@ def l2p(
     prompt_length: int = 5,
     top_k: int = 5,
     strength: float = 0.5,
+    read_prompts: bool = False,
     **training: Any,
 ) -> PlainLearner:
     """Puts before each input the prompts whose keys are nearest to its pretrained features.
 
-    The transformer stays frozen, and the heads read the mean of the prompts' outputs. It minimises
-    the loss among the task's own classes + strength · Σ (1 − cos(features, picked key)). It needs
-    no task boundaries.
+    The transformer stays frozen. It minimises the loss among the task's own classes + strength ·
+    Σ (1 − cos(features, picked key)). It needs no task boundaries.
 
     Args:
         pool_size: how many prompts there are.
         prompt_length: the tokens in each.
         top_k: how many an example picks.
         strength: the pull on the keys.
+        read_prompts: the heads read the mean of the prompts' outputs, as in the paper, and not the
+            transformer's usual features. That takes far more steps to learn.
     """
-    pool = prompt_pool(pool_size, prompt_length=prompt_length, top_k=top_k, strength=strength)
+    shape = {"prompt_length": prompt_length, "top_k": top_k}
+    pool = prompt_pool(pool_size, strength=strength, read_prompts=read_prompts, **shape)
     return compose(model, own_classes(), pool, name="l2p", **training)

@@ -9,6 +9,7 @@ from jaxcl.errors import require_positive
 from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Now, Part
+from jaxcl.logits import by_position
 from jaxcl.models.heads import count_heads, slot_of
 from jaxcl.options import recorded
 from jaxcl.outputs import allowed_classes, are_classes, has_label, labelled_mean, wide
@@ -56,9 +57,12 @@ def _distance(now: Now) -> jax.Array:
         is_shared = now.info.head == (head if len(now.memory.groups) > 1 else 0)
         rivals = jnp.where(now.info.classes & is_shared, CURRENT, groups)
 
+        def softened(old: jax.Array, new: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return _cross_entropy(old / temperature, new / temperature, groups, rivals)
+
         def of_target(y: jax.Array, old: jax.Array, new: jax.Array) -> tuple[jax.Array, jax.Array]:
             if are_classes(y):
-                total, count = _cross_entropy(old / temperature, new / temperature, groups, rivals)
+                total, count = by_position(softened, [old, new])
                 return temperature**2 * total, count
             is_taught = jnp.full(y.shape, (groups != UNTAUGHT).any())
             return jnp.where(is_taught, (new - old).reshape(y.shape), 0) ** 2, is_taught

@@ -16,6 +16,7 @@ from jaxcl.learners.l2p import prompt_pool
 from jaxcl.learners.lwf import distil
 from jaxcl.learners.mas import sensitivity_penalty
 from jaxcl.learners.moving_average import moving_average
+from jaxcl.learners.olora import orthogonal_adapters
 from jaxcl.learners.own_classes import own_classes
 from jaxcl.learners.part import Examples, Now, Part, chain, unmasked
 from jaxcl.learners.redo import recycle_dormant
@@ -42,6 +43,7 @@ __all__ = [
     "initial_penalty",
     "is_masked",
     "moving_average",
+    "orthogonal_adapters",
     "own_classes",
     "project_gradients",
     "prompt_components",

@@ -13,6 +13,7 @@ from jaxcl.bounds.settings import SETTING_NAMES
 from jaxcl.errors import InputError, require_choice
 from jaxcl.learners import LEARNERS
 from jaxcl.models import MODELS
+from jaxcl.models.decoders import settings
 from jaxcl.models.encoders.source import find
 from jaxcl.options import Option, declared, entry_kinds, refuse_strays
 from jaxcl.types import Learner, PlainLearner
@@ -53,6 +54,9 @@ def describe_learner(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     model = described["model"]
     if model["name"] == "transformer":
         model["weights"] = find(model["weights"]).pinned
+    elif model["name"] == "language_model":
+        files = settings.find(model["weights"]).named
+        model["weights"] = f"{files.name}@{files.revision}"
     if model.get("weights") == "random":
         model["weights"] = None
     return described

@@ -8,6 +8,7 @@ from jaxcl.models.adapters.functions import from_functions
 from jaxcl.models.adapters.linen import from_linen
 from jaxcl.models.adapters.nnx import from_nnx
 from jaxcl.models.convolution import conv2d
+from jaxcl.models.decoders.model import language_model
 from jaxcl.models.encoders.model import transformer
 from jaxcl.models.heads import task_part, with_task_part
 from jaxcl.models.networks import cnn, linear, mlp
@@ -21,6 +22,7 @@ __all__ = [
     "from_functions",
     "from_linen",
     "from_nnx",
+    "language_model",
     "linear",
     "mlp",
     "resnet18",
@@ -36,4 +38,5 @@ MODELS: dict[str, Callable[..., Any]] = {
     "cnn": cnn,
     "resnet18": resnet18,
     "transformer": transformer,
+    "language_model": language_model,
 }

@@ -21,6 +21,8 @@ PUBLISHERS = {
     r"facebook/dinov2-(small|base|large|giant)(-imagenet1k-1-layer)?": LVD_142M,
     r"sentence-transformers/all-MiniLM-L\d+-v\d": SENTENCE_PAIRS,
     r"google/vit-(base|large|huge)-patch\d+-\d+(-in21k)?": IMAGENET,
+    r"distilbert/distilgpt2|openai-community/gpt2(-medium|-large|-xl)?": "web pages up to 2019",
+    r"HuggingFaceTB/SmolLM2-[\d.]+[MB](-Instruct)?": "web pages, code and made-up texts up to 2024",
     r"timm/resnet18\.\w+_in1k": IMAGENET,
 }
 # How the SHA-256 of each one's weights starts, by which a copy is known under any name.

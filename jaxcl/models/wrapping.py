@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -47,6 +48,7 @@ def wrapped(
     return model._replace(
         init=init,
         backbone=None,
+        export=None,
         apply=with_logits(model.apply),
         apply_squaring=with_logits(model.apply_squaring),
         apply_training=model.apply_training and apply_training,
@@ -85,7 +87,7 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
         held = jax.tree.map(lambda leaf, own: leaf if own is None else None, whole.shared, trained)
         return Weights(trained, whole.heads, {"held": held, "model": whole.frozen})
 
-    def enter(outer: Weights, info: TaskInfo, x: Tree) -> tuple[Weights, Tree]:
+    def enter(outer: Weights, info: TaskInfo | None, x: Tree) -> tuple[Weights, Tree]:
         shared = jax.tree.map(
             lambda trained, held: held if trained is None else trained,
             outer.shared,
@@ -94,4 +96,9 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
         )
         return Weights(shared, outer.heads, outer.frozen["model"]), x
 
-    return wrapped(model, init, enter, lambda frozen, inner: {**frozen, "model": inner})
+    def export(outer: Weights, folder: Path) -> None:
+        assert model.export is not None
+        model.export(enter(outer, None, None)[0], folder)
+
+    partly = wrapped(model, init, enter, lambda frozen, inner: {**frozen, "model": inner})
+    return partly._replace(export=model.export and export)

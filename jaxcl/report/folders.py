@@ -40,7 +40,7 @@ from jaxcl.store.migrations.runs import former_final
 
 MOST_FOLDERS = 12
 MOST_TABULATED_TASKS = 12
-FINAL_FIELDS = ("final_model", "certified_forgetting", "why_no_final")
+FINAL_FIELDS = ("final_model", "certified_forgetting", "certified_gain", "why_no_final")
 
 
 def html_report(

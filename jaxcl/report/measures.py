@@ -23,13 +23,16 @@ HEADINGS = {
     "final_certificate": "final risk at most",
     "forgetting_lower": "forgot at least",
     "forgetting_upper": "forgot at most",
+    "gain_lower": "gained at least",
+    "gain_upper": "gained at most",
     "forgetting": "forgetting",
     "backward_transfer": "backward transfer",
     "forward_transfer": "forward transfer",
 }
-OF_THE_FINAL_MODEL = ("final_certificate", "forgetting_lower", "forgetting_upper")
+OF_GAINS = ("gain_lower", "gain_upper")
+OF_THE_FINAL_MODEL = ("final_certificate", "forgetting_lower", "forgetting_upper", *OF_GAINS)
 BOUNDS = dict.fromkeys(("certificate", "eq3", *OF_THE_FINAL_MODEL), format_upper)
-BOUNDS |= dict.fromkeys(("lower", "forgetting_lower"), format_lower)
+BOUNDS |= dict.fromkeys(("lower", "forgetting_lower", "gain_lower"), format_lower)
 OF_ACCURACIES = (
     *("final_accuracy", "average_incremental_accuracy", "anytime_auc"),
     *("forgetting", "backward_transfer", "forward_transfer"),

@@ -1,10 +1,10 @@
-"""A run's three statements: the final model, what it forgot, and the risk along the way."""
+"""A run's statements: the final model, what it forgot and gained, and the risk along the way."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxcl.bounds.certificate import Certificate
-from jaxcl.bounds.premises import SEEN
+from jaxcl.bounds.premises import NEXT, SEEN
 from jaxcl.bounds.rounding import SHARE, format_confidence, format_lower, format_upper
 from jaxcl.report.document import Block, Items, sentences
 
@@ -15,17 +15,17 @@ UNFINISHED = "the run is not finished, or an earlier release made it"
 
 def final_figures(seed: Fields) -> dict[str, float]:
     """Those of `HEADINGS` that are certified."""
-    final, forgetting = seed.get("final_model"), seed.get("certified_forgetting")
     figures = {}
-    if final and final["certified"]:
+    if (final := seed.get("final_model")) and final["certified"]:
         figures["final_certificate"] = final["certificate"]
-    if forgetting and forgetting["certified"]:
-        figures |= {f"forgetting_{end}": forgetting[end] for end in ("lower", "upper")}
+    for name in "forgetting", "gain":
+        if (stated := seed.get(f"certified_{name}")) and stated["certified"]:
+            figures |= {f"{name}_{end}": stated[end] for end in ("lower", "upper")}
     return figures
 
 
 def lead(seeds: Sequence[Fields], at: int, cumulative: Certificate) -> list[Block]:
-    """Three lines for the seed in place `at`, whose `cumulative` this is, and how they hold."""
+    """A line each for the seed in place `at`, whose `cumulative` this is, and how they hold."""
     seed, unit = seeds[at], cumulative.unit
     final, forgetting = seed.get("final_model"), seed.get("certified_forgetting")
     risk, tasks = "error" if cumulative.loss == "0-1" else "risk", cumulative.tasks
@@ -38,19 +38,24 @@ def lead(seeds: Sequence[Fields], at: int, cumulative: Certificate) -> list[Bloc
 
     figures, over = final_figures(seed), f"all {tasks:,} tasks" if tasks > 1 else "its task"
     upper = format_upper(figures.get("final_certificate", 0), unit)
-    ends = (
-        format_lower(figures.get("forgetting_lower", 0), unit).removesuffix(SHARE),
-        format_upper(figures.get("forgetting_upper", 0), unit).replace(SHARE, " points"),
-    )
-    scored = "all tasks so far" if cumulative.scope == SEEN else "that task"
+
+    def ends(name: str) -> str:
+        lower = format_lower(figures.get(f"{name}_lower", 0), unit).removesuffix(unit).strip()
+        upper = format_upper(figures.get(f"{name}_upper", 0), unit).replace(SHARE, " points")
+        return f"from {lower} to {upper}"
+
+    scopes = {SEEN: "all tasks so far", NEXT: "the next task"}
+    scored = scopes.get(str(cumulative.scope), "that task")
     along = f"{risk} at most {cumulative.rounded()[2]}, for each task's model on {scored}"
     lines = [
         line("Final model", final, f"{risk} at most {upper} over {over}"),
-        line("Forgetting", forgetting, "from {} to {} on the earlier tasks".format(*ends)),
+        line("Forgetting", forgetting, f"{ends('forgetting')} on the earlier tasks"),
         line("Along the way", cumulative.as_dict(), along),
     ]
     if lines[0].partition(":")[2] == lines[1].partition(":")[2]:
         lines[:2] = [lines[0].replace(":", " and forgetting:", 1)]
+    if gain := seed.get("certified_gain"):
+        lines.insert(0, line("Gain", gain, ends("gain") + gain["quantity"].removeprefix("gain")))
     return [Items(lines), _together(seeds, seed, cumulative)]
 
 

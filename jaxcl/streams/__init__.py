@@ -14,11 +14,29 @@ from jaxcl.streams.rotations import rotated as rotated
 from jaxcl.streams.split_labels import split as split
 
 if TYPE_CHECKING:
+    from jaxcl.language.encoding import Encoding
+    from jaxcl.language.stream import documents
     from jaxcl.tabular.options import TableOptions
     from jaxcl.tabular.stream import table
 
-__all__ = ["DatasetStream", "Roles", "TableOptions", "from_tasks", "generated", "table", *STREAMS]
+__all__ = [
+    "DatasetStream",
+    "Encoding",
+    "Roles",
+    "TableOptions",
+    "documents",
+    "from_tasks",
+    "generated",
+    "table",
+    *STREAMS,
+]
 __getattr__ = on_first_use(
-    __name__, {"tabular.options": ["TableOptions"], "tabular.stream": ["table"]}
+    __name__,
+    {
+        "language.encoding": ["Encoding"],
+        "language.stream": ["documents"],
+        "tabular.options": ["TableOptions"],
+        "tabular.stream": ["table"],
+    },
 )
 __dir__ = __all__.copy

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.bounds.premises import SEEN
+from jaxcl.bounds.premises import CURRENT
 from jaxcl.data.copies import Use, check_for_copies
 from jaxcl.data.history import SeenExamples
 from jaxcl.errors import InputError
@@ -53,7 +53,7 @@ class DeclaredStream(PooledStream):
             reserve_failures=lambda: self._failed_by_test_pool,
             boundaries=self.roles.boundaries,
             old_classes_compete=self._old_classes_compete,
-            scope=self.roles.scope if self.adds_classes or self.roles.scope == SEEN else None,
+            scope=self.roles.scope if self.adds_classes or self.roles.scope != CURRENT else None,
             caveat=" ".join(self.caveats) or None,
             pretrained_on=self.dataset.pretrained_on,
             notes=self._notes,

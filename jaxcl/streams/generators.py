@@ -39,7 +39,7 @@ class Generated(Stream):
     def __post_init__(self) -> None:
         self.protocol, self.identity = self.roles.protocol, changed_fields(self.roles)
         self.outline = Outline(
-            scope=SEEN if self.roles.scope == SEEN else None,
+            scope=None if self.roles.scope == Roles.scope else self.roles.scope,
             boundaries=self.roles.boundaries,
             tuning=self.is_tuning,
             develops_on_test=True,

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcl.bounds.premises import CURRENT, ONLINE, SEEN
+from jaxcl.bounds.premises import CURRENT, NEXT, ONLINE, SCOPES, SEEN
 from jaxcl.data.dataset import Dataset
 from jaxcl.errors import InputError, require_choice, require_count
 from jaxcl.streams.given_pools import POOL_OPTIONS, as_ids, require_apart
 
 PROTOCOLS = ("holdout", ONLINE, "self", "paper")
-SCOPES = (CURRENT, SEEN)
 POOL_SHARE = 7
 """A seventh of the data is for testing, and a seventh for `holdout`'s samples: 10,000 of MNIST."""
 DEFAULT_TEST = 2000
@@ -83,7 +82,7 @@ class Roles:
     By default it is kept, unless it is a benchmark's, from IDX, CIFAR or TFDS files.
     """
     scope: str = CURRENT
-    """What a task's predictor is scored on: that task, or with `seen`, all tasks so far."""
+    """What each model is scored on: the `current` task, all those `seen` so far, or the `next`."""
     boundaries: bool = True
     """Whether an `online` learner is told where tasks change, and which classes each has."""
     tuned_on_test: bool = False
@@ -113,6 +112,11 @@ class Roles:
             raise InputError(
                 "the scope seen scores examples of earlier tasks, which are never trained on. Use "
                 "it under holdout, with training examples."
+            )
+        if self.scope == NEXT and (self.protocol != "holdout" or self.train == 0):
+            raise InputError(
+                "the scope next is for holdout, with training examples. With `train` at 0, each "
+                "sample is scored before it is learned anyway."
             )
         if self.holds_out and self.tuning_pool:
             raise InputError("holdout tunes on its training pool, so it needs no tuning_pool.")

@@ -159,6 +159,12 @@ def label_cells(table: Table, column: int) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(cells, "nan"), "", cells) if is_float else cells
 
 
+def are_times(table: Table, column: int) -> np.ndarray:
+    """Which cells look like a number or a date."""
+    cells = table.text(column)
+    return matches(cells, NUMBER) | dates.look_like_days(cells)
+
+
 def times(
     table: Table, column: int, date_order: str | None = None, calendar: bool | None = None
 ) -> Times:

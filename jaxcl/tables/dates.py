@@ -104,6 +104,12 @@ def from_text(cells: pa.ChunkedArray, date_order: str | None) -> np.ndarray:
     return days.astype(np.int64) * DAY + seconds.astype(np.int64) * SECOND + microseconds.to_numpy()
 
 
+def look_like_days(cells: pa.ChunkedArray) -> np.ndarray:
+    """Which cells start with a day or a month that exists, however it is written."""
+    days = _parts(cells)[0]
+    return ~np.isnan(_each(days, _day)[:, :2]).all(1)
+
+
 def offsets(cells: pa.ChunkedArray) -> np.ndarray | int:
     """How many microseconds each time's own clock is ahead of UTC."""
     if getattr(cells.type, "tz", None):

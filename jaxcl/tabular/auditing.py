@@ -15,8 +15,8 @@ from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.state import Audit, Batch, Offer, with_tasks
 from jaxcl.bounds.dependence import serial_moments
 from jaxcl.engine.bookkeeping import flat_metrics
-from jaxcl.engine.driver import begin, traceable
-from jaxcl.engine.experiment import make_experiment
+from jaxcl.engine.driver import begin
+from jaxcl.engine.experiment import make_experiment, traceable
 from jaxcl.engine.run_state import latest, results_of
 from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.task_step import Carry, step

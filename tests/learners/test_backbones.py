@@ -75,8 +75,10 @@ def random_like(tree):
 
 
 @both_kinds
-def test_l2p_prepends_the_nearest_prompts_and_pulls_their_keys(encoders, kind):
-    options = {"pool_size": 4, "prompt_length": 2, "top_k": 2, "strength": 0.3}
+@pytest.mark.parametrize("read_prompts", [False, True])
+def test_l2p_prepends_the_nearest_prompts_and_pulls_their_keys(encoders, kind, read_prompts):
+    read = {"read_prompts": read_prompts}
+    options = {"pool_size": 4, "prompt_length": 2, "top_k": 2, "strength": 0.3, **read}
     learner = learners.l2p(models.transformer(encoders[kind]), **options, **ONE_STEP)
     (_, before, after), losses = learned(learner, kind)
 
@@ -86,7 +88,7 @@ def test_l2p_prepends_the_nearest_prompts_and_pulls_their_keys(encoders, kind):
             gaps = 1 - cosine(reference(encoders[kind], example), own["keys"])
             picked = np.argsort(gaps)[:2]
             prompt = np.vstack(own["prompts"][picked])
-            features.append(reference(encoders[kind], example, prompt=prompt))
+            features.append(reference(encoders[kind], example, prompt=prompt, **read))
             distances.append(gaps[picked].sum())
         return second_loss(features, before.weights.heads) + 0.3 * np.mean(distances)
 

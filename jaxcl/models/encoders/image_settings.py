@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from jaxcl.errors import require_count
-from jaxcl.models.encoders.files import PREPROCESSOR, Files
 from jaxcl.models.encoders.network import Framing
+from jaxcl.models.files import PREPROCESSOR, Files
 
 DINOV2_RESOLUTION = 224
 """It stores positions for 518 pixels, at which it was trained only briefly."""

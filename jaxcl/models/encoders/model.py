@@ -1,9 +1,7 @@
 """A pretrained encoder under new heads, of which all, LoRA adapters or only the heads train."""
 
 import functools
-import math
 import os
-from typing import Any
 
 import jax
 
@@ -13,6 +11,7 @@ from jaxcl.models.encoders.reading import Encoder, read_encoder
 from jaxcl.models.encoders.tokens import tokeniser_of
 from jaxcl.models.heads import HEADS, with_heads
 from jaxcl.models.inputs import require_one_array
+from jaxcl.models.low_rank import merged, new_adapter
 from jaxcl.options import recorded
 from jaxcl.types import Additions, Backbone, Key, Model, Spec, TaskInfo, Tree, Weights
 
@@ -64,31 +63,21 @@ def transformer(
         return Weights({} if lora is None else _adapters(key, pretrained, lora), frozen=pretrained)
 
     def apply(weights: Weights, _: TaskInfo, x: jax.Array) -> jax.Array:
-        return backbone.apply(
-            _merged(weights.frozen or {}, weights.shared), x, Additions()
-        ).features
+        return backbone.apply(merged(weights.frozen, weights.shared), x, Additions()).features
 
     model = with_heads(Model(init, apply, name="transformer", backbone=backbone), heads)
     return model._replace(pretrained_on=encoder.pretrained_on, pretrained=lambda: encoder.weights)
 
 
 def _adapters(key: Key, pretrained: Tree, rank: int) -> Tree:
-    def pair(key: Key, matrix: jax.Array) -> dict[str, jax.Array]:
-        *layers, outputs, inputs = matrix.shape
-        down = jax.random.normal(key, (*layers, rank, inputs), matrix.dtype) / math.sqrt(inputs)
-        return {"lora_a": down, "lora_b": jax.numpy.zeros((*layers, outputs, rank), matrix.dtype)}
-
     keys = iter(jax.random.split(key, len(STACKS) * len(ADAPTED)))
     return {
-        stack: {part: pair(next(keys), pretrained[stack][part]["weight"]) for part in ADAPTED}
+        stack: {
+            part: new_adapter(next(keys), pretrained[stack][part]["weight"], rank)
+            for part in ADAPTED
+        }
         for stack in STACKS
         if stack in pretrained
-    }
-
-
-def _merged(frozen: Any, trained: Any) -> Tree:
-    return frozen | {
-        name: _merged(frozen[name], own) if name in frozen else own for name, own in trained.items()
     }
 
 

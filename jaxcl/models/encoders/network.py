@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcl.errors import InputError
-from jaxcl.models.encoders.blocks import (
+from jaxcl.models.blocks import (
     attention,
     dense,
     mlp,
@@ -95,18 +95,17 @@ def encode(
         is_real = jnp.pad(is_real, [(0, 0), (prompted, 0)], constant_values=True)
         starts = jnp.where(is_real, 0, jnp.arange(is_real.shape[1])[None])
         tokens, attended = _text_layers(architecture, weights, after_prompt(words), starts, own)
-        pooled = (
-            tokens[:, :prompted] if prompted else _pooled(variant, weights, tokens, starts)[:, :1]
-        )
-        return Encoded(pooled.mean(1), jnp.where(is_real[None, ..., None], attended, 0))
+        pooled = _pooled(variant, weights, tokens[:, prompted:], starts[:, prompted:])[:, 0]
+        attended = jnp.where(is_real[None, ..., None], attended, 0)
+        return Encoded(pooled, attended, tokens[:, :prompted])
     tokens = after_prompt(_embed_patches(architecture.pixels, variant, weights, x))
     layer = functools.partial(_image_layer, architecture)
     early, last = (jax.tree.map(operator.itemgetter(at), own) for at in (slice(-1), -1))
     tokens, attended = lax.scan(layer, tokens, (weights["layers"], early))
     # The last layer's other tokens would be thrown away, and they are five sixths of its work.
-    tokens, at_last = layer(tokens, (weights["last_layer"], last), outputs=prompted or 1)
-    features = normalise(architecture.epsilon, weights["norm"], tokens).mean(1)
-    return Encoded(features, jnp.concatenate([attended, at_last[None]]))
+    tokens, at_last = layer(tokens, (weights["last_layer"], last), outputs=prompted + 1)
+    tokens = normalise(architecture.epsilon, weights["norm"], tokens)
+    return Encoded(tokens[:, -1], jnp.concatenate([attended, at_last[None]]), tokens[:, :-1])
 
 
 def encode_packed(

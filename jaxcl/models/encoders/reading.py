@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.encoders.files import PREPROCESSOR, TOKENIZER
 from jaxcl.models.encoders.image_settings import MAX_RESOLUTION, ImageSettings, own_side
 from jaxcl.models.encoders.network import Architecture, Framing, Pixels, Pooling
-from jaxcl.models.encoders.source import Source, find, naming_bad_settings
+from jaxcl.models.encoders.source import Source, find
 from jaxcl.models.encoders.text_settings import TextSettings
 from jaxcl.models.encoders.tokens import vocabulary_size
+from jaxcl.models.files import PREPROCESSOR, TOKENIZER, naming_bad_settings
 from jaxcl.models.hub import HUB_FILE
 from jaxcl.models.pretraining import TUNED, training_data
 from jaxcl.models.tensors import opened

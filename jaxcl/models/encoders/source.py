@@ -1,27 +1,29 @@
 """Which checkpoint a name means, at which revision, and what its settings ask for."""
 
-import contextlib
+import dataclasses
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxcl.errors import InputError
-from jaxcl.models.encoders.files import (
-    ANOTHER_WAY,
+from jaxcl.models.encoders.image_settings import ImageSettings, image_settings
+from jaxcl.models.encoders.text_settings import USUAL_TOKENS, TextSettings, text_settings
+from jaxcl.models.files import (
     CONFIG,
-    INSTEAD,
     PREPROCESSOR,
     TOKENIZER,
     Files,
     joint_digest,
+    locate,
+    naming_bad_settings,
+    require_same,
+    without_revision,
 )
-from jaxcl.models.encoders.image_settings import ImageSettings, image_settings
-from jaxcl.models.encoders.text_settings import USUAL_TOKENS, TextSettings, text_settings
-from jaxcl.models.hub import HUB_FILE, HUB_ID, download
-from jaxcl.models.pretraining import file_digest, published_as
+from jaxcl.models.hub import HUB_FILE
+from jaxcl.models.pretraining import file_digest
 
+ANOTHER_WAY = "Use another model, or give with_features a function that calls this one."
 SHORT_NAMES = {
     "dinov2": "facebook/dinov2-small",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
@@ -63,14 +65,14 @@ class Source(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.name if self.files.commit else Path(self.name).name
+        return self.files.title
 
 
 def names_an_encoder(name: object) -> bool:
     """Whether it is a short name, a hub id or a path, rather than a mistyped word."""
     if not isinstance(name, str):
         return isinstance(name, os.PathLike)
-    model, _ = _without_revision(name)
+    model, _ = without_revision(name)
     return model in SHORT_NAMES or Path(model).name != model or Path(model, CONFIG).is_file()
 
 
@@ -84,26 +86,13 @@ def as_pinned(pinned: str) -> str:
 
 def find(name: str | os.PathLike[str]) -> Source:
     """The source of `NAME` or `NAME@REVISION`. The encoder's weights are not downloaded yet."""
-    if not isinstance(name, str | os.PathLike):
-        raise InputError(f"give the encoder as {', '.join(SHORT_NAMES)}, a hub id or a folder.")
-    model, wanted = _without_revision(os.fspath(name))
+    model, wanted = without_revision(name) if isinstance(name, str) else (name, "")
     mark = found[1] if (found := SETTINGS_MARK.search(wanted)) else None
-    wanted = SETTINGS_MARK.sub("", wanted)
-    is_text = isinstance(name, str)
-    if not (is_text and model in SHORT_NAMES) and (folder := Path(model).expanduser()).is_dir():
-        files = Files(str(folder.resolve()), None)
-        revision, published = _identify(folder)
-        _require_same(model, "revision", revision, wanted)
-    else:
-        published = SHORT_NAMES.get(model, model)
-        if not (is_text and HUB_ID.fullmatch(published)) or Path(published).exists():
-            raise InputError(
-                f"found no encoder at {name}. Give {', '.join(SHORT_NAMES)}, a hub id as "
-                f"OWNER/NAME, or a folder with {CONFIG} and {HUB_FILE}."
-            )
-        revision = download(published, CONFIG, wanted or None, instead=INSTEAD).parent.name
-        files = Files(published, revision)
-
+    name = f"{model}@{SETTINGS_MARK.sub('', wanted)}" if mark else name
+    hashed = CONFIG, HUB_FILE, PREPROCESSOR, TOKENIZER
+    files = locate(name, SHORT_NAMES, "encoder", CONFIG, hashed=hashed)
+    files = dataclasses.replace(files, remedy=ANOTHER_WAY)
+    revision, published = files.revision, files.published
     config = files.json(CONFIG)
     plain = _plain_settings(files, config)
     if mark == PLAIN:
@@ -111,21 +100,9 @@ def find(name: str | os.PathLike[str]) -> Source:
     with naming_bad_settings(files):
         settings = plain if files.commit in PLAIN_COMMITS else _settings(files, config, published)
     stated = joint_digest(file_digest(path) for _, path in sorted(files.opened.items()))
-    _require_same(model, "settings", stated, mark)
+    require_same(str(model), "settings", stated, mark)
     revision += f"+{stated}" * (settings != plain)
     return Source(files, revision, published, config, settings)
-
-
-@contextlib.contextmanager
-def naming_bad_settings(files: Files) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise InputError(
-            f"{files.name}: a setting is missing or wrong ({error}). Save the model again."
-        ) from None
 
 
 def positions_of(config: dict[str, Any]) -> int:
@@ -148,24 +125,3 @@ def _settings(
     if config["model_type"] != "bert":
         return image_settings(files, config, published)
     return text_settings(files, positions_of(config), files.json(TOKENIZER).get("normalizer"))
-
-
-def _without_revision(name: str) -> tuple[str, str]:
-    model, _, revision = name.rpartition("@")
-    return (model, revision) if model and not Path(name).is_dir() else (name, "")
-
-
-def _identify(folder: Path) -> tuple[str, str | None]:
-    """A hash of the folder's files, and the hub id of its weights."""
-    paths = (folder / name for name in (CONFIG, HUB_FILE, PREPROCESSOR, TOKENIZER))
-    digests = {path.name: file_digest(path) for path in paths if path.is_file()}
-    published = published_as(folder / HUB_FILE, digests[HUB_FILE]) if HUB_FILE in digests else None
-    return joint_digest(digests.values()), published
-
-
-def _require_same(model: str, what: str, found: str, wanted: str | None) -> None:
-    if wanted and wanted != found:
-        raise InputError(
-            f"the files in {model} have the {what} {found}, not {wanted}. "
-            "Restore them, or drop the revision."
-        )

@@ -4,8 +4,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from jaxcl.errors import require_count
-from jaxcl.models.encoders.files import Files
 from jaxcl.models.encoders.network import ACTIVATIONS, NORMALIZE, Pooling
+from jaxcl.models.files import Files
 from jaxcl.models.hub import HUB_FILE
 
 MODULES, SENTENCES = "modules.json", "sentence_bert_config.json"

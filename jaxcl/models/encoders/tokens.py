@@ -1,8 +1,6 @@
 """Texts to token ids, and ids to rows that hold several texts each."""
 
-import hashlib
 import itertools
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from jaxcl.errors import InputError, require_count
-from jaxcl.models.encoders.files import TOKENIZER
 from jaxcl.models.encoders.source import Source, positions_of
 from jaxcl.models.encoders.text_settings import USUAL_TOKENS, TextSettings
+from jaxcl.models.files import TOKENIZER
+from jaxcl.models.tokenisers import built, digest_of, encoded
 from jaxcl.types import PADDING
 
-TEXTS_AT_ONCE = 4096
 FEWEST_TOKENS = 3
 """Two mark the start and the end."""
-PROBE = "Élan, ÉLAN and élan_2: 中文!"
-"""Its ids show how a tokeniser treats case, accents, punctuation and Chinese."""
 
 _log = logging.getLogger(__name__)
 
@@ -50,10 +46,7 @@ def tokenise(
 
 
 def tokeniser_of(source: Source) -> str:
-    """A digest that is the same for checkpoints whose ids mean the same."""
-    vocabulary = sorted(_tokenizer(source).get_vocab().items())
-    described = ascii((vocabulary, *_encoded(source, [PROBE])))
-    return hashlib.sha256(described.encode()).hexdigest()[:16]
+    return digest_of(_tokenizer(source), lambda texts: _encoded(source, texts))
 
 
 def vocabulary_size(source: Source) -> int:
@@ -66,17 +59,12 @@ def _settings(source: Source) -> TextSettings:
     return source.settings
 
 
-def _encoded(source: Source, texts: Sequence[str], length: int | None = None) -> Iterator[Any]:
-    tokenizer, prompt = _tokenizer(source, length), _settings(source).prompt
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        some = [prompt + text for text in texts[start : start + TEXTS_AT_ONCE]]
-        yield from (encoding.ids for encoding in tokenizer.encode_batch(some))
+def _encoded(source: Source, texts: Sequence[str], length: int | None = None) -> list[list[int]]:
+    prompt = _settings(source).prompt
+    return encoded(_tokenizer(source, length), [prompt + text for text in texts])
 
 
 def _tokenizer(source: Source, length: int | None = None) -> Any:
-    """Set up through its JSON, which the library reads alike before and after its version 1."""
-    from tokenizers import Tokenizer
-
     settings, described = _settings(source), source.files.json(TOKENIZER)
     cut = {"max_length": length, "strategy": "LongestFirst", "stride": 0}
     cut["direction"] = "Left" if settings.cuts_start else "Right"
@@ -86,14 +74,7 @@ def _tokenizer(source: Source, length: int | None = None) -> Any:
     if settings.lower_case:
         steps = filter(None, [{"type": "Lowercase"}, described.get("normalizer")])
         described["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
-    try:
-        tokenizer: Any = Tokenizer.from_str(json.dumps(described))
-        # `transformers` needs a version below 1, which has no such step.
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    except Exception as error:  # The library has no narrower kind.
-        raise InputError(
-            f"{source.name}: cannot read {TOKENIZER} ({error}). Save it again."
-        ) from None
+    return built(source.files, described)
 
 
 def packed(lengths: np.ndarray, width: int) -> Iterator[list[int]]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcl.models.low_rank import DOWN, UP
 from jaxcl.outputs import MASKED_LOGIT
 from jaxcl.types import Tree
 
@@ -59,25 +60,31 @@ def weighted_mean(shares: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def mlp(layer: Tree, x: jax.Array) -> jax.Array:
-    x = dense(layer["up"], x)
-    # The exact GELU. `jax.nn.gelu` takes it from erfc, which is slower.
-    return dense(layer["down"], x * (0.5 + 0.5 * lax.erf(x * math.sqrt(0.5))))
+    return dense(layer["down"], exact_gelu(dense(layer["up"], x)))
+
+
+def exact_gelu(x: jax.Array) -> jax.Array:
+    """`jax.nn.gelu` takes it from erfc, which is slower."""
+    return x * (0.5 + 0.5 * lax.erf(x * math.sqrt(0.5)))
 
 
 def dense(layer: Tree, x: jax.Array) -> jax.Array:
     rows = x.reshape(-1, x.shape[-1])
-    outputs = rows @ layer["weight"].T + layer["bias"][None]
-    if "lora_a" in layer:
-        outputs += rows @ layer["lora_a"].T @ layer["lora_b"].T
+    outputs = rows @ layer["weight"].T
+    if "bias" in layer:
+        outputs += layer["bias"][None]
+    if DOWN in layer:
+        outputs += rows @ layer[DOWN].T @ layer[UP].T
     if "scale" in layer:
         outputs *= layer["scale"][None]
     return outputs.reshape(*x.shape[:-1], -1)
 
 
 def normalise(epsilon: float, norm: Tree, x: jax.Array) -> jax.Array:
-    x = x - x.mean(-1, keepdims=True)
-    x = x * lax.rsqrt((x**2).mean(-1, keepdims=True) + epsilon)
-    return x * per_token(norm["weight"], x) + per_token(norm["bias"], x)
+    """A layer norm, or without a bias, an RMS norm."""
+    x = x - x.mean(-1, keepdims=True) if "bias" in norm else x
+    x = x * lax.rsqrt((x**2).mean(-1, keepdims=True) + epsilon) * per_token(norm["weight"], x)
+    return x + per_token(norm["bias"], x) if "bias" in norm else x
 
 
 def per_token(vector: jax.Array, x: jax.Array) -> jax.Array:

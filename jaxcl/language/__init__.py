@@ -1,0 +1,1 @@
+"""Texts for language models: reading them, their tokens, their stream, and two checkpoints."""

@@ -1,0 +1,74 @@
+"""A pretrained language model, of which all or LoRA adapters train."""
+
+import functools
+import os
+
+import jax
+
+from jaxcl.errors import InputError, require_count
+from jaxcl.logits import Logits
+from jaxcl.models.decoders.network import decode
+from jaxcl.models.decoders.reading import read_weights
+from jaxcl.models.decoders.saving import save
+from jaxcl.models.decoders.settings import DEFAULT_WEIGHTS, Checkpoint, find
+from jaxcl.models.decoders.tokens import Tokeniser
+from jaxcl.models.low_rank import merged, new_adapter
+from jaxcl.options import recorded
+from jaxcl.types import Key, Model, Spec, TaskInfo, Weights
+
+
+@recorded()
+def language_model(
+    weights: str | os.PathLike[str] = DEFAULT_WEIGHTS, *, lora: int | None = None
+) -> Model:
+    """A GPT-2 or a Llama, which predicts each next token. By default every weight trains.
+
+    Args:
+        weights: `distilgpt2`, `smollm2`, a model or a PEFT adapter on the Hugging Face hub, or a
+            folder in its layout. `NAME@REVISION` pins it.
+        lora: the rank of adapters (Hu et al., 2021), which alone train. Each of the layers'
+            matrices W acts as W + BA, and B starts at 0.
+    """
+    checkpoint = find(weights)
+    if lora is not None:
+        require_count("lora", lora, maximum=checkpoint.sizes.width)
+    architecture, tokeniser = checkpoint.architecture, Tokeniser(checkpoint).digest
+    stored = read_weights(checkpoint)
+
+    def init(key: Key, spec: Spec) -> Weights:
+        _require_tokens(checkpoint, tokeniser, spec)
+        pretrained = jax.tree.map(jax.numpy.asarray, spec.pretrained or stored)
+        if lora is None:
+            return Weights(pretrained)
+        names, layers = architecture.family.matrices, pretrained["layers"]
+        pairs = zip(names, jax.random.split(key, len(names)), strict=True)
+        adapters = {name: new_adapter(own, layers[name]["weight"], lora) for name, own in pairs}
+        return Weights({"layers": adapters}, frozen=pretrained)
+
+    def apply(weights: Weights, _: TaskInfo, ids: jax.Array) -> Logits:
+        return decode(architecture, merged(weights.frozen, weights.shared), ids)
+
+    return Model(
+        init,
+        apply,
+        name="language_model",
+        pretrained_on=checkpoint.pretrained_on,
+        pretrained=lambda: stored,
+        export=functools.partial(save, checkpoint),
+    )
+
+
+def _require_tokens(checkpoint: Checkpoint, tokeniser: str, spec: Spec) -> None:
+    name, sizes = checkpoint.named.title, checkpoint.sizes
+    are_ids = spec.input_dtype == spec.label_dtype == "int32" and len(spec.input_shape) == 1
+    if not are_ids or spec.label_shape != spec.input_shape:
+        raise InputError(
+            f"{name} reads token ids, and predicts one at each position. Use the stream documents."
+        )
+    if spec.tokeniser not in (None, tokeniser) or spec.classes != sizes.vocabulary:
+        raise InputError(
+            f"these token ids come from another tokeniser than that of {name}, so they would be "
+            "read as other words. Give the stream the same weights as the model."
+        )
+    if (length := spec.input_shape[0]) > sizes.context:
+        raise InputError(f"{name} reads at most {sizes.context:,} tokens, not {length:,}.")
