@@ -93,6 +93,7 @@ nav:
       - data.md
       - models.md
       - encoders.md
+      - language-models.md
   - Deployed models:
       - audits.md
       - your-data.md

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxcl.errors import InputError
 from jaxcl.types import Tree
 
 LOGITS_AT_ONCE = 2**24
@@ -55,6 +56,15 @@ def is_factored(node: Tree) -> bool:
 def whole(outputs: Tree) -> Tree:
     """The outputs as arrays."""
     return jax.tree.map(lambda z: jnp.asarray(z), outputs, is_leaf=is_factored)
+
+
+def require_whole(outputs: Tree) -> Tree:
+    if is_factored(outputs):
+        raise InputError(
+            "this method needs all the logits at once, and a language model has too many. Use sgd, "
+            "replay, ewc, lwf or olora."
+        )
+    return outputs
 
 
 def by_position(function: Callable[..., Tree], logits: Sequence[Any], *others: jax.Array) -> Tree:

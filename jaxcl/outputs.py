@@ -19,7 +19,7 @@ import optax
 from jax import lax
 
 from jaxcl.errors import InputError
-from jaxcl.logits import by_position, is_factored, smooth_by_position
+from jaxcl.logits import by_position, is_factored, require_whole, smooth_by_position
 from jaxcl.types import Key, Spec, TaskInfo, Tree
 
 # Finite, since an output that is not counts as a full loss.
@@ -98,6 +98,7 @@ def mask_classes(outputs: Tree, info: TaskInfo) -> Tree:
 
 
 def masked(logits: jax.Array, allowed: jax.Array) -> jax.Array:
+    require_whole(logits)
     # In float16 the masked logit would be infinite.
     logits = logits.astype(jnp.float32) if logits.dtype == jnp.float16 else logits
     return jnp.where(jnp.broadcast_to(allowed, logits.shape), logits, MASKED_LOGIT)
@@ -205,6 +206,7 @@ def squared_distance(outputs: Tree, others: Tree, y: Tree) -> tuple[jax.Array, j
 
     It leaves out the positions without a target in `y`, and the classes that either side masks.
     """
+    require_whole(outputs)
     counted = jax.tree.map(
         lambda flag, one, other: flag & ~(is_masked(one) | is_masked(other)),
         *(_over_outputs(labelled(y), outputs), outputs, others),

@@ -361,6 +361,8 @@ class Backbone(NamedTuple):
     """`init(spec) -> weights`"""
     apply: Callable[[Tree, Tree, Additions], Encoded]
     """`apply(weights, x, additions)`"""
+    blank: Callable[[Tree], Array]
+    """`blank(weights)` is a token that says nothing, such as a grey patch."""
     heads: str = "shared"
 
 

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 import jaxcl
 from tests import checkout
+from tests.decoders import decoders  # noqa: F401 (a fixture)
 from tests.encoders import encoder_hub, encoders  # noqa: F401 (fixtures)
 from tests.shop import ask, shop, snapshot, write  # noqa: F401 (fixtures)
 

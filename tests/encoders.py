@@ -16,7 +16,9 @@ from scipy.special import erf, softmax
 from jaxcl import models
 from jaxcl.learners import LEARNERS
 from jaxcl.models.encoders.source import SHORT_NAMES
-from jaxcl.types import Spec
+from jaxcl.models.heads import with_heads
+from jaxcl.models.low_rank import merged, new_adapter
+from jaxcl.types import Additions, Model, Spec, Weights
 from tests.hub import serving
 
 COMMIT = "a" * 40
@@ -264,11 +266,29 @@ ON_A_BACKBONE = {
     "l2p": {"pool_size": 3, "prompt_length": 1, "top_k": 2},
     "coda_prompt": {"pool_size": 4, "per_task": 2, "prompt_length": 1, "prompted_layers": 1},
     "inflora": {"rank": 2, "energy": 0.7},
+    "olora": {"adapters": 3},
 }
+
+
+@functools.cache
+def tiny_adapted():
+    """That transformer, with a LoRA adapter that trains."""
+    backbone = tiny_backbone()
+
+    def init(key, spec):
+        frozen = backbone.init(spec)
+        adapter = new_adapter(key, frozen["layers"]["value"]["weight"], 2)
+        return Weights({"layers": {"value": adapter}}, frozen=frozen)
+
+    def apply(weights, _, x):
+        return backbone.apply(merged(weights.frozen, weights.shared), x, Additions()).features
+
+    return with_heads(Model(init, apply), "task")
 
 
 def learner_named(name, model, **options):
     """Any built-in learner. One that needs a transformer gets the tiny one."""
+    model = tiny_adapted() if name == "olora" else model
     if name in ON_A_BACKBONE:
         model, options = model._replace(backbone=tiny_backbone()), ON_A_BACKBONE[name] | options
     return LEARNERS[name](model, **options)

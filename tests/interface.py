@@ -19,7 +19,7 @@ PLAIN = (bool, int, float, str, tuple, type(None))
 
 RETURNED_ONLY = (Folder, Results, Event, SavedModel, Predictions, TableStream)
 NOT_CONSTRUCTED = {"Statement", "Certificate", "Run", "Status", "OracleResult", "Program", "Trace"}
-NOT_CONSTRUCTED |= {"OracleProgram", "OracleTrace", "AuditStatus", "Comparison"}
+NOT_CONSTRUCTED |= {"OracleProgram", "OracleTrace", "AuditStatus", "Comparison", "Versus"}
 NOT_CONSTRUCTED |= {cls.__name__ for cls in RETURNED_ONLY}
 # Members that jaxcl's own packages share. Any other is public, so none becomes so unnoticed.
 INTERNAL = {
@@ -40,6 +40,7 @@ INTERNAL = {
     "Roles": "sizes assign holds_out with_room_for with_official_test given_pools "
     "pools_by_part tests_on_all",
     "TableOptions": "is_regression",
+    "Encoding": "length rows",
     "TableStream": "fingerprint stored plan load task derived_from outline identity baseline",
     "DatasetStream": "choose_sizes pools_for outline",
     "OracleSettings": "input_size support_size",

@@ -16,6 +16,7 @@ import pytest
 from jaxcl import cli
 from jaxcl.learners import sgd
 from jaxcl.models import linear
+from tests.decoders import texts_in, write_decoder
 from tests.encoders import write_encoder
 from tests.pages import PAGES, ROOT, blocks
 
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.slow
 
 CERTIFIED = "With probability at least 95%"
 ORACLE = "--tasks 2 --seeds 1 --features 5 --samples 16 --batch-size 8 --epochs 1"
+NEEDS_PYTORCH = "python benchmarks/language.py"
 VISION = "--scale smoke --results results"
 VISION_TABLE = f"{VISION} --seeds 1 --only"
 
@@ -58,6 +60,18 @@ TINY = {
         CERTIFIED,
         "--tasks 1 --seeds 1 --weights random --frozen --image-size 8 --classes-per-task 5 "
         "--train 8 --test 8",
+    ),
+    "python -m experiments.text_forgetting": Tiny(
+        "(?s)olora: forgot.*it saves",
+        constants=(
+            ("experiments.text_forgetting.WEIGHTS", "tiny-llama"),
+            ("experiments.text_forgetting.DOCUMENTS", 40),
+            ("experiments.text_forgetting.SIZES", {"train": 8}),
+        ),
+    ),
+    "jaxcl run --preset arxiv": Tiny(
+        "bits over the pretrained model",
+        "--weights tiny-llama --lora 2 --max-tokens 16 --train 8 --samples 4 --test 2",
     ),
     "python -m experiments.vision table1": Tiny(
         r"Split-MNIST \| EWC \| 1 of 2", f"{VISION_TABLE} split-mnist/ewc"
@@ -178,6 +192,7 @@ def long_commands():
     lines = (line for code in codes for line in code.replace("\\\n", " ").splitlines())
     parts = (shlex.split(part, comments=True) for line in lines for part in line.split("&&"))
     commands = {" ".join(w for w in words if w not in ("srun", "--slurm")) for words in parts}
+    commands = {command for command in commands if not command.startswith(NEEDS_PYTORCH)}
     return sorted(command for command in commands if command.startswith(("jaxcl ", "python ")))
 
 
@@ -190,6 +205,12 @@ def folder(digits, digits_folder, tmp_path_factory):
         (folder / name).mkdir()
         np.savez(folder / name / "train.npz", x=colour, y=digits.y[:140])
     write_encoder(folder / "tiny-vit", "vit")
+    write_decoder(folder / "tiny-llama", "llama")
+    texts = {"abstract": texts_in("cdefgi", 80), "text": texts_in("mnopqr", 80, 1)}
+    for name in ("ARXIV", "BANKING77"):
+        pd.DataFrame(texts | {"month": ["2026-01", "2026-02"] * 40}).to_csv(
+            folder / name, index=False
+        )
     (folder / "SPLIT").mkdir()
     for name, rows in {"train": slice(1500), "test": slice(1500, None)}.items():
         np.savez(folder / "SPLIT" / f"{name}.npz", x=digits.x[rows], y=digits.y[rows])

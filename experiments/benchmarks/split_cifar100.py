@@ -17,6 +17,8 @@ STEPS = {"epochs": 5, "batch_size": 64, "anneal": True, "reset_optimizer": True}
 SMALL_ENCODER = {"weights": "dinov2", "resolution": 84}
 SMALL_STEPS = STEPS | {"epochs": 1, "batch_size": 16}
 SMALL_EXAMPLES, SMALL_ROLES = 7000, {"train": 480, "samples": 120, "test": 40}
+TRIED = 2
+"""How often the small form's settings were tried on its bound examples."""
 
 
 def methods(model, steps):
@@ -46,7 +48,7 @@ def main():
     else:
         stream = streams.classes(data, classes_per_task=10, certify=False, **order)
         chosen = methods(models.transformer(**ENCODER), STEPS)
-    print(jaxcl.compare(stream, chosen, given.seeds, folder=given.out))
+    print(jaxcl.compare(stream, chosen, given.seeds, folder=given.out, configurations=TRIED))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,16 @@
 """The study's scenarios: certificates that must hold, and faults that must be caught."""
 
-from experiments.coverage import finite, groups, online, pairs, sealed, targets, tuned, two_sided
+from experiments.coverage import (
+    documents,
+    finite,
+    groups,
+    online,
+    pairs,
+    sealed,
+    targets,
+    tuned,
+    two_sided,
+)
 from experiments.coverage.batch_statistics import statistics_trials
 from experiments.coverage.finite import TASKS, repeated
 from experiments.coverage.methods import METHODS
@@ -79,7 +89,7 @@ FAULTS = {
     "best of 1,000, undeclared": (repeated(finite.best_configuration, declared=1), ANYTIME),
 }
 SCENARIOS |= {f"fault: {name}": Scenario(*case, sound=False) for name, case in FAULTS.items()}
-for module in two_sided, pairs, online, groups, targets, tuned, sealed:
+for module in two_sided, pairs, online, groups, targets, documents, tuned, sealed:
     SCENARIOS |= module.SCENARIOS
 
 

@@ -84,10 +84,14 @@ def all_differences(runs: Mapping[str, Sequence[Run]], question: Question) -> li
         delta = question.budget.take(SEEDS, fraction).split(CONFIGURATIONS, picks).delta
         won, lost = question.tally(runs[first], runs[second])
         leader = first if won > lost else second
+        finished = (run for name in (first, second) for run in runs[name] if not run.diverged)
+        is_decided = question.proves_most(max(won, lost), min(won, lost)) and all(
+            question.certificate(run).certified for run in finished
+        )
         stated: dict[str, Any] = about | {
             **{"first": first, "second": second, "seeds_won": won, "seeds_lost": lost},
             **{"delta": question.delta, "share": delta / question.delta, "bound": PAIRED},
-            "wins_most": leader if question.proves_most(max(won, lost), min(won, lost)) else None,
+            "wins_most": leader if is_decided else None,
         }
         unpaired = None if question.on == FINAL else _unpaired(runs[first], runs[second])
         if obstacle := obstacles[first] or obstacles[second] or alone or unpaired:

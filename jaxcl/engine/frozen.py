@@ -34,7 +34,7 @@ def weights_to_hand_on(state: Tree, task: TaskInfo | None) -> Weights:
     if any(adapters_in(weights.frozen) for weights in weights_in(state)):
         raise InputError(
             "this run keeps earlier tasks' adapters outside the weights that train, so "
-            "`initial_weights` would lose them. Extend the run, or export it and load that."
+            "`initial_weights` would lose them. Extend the run instead."
         )
     return trainable_weights(state, task)
 

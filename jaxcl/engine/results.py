@@ -34,7 +34,7 @@ from jaxcl.errors import InputError, RunError
 from jaxcl.logits import whole
 from jaxcl.losses import ZERO_ONE
 from jaxcl.precision import in_full_precision
-from jaxcl.types import Key, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
+from jaxcl.types import Key, Learner, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "this certificate covers the models within each task, and none is kept."
 FOR_TUNING = "this stream is for tuning, so its examples may have shaped the learner"
@@ -272,8 +272,9 @@ class Run:
         state = experiment.init(self.key, traceable(self.hyper), experiment.pretrained).state
         given = experiment, self.key, state, self.last_task, self.tasks
         first = latest_scores(*given, str(scoring.sealed), scoring.loss)
-        is_pretrained = experiment.learner.pretrained and "initial_weights" not in self.hyper
-        start = "pretrained" if is_pretrained else "starting"
+        start = (
+            "pretrained" if _is_pretrained(experiment.learner, self.hyper, state) else "starting"
+        )
         return gain(self.settings, final, self.final_scores, first, start)
 
     @functools.cached_property
@@ -366,6 +367,13 @@ class Run:
             | {name: values[number].tolist() for name, values in self.metrics.items()}
             for number in range(start, self.tasks)
         ]
+
+
+def _is_pretrained(learner: Learner, hyper: Mapping[str, Any], first_state: Tree) -> bool:
+    """Whether it starts as the published model: with no new head, and no predictor of its own."""
+    if (plain := learner.plain) is None or plain.predict_latest or "initial_weights" in hyper:
+        return False
+    return learner.pretrained is not None and plain.weights(first_state).heads is None
 
 
 def checked_inputs(spec: Spec, x: Tree) -> Tree:

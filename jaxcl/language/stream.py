@@ -16,11 +16,12 @@ from jaxcl.language.texts import Texts, read_texts
 from jaxcl.losses import bits_per_token
 from jaxcl.models.decoders.settings import DEFAULT_WEIGHTS, find
 from jaxcl.models.decoders.tokens import Tokeniser
+from jaxcl.models.heads import first_task
 from jaxcl.options import checked, declared, picked
 from jaxcl.streams.given_tasks import GivenTasks
 from jaxcl.streams.roles import Roles
 from jaxcl.tables.table_file import TableSource
-from jaxcl.types import Outline, TaskInfo
+from jaxcl.types import Learner, Outline, PlainLearner, TaskInfo
 
 FEWEST_DOCUMENTS = 3
 """One each to train, to certify and to test."""
@@ -59,10 +60,29 @@ class Documents(GivenTasks):
             outline,
             loss=bits_per_token(),
             gain=True,
+            check=self._require_causal,
             notes=[*outline.notes, *[cut] * bool(self._cut)],
             warnings=self.warnings,
             for_folder={"task_names": self.task_names},
         )
+
+    def _require_causal(self, learner: Learner | PlainLearner, predictor: str) -> None:
+        """A model of the user's own is tried on a document, and on one that differs halfway."""
+        plain = learner if isinstance(learner, PlainLearner) else learner.plain
+        if plain is None or plain.model.name == "language_model":
+            return
+        x, model = self.dataset.x[(self.dataset.x >= 0).sum(1).argmax()], plain.model
+        half = max((x >= 0).sum() // 2, 1)
+        other = np.where(np.arange(len(x)) < half, x, (x + 1) % self.vocabulary)
+        weights, info = model.init(jax.random.key(0), self.spec), first_task(self.vocabulary)
+        own, changed = (
+            np.asarray(model.apply(weights, info, row[None]))[0, :half] for row in (x, other)
+        )
+        if not np.allclose(own, changed, atol=1e-5, equal_nan=True):
+            raise InputError(
+                f"the model {model.name!r} reads the tokens that it is to predict. Make it causal, "
+                "or use language_model."
+            )
 
 
 @checked(Encoding, Roles)

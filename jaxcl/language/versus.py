@@ -39,6 +39,8 @@ UNSEEN = (
     "The documents are assumed to be independent, and neither model to have been trained on them "
     "or chosen by them. Each counts once, and is cut at {:,} tokens."
 )
+LOSSY = "a tokeniser cannot spell {:,} of the texts, and its model has the full loss on those."
+UNLIKE = "the tokenisers split {:,} of the texts differently, and those count against each end."
 OVER_GROUPS = "Each group gave one document, picked at random."
 
 
@@ -95,7 +97,7 @@ def versus(
         return [options.rows(*each, texts) for each in zip(checkpoints, tokenisers, strict=True)]
 
     rows, sizes = encoded(texts), [each.sizes.vocabulary for each in checkpoints]
-    in_bytes = tokenisers[0].digest != tokenisers[1].digest
+    in_bytes = len({(each.digest, *each.merges) for each in tokenisers}) > 1
     if in_bytes:
         texts, rows = _cut_alike(texts, rows, encoded)
     numbers = np.repeat(np.arange(len(texts.lengths)), texts.lengths)
@@ -114,6 +116,14 @@ def versus(
         sizes_in_bytes = np.array([len(texts.texts[at].encode()) for at in ids])
         measured = np.minimum(measured * tokens / sizes_in_bytes, largest := BITS_A_BYTE)
         risk = f"{risk.replace(BITS_PER_TOKEN, 'bits a byte')}, clipped at {largest:g}"
+        own = [texts.texts[at] for at in ids]
+        pairs = zip(tokenisers, rows, strict=True)
+        is_odd = np.array([_loses(one, each.y[ids], own, options.end_token) for one, each in pairs])
+        measured[is_odd] = largest
+    else:
+        is_odd = np.array([(rows[0].y[ids] != rows[1].y[ids]).any(1)] * 2)
+    compared = measured if in_bytes else np.where(is_odd, np.nan, measured)
+    odd = [(LOSSY if in_bytes else UNLIKE).format(is_odd.any(0).sum())] * bool(is_odd.any())
     names = [os.fspath(first), os.fspath(second)]
     stated: dict[str, Any] = {
         "risk": f"loss ({risk})",
@@ -123,21 +133,19 @@ def versus(
         "premises": tuple(assess(Provenance(), failed, {})),
         "caveats": (UNSEEN.format(length), *[OVER_GROUPS] * (texts.groups is not None)),
     }
-    parts = {None: measured} | {
-        texts.task_names[at]: measured[:, numbers[ids] == at]
-        for at in (np.unique(numbers[ids]) if by else ())
-    }
+    parts: dict[str | None, Any] = {None: slice(None)}
+    parts |= {texts.task_names[at]: numbers[ids] == at for at in np.unique(numbers[ids]) if by}
     budget = budget.split(CERTIFICATES, 2 if by else 1)
 
     def difference(name: str | None) -> Difference:
         own = budget.delta / (1 if name is None else len(parts) - 1)
-        interval = paired_difference(*parts[name], delta=own, loss_range=largest)
+        interval = paired_difference(*compared[:, parts[name]], delta=own, loss_range=largest)
         over = "" if name is None else f"on “{name}”"
         return Difference(**stated, over=over, **interval._asdict(), share=own / delta)
 
-    means = {name: (each.shape[1], *each.mean(1).tolist()) for name, each in parts.items()}
+    means: Any = {n: (len(ids[at]), *measured[:, at].mean(1).tolist()) for n, at in parts.items()}
     each = {name: difference(name) for name in parts if name is not None}
-    return Versus(difference(None), each, means, tuple(texts.warnings))
+    return Versus(difference(None), each, means, (*texts.warnings, *odd))
 
 
 def _cut_alike(
@@ -151,6 +159,12 @@ def _cut_alike(
             raise InputError("some text's first character does not fit: raise `max_tokens`.")
         rows = encoded(texts := texts._replace(texts=cut))
     return texts, rows
+
+
+def _loses(tokeniser: Tokeniser, y: np.ndarray, texts: list[str], has_end: bool) -> list[bool]:
+    """Which texts its tokens do not spell. What it drops would otherwise cost it nothing."""
+    spelled = (tokeniser.text_of(row[row >= 0][: -1 if has_end else None].tolist()) for row in y)
+    return [own.strip() != text.strip() for own, text in zip(spelled, texts, strict=True)]
 
 
 def _losses(ids: np.ndarray, checkpoint: Checkpoint, loss: Loss, rows: Rows) -> np.ndarray:

@@ -24,6 +24,8 @@ class Shapes(NamedTuple):
     width: int
     features: int
     dtype: Any
+    blank: jax.Array
+    """As in `Backbone`."""
 
 
 def encoder_of(model: Model, frozen: Tree, x: Tree) -> Encode:
@@ -48,7 +50,8 @@ def extension(
             frozen = {PRETRAINED: model.backbone.init(spec)}
             plain = jax.eval_shape(encoder_of(model, frozen, spec.padding().x), Additions())
             depth, *_, width = plain.attended.shape
-            own = init(key, Shapes(depth, width, plain.features.shape[-1], plain.features.dtype))
+            features, blank = plain.features, model.backbone.blank(frozen[PRETRAINED])
+            own = init(key, Shapes(depth, width, features.shape[-1], features.dtype, blank))
             return own._replace(frozen=frozen | (own.frozen or {}))
 
         def apply(weights: Weights, _: TaskInfo, x: Tree) -> jax.Array:

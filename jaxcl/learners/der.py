@@ -9,6 +9,7 @@ from jaxcl.errors import require_positive
 from jaxcl.learners.buffers import buffered
 from jaxcl.learners.composition import compose, composed_learner
 from jaxcl.learners.part import Now, Part
+from jaxcl.logits import require_whole
 from jaxcl.options import recorded
 from jaxcl.outputs import squared_distance
 from jaxcl.types import Model, PlainLearner
@@ -38,7 +39,12 @@ def dark_replay(
         return new + jnp.where(now.memory.filled > 0, replayed, 0)
 
     part = buffered(
-        "der", size, batch_size, every_step=True, batches=2, keep=lambda now: now.outputs
+        "der",
+        size,
+        batch_size,
+        every_step=True,
+        batches=2,
+        keep=lambda now: require_whole(now.outputs),
     )
     return part._replace(hyper={"alpha": alpha, "beta": beta}, loss=loss, all_outputs=all_outputs)
 

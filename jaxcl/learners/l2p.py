@@ -16,7 +16,7 @@ from jaxcl.learners.part import Now, Part
 from jaxcl.options import recorded
 from jaxcl.types import Additions, Key, Model, PlainLearner, Weights
 
-INITIAL_SCALE = 0.02
+INITIAL_SCALE = 0.01
 
 
 @recorded()
@@ -35,14 +35,13 @@ def prompt_pool(
     require_positive("strength", strength, or_zero=True)
 
     def init(key: Key, of: Shapes) -> Weights:
-        shapes = {"keys": (pool_size, of.features), "prompts": (pool_size, prompt_length, of.width)}
-        pairs = zip(shapes.items(), prng.split(key), strict=True)
-        return Weights(
-            {
-                n: INITIAL_SCALE * jax.random.normal(own, shape, of.dtype)
-                for (n, shape), own in pairs
-            }
+        shapes = (pool_size, of.features), (pool_size, prompt_length, of.width)
+        keys, noise = (
+            INITIAL_SCALE * jax.random.normal(own, shape, of.dtype)
+            for shape, own in zip(shapes, prng.split(key), strict=True)
         )
+        # Tokens unlike any that the transformer has met can wipe out its features.
+        return Weights({"keys": keys, "prompts": of.blank[None, None] + noise})
 
     def nearest(encode: Encode, weights: Weights) -> tuple[jax.Array, jax.Array]:
         """For each example, the cosines of the keys that it picks, and their places."""

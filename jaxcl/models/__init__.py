@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from jaxcl.logits import Logits
 from jaxcl.models.adapters.equinox import from_equinox
 from jaxcl.models.adapters.functions import from_functions
 from jaxcl.models.adapters.linen import from_linen
@@ -16,6 +17,7 @@ from jaxcl.models.resnet import resnet18
 from jaxcl.models.wrapping import train_only
 
 __all__ = [
+    "Logits",
     "cnn",
     "conv2d",
     "from_equinox",

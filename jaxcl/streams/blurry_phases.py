@@ -34,7 +34,7 @@ class Blurry(GroupedStream):
     def __init__(
         self, dataset: Dataset, tasks: int, phases: int, disjoint: float, blur: float, **roles: Any
     ) -> None:
-        self.phases, self.disjoint, self.blur, self._stretches = phases, disjoint, blur, tasks
+        self.phases, self.disjoint, self.blur, self.stretches = phases, disjoint, blur, tasks
         super().__init__(dataset, tasks, **roles)
 
     @functools.cached_property
@@ -55,7 +55,7 @@ class Blurry(GroupedStream):
 
     @property
     def _period(self) -> int:
-        return self._stretches
+        return self.stretches
 
     def pools_for(self, number: int, pools: Pools) -> Pools:
         """Only the sizes count, since `_tables` deals the examples out again."""

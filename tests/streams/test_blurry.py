@@ -128,3 +128,21 @@ def test_with_no_certificate_every_example_trains_but_those_of_the_test_split(ma
 def test_what_has_no_meaning_is_refused(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
+
+
+def test_a_folder_takes_no_more_stretches_since_they_would_redefine_its_tasks(digits, tmp_path):
+    learner, sizes = learners.sgd(models.linear()), {"samples": 5, "train": 50, "test": 5}
+    jaxcl.resumable_sweep(tmp_path, streams.blurry(digits, 2, **sizes), learner, 1)
+    with pytest.raises(InputError, match="stretches"):
+        jaxcl.resumable_sweep(tmp_path, streams.blurry(digits, 4, **sizes), learner, 1)
+
+
+@pytest.mark.slow
+def test_wins_on_training_examples_decide_nothing(digits):
+    stream = streams.classes(digits, certify=False)
+    rates = {"good": 0.05, "idle": 1e-9}
+    methods = {
+        name: learners.sgd(models.linear(), learning_rate=rates[name], epochs=3) for name in rates
+    }
+    (found,) = jaxcl.compare(stream, methods, 12, on="cumulative").differences
+    assert (found.seeds_won, found.wins_most) == (12, None)

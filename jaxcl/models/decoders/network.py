@@ -83,7 +83,8 @@ def _layer(
     queries, keys, values = (each.reshape(*x.shape[:2], -1, size) for each in projected)
     if not family.positions:
         queries, keys = _rotated(queries, *turns), _rotated(keys, *turns)
-    visible = is_real[:, None, None, :]
+    # With nothing to attend to, padding on the left would attend to everything.
+    visible = is_real[:, None, None, :] | np.eye(x.shape[1], dtype=bool)[None, None]
     mixed = jax.nn.dot_product_attention(queries, keys, values, mask=visible, is_causal=True)
     x += dense(mix, mixed.reshape(*x.shape[:2], -1))
 

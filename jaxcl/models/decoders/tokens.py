@@ -17,6 +17,8 @@ class Tokeniser:
             ["padding", "truncation", "post_processor"]
         )
         self._with_marks, self._checkpoint = built(files, described), checkpoint
+        merges = described["model"].get("merges", ())
+        self.merges = [each if isinstance(each, str) else " ".join(each) for each in merges]
         words = [each for each in described.get("added_tokens", ()) if not each.get("special")]
         self._plain = built(files, described | {"added_tokens": words})
         if (known := self._plain.get_vocab_size(False)) > checkpoint.sizes.vocabulary:
@@ -36,6 +38,9 @@ class Tokeniser:
     def of_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
         """These may hold the marks of a chat's template."""
         return encoded(self._with_marks, prompts)
+
+    def text_of(self, ids: list[int]) -> str:
+        return self._plain.decode(ids)
 
     def mark(self, *settings: str) -> int:
         """The token that the first of these settings names, such as `bos_token_id`."""

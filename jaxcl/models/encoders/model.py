@@ -54,7 +54,10 @@ def transformer(
         _require_inputs(encoder, tokeniser, spec)
         return jax.tree.map(jax.numpy.asarray, spec.pretrained or encoder.weights)
 
-    backbone = Backbone(load, functools.partial(encode, *encoder[:2]), heads)
+    def blank(pretrained: Tree) -> jax.Array:
+        return pretrained["patches" if encoder.architecture.pixels else "norm"]["bias"]
+
+    backbone = Backbone(load, functools.partial(encode, *encoder[:2]), blank, heads)
 
     def init(key: Key, spec: Spec) -> Weights:
         pretrained = load(spec)
