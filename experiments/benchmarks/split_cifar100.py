@@ -27,7 +27,7 @@ def methods(model, steps):
         "fine-tuning": learners.sgd(model, learning_rate=1e-5, **steps),
         "ncm": learners.ncm(model, **at_once),
         "ranpac": learners.ranpac(model, ridge=1.0, **at_once),
-        "l2p": learners.l2p(model, learning_rate=1e-3, **steps),
+        "l2p": learners.l2p(model, learning_rate=3e-4, **steps),
         "coda_prompt": learners.coda_prompt(model, learning_rate=1e-3, **steps),
         "inflora": learners.inflora(model, learning_rate=5e-4, **steps),
     }

@@ -127,7 +127,7 @@ PRESETS = {
     ),
     "arxiv": Preset(
         "documents",
-        {"protocol": "holdout", "train": 240, "samples": 120, "test": 10},
+        {"protocol": "holdout", "train": 360, "samples": 120, "test": 5},
         {"model": "language_model", "lora": 16},
         {"learner": "sgd", "learning_rate": 0.001},
         train=None,
