@@ -1,6 +1,14 @@
-"""Whole processes of a stratified audit, when it is large or old: `python benchmarks/audit.py`."""
+"""A stratified audit: its whole processes when it is large or old, or its single look's widths.
 
+    python benchmarks/audit.py
+    python benchmarks/audit.py --ppi
+
+The second needs `ppi_python`.
+"""
+
+import argparse
 import dataclasses
+import itertools
 import shutil
 import subprocess
 import sys
@@ -8,9 +16,20 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from jaxcl.audit.batches import to_grade
+from jaxcl.audit.evidence import Evidence, draw_batch, plan_batch
+from jaxcl.audit.questions import Questions
+from jaxcl.audit.readings import ERROR, Readings
+from jaxcl.tables.table import read_table
+
+ANSWERS, LOOKS, AT_ONCE = 20_000, 1000, 50
+GRADED = ((1000, 0.7), (50, 0.98))
+SEPARATION = 1.8124
+"""Of the judge's scores for the two grades, in deviations. It gives an AUC of 0.9."""
 SIZES = (100, 100_000, 1_000_000)
 DAYS, ROWS_A_DAY, LABELLED, REPEATS = 1000, 1000, 36, 3
 QUESTIONS = "--confidence confidence --positive 1 --segment region --alarm-above 0.15"
@@ -76,7 +95,52 @@ def age(folder):
     opened.save(with_audit(aged, audit, last, {"remembered": remembered}))
 
 
+def beside_ppi():
+    """Each side draws its own rows, and is judged against the mean of all the grades."""
+    import ppi_py
+
+    random, only = np.random.default_rng(0), np.zeros(1, int)
+    print("| Grades | Pass rate | Judge | Width | Theirs | Ratio | Coverage | Theirs |")
+    for (labelled, rate), judge in itertools.product(GRADED, ("none", "calibrated", "raw")):
+        grades = 1.0 * (random.permutation(ANSWERS) < rate * ANSWERS)
+        raw = random.normal(SEPARATION * (grades - 0.5))
+        scores = (
+            1 / (1 + np.exp(-SEPARATION * raw) * (1 - rate) / rate)
+            if judge == "calibrated"
+            else raw
+        )
+        questions = Questions(
+            graded=True, single_look=True, judge=None if judge == "none" else "judge"
+        )
+        rows = to_grade(questions, read_table(pd.DataFrame({"judge": scores})))
+        ours, theirs = [], []
+        for _ in range(LOOKS // AT_ONCE):
+            plan = plan_batch(empty := Evidence.empty((AT_ONCE,)), questions, rows, labelled)
+            evidence, drawn, _ = draw_batch(empty, plan, random)
+            readings = Readings.of(evidence.with_labels(slice(None), grades[drawn]), questions)
+            lower, _, upper, _ = readings.interval(ERROR, only, only)
+            ours += zip(lower[:, 0], upper[:, 0], strict=True)
+        for _ in range(LOOKS):
+            some, rest = np.split(random.permutation(ANSWERS), [labelled])
+            if judge == "none":
+                theirs.append(np.ravel(ppi_py.classical_mean_ci(grades[some], alpha=0.05)))
+            else:
+                given = grades[some], scores[some], scores[rest]
+                theirs.append(np.ravel(ppi_py.ppi_mean_ci(*given, alpha=0.05)))
+        (lower, upper), truth = np.transpose([ours, theirs], (2, 0, 1)), grades.mean()
+        width, other = 100 * (upper - lower).mean(1)
+        covered = "{:.1%} | {:.1%}".format(*((lower <= truth) & (truth <= upper)).mean(1))
+        widths = f"{width:.2f} | {other:.2f} | {width / other:.2f}"
+        print(f"| {labelled:,} | {rate:.0%} | {judge} | {widths} | {covered} |", flush=True)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--ppi", action="store_true", help="compares widths with ppi_py's")
+    (beside_ppi if parser.parse_args().ppi else whole_processes)()
+
+
+def whole_processes():
     with tempfile.TemporaryDirectory() as scratch:
         source, audit, labels = (Path(scratch, n) for n in ("rows.csv", "audit", "labels.csv"))
         sample = "sample", audit, source, "--labelled", LABELLED, *QUESTIONS.split()

@@ -21,8 +21,8 @@ RETRAINED_EVERY, TRAINED_ON_MONTHS = 3, 6
 QUESTIONS = {"positive": "yes", "segment": "contact", "alarm_above": 0.25, "recent": 6}
 
 
-def audit(calls, folder):
-    """Yields each month's predictions, with their true labels."""
+def predictions(calls):
+    """Yields each month's, with their true labels, then the month and the model's version."""
     months = sorted(calls.period.unique())
     x = pd.get_dummies(calls.drop(columns=["period", "month", "y"]))
     for number, month in enumerate(months[1:]):
@@ -37,12 +37,20 @@ def audit(calls, folder):
             prediction=np.where(chance > WORTH_A_CALL, "yes", "no"),
             confidence=np.where(chance > WORTH_A_CALL, chance, 1 - chance),
         )
-        labelled = max(round(LABELLED_SHARE * len(batch)), FEWEST_LABELS)
+        yield batch.assign(label=calls.y[now]), month, version
+
+
+def labels_for(batch):
+    return max(round(LABELLED_SHARE * len(batch)), FEWEST_LABELS)
+
+
+def audit(calls, folder):
+    for truth, month, version in predictions(calls):
+        batch = truth.drop(columns="label")
         about = {"confidence": "confidence", "model_id": version, "date": month}
-        drawn = daily.sample(folder, batch, labelled, **about, **QUESTIONS)
+        drawn = daily.sample(folder, batch, labels_for(batch), **about, **QUESTIONS)
 
         # In life, someone now looks up the outcomes of these rows alone.
-        truth = batch.assign(label=calls.y[now])
         daily.record(folder, truth.loc[truth.id.isin(drawn.ids), ["id", "label"]])
         yield truth.assign(month=month)
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from jaxcl.audit.folder import status
 from jaxcl.audit.planner import Need, labels_needed
 from jaxcl.audit.recording import record
+from jaxcl.audit.rises import Rise, time_to_alarm
 from jaxcl.audit.sampling import Sample, sample
-from jaxcl.audit.statements import Alarm, Answer, LabelCounts, Verdict
+from jaxcl.audit.statements import Alarm, Answer, Check, LabelCounts, Verdict
 from jaxcl.audit.status import AuditStatus, Status
 from jaxcl.lazy import on_first_use
 
@@ -17,8 +18,10 @@ __all__ = [
     "Alarm",
     "Answer",
     "AuditStatus",
+    "Check",
     "LabelCounts",
     "Need",
+    "Rise",
     "Sample",
     "Status",
     "Verdict",
@@ -26,6 +29,7 @@ __all__ = [
     "record",
     "sample",
     "status",
+    "time_to_alarm",
     "update",
 ]
 __getattr__ = on_first_use(__name__, {"tabular.updating": ["update"]})

@@ -210,6 +210,7 @@ def _read(source: Callable[..., Any]) -> dict[str, Option]:
             p.kind is not p.KEYWORD_ONLY and not is_dataclass,
         )
         for p in _named(inspect.signature(source))
+        if not p.name.startswith("_")
     }
 
 

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 CERTIFIED = "With probability at least 95%"
 ORACLE = "--tasks 2 --seeds 1 --features 5 --samples 16 --batch-size 8 --epochs 1"
-NEEDS_PYTORCH = "python benchmarks/language.py"
+NEEDS_A_PEER = "python benchmarks/language.py", "python benchmarks/audit.py --ppi"
 VISION = "--scale smoke --results results"
 VISION_TABLE = f"{VISION} --seeds 1 --only"
 
@@ -107,6 +107,12 @@ TINY = {
         "--runs 2",
         (("experiments.audit.power.QUIET_DAYS", 2), ("experiments.audit.savings.UNIFORM_RUNS", 2)),
     ),
+    "python -m experiments.audit delays": Tiny(
+        "planned",
+        "--runs 3",
+        (("experiments.audit.delays.QUIET_DAYS", 2), ("jaxcl.audit.rises.RUNS", 3)),
+    ),
+    "python -m experiments.audit focus": Tiny('"focus": "recall"', "--runs 2"),
     "python examples/bank_audit.py": Tiny(r"2008-03: error \d"),
     "python benchmarks/audit.py": Tiny(
         r"record on day 4: \d",
@@ -192,7 +198,7 @@ def long_commands():
     lines = (line for code in codes for line in code.replace("\\\n", " ").splitlines())
     parts = (shlex.split(part, comments=True) for line in lines for part in line.split("&&"))
     commands = {" ".join(w for w in words if w not in ("srun", "--slurm")) for words in parts}
-    commands = {command for command in commands if not command.startswith(NEEDS_PYTORCH)}
+    commands = {command for command in commands if not command.startswith(NEEDS_A_PEER)}
     return sorted(command for command in commands if command.startswith(("jaxcl ", "python ")))
 
 

@@ -1,4 +1,4 @@
-"""Measures the stratified audit: `python -m experiments.audit coverage`, or `savings`.
+"""Measures the stratified audit: `python -m experiments.audit coverage`, or another study.
 
 The coverage study exits with 1 if a sound statement fails more often than δ, or a fault does not.
 """
@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.audit import coverage, models, power, savings
+from experiments.audit import coverage, delays, focus, models, power, savings
 
 CHAMPIONS_SHARE = 0.65
 """Of the challenger's training images, which leaves the champion about a point behind."""
@@ -33,12 +33,27 @@ def _savings(arguments: argparse.Namespace) -> Iterator[dict]:
     yield {"study": "alarm"} | power.jump(runs)
 
 
+def _delays(arguments: argparse.Namespace) -> Iterator[dict]:
+    return delays.study(arguments.runs or 200)
+
+
+def _focus(arguments: argparse.Namespace) -> Iterator[dict]:
+    return focus.study(arguments.data, arguments.runs or 20)
+
+
+STUDIES = {"coverage": _coverage, "savings": _savings, "delays": _delays, "focus": _focus}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["coverage", "savings"])
-    parser.add_argument("--runs", type=int, help="default 2,000 for coverage, and 200 for savings")
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument(
+        "--runs", type=int, help="default 2,000 for coverage, 20 for focus, or else 200"
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="the scenarios with it")
-    parser.add_argument("--data", type=Path, help="a folder with mnist and streams/elec.csv.gz")
+    parser.add_argument(
+        "--data", type=Path, help="a folder with mnist and streams, or for focus a file"
+    )
     parser.add_argument("--fashion", type=Path, help="a folder with Fashion-MNIST")
     parser.add_argument("--out", type=Path, help="a JSON file, saved after each row")
     arguments = parser.parse_args()
@@ -46,7 +61,7 @@ def main() -> int:
         parser.error("savings needs --data and --fashion")
 
     rows = []
-    for row in {"coverage": _coverage, "savings": _savings}[arguments.study](arguments):
+    for row in STUDIES[arguments.study](arguments):
         rows.append(row)
         print(json.dumps(row, ensure_ascii=False), flush=True)
         if arguments.out:

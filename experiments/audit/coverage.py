@@ -1,17 +1,22 @@
 """How often the audit's statements fail at any time, when it is done rightly and with faults."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.stats import binom
 
 from experiments.audit import worlds
-from experiments.audit.simulation import audited, with_batch
-from experiments.audit.worlds import DELTA, World
+from experiments.audit.simulation import alarmed, audited, with_batch
+from experiments.audit.worlds import DELTA, Truth, World
+from jaxcl.audit.alarms import is_raised
 from jaxcl.audit.evidence import Evidence, draw_batch, plan_batch
 from jaxcl.audit.quantities import Quantity
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.readings import ERROR, Readings
+from jaxcl.audit.requirements import Requirement
 from jaxcl.bounds import anytime
+from jaxcl.bounds.single_look import most_ones
 from jaxcl.bounds.stratified import over_windows
 
 RUNS_AT_ONCE = 100
@@ -20,11 +25,25 @@ Failures = Iterator[tuple[str, np.ndarray]]
 """Each statement's name, and whether it failed in each run."""
 
 
-def ends_missed(
-    readings: Readings, quantity: Quantity, truth: np.ndarray, windows: np.ndarray, alone: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def true_values(truth: Truth, windows: np.ndarray) -> np.ndarray:
+    if callable(truth):
+        return np.array([truth(first, last) for first, last in windows.T.tolist()])
     numerator, denominator = over_windows(truth, *windows)
-    true = numerator / np.where(denominator > 0, denominator, np.nan)
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def false_alarms(readings: Readings, quantity: Quantity, truth: Truth) -> np.ndarray:
+    """Against limits that every window only just meets, on either side."""
+    values = true_values(truth, np.array(np.triu_indices(len(readings.shares))))
+    limits = {"<=": np.nanmax(values), ">=": np.nanmin(values)}
+    each = (is_raised(readings, quantity, Requirement("", *limit)) for limit in limits.items())
+    return np.any(list(each), (0, -1))
+
+
+def ends_missed(
+    readings: Readings, quantity: Quantity, truth: Truth, windows: np.ndarray, alone: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    true = true_values(truth, windows)
     interval = readings.interval(quantity, *windows, alone)
     return (true < interval.lower).any(-1), (true > interval.upper).any(-1)
 
@@ -37,10 +56,10 @@ def statements(world: World, evidence: Evidence, each_alone: bool = True) -> Fai
     windows = np.unique(np.concatenate([[first, last] for first in firsts], 1), axis=1)
     readings = Readings.of(evidence, questions)
     alone = readings._replace(questions=Questions(**vars(questions) | {"delta": 2 * DELTA}))
-    errors, sizes = world.truths[ERROR]
-    anywhere = readings.alarm(np.max(errors / sizes)).any(-1)
+    anywhere = np.zeros(len(evidence.labels), bool)
     for quantity, truth in world.truths.items():
         anywhere |= np.logical_or(*ends_missed(readings, quantity, truth, windows, False))
+        anywhere |= false_alarms(readings, quantity, truth)
         if each_alone:
             missed = ends_missed(alone, quantity, truth, np.array([0 * last, last]), True)
             yield from zip(
@@ -62,7 +81,9 @@ def faulty(name: str, world: World, evidence: Evidence) -> Failures:
 
 
 def with_design(evidence: Evidence, **changes: np.ndarray) -> Evidence:
-    return evidence._replace(designs={"error": evidence.designs["error"]._replace(**changes)})
+    return evidence._replace(
+        designs={**evidence.designs, "error": evidence.designs["error"]._replace(**changes)}
+    )
 
 
 def hidden_errors(runs: int, seed: int) -> Failures:
@@ -138,17 +159,29 @@ def alarm(runs: int, seed: int) -> Failures:
     evidence = audited(questions, world.batches, runs, seed)
     readings = Readings.of(evidence, questions)
     with_all = readings._replace(questions=Questions(**vars(questions) | {"delta": 2 * DELTA}))
-    yield "false alarm", readings.alarm(threshold).any(-1)
-    yield "false alarm, with all of δ", with_all.alarm(threshold).any(-1)
+    yield "false alarm", alarmed(readings, threshold).any(-1)
+    yield "false alarm, with all of δ", alarmed(with_all, threshold).any(-1)
     waits = np.random.default_rng(seed).random(evidence.labels.shape) < 0.2
     for name, stand_in in {
         "false alarm, with labels waiting": np.nan,
         f"{FAULT}waiting labels as errors": 1,
     }.items():
         partial = evidence.with_labels(slice(None), np.where(waits, stand_in, evidence.labels))
-        yield name, Readings.of(partial, questions).alarm(threshold).any(-1)
+        yield name, alarmed(Readings.of(partial, questions), threshold).any(-1)
     unshared = with_all._replace(shares=np.ones(evidence.batches))
-    yield f"{FAULT}an alarm without shares", unshared.alarm(threshold).any(-1)
+    yield f"{FAULT}an alarm without shares", alarmed(unshared, threshold).any(-1)
+
+
+def exact_look(runs: int, seed: int) -> Failures:
+    """The fault takes a fresh look after every ten labels, and keeps the best."""
+    world = worlds.pass_or_fail()
+    evidence = audited(world.questions, world.batches, runs, seed)
+    yield from statements(world, evidence)
+    passes, rows = world.truths[ERROR][:, 0].astype(int).tolist()
+    counts, sizes = evidence.labels.cumsum(-1).astype(int), range(10, evidence.edges[-1] + 1, 10)
+    most = np.vectorize(functools.cache(functools.partial(most_ones, rows=rows, delta=DELTA)))
+    is_missed = np.any([most(counts[:, size - 1], size) < passes for size in sizes], 0)
+    yield f"{FAULT}a single look, topped up until it passes", is_missed
 
 
 def coin_flippers(runs: int, seed: int) -> Failures:
@@ -159,6 +192,12 @@ def coin_flippers(runs: int, seed: int) -> Failures:
 SCENARIOS = {
     "every question": plain(worlds.every_question),
     "regression": plain(worlds.regression),
+    "three classes": plain(functools.partial(worlds.of_classes, 3)),
+    "twelve classes": plain(functools.partial(worlds.of_classes, 12)),
+    "lying judge": plain(worlds.lying_judge),
+    "single look, lying judge": plain(functools.partial(worlds.lying_judge, single_look=True)),
+    "single look, classes": plain(functools.partial(worlds.of_classes, 3, single_look=True)),
+    "single look, exact": exact_look,
     "hidden errors": hidden_errors,
     "missing errors": missing_errors,
     "never drawn": never_drawn,
@@ -178,4 +217,5 @@ def study(name: str, runs: int) -> dict[str, int]:
 
 
 def is_surprise(statement: str, failures: int, runs: int) -> bool:
-    return statement.startswith(FAULT) != (failures > DELTA * runs)
+    """An exact bound fails as often as δ allows, and so passes this 99 times in 100."""
+    return statement.startswith(FAULT) != (failures > binom.ppf(0.99, runs, DELTA))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from experiments.audit.models import Scored
-from experiments.audit.simulation import Batch, audited, cut, so_far
+from experiments.audit.simulation import Batch, alarmed, audited, cut, so_far
 from jaxcl.audit.guesses import DEFAULT_DOUBT
 from jaxcl.audit.quantities import Quantity
 from jaxcl.audit.questions import Questions
@@ -44,7 +44,7 @@ def jump(runs: int) -> dict:
         Batch(rows, 1.0 * (random.permutation(ROWS_A_DAY) < error * ROWS_A_DAY), LABELS_A_DAY)
         for error in [BEFORE] * QUIET_DAYS + [AFTER] * LOUD_DAYS
     )
-    raised = Readings.of(audited(questions, days, runs), questions).alarm(THRESHOLD)
+    raised = alarmed(Readings.of(audited(questions, days, runs), questions), THRESHOLD)
     after = raised[:, QUIET_DAYS:]
     delays = np.where(after.any(1), after.argmax(1) + 1, LOUD_DAYS + 1)
     return {

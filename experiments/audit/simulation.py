@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcl.audit.alarms import is_raised
 from jaxcl.audit.evidence import Evidence, draw_batch, plan_batch
 from jaxcl.audit.quantities import Rows
 from jaxcl.audit.questions import Questions
+from jaxcl.audit.readings import ERROR, Readings
+from jaxcl.audit.requirements import Requirement
 
 
 class Batch(NamedTuple):
@@ -32,6 +35,11 @@ def audited(questions: Questions, batches: Iterable[Batch], runs: int, seed: int
     for batch in batches:
         evidence = with_batch(evidence, questions, batch, random)
     return evidence
+
+
+def alarmed(readings: Readings, threshold: float) -> np.ndarray:
+    """For each audit and batch, whether the alarm on the error stands."""
+    return is_raised(readings, ERROR, Requirement("error", "<=", threshold))
 
 
 def cut(rows: Rows, labels: np.ndarray, size: int, labelled: int) -> list[Batch]:

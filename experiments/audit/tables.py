@@ -11,6 +11,12 @@ SCENARIOS = {
         "Every question, with drift, unequal batches, heavy-tailed costs and a late segment"
     ),
     "regression": "A clipped squared loss with heavy tails, and a challenger",
+    "three classes": "The gain, balanced accuracy and macro F1 of 3 classes that drift",
+    "twelve classes": "The same with 12 classes",
+    "lying judge": "Grades, with a judge that gives the worst texts its top score",
+    "single look, lying judge": "That judge, in a single look",
+    "single look, classes": "The 3 classes, in a single look",
+    "single look, exact": "Grades of 0 or 1 and no judge, in a single look",
     "hidden errors": "Half of the most confident 30% are wrong",
     "missing errors": "The same, and four errors in five never get their label",
     "adversary": (

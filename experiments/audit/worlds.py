@@ -1,5 +1,6 @@
 """Hostile batches for the coverage study, with true answers that use none of the product's code."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ from jaxcl.audit.quantities import Quantity
 from jaxcl.audit.questions import Questions
 
 DELTA = 0.05
+Truth = np.ndarray | Callable[[int, int], float]
+"""Each batch's numerator and denominator, or a function of a window's first batch and its last."""
 
 
 class World(NamedTuple):
     questions: Questions
     batches: list[Batch]
-    truths: dict[Quantity, np.ndarray]
-    """Each batch's numerator and denominator: (2, batches)."""
+    truths: dict[Quantity, Truth]
 
 
 def world(questions: Questions, made: list[tuple[Batch, dict]]) -> World:
@@ -57,6 +59,7 @@ def every_question() -> World:
             Quantity("cost"): (wrong * np.where(flagged, 1, amount), rows),
             Quantity("precision"): (flagged & positive, flagged),
             Quantity("recall"): (flagged & positive, positive),
+            Quantity("f1"): (2 * (flagged & positive), 1 * flagged + positive),
             Quantity("challenger"): (1.0 * (challenger != label) - wrong, rows),
         } | {Quantity("segment", 0, k): (wrong & (segment == k), segment == k) for k in (0, 1)}
         change = day // 5 if day and day % 5 == 0 else None
@@ -78,6 +81,57 @@ def regression() -> World:
         made.append((Batch(columns | {"challenger": challenger}, label, 20), truths))
     asked = Questions(loss="squared", loss_range=9, challenger="c", focus="none", recent=5)
     return world(asked, made)
+
+
+def of_classes(classes: int, single_look: bool = False) -> World:
+    """The commonest class changes, the last is never predicted, and sure rows are often wrong."""
+    random, batches, rows = np.random.default_rng(4), [], 900 if single_look else 150
+    for day in range(1 if single_look else 8):
+        shares = 1 + classes * (np.arange(classes) == day // 3 % classes)
+        label, doubt = (
+            random.choice(classes, rows, p=shares / shares.sum()),
+            random.beta(0.7, 4, rows),
+        )
+        is_wrong = (random.random(rows) < np.where(doubt < 0.02, 0.5, doubt)) | (
+            label == classes - 1
+        )
+        prediction = np.where(is_wrong, random.integers(classes - 1, size=rows), label)
+        batches.append(
+            Batch({"prediction": 1.0 * prediction, "doubt": doubt}, 1.0 * label, rows // 3)
+        )
+
+    def of_window(figure: Callable[[np.ndarray], float]) -> Truth:
+        pairs = [classes * each.labels + each.rows["prediction"] for each in batches]
+        counts = np.array([np.bincount(each.astype(int), minlength=classes**2) for each in pairs])
+        return lambda first, last: figure(counts[first : last + 1].sum(0).reshape(classes, -1))
+
+    figures = {
+        "error": lambda table: 1 - table.trace() / table.sum(),
+        "gain": lambda table: (table.trace() - table.sum(1).max()) / table.sum(),
+        "balanced_accuracy": lambda table: np.mean(table.diagonal() / table.sum(1).clip(1)),
+        "macro_f1": lambda table: np.mean(2 * table.diagonal() / (table + table.T).sum(1).clip(1)),
+    }
+    asked = Questions(classes=range(classes), recent=3, horizon=8, single_look=single_look)
+    return World(asked, batches, {Quantity(name): of_window(figures[name]) for name in figures})
+
+
+def lying_judge(single_look: bool = False) -> World:
+    """Grades from 1 to 5. The judge is right, but gives its top score to the worst texts."""
+    random, made, rows = np.random.default_rng(5), [], 3000 if single_look else 200
+    for _ in range(1 if single_look else 20):
+        grades = random.choice(np.arange(1.0, 6), rows, p=[0.1, 0.05, 0.15, 0.3, 0.4])
+        columns = {"prediction": np.full(rows, 5.0), "doubt": (5 - grades) / 4 * (grades > 1)}
+        made.append((Batch(columns, grades, rows // 10), {Quantity("error"): (grades, rows)}))
+    asked = {"graded": True, "grade_range": (1, 5), "judge": "judge", "single_look": single_look}
+    return world(Questions(**asked, recent=5), made)
+
+
+def pass_or_fail(rows: int = 2000) -> World:
+    grades = 1.0 * (np.arange(rows) < 0.7 * rows)
+    batch = Batch({"prediction": np.ones(rows), "doubt": np.full(rows, 0.5)}, grades, 400)
+    return world(
+        Questions(graded=True, single_look=True), [(batch, {Quantity("error"): (grades, rows)})]
+    )
 
 
 def at_the_threshold(batches: int = 150, rows: int = 50, error: float = 0.2) -> World:

@@ -18,6 +18,8 @@ from jaxcl.tables.table import Table, read_table
 from jaxcl.tables.table_file import TableSource
 
 ID_COLUMNS = ("id", ROW_NUMBER)
+ANY_TEXT = "text"
+"""In place of a loss, for answers that are neither classes nor numbers."""
 
 
 class Answers(NamedTuple):
@@ -76,7 +78,9 @@ def read_answers(
             remedy = f"If the {role}s are in one of {possible}, give `{role}`."
         raise InputError(f"{table.path} has no column named {role!r}. {remedy}")
     values: np.ndarray | Categories
-    if loss in POWERS:
+    if loss == ANY_TEXT:
+        values = columns.categories(table, column, "id")
+    elif loss in POWERS:
         values = columns.numbers(table, column, rule.missing)
     else:
         # Only the drawn rows' labels are judged, once they are beside their predictions.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcl.audit.answers import Answers, read_answers
+from jaxcl.audit.answers import ANY_TEXT, Answers, read_answers
 from jaxcl.audit.classes import AS_WRITTEN, MOST_CLASSES, coded
 from jaxcl.audit.guesses import DEFAULT_DOUBT, EVEN, own_confidences
 from jaxcl.audit.mistaken_scores import refuse_scores
@@ -38,13 +38,13 @@ def read_predictions(
     label: str | None = None,
 ) -> Answers:
     """The table must have every column that is named, such as a plan's `label`."""
-    others = [label, options.confidence, questions.challenger, *questions.segment]
+    others = [label, options.confidence, questions.challenger, questions.judge, *questions.segment]
     return read_answers(
         source,
         options.id,
         options.prediction,
         "prediction",
-        questions.loss,
+        ANY_TEXT if questions.graded else questions.loss,
         never=filter(None, ["label", *others]),
         rule=rule,
         beside=[*others, *questions.cost_columns],
@@ -56,8 +56,15 @@ def read_rows(
 ) -> Read:
     """Unless it `settles_spellings`, each is a class of its own until the labels come."""
     questions, table, rule = audit.questions, answers.table, answers.rule
-    rows, classes = {"doubt": _doubts(answers, confidence)}, list(audit.classes)
-    models = {"prediction": answers.column}
+    classes, models = (
+        list(audit.classes),
+        {} if questions.graded else {"prediction": answers.column},
+    )
+    if questions.graded and confidence is not None:
+        raise InputError("for grades, give the column of scores as `judge`, and not `confidence`.")
+    rows = (
+        to_grade(questions, table) if questions.graded else {"doubt": _doubts(answers, confidence)}
+    )
     if questions.challenger is not None:
         models["challenger"] = table.require(questions.challenger)
         if models["challenger"] == answers.column:
@@ -83,6 +90,11 @@ def read_rows(
         if "challenger" in rows and not questions.is_regression:
             _require_shared_classes(rows["prediction"], rows["challenger"])
         _require_known_positive(questions, rows["prediction"], classes)
+        if questions.classes and (strays := classes[len(questions.first_classes) :]):
+            raise InputError(
+                f"the prediction {strays[0]!r:.40} is not among `classes`. List them all or, to "
+                "leave it out of the means, give `as_written`."
+            )
     rows |= _costs(questions, table, rows["prediction"])
 
     levels, warnings = [], []
@@ -116,7 +128,12 @@ def _require_known_positive(
     questions: Questions, predictions: np.ndarray, classes: list[str]
 ) -> None:
     """It is fixed for good, so a slip is caught now. One predicted class shows nothing yet."""
-    if questions.positive is not None and len(classes) > 2 and POSITIVE not in predictions:
+    if (
+        questions.positive is not None
+        and not questions.classes
+        and len(classes) > 2
+        and POSITIVE not in predictions
+    ):
         raise InputError(
             f"no row is predicted to be {questions.positive!r}, and some are "
             f"{', '.join(map(repr, classes[1:6]))}. Mend `positive` or, if that class is merely "
@@ -140,6 +157,36 @@ def _doubts(answers: Answers, confidence: str | None) -> np.ndarray:
     if isinstance(answers.values, columns.Categories):
         values = own_confidences(values, answers.values.codes)
     return np.nan_to_num(1 - values.clip(0, 1), nan=EVEN)
+
+
+def to_grade(questions: Questions, table: Table) -> dict[str, np.ndarray]:
+    """Every text aims at the top grade. A judge with a scale of its own counts by its ranks."""
+    (low, high), scores = questions.grades, np.full(len(table), np.nan)
+    if questions.judge is not None:
+        scores = columns.numbers(table, table.require(questions.judge))
+    known = np.sort(scores[~np.isnan(scores)])
+    if ((low <= known) & (known <= high)).all():
+        places = (scores - low) / (high - low)
+    elif ((known >= 0) & (known <= 1)).all():
+        places = scores
+    else:
+        ranks = np.searchsorted(known, scores) + np.searchsorted(known, scores, "right")
+        places = np.where(np.isnan(scores), np.nan, ranks / (2 * len(known)))
+    return {"prediction": np.full(len(table), high), "doubt": np.nan_to_num(1 - places, nan=EVEN)}
+
+
+def require_grades(questions: Questions, table: Table, column: int, grades: np.ndarray) -> None:
+    """Unless the audit is of something else. NaN is no grade."""
+    low, high = questions.grades
+    is_odd = (grades < low) | (grades > high) if questions.grade_range else ~np.isin(grades, (0, 1))
+    if questions.graded and (is_odd := is_odd & ~np.isnan(grades)).any():
+        wanted = f"from {low:g} to {high:g}" if questions.grade_range else "0 or 1"
+        raise table.error(
+            row := int(is_odd.argmax()),
+            column,
+            f"the grade {table.cell(row, column)[:40]!r} is not {wanted}. Mend it, or name it in "
+            "`missing`. Other grades need a folder made with their `grade_range`.",
+        )
 
 
 def _costs(questions: Questions, table: Table, predictions: np.ndarray) -> dict[str, np.ndarray]:

@@ -62,6 +62,8 @@ def _drawn(audit: Audit) -> bytes:
         "prediction": shown(evidence.rows.get("prediction", evidence.labels)),
         "label": shown(evidence.labels),
     }
+    if audit.questions.graded:
+        del columns["prediction"]
     pyarrow.csv.write_csv(pa.table(columns), file := pa.BufferOutputStream())
     return file.getvalue().to_pybytes()
 
@@ -70,5 +72,12 @@ def _form_of_waiting_rows(audit: Audit) -> bytes:
     evidence, tasks = audit.evidence, audit.tasks
     waiting = np.flatnonzero(np.isnan(evidence.labels) & ~audit.closed[tasks])
     places = evidence.rows.get("place", evidence.labels)[waiting]
-    form = ((audit.ids[stratum], "") for stratum in waiting[np.lexsort((places, tasks[waiting]))])
-    return csv_bytes([(audit.batches[-1].id_column if audit.batches else "id", "label"), *form])
+    rows = waiting[np.lexsort((places, tasks[waiting]))].tolist()
+    cells = [audit.cells.get(str(row), {}) for row in rows]
+    names = list(dict.fromkeys(name for each in cells for name in each))
+    form = (
+        (audit.ids[row], *(own.get(name, "") for name in names), "")
+        for row, own in zip(rows, cells, strict=True)
+    )
+    id_column = audit.batches[-1].id_column if audit.batches else "id"
+    return csv_bytes([(id_column, *names, "label"), *form])

@@ -9,9 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.audit.guesses import EVEN, Calibration, calibrate
-from jaxcl.audit.quantities import Quantity, Rows, Span, quantities
+from jaxcl.audit.quantities import (
+    BUCKET,
+    BUCKETS,
+    MISSES,
+    OF_A_CLASS,
+    Quantity,
+    Rows,
+    Span,
+    pairs_of,
+    quantities,
+)
 from jaxcl.audit.questions import Questions
-from jaxcl.audit.strata import Strata, stratify
+from jaxcl.audit.strata import Strata, Succession, stratify
 from jaxcl.bounds.stratified import window_share
 
 EVEN_MASS = 0.4
@@ -58,6 +68,10 @@ class Evidence(NamedTuple):
     @property
     def batches(self) -> int:
         return len(self.shares)
+
+    @property
+    def has_buckets(self) -> bool:
+        return Quantity(BUCKET).name in self.designs
 
     def with_batch(
         self, rows: Rows, drawn: np.ndarray, chances: np.ndarray, share: float = 0.0
@@ -108,7 +122,7 @@ class Plan(NamedTuple):
     rows: Rows
     levels: list[int]
     calibrations: Mapping[Quantity, Calibration]
-    strata: Strata
+    strata: Strata | Succession
 
     def design(self, quantity: Quantity, drawn: np.ndarray) -> SumDesign:
         """Only `drawn_guess` looks at the draw."""
@@ -119,10 +133,14 @@ class Plan(NamedTuple):
         guess = strata.reduce(np.add, guesses)
         is_open = (high > low) & (chances < 1)
         expected_labels = np.maximum((chances * is_open).sum(-1), np.finfo(float).tiny)
+        down, up = guesses - low, high - guesses
+        if isinstance(strata, Succession):
+            # Wide enough for any guess, since those go on learning from draw to draw.
+            down, up, expected_labels = high - low, high - low, strata.draws * expected_labels
         return SumDesign(
             guess,
-            guess + strata.reduce(np.minimum, (low - guesses) / chances),
-            guess + strata.reduce(np.maximum, (high - guesses) / chances),
+            guess - strata.reduce(np.maximum, down / chances),
+            guess + strata.reduce(np.maximum, up / chances),
             np.take_along_axis(guesses, drawn, -1),
             low.sum(-1, keepdims=True),
             high.sum(-1, keepdims=True),
@@ -139,12 +157,87 @@ def plan_batch(evidence: Evidence, questions: Questions, rows: Rows, labelled: i
         int(np.nanmax(rows[f"segment {column}"] + 1, initial=known))
         for column, known in enumerate(evidence.levels or [0] * len(questions.segment))
     ]
-    calibrations, mass = {}, np.zeros(shape)
-    for quantity in quantities(questions, levels):
-        calibrations[quantity] = calibration = _calibration(evidence, questions, quantity, rows)
-        weight = questions.weights[quantity.question] / (sum(levels) if quantity.is_segment else 1)
-        mass += weight * _need(quantity.span(questions, rows), calibration(rows["doubt"]))
-    return Plan(questions, rows, levels, calibrations, stratify(mass, labelled))
+    has_buckets = evidence.has_buckets
+    if "gain" in questions.weights:
+        rows, predicted = _with_usual_class(evidence, rows)
+        has_buckets |= not evidence.batches and predicted >= BUCKETS
+    sums = list(quantities(questions, levels, has_buckets))
+    calibrations = {each: _calibration(evidence, questions, each, rows) for each in sums}
+    mass = _mass(evidence, questions, rows, calibrations, sum(levels))
+    if not questions.single_look:
+        return Plan(questions, rows, levels, calibrations, stratify(mass, labelled))
+    # With nothing to steer by, equal chances allow an exact bound.
+    is_even = questions.weights.keys() <= {"error", "gain"} and not np.ptp(rows["doubt"])
+    rows = {**rows, "even": np.full(shape, float(is_even))}
+    succession = Succession.of(np.ones(shape) if is_even else mass, labelled)
+    return Plan(questions, rows, levels, calibrations, succession)
+
+
+def _with_usual_class(evidence: Evidence, rows: Rows) -> tuple[dict[str, np.ndarray], int]:
+    """With what the gain needs, and how many classes are predicted. Audits share predictions.
+
+    `usual` is the first batch's commonest prediction, `rival` how often the commonest other one is
+    made, and `unusual` how often any other is. Codes below `known` were given before the draw.
+    """
+    shape, own = (
+        rows["prediction"].shape,
+        rows["prediction"].reshape(-1, rows["prediction"].shape[-1])[0],
+    )
+    counts = np.bincount(own[~np.isnan(own)].astype(int), minlength=1)
+    usual = evidence.rows["usual"].flat[0] if evidence.batches else counts.argmax()
+    others = counts[np.arange(len(counts)) != usual]
+    added = {"usual": usual, "rival": others.max(initial=0), "unusual": others.sum()}
+    added["known"] = rows.get("known", len(counts))
+    columns = {
+        name: np.broadcast_to(np.asarray(value, float), shape) for name, value in added.items()
+    }
+    return {**rows, **columns}, int(np.count_nonzero(counts))
+
+
+def _mass(
+    evidence: Evidence,
+    questions: Questions,
+    rows: Rows,
+    calibrations: Mapping[Quantity, Calibration],
+    segments: int,
+) -> np.ndarray:
+    """Each row's share of the labels."""
+
+    def guessed(quantity: Quantity) -> tuple[Span, np.ndarray]:
+        return quantity.span(questions, rows), calibrations[quantity](rows["doubt"])
+
+    def so_far(quantity: Quantity, field: str, now: np.ndarray) -> np.ndarray:
+        before = getattr(evidence.designs.get(quantity.name), field, np.zeros(1))
+        return before.sum(-1, keepdims=True) + now.sum(-1, keepdims=True)
+
+    def weight(quantity: Quantity) -> Any:
+        if quantity.question in OF_A_CLASS:
+            return quantity.share(questions)
+        return questions.weights.get(quantity.question, 0) / (
+            segments if quantity.is_segment else 1
+        )
+
+    weights = {quantity: weight(quantity) for quantity in calibrations}
+    focus = Quantity(str(questions.focus))
+    for pair in pairs_of(focus, questions):
+        # Between its two sums, labels go by how far each one's noise moves the figure.
+        (flagged, false), (others, missed) = map(guessed, pair)
+        wrong, misses = (
+            so_far(pair[0], "guess", flagged.high * false),
+            so_far(pair[1], "guess", others.high * missed),
+        )
+        size = so_far(pair[0], "size", flagged.high)
+        slopes = misses + size * focus.question.endswith("f1"), size - wrong
+        needs = [
+            (slope + 1) * (span.high * np.sqrt(places * (1 - places))).sum(-1, keepdims=True)
+            for slope, span, places in zip(slopes, (flagged, others), (false, missed), strict=True)
+        ]
+        # Their slacks add, and each falls as the root of its labels.
+        needs = [need ** (2 / 3) for need in needs]
+        both = weights[pair[0]] + weights[pair[1]]
+        weights |= {each: both * need / sum(needs) for each, need in zip(pair, needs, strict=True)}
+    steering = (each for each in calibrations if each.question != BUCKET)
+    return sum((weights[each] * _need(*guessed(each)) for each in steering), np.zeros(()))
 
 
 def draw_batch(
@@ -153,6 +246,7 @@ def draw_batch(
     """Nobody may foresee `random`. `change` is k if the batch brings the k-th new model."""
     drawn, chances = plan.strata.draw(random), plan.strata.chances
     share = window_share(evidence.batches + 1, plan.questions.horizon, change)
+    share = float(evidence.batches == 0) if plan.questions.single_look else share
     designs = {q.name: _extended(evidence, q, plan.design(q, drawn)) for q in plan.calibrations}
     grown = evidence.with_batch(plan.rows, drawn, chances, share)
     return Drawn(grown._replace(levels=plan.levels, designs=designs), drawn, chances)
@@ -166,8 +260,11 @@ def _calibration(
     low, high, _ = quantity.span(questions, earlier)
     values = quantity.values(questions, earlier, evidence.labels[latest])
     places = (values - low) / np.where(high > low, high - low, np.nan)
-    prior = (EVEN if quantity.question == "challenger" else 0.0, EVEN)
-    return calibrate(earlier["doubt"], places, prior)
+    if questions.graded:
+        return calibrate(earlier["doubt"], places, (0.0, 1.0), flat_from=1.0)
+    priors = {"challenger": (EVEN, EVEN), "gain": (1.0, EVEN), BUCKET: (1 / BUCKETS, 1 / BUCKETS)}
+    priors[MISSES] = 0.0, EVEN / max(len(questions.classes) - 1, 1)
+    return calibrate(earlier["doubt"], places, priors.get(quantity.question, (0.0, EVEN)))
 
 
 def _need(span: Span, places: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from jaxcl.audit.status import Status
 from jaxcl.audit.stratified import Stratified
 from jaxcl.audit.uniform import Uniform
 from jaxcl.bounds.ledger import Ledger, Provenance
-from jaxcl.bounds.named_losses import loss_name
 from jaxcl.errors import InputError
 from jaxcl.store.configurations import as_stored, require_unchanged
 from jaxcl.store.folder import Event, Folder, OpenFolder, Results, read_folder
@@ -43,7 +42,10 @@ class OpenAudit:
         self.mend, self.save = self._folder.mend, self._folder.save
         _require_strata(self.stored, needs, path)
         questions, asked = self.audit.questions, given_for(Questions, options)
-        fixed, respelled = as_stored(dataclasses.asdict(questions)), {"segment", "positive"}
+        fixed, respelled = (
+            as_stored(dataclasses.asdict(questions)),
+            {"segment", "positive", "require", "classes"},
+        )
         require_unchanged(fixed, {n: asked[n] for n in asked if n not in respelled}, path)
         require_unchanged(fixed, dataclasses.asdict(dataclasses.replace(questions, **asked)), path)
 
@@ -69,8 +71,9 @@ def is_stratified(folder: Folder) -> bool:
 
 def needing_strata(options: Mapping[str, Any]) -> list[str]:
     """Those of the options that only a stratified audit has."""
-    given = (name for name in FOR_STRATA if options.get(name) is not None)
-    return [name for name in given if name != "stratified" or options[name]]
+    return [
+        name for name in FOR_STRATA if options.get(name) is not None and options[name] is not False
+    ]
 
 
 def new_folder(
@@ -79,8 +82,8 @@ def new_folder(
     """One with no batch, whose questions are fixed from here on. Any `needs` make it stratified."""
     design = DESIGNS[Stratified.name if needs else Uniform.name]
     questions = design.accepted(Questions(**given_for(Questions, options)), sampling)
-    loss = loss_name(questions.loss, questions.loss_range)
-    provenance = Provenance("holdout", True, loss, sampling=sampling, origin=kind)
+    questions = dataclasses.replace(questions, _weights=questions.weights)
+    provenance = Provenance("holdout", True, questions.loss_name, sampling=sampling, origin=kind)
     ledger = Ledger(provenance=provenance, **dataclasses.asdict(questions.ledger_settings))
     asked = as_stored({"design": design.name, **dataclasses.asdict(questions)})
     audit = Audit.new(design.name, questions)

@@ -24,30 +24,36 @@ class Calibration(NamedTuple):
     level: np.ndarray
     slope: np.ndarray
     corrections: np.ndarray
+    flat_from: float
 
     def __call__(self, doubts: np.ndarray) -> np.ndarray:
-        line = self.level + self.slope * np.minimum(doubts, EVEN)
+        line = self.level + self.slope * np.minimum(doubts, self.flat_from)
         return (line + self.corrections[_bins(doubts)]).clip(SUREST, 1 - SUREST)
 
 
 def calibrate(
-    doubts: np.ndarray, values: np.ndarray, prior: tuple[float, float] = (0.0, EVEN)
+    doubts: np.ndarray,
+    values: np.ndarray,
+    prior: tuple[float, float] = (0.0, EVEN),
+    flat_from: float = EVEN,
 ) -> Calibration:
-    """Values lie in [0, 1], and NaN is unknown. `prior` is the guess at the doubts 0 and ½."""
+    """Values lie in [0, 1], and NaN is unknown. `prior` is the guess at the line's two ends."""
     known = ~np.isnan(values)
-    x, y = np.minimum(doubts, EVEN) * known, np.where(known, values, 0)
+    x, y = np.minimum(doubts, flat_from) * known, np.where(known, values, 0)
 
     def total(terms: np.ndarray, of_prior: float) -> np.ndarray:
         return terms.sum(-1, keepdims=True) + LINE_PRIOR_LABELS * of_prior
 
-    count, sum_x, sum_y = total(known, 2), total(x, EVEN), total(y, sum(prior))
-    slope = (count * total(x * y, EVEN * prior[1]) - sum_x * sum_y) / (
-        count * total(x * x, EVEN**2) - sum_x**2
+    count, sum_x, sum_y = total(known, 2), total(x, flat_from), total(y, sum(prior))
+    slope = (count * total(x * y, flat_from * prior[1]) - sum_x * sum_y) / (
+        count * total(x * x, flat_from**2) - sum_x**2
     )
     level = (sum_y - slope * sum_x) / count
     bins = _bins(doubts)
     residuals = _by_bin(bins, (y - level - slope * x) * known)
-    return Calibration(level, slope, residuals / (_by_bin(bins, known) + BIN_PRIOR_LABELS))
+    return Calibration(
+        level, slope, residuals / (_by_bin(bins, known) + BIN_PRIOR_LABELS), flat_from
+    )
 
 
 def _bins(doubts: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from jaxcl.tables.labels import LabelRule, missing_marks
 
 FOR_STRATA = (
     *("challenger", "positive", "segment", "cost", "alarm_above", "focus", "horizon"),
+    *("require", "classes", "graded", "judge", "grade_range", "single_look"),
     *("stratified", "confidence", "date"),
 )
 """Any of these makes a stratified audit."""
@@ -55,6 +56,8 @@ class BatchOptions(ClassOptions):
 class SampleOptions(BatchOptions):
     model_id: str | None = None
     """The model's name or version. By default that of the last batch."""
+    show: str | Sequence[str] | None = None
+    """A column that labellers need to see on the form, or several. By default, as last time."""
     allow_repeats: bool = False
     """Without ids: declares that rows which equal earlier ones are new."""
     stratified: bool = False

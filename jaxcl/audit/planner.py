@@ -4,20 +4,21 @@ import bisect
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxcl.audit.batches import read_predictions, read_rows
+from jaxcl.audit.batches import read_predictions, read_rows, require_grades
 from jaxcl.audit.classes import coded, unknown_labels
-from jaxcl.audit.evidence import Evidence, plan_batch
+from jaxcl.audit.evidence import Evidence, draw_batch, plan_batch
 from jaxcl.audit.options import BatchOptions, given_for
 from jaxcl.audit.quantities import POSITIVE, Quantity, Rows
 from jaxcl.audit.questions import Questions
-from jaxcl.audit.readings import Interval, Readings, Totals
+from jaxcl.audit.readings import Readings
 from jaxcl.audit.state import Audit
-from jaxcl.audit.status import name_of
 from jaxcl.audit.stratified import Stratified
+from jaxcl.audit.totals import Interval, Totals
+from jaxcl.audit.verdicts import name_of
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.bounds.stratified import window_share
 from jaxcl.errors import InputError, require_count, require_positive
@@ -25,9 +26,26 @@ from jaxcl.options import checked
 from jaxcl.tables import columns
 from jaxcl.tables.table_file import TableSource
 
-LABELS_SIMULATED, MOST_DRAWS = 20_000, 2000
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = TypeVar("Row")
+LABELS_SIMULATED, MOST_DRAWS, LOOKS_SIMULATED = 20_000, 2000, 9
 STEP = 1.04
 """From one size that is tried to the next."""
+
+
+class Plan(list[Row]):
+    """A list of a planner's rows."""
+
+    def frame(self) -> "pd.DataFrame":
+        """As a pandas data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self))
+
+    def _repr_html_(self) -> str:
+        return self.frame().to_html(index=False)
 
 
 class Need(NamedTuple):
@@ -39,12 +57,14 @@ class Need(NamedTuple):
     """Labels a batch, for the interval over all tasks."""
     labelled_for_recent: int
     """The same for a recent window, once it has begun to move."""
+    unit: str
+    """As in `Statement`."""
 
 
 @checked(BatchOptions, Questions)
 def labels_needed(
     predictions: TableSource, slack: float, tasks: int, *, label: str | None = None, **options: Any
-) -> list[Need]:
+) -> "Plan[Need]":
     """Plans a stratified audit, by simulating its draws. The options are those of `sample`.
 
     Args:
@@ -61,6 +81,43 @@ def labels_needed(
     chosen = BatchOptions(**given_for(BatchOptions, options))
     if slack >= asked.largest:
         raise InputError(f"a slack of {slack:g} is all of the loss's range. Write 2% as 0.02.")
+    audit, rows, labels = typical_batch(predictions, asked, chosen, label)
+    if asked.single_look and tasks > 1:
+        raise InputError("a `single_look` has one batch: set `tasks` to 1.")
+    everything = len(labels)
+    simulation = _Simulation(asked, rows, labels)
+    sizes = sorted({math.ceil(STEP**k) for k in range(int(math.log(everything, STEP)))})
+
+    def fewest(quantity: Quantity, batches: int, share: float) -> int:
+        allowed = slack * (simulation.worst_cost if quantity.question == "cost" else 1)
+
+        def is_enough(labelled: int) -> bool:
+            lower, estimate, upper, _ = simulation.interval(quantity, labelled, batches, share)
+            return bool(np.maximum(upper - estimate, estimate - lower)[0] <= allowed)
+
+        return [*sizes, everything][bisect.bisect_left(sizes, True, key=is_enough)]
+
+    first, later = (window_share(start, asked.horizon) for start in (1, 2))
+    needs = Plan[Need]()
+    for quantity in simulation.readings(everything).asked:
+        expected = float(simulation.interval(quantity, everything, 1, first).estimate[0])
+        overall = fewest(quantity, tasks, first)
+        counts = overall, overall if asked.single_look else fewest(quantity, asked.recent, later)
+        needs.append(
+            Need(
+                name_of(quantity, audit),
+                None if math.isnan(expected) else expected,
+                *counts,
+                asked.unit_of(quantity.question),
+            )
+        )
+    return needs
+
+
+def typical_batch(
+    predictions: TableSource, asked: Questions, chosen: BatchOptions, label: str | None
+) -> tuple[Audit, Rows, np.ndarray]:
+    """Its rows that have a true or an imagined label, in a random order, and those labels."""
     audit, rule, confidence = Audit.new(Stratified.name, asked), chosen.rule(), chosen.confidence
     answers = read_predictions(predictions, asked, chosen, rule, label)
     table, random = answers.table, np.random.default_rng(0)
@@ -76,37 +133,17 @@ def labels_needed(
     if column is None:
         labels = _imagined_labels(rows, random)
     elif asked.is_regression:
-        labels = columns.numbers(table, column, rule.missing)[kept]
+        require_grades(asked, table, column, labels := columns.numbers(table, column, rule.missing))
+        labels = labels[kept]
     else:
         texts = columns.labels(table, column, rule._replace(known=audit.classes))
         labels, classes = coded(texts, audit.classes, rule, "label")
         new, labels = [] if rule.as_written else classes[len(audit.classes) :], labels[kept]
         for problem in unknown_labels(new, audit.classes):
             raise InputError(f"{table.path}: {problem}")
-    if not (everything := int((has_label := ~np.isnan(labels)).sum())):
+    if not (has_label := ~np.isnan(labels)).any():
         raise InputError(f"{table.path} has no label. Fill them in, or remove their column.")
-    rows = {name: values[has_label] for name, values in rows.items()}
-    simulation = _Simulation(asked, rows, labels[has_label])
-    sizes = sorted({math.ceil(STEP**k) for k in range(int(math.log(everything, STEP)))})
-
-    def fewest(quantity: Quantity, batches: int, share: float) -> int:
-        allowed = slack * (simulation.worst_cost if quantity.question == "cost" else 1)
-
-        def is_enough(labelled: int) -> bool:
-            lower, estimate, upper, _ = simulation.interval(quantity, labelled, batches, share)
-            return bool(np.maximum(upper - estimate, estimate - lower)[0] <= allowed)
-
-        return [*sizes, everything][bisect.bisect_left(sizes, True, key=is_enough)]
-
-    first, later = (window_share(start, asked.horizon) for start in (1, 2))
-    needs = []
-    for quantity in simulation.totals(everything):
-        expected = float(simulation.interval(quantity, everything, 1, first).estimate[0])
-        counts = fewest(quantity, tasks, first), fewest(quantity, asked.recent, later)
-        needs.append(
-            Need(name_of(quantity, audit), None if math.isnan(expected) else expected, *counts)
-        )
-    return needs
+    return audit, {name: values[has_label] for name, values in rows.items()}, labels[has_label]
 
 
 class _Simulation:
@@ -114,7 +151,7 @@ class _Simulation:
 
     def __init__(self, questions: Questions, rows: Rows, labels: np.ndarray) -> None:
         self.questions, self.rows, self.labels = questions, rows, labels
-        self.totals = functools.cache(self._totals)
+        self.readings = functools.cache(self._looks if questions.single_look else self._mean_batch)
 
     @property
     def worst_cost(self) -> float:
@@ -122,18 +159,30 @@ class _Simulation:
 
     def interval(self, quantity: Quantity, labelled: int, batches: int, share: float) -> Interval:
         """Over so many batches that each give the mean evidence."""
+        one, only = self.readings(labelled), np.zeros(1, int)
+        if self.questions.single_look:
+            return Interval._make(np.median(each, 0) for each in one.interval(quantity, only, only))
         totals = {
             each: Totals(
                 wealth._replace(above=batches * wealth.above, below=batches * wealth.below),
                 Interval._make(batches * figure for figure in certain),
             )
-            for each, (wealth, certain) in self.totals(labelled).items()
+            for each, (wealth, certain, _) in one.totals.items()
         }
-        only = np.zeros(1, int)
-        return Readings(self.questions, np.array([share]), totals).interval(quantity, only, only)
+        readings = Readings(self.questions, np.array([share]), totals, batches * one.rivals)
+        return readings.interval(quantity, only, only)
 
-    def _totals(self, labelled: int) -> dict[Quantity, Totals]:
-        taught = Evidence.empty()._replace(rows=self.rows, labels=self.labels)
+    def _looks(self, labelled: int) -> Readings:
+        plan = plan_batch(
+            empty := Evidence.empty((LOOKS_SIMULATED,)), self.questions, self.rows, labelled
+        )
+        evidence, rows, _ = draw_batch(empty, plan, np.random.default_rng(0))
+        return Readings.of(evidence.with_labels(slice(None), self.labels[rows]), self.questions)
+
+    def _mean_batch(self, labelled: int) -> Readings:
+        # Planned twice, so that the rows that teach have the columns that a plan adds.
+        rows = plan_batch(Evidence.empty(), self.questions, self.rows, labelled).rows
+        taught = Evidence.empty()._replace(rows=rows, labels=self.labels)
         plan = plan_batch(taught, self.questions, self.rows, labelled)
         random, draws = np.random.default_rng(0), min(LABELS_SIMULATED // labelled + 1, MOST_DRAWS)
         drawn = plan.strata.draw(random, (draws,))
@@ -141,7 +190,7 @@ class _Simulation:
         evidence = Evidence(
             np.array([0, labelled]),
             np.ones(1),
-            {name: values[drawn] for name, values in self.rows.items()},
+            {name: values[drawn] for name, values in rows.items()},
             plan.strata.chances[drawn],
             self.labels[drawn],
             plan.levels,
@@ -150,20 +199,25 @@ class _Simulation:
                 for n, d in designs.items()
             },
         )
-        return {
+        each = Readings.of(evidence, self.questions)
+        totals = {
             quantity: Totals(
                 wealth._replace(above=wealth.above.mean(0), below=wealth.below.mean(0)),
                 Interval._make([*(figure.mean(0) for figure in certain[:-1]), certain.size]),
             )
-            for quantity, (wealth, certain) in Readings.of(evidence, self.questions).totals.items()
+            for quantity, (wealth, certain, _) in each.totals.items()
         }
+        return each._replace(totals=totals, rivals=each.rivals[:, 0])
 
 
 def _imagined_labels(rows: Rows, random: np.random.Generator) -> np.ndarray:
-    """Where a prediction is wrong, the challenger is right if it differs; else it was a miss."""
     prediction = rows["prediction"]
-    other = np.where(prediction == POSITIVE, -1.0, POSITIVE)
-    challenger = rows.get("challenger", prediction)
-    other = np.where((challenger != prediction) & ~np.isnan(challenger), challenger, other)
     is_wrong = np.isnan(prediction) | (random.random(len(prediction)) < rows["doubt"])
-    return np.where(is_wrong, other, prediction)
+    return np.where(is_wrong, wrong_labels(rows), prediction)
+
+
+def wrong_labels(rows: Rows) -> np.ndarray:
+    """The challenger's prediction where that differs, and otherwise the first other class."""
+    prediction = rows["prediction"]
+    other, challenger = 1.0 * (prediction == POSITIVE), rows.get("challenger", prediction)
+    return np.where((challenger != prediction) & ~np.isnan(challenger), challenger, other)

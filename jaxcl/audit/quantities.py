@@ -3,19 +3,22 @@
 Rows are columns of numbers, by name. Classes are codes, the positive one is 0, and NaN is missing.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcl.audit.questions import Questions
+from jaxcl.audit.questions import OF_CLASSES, Questions
 from jaxcl.bounds.budget import kth_share
-from jaxcl.bounds.named_losses import POWERS
 
 Rows = Mapping[str, np.ndarray]
 """`prediction` and `doubt`; and as asked `challenger`, `cost`, `missed_cost` and `segment 0`, …"""
 POSITIVE = 0
 USUAL_SEGMENTS = 4
+FALSE_ALARMS, MISSES = OF_A_CLASS = "false alarms", "misses"
+BUCKET, BUCKETS, FOR_BUCKETS = "bucket", 8, 0.1
+"""Many classes are dealt into buckets, whose shares of the labels bound any one's."""
 
 
 class Span(NamedTuple):
@@ -26,16 +29,26 @@ class Span(NamedTuple):
 
 
 class Quantity(NamedTuple):
-    """One sum. That of `precision` counts false positives, and that of `recall` false negatives."""
+    """A question, or a sum that one rests on.
+
+    The sum of `precision` counts false positives, and that of `recall` false negatives. That of
+    `gain` is over the constant prediction in the column `usual`.
+    """
 
     question: str
     column: int = 0
     level: int = 0
-    """For a segment: which of its column's values, in order of first appearance."""
+    """For a segment: which of its column's values, by first appearance. Or a class's code."""
 
     @property
     def name(self) -> str:
-        return f"segment {self.column} {self.level}" if self.is_segment else self.question
+        if self.is_segment:
+            return f"segment {self.column} {self.level}"
+        return (
+            f"{self.question} {self.level}"
+            if self.question in (*OF_A_CLASS, BUCKET)
+            else self.question
+        )
 
     @property
     def is_segment(self) -> bool:
@@ -43,10 +56,18 @@ class Quantity(NamedTuple):
 
     def share(self, questions: Questions) -> float:
         """Of δ. A segment's is reserved, since values may first appear at any time."""
-        weight = questions.weights[self.question]
-        if not self.is_segment:
-            return weight
-        return weight / len(questions.segment) * kth_share(self.level + 1, USUAL_SEGMENTS)
+        weights = questions.weights
+        if self.is_segment:
+            return (
+                weights["segment"]
+                / len(questions.segment)
+                * kth_share(self.level + 1, USUAL_SEGMENTS)
+            )
+        if self.question in OF_A_CLASS:
+            return weights["classes"] / (2 * len(questions.classes))
+        if self.question == BUCKET:
+            return weights["gain"] * FOR_BUCKETS / BUCKETS
+        return weights[self.question] * (1 - FOR_BUCKETS * (self.question == "gain"))
 
     def span(self, questions: Questions, rows: Rows) -> Span:
         prediction, largest = rows["prediction"], questions.largest
@@ -57,8 +78,13 @@ class Quantity(NamedTuple):
         if self.question == "cost":
             dearest = np.maximum(rows["cost"], rows.get("missed_cost", 0))
             return Span(nothing, largest * dearest, everyone)
-        if self.question in ("precision", "recall"):
-            inside = (prediction == POSITIVE) == (self.question == "precision")
+        if self.question == "gain":
+            differs = prediction != rows["usual"]
+            return Span(-1.0 * differs, 1.0 * (differs & ~np.isnan(prediction)), everyone)
+        if self.question == BUCKET:
+            return Span(nothing, nothing + 1, everyone)
+        if self.question in ("precision", "recall", *OF_A_CLASS):
+            inside = (prediction == self.level) == (self.question in ("precision", FALSE_ALARMS))
             return Span(nothing, inside.astype(float), inside)
         inside = rows[f"segment {self.column}"] == self.level if self.is_segment else everyone
         return Span(largest * (inside & np.isnan(prediction)), largest * inside, inside)
@@ -73,19 +99,41 @@ class Quantity(NamedTuple):
         elif self.question == "cost":
             missed = rows.get("missed_cost", rows["cost"])
             values = losses * np.where(labels == POSITIVE, missed, rows["cost"])
+        elif self.question == "gain":
+            values = (labels != rows["usual"]) - losses
+        elif self.question == BUCKET:
+            # A class that had no code before the draw might get any, so it counts in every bucket.
+            values = 1.0 * ((labels % BUCKETS == self.level) | (labels >= rows["known"]))
+        elif self.question in ("recall", MISSES):
+            values = span.counted * (labels == self.level)
         else:
-            values = span.counted * (labels == POSITIVE if self.question == "recall" else losses)
+            values = span.counted * losses
         return np.where(span.low == span.high, span.low, np.where(np.isnan(labels), np.nan, values))
 
 
-def quantities(questions: Questions, levels: Sequence[int]) -> Iterator[Quantity]:
-    """`levels` is how many values each segment column has had."""
+def quantities(
+    questions: Questions, levels: Sequence[int], has_buckets: bool = False
+) -> Iterator[Quantity]:
+    """The sums. `levels` is how many values each segment column has had."""
     for question in questions.weights:
-        if question != "segment":
+        if question == "segment":
+            for column, count in enumerate(levels):
+                yield from (Quantity(question, column, level) for level in range(count))
+        elif question == "classes":
+            yield from itertools.chain(*pairs_of(Quantity(OF_CLASSES[0]), questions))
+        elif question != "f1":
             yield Quantity(question)
-            continue
-        for column, count in enumerate(levels):
-            yield from (Quantity(question, column, level) for level in range(count))
+    yield from (Quantity(BUCKET, 0, level) for level in range(BUCKETS * has_buckets))
+
+
+def pairs_of(quantity: Quantity, questions: Questions) -> list[tuple[Quantity, Quantity]]:
+    """For each class in a recall or an F1: the sums of its false positives and of its misses."""
+    if quantity.question not in OF_CLASSES:
+        return [(Quantity("precision"), Quantity("recall"))] * (
+            quantity.question in ("recall", "f1")
+        )
+    codes = (questions.first_classes.index(str(name)) for name in questions.classes)
+    return [(Quantity(FALSE_ALARMS, 0, code), Quantity(MISSES, 0, code)) for code in codes]
 
 
 def loss_of(questions: Questions, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -93,7 +141,7 @@ def loss_of(questions: Questions, predictions: np.ndarray, labels: np.ndarray) -
     if not questions.is_regression:
         return (predictions != labels).astype(float)
     with np.errstate(over="ignore"):
-        return np.fmin(abs(predictions - labels) ** POWERS[questions.loss], questions.largest)
+        return np.fmin(abs(predictions - labels) ** questions.power, questions.largest)
 
 
 def _largest_difference(questions: Questions, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -101,7 +149,7 @@ def _largest_difference(questions: Questions, first: np.ndarray, second: np.ndar
     differ = (first != second) & ~(np.isnan(first) & np.isnan(second))
     if not questions.is_regression:
         return differ.astype(float)
-    power, largest = POWERS[questions.loss], questions.largest
+    power, largest = questions.power, questions.largest
     steepest = power * largest ** (1 - 1 / power)
     with np.errstate(over="ignore"):
         return differ * np.fmin(steepest * abs(first - second), largest)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcl.audit.answers import Answers, batch_hash, read_answers
+from jaxcl.audit.batches import require_grades
 from jaxcl.audit.classes import AS_WRITTEN, Pair, coded, never_predicted, respelled, slips
 from jaxcl.audit.copies import refuse_filled_form
 from jaxcl.audit.folder import OpenAudit, with_audit
@@ -136,8 +137,8 @@ def _read_labels(opened: OpenAudit, labels: TableSource, chosen: RecordOptions) 
         audit.batches[open_tasks[-1]].id_column if len(open_tasks) else state["id"],
         chosen.label,
         "label",
-        audit.questions.loss,
-        never=("prediction", state["prediction_column"] or ""),
+        "absolute" if audit.questions.graded else audit.questions.loss,
+        never=("prediction", state["prediction_column"] or "", *state.get("show", ())),
         distinct=not design.takes_late_labels,
         rule=chosen.rule(state["missing"], audit.classes),
     )
@@ -149,6 +150,8 @@ def _values(
     """The matched labels as numbers, the classes with any new ones, and warnings."""
     audit = opened.audit
     if not isinstance(answers.values, Categories):
+        used = answers.table.take(matched.lines)
+        require_grades(audit.questions, used, answers.column, answers.values[matched.lines])
         return answers.values[matched.lines], audit.classes, []
     predicted, rule = audit.shown(audit.evidence.rows["prediction"][matched.rows]), answers.rule
     written = [answers.values.values[code] for code in answers.values.codes[matched.lines].tolist()]

@@ -5,7 +5,7 @@ import datetime
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from jaxcl.audit.folder import OpenAudit, needing_strata, new_folder, with_audit
 from jaxcl.audit.options import SampleOptions, given_for
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.repeats import Fingerprint, remember_new_batch
+from jaxcl.audit.requirements import as_texts
 from jaxcl.audit.state import Audit, Batch, Offer
 from jaxcl.audit.timeline import date_of
 from jaxcl.bounds.premises import SUBSET
@@ -27,6 +28,10 @@ from jaxcl.store.traces import ROW_NUMBER, ROWS_KEPT_WITH_IDS, cells_of
 from jaxcl.tables.digests import cell_digests
 from jaxcl.tables.table_file import TableSource
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROWS_IN_A_NOTEBOOK = 20
 COLUMNS = ("id", "prediction", "confidence")
 """A folder remembers their names from one batch to the next."""
 MOST_AHEAD = datetime.timedelta(days=366)
@@ -47,6 +52,22 @@ class Sample(NamedTuple):
     """Whether these predictions had been sampled before."""
     recorded: bool
     """Whether they wait for no label."""
+    shown: Mapping[str, list[str]]
+    """Those rows' cells, in the columns that labellers see."""
+
+    @property
+    def form(self) -> dict[str, list[str]]:
+        """The columns of the table to fill in."""
+        return {self.id_column: self.ids, **self.shown, "label": [""] * len(self.ids)}
+
+    def frame(self) -> "pd.DataFrame":
+        """`form`, as a pandas data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.form)
+
+    def _repr_html_(self) -> str:
+        return self.frame().to_html(index=False, max_rows=ROWS_IN_A_NOTEBOOK)
 
 
 @checked(SampleOptions, Questions)
@@ -82,15 +103,25 @@ def sample(
     table, id_column = answers.table, answers.id_column or ROW_NUMBER
     ids = cell_digests(answers.ids)
     digest = batch_hash(answers, ids)
+    show = as_texts(stored.state.get("show", ()) if chosen.show is None else chosen.show)
+    shown = _shown_columns(answers, show, audit.questions.graded)
     for task, earlier in enumerate(audit.batches):
         if earlier.data_hash == digest:
             opened.mend()
             recorded = earlier.closed or bool(audit.received[task] == audit.drawn[task])
             again = design.drawn_again(audit, task, answers)
-            return Sample(task + 1, id_column, again, earlier.rows, True, recorded)
+            return Sample(
+                task + 1,
+                id_column,
+                again,
+                earlier.rows,
+                True,
+                recorded,
+                _cells(answers, shown, again),
+            )
 
     state: dict[str, Any] = {name: getattr(chosen, name) for name in COLUMNS}
-    state |= {"labelled": int(labelled), "missing": list(answers.rule.missing)}
+    state |= {"labelled": int(labelled), "missing": list(answers.rule.missing), "show": list(show)}
     archive, warnings = {}, list(stored.warnings)
     if len(table):
         _require_in_order(audit, day)
@@ -106,6 +137,12 @@ def sample(
         # From the system's entropy, so that nobody can know the rows while making the predictions.
         seed = [secrets.randbits(32) for _ in range(SEED_WORDS)]
         audit, drawn = design.draw(audit, offer, int(labelled), seed)
+        if shown and design.takes_late_labels:
+            start = len(audit.ids) - len(drawn.rows)
+            cells = _cells(answers, shown, audit.ids[start:])
+            rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+            added = {str(place): row for place, row in enumerate(rows, start)}
+            audit = dataclasses.replace(audit, cells={**audit.cells, **added})
         ending, content = design.archive(audit.questions, answers, chosen.confidence, drawn)
         archive[f"{ARCHIVE}/task-{len(audit.batches):06}.{ending}"] = content
         warnings = list(dict.fromkeys([*warnings, *read.warnings]))
@@ -115,7 +152,9 @@ def sample(
     opened.save(dataclasses.replace(updated, warnings=warnings), archive)
     task = len(audit.batches)
     waiting = audit.drawn_ids(task - 1) if len(table) else []
-    return Sample(task, id_column, waiting, len(table), False, False)
+    return Sample(
+        task, id_column, waiting, len(table), False, False, _cells(answers, shown, waiting)
+    )
 
 
 def was_sampled(
@@ -142,6 +181,25 @@ def _read(
     chosen = dataclasses.replace(chosen, **remembered)
     rule = chosen.rule(stored.state["missing"], audit.classes)
     return chosen, read_predictions(predictions, audit.questions, chosen, rule)
+
+
+def _shown_columns(answers: Answers, names: Sequence[str], is_graded: bool) -> list[int]:
+    """A labeller who sees the prediction tends to agree with it, but a grader must see it."""
+    table = answers.table
+    places = [*map(table.require, names), *[answers.column] * is_graded]
+    if table.find("label") in places:
+        raise InputError("the form has a column label of its own, so rename the one to `show`.")
+    for place in places:
+        table.text(place)  # Nested values are refused before anything is drawn.
+    return [at for at in dict.fromkeys(places) if at != table.find(answers.id_column or ROW_NUMBER)]
+
+
+def _cells(answers: Answers, places: Sequence[int], ids: Sequence[str]) -> dict[str, list[str]]:
+    if not places:
+        return {}
+    row_of = {name: row for row, name in enumerate(answers.ids.values)}
+    table = answers.table.take(np.array([row_of[name] for name in ids], int))
+    return {table.names[place]: table.text(place).to_pylist() for place in places}
 
 
 def _fingerprint(stored: Folder, answers: Answers, ids: np.ndarray) -> Fingerprint:

@@ -87,11 +87,17 @@ class Audit:
     """A ledger's columns, for the batches whose rows the design has summed up."""
     metrics: ByTask = field(default_factory=dict)
     """Measurements, on which no bound rests."""
+    cells: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """What the form shows of each row that waits, by its place in the evidence."""
 
     @classmethod
     def new(cls, design: str, questions: Questions) -> "Audit":
-        positive = [] if questions.positive is None else [str(questions.positive)]
-        return cls(design, questions, classes=positive, levels=[[] for _ in questions.segment])
+        return cls(
+            design,
+            questions,
+            classes=questions.first_classes,
+            levels=[[] for _ in questions.segment],
+        )
 
     @classmethod
     def of(cls, folder: Folder) -> "Audit":
@@ -116,6 +122,9 @@ class Audit:
             "evidence": self.evidence._asdict() | {"designs": designs},
             "batches": [batch._asdict() for batch in self.batches],
             "corrections": [each._asdict() for each in self.corrections],
+            "cells": {
+                n: c for n, c in self.cells.items() if np.isnan(self.evidence.labels[int(n)])
+            },
         }
 
     def with_draw(self, offer: Offer, drawn: Drawn) -> "Audit":

@@ -62,7 +62,7 @@ class Answer(Statement):
     """
 
     question: str
-    """`error`, `cost`, `precision`, `recall`, `challenger`, or a segment as `column=value`."""
+    """Such as `error`, `gain`, `recall` or `grade`, or a segment as `column=value`."""
     lower: float = field()
     upper: float = field()
     first_task: int
@@ -79,30 +79,48 @@ class Answer(Statement):
 
 
 class Alarm(NamedTuple):
-    """Whether the error, from some task to the latest, is proved to be above `threshold`."""
+    """Whether a figure, from some task to the latest, is proved to be past `threshold`."""
 
     threshold: float
-    """The audit's `alarm_above`."""
+    """The audit's `alarm_above`, or a requirement's limit."""
     raised: bool
     """Whether it stands at the end of the evidence, or later."""
     since: int | None
     """If so, the task from which the evidence is strongest. That start is itself no proof."""
     tasks: list[int]
     """Every task after which it stands, given the labels now in hand."""
+    question: str
+    sign: str
+    """How the figure should compare with the threshold, such as `<=`."""
+    reach: dict[int, float | None]
+    """If it is silent: the figure that would probably have raised it, had it held over so many of
+    the latest tasks. `None` if no figure would have. It is an estimate, and no proof."""
 
     def __bool__(self) -> bool:
         return self.raised
 
 
+class Check(NamedTuple):
+    """One requirement's part in a verdict."""
+
+    question: str
+    sign: str
+    limit: float
+    outcome: Literal["good", "bad", "undecided"]
+    labels_needed: int | None = None
+
+
 class Verdict(NamedTuple):
-    """Whether the recent error is proved `good` or `bad` against `max_risk`, or is `undecided`."""
+    """Whether the recent tasks are proved `good` or `bad` by the requirements, or `undecided`."""
 
     outcome: Literal["good", "bad", "undecided"]
-    max_risk: float
+    max_risk: float | None
+    """The limit on the error that was given apart, if any was."""
     labels_needed: int | None = None
     """If undecided: roughly how many more would settle it, where that can be said."""
     stale: bool = False
     """Whether it is undecided for want of recent evidence. Then those labels wait already."""
+    checks: tuple[Check, ...] = ()
 
     def __bool__(self) -> bool:
         """True only if `good`. As a tuple, a bad verdict would pass an `if`."""

@@ -1,17 +1,18 @@
 """Where an audit stands: its certificates and, from strata, every answer, alarm and verdict."""
 
 import functools
-import math
-from collections.abc import Sequence
+import html
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxcl.audit.answering import answers_over, periods_of
 from jaxcl.audit.baseline import GUESSES, SAMPLE_RISK, Baseline
-from jaxcl.audit.quantities import Quantity, loss_of
-from jaxcl.audit.questions import unit_of_question
+from jaxcl.audit.quantities import loss_of
 from jaxcl.audit.readings import ERROR, Readings
+from jaxcl.audit.requirements import Requirement
 from jaxcl.audit.state import Audit
 from jaxcl.audit.statements import (
     KNOWN_SEED,
@@ -23,16 +24,18 @@ from jaxcl.audit.statements import (
     Verdict,
 )
 from jaxcl.audit.timeline import Recency
+from jaxcl.audit.verdicts import Judge
 from jaxcl.bounds.certificate import MAX_PENDING, Certificate, Terms
-from jaxcl.bounds.named_losses import loss_name
 from jaxcl.bounds.premises import SEEDED_UPDATE, SUBSET, UPDATE, Premise
 from jaxcl.bounds.settings import Settings
+from jaxcl.bounds.statement import Statement
 from jaxcl.errors import InputError, require_count
 from jaxcl.store.folder import Folder
 
-Windows = Sequence[tuple[int, int]]
-"""First and last batches, from 0."""
-BY_ITSELF = "It holds by itself, and not together with other periods."
+if TYPE_CHECKING:
+    import pandas as pd
+
+FIGURES = ("lower", "estimate", "upper", "first_task", "last_task")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,14 @@ class Status:
             "warnings": list(self.warnings),
         }
 
+    def frame(self) -> "pd.DataFrame":
+        """A row for each certificate, as a pandas data frame."""
+        windows = {"so far": self.overall, "recent": self.recent}
+        return _frame((period, "error", each) for period, each in windows.items() if each)
+
+    def _repr_html_(self) -> str:
+        return _as_html("", filter(None, [self.overall, self.recent]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class AuditStatus(Status):
@@ -91,53 +102,112 @@ class AuditStatus(Status):
     recent_answers: dict[str, Answer]
     versions: list[Answer]
     """The error of each `model_id`, for as long as it was in use."""
-    alarm: Alarm | None
+    alarms: list[Alarm]
+    """One for `alarm_above`, and one for each requirement."""
     labels: LabelCounts
     audit: Audit = field(repr=False, compare=False)
     readings: Readings = field(repr=False, compare=False)
     stop: int | None = field(default=None, repr=False)
     """The last task that is read, if one was chosen. Later ones count in no verdict or alarm."""
 
-    def verdict(
-        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
-    ) -> Verdict:
-        """`bad` if the error is proved above `max_risk` from some recent task up to now.
+    @property
+    def alarm(self) -> Alarm | None:
+        """The first of `alarms` that is raised, or else the first."""
+        return next(filter(None, self.alarms), self.alarms[0] if self.alarms else None)
 
-        Otherwise `good` if the recent error is proved to be at most that, on evidence that is
-        not old by `max_pending` and `max_age`, as in `Status.meets`. It holds for every limit at
-        once.
+    @property
+    def passed(self) -> bool | None:
+        """Whether the verdict on the folder's requirements is `good`. `None` if it has none."""
+        return self.meets() if self.audit.questions.require else None
+
+    def verdict(
+        self,
+        max_risk: float | None = None,
+        max_pending: int = MAX_PENDING,
+        max_age: float | None = None,
+        *,
+        require: str | Sequence[str] = (),
+    ) -> Verdict:
+        """`bad` if a requirement is proved to be broken, from some recent task up to now.
+
+        Otherwise `good` if each is proved of the recent tasks, and so is a gain over doing nothing.
+        It holds for every limit at once.
+
+        Args:
+            max_risk: adds a requirement on the error to the folder's own.
+            max_pending, max_age: say when the evidence is too old, as in `Status.meets`.
+            require: adds others. With none at all, the alarm's threshold is the limit.
         """
-        self.audit.questions.require_risk("max_risk", max_risk)
+        questions = self.audit.questions
+        required = questions.requirements(require)
+        max_risk = questions.alarm_above if max_risk is None and not required else max_risk
+        if max_risk is not None:
+            questions.require_risk("max_risk", max_risk)
+            required.insert(0, Requirement("error", "<=", max_risk))
+        if not required:
+            raise InputError("a verdict needs a limit: give `require` or `max_risk`.")
         require_count("max_pending", max_pending, minimum=0)
         is_stale = self.recency.why_stale(max_age)
-        if self.recent is not None:
-            error = self.recent_answers["error"]
-            if self.recent.origin == UPDATE and error.last_task == 1:
-                return Verdict("undecided", max_risk, stale=True)
-            is_above = self.readings.alarm(max_risk, error.first_task - 1)
-            if error.lower > max_risk or is_above[error.last_task - 1 : self.stop].any():
-                return Verdict("bad", max_risk)
-        if self.recent is None or self.pending > max_pending:
-            return Verdict("undecided", max_risk, self.labels.waiting or None, stale=True)
-        if is_stale:
+        if self.recent is not None and (self.recent.origin, self.recent.last_task) == (UPDATE, "1"):
             return Verdict("undecided", max_risk, stale=True)
-        if self.recent.value <= max_risk:
-            return Verdict("good", max_risk)
-        return Verdict("undecided", max_risk, _labels_needed(error, self.recent.samples, max_risk))
+        checks = tuple(
+            Judge(self.audit, self.readings, self.recent_answers, self.stop).checks(required)
+        )
+        if any(each.outcome == "bad" for each in checks):
+            return Verdict("bad", max_risk, checks=checks)
+        is_behind = self.recent is None or self.pending > max_pending
+        if is_behind or is_stale:
+            return Verdict(
+                "undecided", max_risk, is_behind * self.labels.waiting or None, True, checks
+            )
+        if not (needs := [each.labels_needed for each in checks if each.outcome != "good"]):
+            return Verdict("good", max_risk, checks=checks)
+        return Verdict(
+            "undecided",
+            max_risk,
+            None if None in needs else max(filter(None, needs)),
+            checks=checks,
+        )
 
     def meets(
-        self, max_risk: float, max_pending: int = MAX_PENDING, max_age: float | None = None
+        self,
+        max_risk: float | None = None,
+        max_pending: int = MAX_PENDING,
+        max_age: float | None = None,
+        *,
+        require: str | Sequence[str] = (),
     ) -> bool:
-        """A release gate: whether the verdict is `good`."""
-        return self.verdict(max_risk, max_pending, max_age).outcome == "good"
+        """A release gate: whether the `verdict` is `good`."""
+        return bool(self.verdict(max_risk, max_pending, max_age, require=require))
 
-    def periods(self, tasks: int = 1) -> list[dict[str, Answer]]:
-        """The answers for each run of so many tasks. These hold one at a time, each with 1 − δ."""
-        require_count("tasks", tasks)
-        end = len(self.audit.batches) - self.pending
-        windows = [(first, min(first + tasks, end) - 1) for first in range(0, end, tasks)]
+    def periods(self, tasks: int | str = 1) -> list[dict[str, Answer]]:
+        """The answers for each run of so many `tasks`, or for each `week` or `month`.
+
+        These hold one at a time, each with 1 − δ.
+        """
+        return list(self._periods(tasks).values())
+
+    def frame(self, periods: int | str | None = None) -> "pd.DataFrame":
+        """A row for each answer, so far and recent, or else in each of such `periods`."""
+        windows = {"so far": self.answers, "recent": self.recent_answers}
+        windows = windows if periods is None else self._periods(periods)
+        rows = (
+            (period, name, each) for period in windows for name, each in windows[period].items()
+        )
+        return _frame(rows)
+
+    def _periods(self, length: int | str) -> dict[str, dict[str, Answer]]:
+        windows = periods_of(self.audit, length, len(self.audit.batches) - self.pending)
         premises = self.overall.premises if self.overall else ()
-        return _answers(self.audit, self.readings, premises, windows, alone=True)
+        found = answers_over(self.audit, self.readings, premises, [*windows.values()], alone=True)
+        return dict(zip(windows, found, strict=True))
+
+    def _repr_html_(self) -> str:
+        questions = self.audit.questions
+        has_limit = questions.require or questions.alarm_above is not None
+        said = [f"Verdict: {self.verdict().outcome}."] if has_limit else []
+        said += [f"Alarm: {each.question}." for each in self.alarms if each]
+        return _as_html(" ".join(said), self.recent_answers.values())
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of a `Status`, and this one's own."""
@@ -146,6 +216,7 @@ class AuditStatus(Status):
             "recent_answers": {name: each.as_dict() for name, each in self.recent_answers.items()},
             "versions": [version.as_dict() for version in self.versions],
             "alarm": None if self.alarm is None else self.alarm._asdict(),
+            "alarms": [each._asdict() for each in self.alarms],
             "labels": self.labels._asdict(),
         }
 
@@ -161,7 +232,7 @@ def status_of_strata(
     end = _end_of_evidence(audit) if stop is None else int(stop)
     readings = Readings(questions, audit.evidence.shares, {})
     readings = Readings.of(audit.evidence, questions) if batches else readings
-    answering = functools.partial(_answers, audit, readings, premises_of(folder))
+    answering = functools.partial(answers_over, audit, readings, premises_of(folder))
     answers: list[dict[str, Answer]] = [{}, {}]
     certificates: list[Certificate | None] = [None, None]
     # No model predicted the first window of `update`, so it says nothing of one.
@@ -169,12 +240,14 @@ def status_of_strata(
     if end:
         first = min(max(timeline.first_recent(end), earliest), end - 1)
         answers = answering([(0, end - 1), (first, end - 1)])
-        certificates = [_certificate(folder, audit, each["error"]) for each in answers]
+        certificates = [_certificate(folder, audit, each[questions.main]) for each in answers]
     starts = [start for start in audit.version_starts if start < end]
     spells = [(first, after - 1) for first, after in zip(starts, [*starts[1:], end], strict=False)]
     missing = audit.drawn - audit.received
     counts = audit.drawn, audit.received, missing * ~audit.closed, missing * audit.closed
-    baseline = _baseline(audit, end)
+    baseline, watched = _baseline(audit, end), questions.requirements()
+    if questions.alarm_above is not None:
+        watched.insert(0, Requirement("error", "<=", questions.alarm_above))
     return AuditStatus(
         overall=certificates[0],
         recent=certificates[1],
@@ -186,7 +259,7 @@ def status_of_strata(
         answers=answers[0],
         recent_answers=answers[1],
         versions=[a for each in answering(spells, [ERROR]) for a in each.values() if a.model_id],
-        alarm=_alarm(audit, readings, end, earliest, stop),
+        alarms=Judge(audit, readings, answers[1], stop).alarms(watched, end, earliest),
         labels=LabelCounts._make(
             [*(int(each.sum()) for each in counts), len(audit.corrections), audit.ignored]
         ),
@@ -201,70 +274,30 @@ def premises_of(folder: Folder) -> tuple[Premise, ...]:
     return tuple(KNOWN_SEED if is_seeded and p.number == KNOWN_SEED.number else p for p in PREMISES)
 
 
-def name_of(quantity: Quantity, audit: Audit) -> str:
-    if not quantity.is_segment:
-        return quantity.question
-    column, values = audit.questions.segment[quantity.column], audit.levels[quantity.column]
-    return f"{column}={values[quantity.level]}"
-
-
 def _end_of_evidence(audit: Audit) -> int:
     """How many batches are read. It goes by which labels have come, never by what they say."""
     ready = audit.settled if audit.settled.any() else audit.received > 0
     return int(np.flatnonzero(ready).max(initial=-1)) + 1
 
 
-def _answers(
-    audit: Audit,
-    readings: Readings,
-    premises: tuple[Premise, ...],
-    windows: Windows,
-    only: Sequence[Quantity] = (),
-    alone: bool = False,
-) -> list[dict[str, Answer]]:
-    """For each window. A question that counts none of its rows is left out."""
-    questions, received = audit.questions, audit.received
-    answers: list[dict[str, Answer]] = [{} for _ in windows]
-    for quantity in (only or readings.totals) if windows else ():
-        name, (firsts, lasts) = name_of(quantity, audit), np.array(windows).T
-        figures = np.transpose(readings.interval(quantity, firsts, lasts, alone)).tolist()
-        for found, (first, last), figure in zip(answers, windows, figures, strict=True):
-            lower, estimate, upper, size = figure
-            models = {batch.model_id for batch in audit.batches[first : last + 1]}
-            # With no label, the estimate would be the model's own confidence.
-            is_guess = lower < upper and not received[first : last + 1].any()
-            answer = Answer(
-                question=name,
-                quantity=questions.in_words(name),
-                unit=unit_of_question(name, questions.is_regression),
-                lower=lower,
-                estimate=None if is_guess or math.isnan(estimate) else estimate,
-                upper=upper,
-                first_task=first + 1,
-                last_task=last + 1,
-                rows=int(size),
-                model_id=models.pop() if len(models) == 1 else None,
-                delta=questions.delta,
-                share=readings.share(quantity, first, alone),
-                premises=premises,
-                caveats=(BY_ITSELF,) * alone,
-            )
-            found |= {name: answer} if size else {}
-    return answers
-
-
 def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:
     questions, evidence = audit.questions, audit.evidence
     strata = slice(evidence.edges[error.first_task - 1], evidence.edges[error.last_task])
     predictions, labels = evidence.rows["prediction"][strata], evidence.labels[strata]
-    received, estimate = int((~np.isnan(labels)).sum()), error.estimate or 0.0
+    received, ends = (
+        int((~np.isnan(labels)).sum()),
+        [error.lower, error.estimate or 0.0, error.upper],
+    )
+    lower, estimate, upper = (
+        [questions.grades[1] - end for end in ends[::-1]] if questions.graded else ends
+    )
     is_scored = ~np.isnan(predictions) & ~np.isnan(labels)
     clipped = (loss_of(questions, predictions, labels)[is_scored] == questions.largest).sum()
     return StratifiedCertificate(
-        value=error.upper,
-        uncapped=error.upper,
-        lower=error.lower,
-        terms=Terms(estimate, 0.0, error.upper - estimate, 0.0),
+        value=upper,
+        uncapped=upper,
+        lower=lower,
+        terms=Terms(estimate, 0.0, upper - estimate, 0.0),
         kl=0.0,
         samples=received,
         tasks=error.last_task - error.first_task + 1,
@@ -272,10 +305,10 @@ def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:
         last_task=str(error.last_task),
         predictor="fixed",
         protocol="holdout",
-        loss=loss_name(questions.loss, questions.loss_range),
+        loss=questions.loss_name,
         sampling=SUBSET,
         weighting="weight",
-        holds_at_all_times=True,
+        holds_at_all_times=not questions.single_look,
         premises=premises_of(folder),
         settings=Settings(
             delta=questions.delta,
@@ -284,7 +317,7 @@ def _certificate(folder: Folder, audit: Audit, error: Answer) -> Certificate:
             two_sided=True,
         ),
         clipped_at=questions.loss_range,
-        clipped_share=float(clipped / received) if questions.is_regression and received else None,
+        clipped_share=float(clipped / received) if questions.loss_range and received else None,
         origin=folder.kind,
         pending=len(audit.batches) - error.last_task,
     )
@@ -299,24 +332,13 @@ def _baseline(audit: Audit, end: int) -> Baseline | None:
     return Baseline.over(GUESSES[audit.questions.loss], risks, rows)
 
 
-def _alarm(
-    audit: Audit, readings: Readings, end: int, earliest: int, stop: int | None
-) -> Alarm | None:
-    if (threshold := audit.questions.alarm_above) is None:
-        return None
-    is_raised = readings.alarm(threshold, earliest) if audit.batches else np.zeros(0)
-    tasks = (np.flatnonzero(is_raised[:stop]) + 1).tolist()
-    if not tasks or tasks[-1] < end:
-        return Alarm(threshold, False, None, tasks)
-    since = readings.alarm_since(threshold, tasks[-1] - 1, earliest) + 1
-    return Alarm(threshold, True, since, tasks)
+def _frame(rows: Iterable[tuple[str, str, Statement]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    cells = [[*names, *(getattr(each, figure) for figure in FIGURES)] for *names, each in rows]
+    return pd.DataFrame(cells, columns=["period", "question", *FIGURES])
 
 
-def _labels_needed(error: Answer, labels: int, limit: float) -> int | None:
-    """If the estimate stays, and the interval narrows as 1/√labels."""
-    if not labels or error.estimate is None or abs(limit - error.estimate) < 1e-9 * limit + 1e-30:
-        return None
-    end = error.upper if error.estimate < limit else error.lower
-    return max(
-        math.ceil(labels * ((end - error.estimate) / (limit - error.estimate)) ** 2) - labels, 1
-    )
+def _as_html(lead: str, statements: Iterable[Statement]) -> str:
+    items = "".join(f"<li>{html.escape(str(each))}</li>" for each in statements)
+    return f"<p><b>{html.escape(lead)}</b></p><ul>{items or '<li>Nothing is known yet.</li>'}</ul>"

@@ -1,4 +1,4 @@
-"""Cuts a batch into strata of equal mass, and draws one row from each.
+"""Draws rows by their mass: one from each stratum of equal mass, or else one after another.
 
 Arrays may have leading axes, for independent audits.
 """
@@ -35,6 +35,29 @@ class Strata(NamedTuple):
         winners = random.integers(first, np.append(first[1:], running[-1]), (*repeats, len(first)))
         rows = self.order[np.searchsorted(running, winners, "right")]
         return rows.reshape(repeats + self.starts.shape) % self.chances.shape[-1]
+
+
+class Succession(NamedTuple):
+    """For a single look. Each draw is from all the rows that are left, by their chances."""
+
+    chances: np.ndarray
+    """In the first draw. They sum to 1."""
+    draws: int
+
+    @classmethod
+    def of(cls, mass: np.ndarray, labelled: int) -> "Succession":
+        mass = mass / mass.sum(-1, keepdims=True).clip(np.finfo(float).tiny)
+        mass = np.maximum(mass, LIGHTEST / mass.shape[-1])
+        return cls(mass / mass.sum(-1, keepdims=True), min(labelled, mass.shape[-1]))
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """The whole batch's result, for each draw."""
+        return operation.reduce(values, -1, keepdims=True).repeat(self.draws, -1)
+
+    def draw(self, random: np.random.Generator, repeats: tuple[int, ...] = ()) -> np.ndarray:
+        """In a race of exponential clocks, each row wins by its share of those that still run."""
+        clocks = random.exponential(size=repeats + self.chances.shape) / self.chances
+        return clocks.argsort(-1)[..., : self.draws]
 
 
 def stratify(mass: np.ndarray, labelled: int) -> Strata:

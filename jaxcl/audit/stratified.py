@@ -50,9 +50,13 @@ class Stratified(Design):
                 f"a stratified audit holds at most {MOST_DRAWN:,} drawn rows. Lower `labelled`, "
                 "or start a new folder."
             )
+        if audit.questions.single_look and audit.batches:
+            raise InputError("a `single_look` takes one batch, and has had it. Start a new folder.")
         is_new_model = audit.batches and model not in (None, audit.batches[-1].model_id)
         change = len(audit.version_starts) if is_new_model else None
         rows = {**offer.rows, "place": np.arange(count, dtype=float)}
+        if "gain" in audit.questions.weights:
+            rows["known"] = np.full(count, float(len(offer.classes)))
         plan = plan_batch(audit.evidence, audit.questions, rows, labelled)
         drawn = draw_batch(audit.evidence, plan, np.random.default_rng(seed), change)
         return audit.with_draw(offer, drawn), drawn
@@ -65,7 +69,7 @@ class Stratified(Design):
 
         table = predictions.table
         used = {"id": predictions.id_column, "confidence": confidence}
-        used["challenger"] = questions.challenger
+        used |= {"challenger": questions.challenger, "judge": questions.judge}
         used |= {f"cost: {name}": name for name in questions.cost_columns}
         used |= {f"segment: {name}": name for name in questions.segment}
         cells = {role: table.columns[table.require(n)] for role, n in used.items() if n is not None}

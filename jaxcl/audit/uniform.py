@@ -19,7 +19,6 @@ from jaxcl.bounds.budget import kth_share
 from jaxcl.bounds.certification import certify
 from jaxcl.bounds.definition import Evidence
 from jaxcl.bounds.ledger import MAX_TASKS
-from jaxcl.bounds.named_losses import POWERS
 from jaxcl.bounds.premises import SUBSET
 from jaxcl.errors import InputError
 from jaxcl.store.files import csv_bytes
@@ -48,7 +47,7 @@ def score(questions: Questions, predictions: np.ndarray, labels: np.ndarray) -> 
     if questions.is_regression:
         with np.errstate(over="ignore"):
             errors = abs(predictions - labels)
-        row["clipped"] = np.count_nonzero(errors > largest ** (1 / POWERS[questions.loss]))
+        row["clipped"] = np.count_nonzero(errors > largest ** (1 / questions.power))
     return row
 
 

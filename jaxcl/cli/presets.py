@@ -127,7 +127,7 @@ PRESETS = {
     ),
     "arxiv": Preset(
         "documents",
-        {"protocol": "holdout", "train": 360, "samples": 120, "test": 5},
+        {"protocol": "holdout", "train": 160, "samples": 80, "test": 5},
         {"model": "language_model", "lora": 16},
         {"learner": "sgd", "learning_rate": 0.001},
         train=None,

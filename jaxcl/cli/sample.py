@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.out} exists already: choose another --out, or move it.")
     drawn = sample(arguments.folder, arguments.predictions, **options)
     if arguments.out is not None or not arguments.json:
-        form = [(drawn.id_column, "label"), *((name, "") for name in drawn.ids)]
+        form = [drawn.form, *zip(*drawn.form.values(), strict=True)]
         print_or_write(csv_bytes(form), arguments.out)
     if drawn.repeated:
         warn([f"these predictions were sampled before, for task {drawn.task}: the rows stand."])

@@ -133,7 +133,10 @@ SPECIAL = {
     "class_order": Form(_class_order, "seed|A,B"),
     "cost": Form(_cost, "COLUMN|KIND=COST,..."),
     "max_age": Form(_days, "DAYS"),
+    "require": Form(str, '"recall>=60%"', "append"),
     "segment": Form(str, "COLUMN", "append"),
+    "show": Form(str, "COLUMN", "append"),
+    "classes": Form(_names, "A,B", "extend"),
 }
 COUNT_OR_NAME = Form(_whole_or_name, "N")
 COUNT, FILE, FOLDER = Form(_count, "N"), Form(Path, "FILE"), Form(Path, "DIR")

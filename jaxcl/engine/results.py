@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -37,6 +37,9 @@ from jaxcl.precision import in_full_precision
 from jaxcl.types import Key, Learner, Loss, Numeric, Spec, StartingPoint, TaskInfo, Tree
 
 NO_ONE_PREDICTOR = "this certificate covers the models within each task, and none is kept."
+if TYPE_CHECKING:
+    import pandas as pd
+
 FOR_TUNING = "this stream is for tuning, so its examples may have shaped the learner"
 NO_SEALED_EXAMPLES = "the stream does not keep an example of every task from training"
 DELTA_SPENT = "an earlier release began this run, and gave all of δ to the cumulative risk"
@@ -359,6 +362,12 @@ class Run:
         if not self.experiment.matrix:
             raise InputError("the run kept no accuracy matrix: run it with matrix=True.")
         return np.stack(rows)[:, : self.tasks]
+
+    def frame(self) -> "pd.DataFrame":
+        """`rows`, as a pandas data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows())
 
     def rows(self, start: int = 0) -> list[dict[str, float]]:
         """The metrics as tidy rows, one per task from position `start` on. A vector is a list."""

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -32,6 +32,9 @@ from jaxcl.progress import progress_if_slow
 from jaxcl.tables.table_file import TableSource
 from jaxcl.types import Loss, Tree
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 BITS_A_BYTE = 8.0
 """Where a document's loss is clipped: its own UTF-8 takes no more."""
 TOKENS_AT_ONCE, SHORTEST_ROW = 1024, 16
@@ -54,6 +57,15 @@ class Versus:
     means: Mapping[str | None, tuple[int, float, float]]
     """For those, and under `None` for all: the documents, and each model's mean loss."""
     warnings: tuple[str, ...] = ()
+
+    def frame(self) -> "pd.DataFrame":
+        """A row for the whole file, and one for each value of `by`."""
+        import pandas as pd
+
+        figures = "lower", "upper", "better"
+        each = dict[str | None, Difference]([(None, self.overall), *self.by.items()])
+        rows = [[at, *self.means[at], *(getattr(each[at], n) for n in figures)] for at in each]
+        return pd.DataFrame(rows, columns=["by", "documents", "first", "second", *figures])
 
     def __str__(self) -> str:
         return "\n".join(map(str, [self.overall, *self.by.values()]))

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 from jaxcl.audit.folder import status_of
 from jaxcl.audit.statements import Answer
-from jaxcl.audit.status import AuditStatus, name_of, premises_of
+from jaxcl.audit.status import AuditStatus, premises_of
+from jaxcl.audit.verdicts import name_of
 from jaxcl.bounds.rounding import format_confidence
 from jaxcl.report.audit_summary import (
     audit_summary,
@@ -26,6 +28,9 @@ MOST_PERIODS = 60
 MOST_CHARTS = 9
 MOST_LISTED = 30
 MEANINGS = {
+    "gain": "A constant prediction gives every row the same class, and needs no model.",
+    "f1": "F1 joins the two, and is high only if both are.",
+    "balanced_accuracy": "The balanced accuracy is the mean of the classes' recalls.",
     "cost": "The cost is a mean over all rows.",
     "precision": "Precision is the share of the flagged rows that were right.",
     "recall": "Recall is the share of the true cases that were flagged. Its range is wide when the "
@@ -49,8 +54,15 @@ MATHEMATICS = (
     "audit's theorems”.",
 )
 
+OF_A_SINGLE_LOOK = (
+    "Rows were drawn one after another, without replacement, and their number was fixed first. A "
+    "simple random sample of zeros and ones has the hypergeometric bound. Any other sum is bounded "
+    "by betting against each of its possible values. The proofs are in jaxcl's manual, under “The "
+    "audit's theorems”."
+)
 
-def describe_audit(name: str, folder: Folder, gate: Gate) -> Document:
+
+def describe_audit(name: str, folder: Folder, gate: Gate, period: str | None = None) -> Document:
     status = status_of(folder)
     assert isinstance(status, AuditStatus)
     audit, verdict = status.audit, verdict_of(status, gate)
@@ -65,10 +77,14 @@ def describe_audit(name: str, folder: Folder, gate: Gate) -> Document:
     table = Table(["corrected (UTC)", "batch", "row", "from", "to"], corrections, "records")
     blocks = [
         Note(extent),
-        *audit_summary(status, gate, MOST_LISTED),
+        *audit_summary(status, verdict, gate, MOST_LISTED),
         Note(sentences(*map(MEANINGS.get, status.answers))),
         *measured_notes(status, learns=folder.kind == "update"),
-        _over_time(status, None if verdict is None else verdict.max_risk),
+        _over_time(
+            status,
+            {c.question: c.limit for c in verdict.checks} if verdict is not None else {},
+            period,
+        ),
         Document("Corrected labels", [void, table]) if corrections else None,
         _premises(folder, status),
         _appendix(folder, status),
@@ -76,36 +92,41 @@ def describe_audit(name: str, folder: Folder, gate: Gate) -> Document:
     return Document(f"Model audit: {name}", blocks, status.warnings)
 
 
-def _over_time(status: AuditStatus, limit: float | None) -> Document | None:
-    if (overall := status.answers.get("error")) is None:
+def _over_time(
+    status: AuditStatus, limits: Mapping[str, float], period: str | None
+) -> Document | None:
+    audit, main = status.audit, status.audit.questions.main
+    if (overall := status.answers.get(main)) is None or audit.questions.single_look:
         return None
-    audit, alarms = status.audit, [] if status.alarm is None else status.alarm.tasks
+    alarms = {(each.question, task) for each in status.alarms for task in each.tasks}
     enough = math.ceil(len(audit.batches) / MOST_PERIODS)
     length = next((length for length in PERIOD_LENGTHS if length >= enough), enough)
-    periods = status.periods(length)
+    periods = status.periods(period or length)
+    each = f"a {period}" if period else "one batch" if length == 1 else f"{length} batches"
     key = sentences(
-        f"A period is {'one batch' if length == 1 else f'{length} batches'}. Its dot is the "
+        f"A period is {each}. Its dot is the "
         "estimate and its bar the range. Each bar holds with probability "
         f"{format_confidence(overall.delta)} by itself, so among many a few may miss.",
-        "The dashed line is the limit." * (limit is not None),
+        "A dashed line is a limit." * bool(limits),
         "▲ marks a new model." * (len(audit.version_starts) > 1),
         "! marks an alarm." * bool(alarms),
     )
 
     def mark(answer: Answer) -> Mark:
-        tasks = range(answer.first_task, answer.last_task + 1) if answer.question == "error" else ()
+        tasks = range(answer.first_task, answer.last_task + 1)
         return Mark(
             answer,
             f"{span(status, answer)}: {estimate_cell(status, answer)}",
-            is_alarm=any(task in tasks for task in alarms),
-            is_new_model=any(start + 1 in tasks for start in audit.version_starts[1:]),
+            is_alarm=any((answer.question, task) in alarms for task in tasks),
+            is_new_model=answer.question == main
+            and any(start + 1 in tasks for start in audit.version_starts[1:]),
         )
 
     def chart(question: str) -> RangeChart:
-        marks = [mark(period[question]) if question in period else None for period in periods]
+        marks = [mark(own[question]) if question in own else None for own in periods]
         ends = audit.batches[0].date, audit.batches[overall.last_task - 1].date
         caption = status.answers[question].quantity
-        return RangeChart(caption, marks, ends, limit if question == "error" else None)
+        return RangeChart(caption, marks, ends, limits.get(question))
 
     def row(error: Answer) -> list[str | Cell]:
         received, drawn = (each[window_of(error)].sum() for each in (audit.received, audit.drawn))
@@ -116,7 +137,7 @@ def _over_time(status: AuditStatus, limit: float | None) -> Document | None:
 
     # A segment is `column=value`, and there may be over a hundred.
     drawn = [q for q in status.answers if len(status.answers) <= MOST_CHARTS or "=" not in q]
-    rows = [row(period["error"]) for period in periods[::-1]]
+    rows = [row(answers[main]) for answers in periods[::-1]]
     table = Table(["period", overall.quantity, "labels", "events"], rows, "words")
     return Document("Over time", [Note(key), *map(chart, drawn), table])
 
@@ -133,7 +154,7 @@ def _premises(folder: Folder, status: AuditStatus) -> Document:
         Document("Taken on trust", [Items(trusted)]),
     ]
     return Document(
-        "What this rests on", [capped * status.audit.questions.is_regression, *sections]
+        "What this rests on", [capped * bool(status.audit.questions.loss_range), *sections]
     )
 
 
@@ -143,10 +164,11 @@ def _appendix(folder: Folder, status: AuditStatus) -> Document:
         [name_of(quantity, audit), f"{questions.budget.delta * quantity.share(questions):.3g}"]
         for quantity in status.readings.totals
     ]
-    settings = dataclasses.asdict(questions) | {"confidence": folder.state.get("confidence")}
+    settings = {n: v for n, v in dataclasses.asdict(questions).items() if not n.startswith("_")}
+    settings |= {"confidence": folder.state.get("confidence")}
     version = folder.software["versions"]["jaxcl"]
     blocks = (
-        *MATHEMATICS,
+        *((OF_A_SINGLE_LOOK,) if questions.single_look else MATHEMATICS),
         Table(["question", "share of δ"], shares),
         Document(f"Settings, in jaxcl {version}", [Table([], [*flattened(settings)], "records")]),
         history_section(folder.history, MOST_LISTED),

@@ -2,28 +2,52 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
-from jaxcl.audit.questions import unit_of_question
-from jaxcl.audit.statements import KNOWN_SEED, Answer, Verdict
+from jaxcl.audit.requirements import IN_WORDS
+from jaxcl.audit.statements import KNOWN_SEED, Alarm, Answer, Check, Verdict
 from jaxcl.audit.status import AuditStatus
+from jaxcl.audit.verdicts import BETTER_THAN_NOTHING
 from jaxcl.bounds.premises import UPDATE
-from jaxcl.bounds.rounding import format_confidence, format_limit
+from jaxcl.bounds.rounding import (
+    SHARE,
+    format_confidence,
+    format_estimate,
+    format_limit,
+    format_lower,
+)
+from jaxcl.bounds.statement import ends_of
 from jaxcl.report.certificates import Gate
 from jaxcl.report.document import Block, Cell, Finding, Note, Table, sentences
 
 HEADLINES = {"good": "Proved good", "bad": "Proved bad", "undecided": "Undecided"}
+OUTCOMES = {"good": "met", "bad": "broken", "undecided": "undecided"}
+BROKEN = {"<=": "above", "<": "not below", ">=": "below", ">": "not above"}
+AGAINST_NOTHING = {
+    "good": "The model is better than any constant prediction.",
+    "bad": "The model is no better than a constant prediction.",
+    "undecided": "The model is not proved better than a constant prediction.",
+}
+LEADING = ("gain", "precision", "recall")
+MOST_SPELLED_OUT = 4
 ENOUGH_FOR_ESTIMATES = 0.9
 
 
 def verdict_of(status: AuditStatus, gate: Gate) -> Verdict | None:
-    """Against the gate's limit or, without one, the alarm's threshold."""
-    limit = status.audit.questions.alarm_above if gate.max_risk is None else gate.max_risk
-    return None if limit is None else status.verdict(limit, gate.max_pending, gate.max_age)
+    """`None` if neither the gate nor the folder has a limit."""
+    questions = status.audit.questions
+    if (gate.max_risk, questions.alarm_above) == (None, None) and not (
+        gate.require or questions.require
+    ):
+        return None
+    return status.verdict(gate.max_risk, gate.max_pending, gate.max_age, require=gate.require)
 
 
-def audit_summary(status: AuditStatus, gate: Gate, most_models: int) -> list[Block]:
-    """The verdict, the alarm, the answers, the latest models' errors, and the labels."""
-    findings = [_opening(status, gate), _alarm(status), _challenger(status)]
+def audit_summary(
+    status: AuditStatus, verdict: Verdict | None, gate: Gate, most_models: int
+) -> list[Block]:
+    """The verdict, the alarms, the answers, the latest models' errors, and the labels."""
+    findings = [*_opening(status, verdict, gate), *_alarms(status), _challenger(status)]
     if status.overall is None:
         return [*findings, _labels(status)]
     meaning = (
@@ -63,54 +87,97 @@ def span(status: AuditStatus, answer: Answer) -> Cell:
     return when(status, answer.first_task, answer.last_task)
 
 
-def _limit(status: AuditStatus, limit: float) -> str:
-    return format_limit(limit, unit_of_question("error", status.audit.questions.is_regression))
+def _limit(status: AuditStatus, question: str, limit: float) -> str:
+    return format_limit(limit, status.audit.questions.unit_of(question))
 
 
-def _opening(status: AuditStatus, gate: Gate) -> Finding:
-    """The verdict, if there is a limit, and the recent error."""
+def _opening(status: AuditStatus, verdict: Verdict | None, gate: Gate) -> list[Block]:
+    """The verdict, if there is a limit, and the recent figures that no reader may miss."""
     audit, said = status.audit, ["No label has been recorded yet, so nothing is known."]
-    if (error := status.recent_answers.get("error")) is not None:
-        end = error.last_task
+    if (main := status.recent_answers.get(audit.questions.main)) is not None:
+        end = main.last_task
         # A missing label's row is estimated from the model's confidence, which may be far off.
         is_guessed = audit.received[:end].sum() < ENOUGH_FOR_ESTIMATES * audit.drawn[:end].sum()
+        beside = [status.recent_answers[name] for name in LEADING if name in status.recent_answers]
         said = [
-            str(dataclasses.replace(error, over=f"over all rows of {span(status, error)}")),
+            str(dataclasses.replace(main, over=f"over all rows of {span(status, main)}")),
+            *(f"The {each.quantity} is {ends_of(each)}." for each in beside),
             f"The evidence ends with batch {end}, of {len(audit.batches)}." * (status.pending > 0),
             "With so many labels missing, trust the ranges, and not the estimates."
             * int(is_guessed),
         ]
-    if (verdict := verdict_of(status, gate)) is None:
-        return Finding(sentences(*said))
+    if verdict is None:
+        return [Finding(sentences(*said))]
     text = sentences(_verdict(status, verdict, gate), *said)
-    return Finding(text, verdict.outcome, HEADLINES[verdict.outcome])
+    rows: list[list[str | Cell]] = [
+        [
+            _required(status, each),
+            estimate_cell(status, status.recent_answers.get(each.question)),
+            OUTCOMES[each.outcome],
+        ]
+        for each in verdict.checks
+    ]
+    table = Table(["requirement", "recent", "outcome"], rows * (main is not None and len(rows) > 1))
+    return [Finding(text, verdict.outcome, HEADLINES[verdict.outcome]), table]
+
+
+def _subject(status: AuditStatus, question: str) -> str:
+    questions = status.audit.questions
+    is_whole_column = question == "segment" or (
+        question in questions.segment and question not in questions.answered
+    )
+    return f"figure for each {question}" if is_whole_column else questions.in_words(question)
+
+
+def _required(status: AuditStatus, check: Check) -> str:
+    limit = _limit(status, check.question, check.limit)
+    return f"{_subject(status, check.question)} {IN_WORDS[check.sign]} {limit}"
 
 
 def _verdict(status: AuditStatus, verdict: Verdict, gate: Gate) -> str:
-    error, needed = status.audit.questions.in_words("error"), verdict.labels_needed
-    limit = f"the limit of {_limit(status, verdict.max_risk)}"
-    if verdict.outcome == "good":
-        return f"The recent {error} is at most {limit}."
-    if verdict.outcome == "bad":
-        return f"From some recent batch on, the {error} is above {limit}."
     if verdict.stale:
+        needed = verdict.labels_needed
         return sentences(
-            f"There is too little recent evidence to judge {limit}.",
+            "There is too little recent evidence to judge.",
             status.recency.why_stale(gate.max_age),
             f"Record the {needed:,} labels that wait." if needed else "",
         )
-    return f"The recent {error} may be on either side of {limit}. {_remedy(status, needed)}"
+
+    def said(check: Check) -> str:
+        subject = _subject(status, check.question)
+        limit = f"the limit of {_limit(status, check.question, check.limit)}"
+        if check[:3] == BETTER_THAN_NOTHING:
+            return AGAINST_NOTHING[check.outcome]
+        if check.outcome == "good":
+            return f"The recent {subject} is {IN_WORDS[check.sign]} {limit}."
+        if check.outcome == "bad":
+            return f"From some recent batch on, the {subject} is {BROKEN[check.sign]} {limit}."
+        if check.question not in status.recent_answers:
+            return f"No recent row tells of the {subject}."
+        return f"The recent {subject} may be on either side of {limit}."
+
+    deciding = [each for each in verdict.checks if each.outcome == verdict.outcome]
+    has_rows = all(each.question in status.recent_answers for each in deciding)
+    return sentences(
+        *map(said, deciding[:MOST_SPELLED_OUT]),
+        "The table has the others." * (len(deciding) > MOST_SPELLED_OUT),
+        _remedy(status, deciding, verdict.labels_needed)
+        if verdict.outcome == "undecided" and has_rows
+        else "",
+    )
 
 
-def _remedy(status: AuditStatus, needed: int | None) -> str:
-    audit, error, recent = status.audit, status.recent_answers["error"], status.recent
+def _remedy(status: AuditStatus, checks: Sequence[Check], needed: int | None) -> str:
+    audit, recent = status.audit, status.recent
     assert recent is not None
-    missing = int((audit.drawn - audit.received)[window_of(error)].sum())
+    main = status.recent_answers[audit.questions.main]
+    missing = int((audit.drawn - audit.received)[window_of(main)].sum())
     # `update` learns from a batch once, and takes no label afterwards.
     advice = "label every row of later batches" if recent.origin == UPDATE else "record those first"
-    focus = max(weights := audit.questions.weights, key=weights.__getitem__)
+    focus = audit.questions.focus or ("challenger" if audit.questions.challenger else "none")
+    is_elsewhere = focus not in ("none", *(each.question for each in checks))
     more = "At this estimate, it may take a label for every row to settle it."
-    if needed is not None and needed + recent.samples <= error.rows:
+    if needed is not None and needed + recent.samples <= main.rows:
         each = math.ceil((needed + recent.samples) / recent.tasks)
         pace = f": label {each:,} rows in each of the next {recent.tasks:,} batches"
         pace *= recent.tasks >= audit.questions.recent
@@ -118,25 +185,51 @@ def _remedy(status: AuditStatus, needed: int | None) -> str:
         more = f"If the estimate stays, about {about:,} more labels would settle it{pace}."
     return sentences(
         f"Missing labels ({missing:,}) count as badly as they could: {advice}." * (missing > 0),
-        f"Most labels go to the question of the {focus}, which is in focus." * (focus != "error"),
+        f"Most labels go to the question of the {focus}, which is in focus." * is_elsewhere,
         more,
     )
 
 
-def _alarm(status: AuditStatus) -> Finding | str | None:
-    if (alarm := status.alarm) is None:
-        return None
-    limit, error = _limit(status, alarm.threshold), status.audit.questions.in_words("error")
-    if not alarm.tasks:
-        return f"The alarm, set at {limit}, has not been raised."
-    last = when(status, alarm.tasks[-1], alarm.tasks[-1])
-    if alarm.since is None:
-        return f"The alarm, set at {limit}, is not raised now. It last stood after {last}."
-    return Finding(
-        f"ALARM: over a run of batches up to {last}, the {error} is proved to be above {limit}. "
-        f"The evidence is strongest from {when(status, alarm.since, alarm.since)} on.",
-        "bad",
+def _alarms(status: AuditStatus) -> list[Block]:
+    """Those that are raised, and a few of the others. A single look has only its verdict."""
+    if status.audit.questions.single_look:
+        return []
+    silent = [each for each in status.alarms if not each][:MOST_SPELLED_OUT]
+    return [_alarm(status, each) for each in [*filter(None, status.alarms), *silent]]
+
+
+def _alarm(status: AuditStatus, alarm: Alarm) -> Finding | str:
+    limit, subject = (
+        _limit(status, alarm.question, alarm.threshold),
+        _subject(status, alarm.question),
     )
+    last = when(status, alarm.tasks[-1], alarm.tasks[-1]) if alarm.tasks else None
+    if alarm.since is not None:
+        return Finding(
+            f"ALARM: over a run of batches up to {last}, the {subject} is proved to be "
+            f"{BROKEN[alarm.sign]} {limit}. The evidence is strongest from "
+            f"{when(status, alarm.since, alarm.since)} on.",
+            "bad",
+        )
+    standing = f"is not raised now. It last stood after {last}" if last else "has not been raised"
+    named = "" if alarm.question == "error" else f" on the {subject}"
+    return sentences(f"The alarm{named}, set at {limit}, {standing}.", _reach(status, alarm))
+
+
+def _reach(status: AuditStatus, alarm: Alarm) -> str:
+    unit, change = (
+        status.audit.questions.unit_of(alarm.question),
+        "rise" if "<" in alarm.sign else "fall",
+    )
+    spans = {n: f"{n:,} batches" if n > 1 else "batch" for n in alarm.reach}
+    caught = [
+        f"to {format_estimate(figure, unit)} over the last {spans[length]}"
+        for length, figure in alarm.reach.items()
+        if figure is not None
+    ]
+    if not caught:
+        return f"So far it has too few labels to catch any {change}." * bool(alarm.reach)
+    return f"It would probably have caught a {change} {', or '.join(caught)}, but no smaller one."
 
 
 def _challenger(status: AuditStatus) -> Finding | None:
@@ -144,15 +237,19 @@ def _challenger(status: AuditStatus) -> Finding | None:
         return None
     finding = "the two tie exactly" if answer.lower == answer.upper else "neither is proved better"
     if answer.proves_below(0) or answer.proves_above(0):
-        finding = f"the challenger is proved {'better' if answer.proves_below(0) else 'worse'}"
+        least = format_lower(max(answer.lower, -answer.upper), answer.unit).replace(
+            SHARE, " points"
+        )
+        side = "lower" if answer.proves_below(0) else "higher"
+        finding = f"the challenger's loss is proved {side}, by at least {least}"
     return Finding(f"Model against challenger, over {span(status, answer)}: {finding}.")
 
 
 def _answers(status: AuditStatus) -> Table:
-    windows = {"so far": status.answers}
-    if status.recent_answers["error"].first_task > 1:
+    windows, main = {"so far": status.answers}, status.audit.questions.main
+    if status.recent_answers[main].first_task > 1:
         windows["recent"] = status.recent_answers
-    headings = [Cell(name, span(status, each["error"]).text) for name, each in windows.items()]
+    headings = [Cell(name, span(status, each[main]).text) for name, each in windows.items()]
     rows: list[list[str | Cell]] = [
         [answer.quantity, *(estimate_cell(status, each.get(name)) for each in windows.values())]
         for name, answer in status.answers.items()

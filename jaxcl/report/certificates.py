@@ -22,6 +22,8 @@ class Gate(NamedTuple):
     max_risk: float | None = None
     max_pending: int = MAX_PENDING
     max_age: float | None = None
+    require: Sequence[str] = ()
+    """For a stratified audit, beside the folder's own. Either makes a gate too."""
 
 
 NO_GATE = Gate()

@@ -48,6 +48,8 @@ def html_report(
     *,
     max_risk: float | None = None,
     max_age: float | None = None,
+    require: str | Sequence[str] = (),
+    period: str | None = None,
 ) -> str:
     """The page for folders that `jaxcl run`, `update` or `sample` made, side by side.
 
@@ -55,6 +57,8 @@ def html_report(
         folders: one, or up to 12. A stratified audit has a page of its own, so give it alone.
         max_risk: for a stratified audit, the limit of its verdict. By default its alarm's.
         max_age: and how many days old its evidence may be. By default, its pace decides.
+        require: and any requirements beside its own.
+        period: `week` or `month`, for its charts. By default, a number of batches.
     """
     folders = [folders] if isinstance(folders, str | os.PathLike) else folders
     if not 0 < len(folders) <= MOST_FOLDERS:
@@ -64,11 +68,12 @@ def html_report(
     stored = {name: read_folder(folder) for name, folder in zip(names, folders, strict=True)}
     audits = sum(map(is_stratified, stored.values()))
     if audits == len(stored) == 1:
-        return to_html(describe_audit(*stored.popitem(), Gate(max_risk, max_age=max_age)))
-    if audits or (max_risk, max_age) != (None, None):
+        gate = Gate(max_risk, max_age=max_age, require=require)
+        return to_html(describe_audit(*stored.popitem(), gate, period))
+    if audits or require or (max_risk, max_age, period) != (None, None, None):
         raise InputError(
-            "a stratified audit has a report of its own, and only that takes `max_risk` and "
-            "`max_age`. Give such a folder alone."
+            "a stratified audit has a report of its own, and only that takes `max_risk`, "
+            "`max_age`, `require` and `period`. Give such a folder alone."
         )
     sections = [describe_folder(name, folder) for name, folder in stored.items()]
     return to_html(sections[0] if len(sections) == 1 else _side_by_side(stored, sections))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxcl.audit.planner import Need
-from jaxcl.audit.questions import unit_of_question
+from jaxcl.audit.rises import Rise
 from jaxcl.bounds.rounding import format_estimate
 from jaxcl.report.document import Document, Table
 
@@ -22,15 +22,13 @@ def describe_plan(
     return Document("", blocks, fields={"samples_per_task": each, "samples": total, **asked})
 
 
-def describe_needs(
-    needs: Sequence[Need], slack: float, tasks: int, is_regression: bool
-) -> Document:
+def describe_needs(needs: Sequence[Need], slack: float, tasks: int) -> Document:
     """`needs` is what `labels_needed` gave."""
     headings = ["labels a batch", "expected", f"over {tasks:,} batches", "over a recent window"]
     rows = [
         [
             need.question,
-            format_estimate(need.expected, unit_of_question(need.question, is_regression)),
+            format_estimate(need.expected, need.unit),
             f"{need.labelled:,}",
             f"{need.labelled_for_recent:,}",
         ]
@@ -42,3 +40,22 @@ def describe_needs(
     )
     fields = {"needs": [need._asdict() for need in needs], "slack": slack, "tasks": tasks}
     return Document("", [Table(headings, rows), advice], fields=fields)
+
+
+def describe_rises(rises: Sequence[Rise]) -> Document:
+    """`rises` is what `time_to_alarm` gave."""
+    places = {"anywhere": "on any rows"}
+    rows = [
+        [
+            places.get(rise.new_errors, f"on the more {rise.new_errors} half"),
+            "more than all" if rise.labelled is None else f"{rise.labelled:,}",
+            "too many" if rise.delay is None else f"{rise.delay:,}",
+        ]
+        for rise in rises
+    ]
+    table = Table(["new errors", "labels a batch", "batches to the alarm"], rows)
+    advice = (
+        "Half of such rises take longer than this. Plan for confident errors if you cannot rule "
+        "them out, since those rows are drawn least."
+    )
+    return Document("", [table, advice], fields={"rises": [rise._asdict() for rise in rises]})

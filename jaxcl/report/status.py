@@ -22,14 +22,23 @@ MODELS_SHOWN = 3
 def describe_status(status: Status, gate: Gate = NO_GATE, learns: bool = False) -> Document:
     """`learns` is whether the folder trains its own model, which starts with no labels."""
     limit, stale = gate.max_risk, status.recency.why_stale(gate.max_age)
-    passed = None if limit is None else status.meets(limit, gate.max_pending, gate.max_age)
-    fields = status.as_dict() | {"max_risk": limit, "passed": passed, "stale": stale}
+    fields = status.as_dict() | {"max_risk": limit, "passed": None, "stale": stale}
     if isinstance(status, AuditStatus):
         verdict = verdict_of(status, gate)
-        fields["verdict"] = None if verdict is None else verdict._asdict()
-        blocks = [*audit_summary(status, gate, MODELS_SHOWN), *measured_notes(status, learns)]
-        blocks.append(OTHER_AGE if stale and passed is False else None)
+        is_gate = limit is not None or gate.require or status.audit.questions.require
+        fields |= {"verdict": None, "passed": bool(verdict) if is_gate else None}
+        if verdict is not None:
+            fields["verdict"] = verdict._asdict() | {
+                "checks": [c._asdict() for c in verdict.checks]
+            }
+        blocks = [
+            *audit_summary(status, verdict, gate, MODELS_SHOWN),
+            *measured_notes(status, learns),
+        ]
+        blocks.append(OTHER_AGE if stale and fields["passed"] is False else None)
     else:
+        if limit is not None:
+            fields["passed"] = status.meets(limit, gate.max_pending, gate.max_age)
         finding = gate_finding(status.recent, gate, stale, " over the recent tasks")
         blocks = [*_certificates(status, learns), finding]
     return Document("", blocks, status.warnings, fields)

@@ -33,11 +33,11 @@ def test_the_page_opens_with_the_verdict_and_keeps_the_mathematics_for_the_end(d
 
 
 def test_the_page_proves_nothing_good_from_old_evidence(desk):
-    desk.day(date="2020-03-01")
+    desk.day(150, date="2020-03-01")
     verdict = page(desk.folder, max_risk=0.99).select_one(".finding").get_text(" ", strip=True)
     assert verdict.startswith("Undecided") and "ends on 2020-03-01" in verdict
     assert "Proved good" in page(desk.folder, max_risk=0.99, max_age=1e6).text
-    desk.day()
+    desk.day(200)
     assert page(desk.folder, max_risk=0.99).select_one(".finding h2").text == "Proved good"
 
 

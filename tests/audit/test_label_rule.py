@@ -96,7 +96,7 @@ def test_low_confidences_among_many_classes_stay():
 def test_a_plan_reads_as_an_audit_does():
     chance = np.random.default_rng(0).beta(0.3, 1.5, 200)
     batch = pd.DataFrame({"prediction": np.where(chance > 0.5, "fraud", "ok"), "score": chance})
-    (need,) = daily.labels_needed(batch, 0.2, 5, confidence="score")
+    need, _ = daily.labels_needed(batch, 0.2, 5, confidence="score")
     assert need.expected == pytest.approx(np.minimum(chance, 1 - chance).mean(), abs=0.06)
     batch["label"] = ["later"] * 50 + list(batch.prediction[50:])
     with pytest.raises(InputError, match="'later'"):

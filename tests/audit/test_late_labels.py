@@ -51,7 +51,7 @@ def test_the_evidence_ends_where_the_labels_do_and_a_gate_minds(desk, ask):
     status = desk.record(later[-1][:2])
     assert (status.overall.last_task, status.pending, status.labels.waiting) == ("1", 8, 78)
     assert "The evidence ends with task 1" in str(status.overall)
-    assert status.verdict(0.1) == daily.Verdict("undecided", 0.1, 78, stale=True)
+    assert status.verdict(0.1)[:4] == ("undecided", 0.1, 78, True)
     assert ask("record", desk.folder, "--max-risk", 0.1, "--max-pending", 8)["passed"]
     waiting = [row["id"] for row in rows_of(desk.folder / "waiting.csv")]
     assert waiting == [name for ids in later for name in ids if name not in later[-1][:2]]
@@ -247,7 +247,8 @@ def test_the_stored_sample_gives_its_answers_and_carries_on(tmp_path, monkeypatc
     expected = json.loads(Path("expected.json").read_text())
     for name, words in {"stored": [], "carried on": ["labels.csv"]}.items():
         found = ask("record", "sample", *words)
-        assert {key: found[key] for key in ("alarm", "labels")} == expected[name]["facts"]
+        for key, facts in expected[name]["facts"].items():
+            assert facts.items() <= found[key].items()
         answers = [
             *found["answers"].values(),
             *found["recent_answers"].values(),

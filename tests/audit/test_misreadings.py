@@ -61,11 +61,11 @@ def test_each_interval_takes_its_share_of_delta(desk):
     for _ in range(3):
         status = desk.day(60, 400, 0.4, positive="yes", recent=2)
     wealth = status.readings.totals[ERROR].wealth
-    # The error has 2 of 4 parts, an end has half, and the two starts have their own shares.
+    # The error has 2 of 4.5 parts, an end has half, and the two starts have their own shares.
     starts = [(status.answers, 0, 0.5 + 0.36 / 1000), (status.recent_answers, 1, 0.36 / 1000)]
     for answers, first, share in starts:
         window = np.array([first]), np.array([2])
-        ends = sum_bounds(wealth, *window, np.array([0.05 * 2 / 4 / 2 * share]))
+        ends = sum_bounds(wealth, *window, np.array([0.05 * 2 / 4.5 / 2 * share]))
         error = answers["error"]
         assert [error.lower, error.upper] == pytest.approx(np.ravel(ends) / error.rows)
-        assert error.share == pytest.approx(2 / 4 * share)
+        assert error.share == pytest.approx(2 / 4.5 * share)

@@ -29,7 +29,7 @@ def test_a_gate_waits_for_two_usual_gaps_or_a_week(desk, wait, gap, fine, stale)
     for days, passes in {0: True, fine: True, stale: False}.items():
         wait(days)
         assert status.meets(0.1) == passes
-    assert status.verdict(0.1) == daily.Verdict("undecided", 0.1, stale=True)
+    assert status.verdict(0.1)[:4] == ("undecided", 0.1, None, True)
     assert status.meets(0.1, max_age=stale + 1) and not status.meets(0.1, max_age=fine)
 
 

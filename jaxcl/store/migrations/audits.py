@@ -11,6 +11,7 @@ Fields = dict[str, Any]
 LEDGER_OPTIONS = ("loss", "loss_range", "delta", "bound", "lam", "configurations", "recent")
 OF_A_SAMPLE = ("labelled", "id", "prediction", "confidence", "prediction_column")
 MOVED = ("draws", "pending", "classes", "risks", "is_seeded", "task_ends", "latest_time")
+FORMER_FOCUS = 0.85
 MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -45,6 +46,22 @@ def with_one_audit(content: Fields) -> Fields:
         "results": [results],
         "state": {"traces": [], **added, **kept, "audit": _with_times(audit, content)},
     }
+
+
+def with_weights(content: Fields) -> Fields:
+    """An audit that did not store its questions' shares keeps the questions and shares it had."""
+    if "_weights" in (asked := content["configuration"]["audit"]):
+        return content
+    options = {"cost": "cost", "precision": "positive", "recall": "positive"}
+    options |= {"segment": "segment", "challenger": "challenger"}
+    counts = {"error": 2} | {n: 1 for n in options if asked.get(options[n]) not in (None, [], ())}
+    total, focus = sum(counts.values()), asked.get("focus") or "challenger"
+    weights = {name: count / total for name, count in counts.items()}
+    if focus in counts and len(counts) > 1:
+        rest = (1 - FORMER_FOCUS) / (total - counts[focus])
+        weights = {name: rest * count for name, count in counts.items()} | {focus: FORMER_FOCUS}
+    made_with = content["configuration"] | {"audit": asked | {"_weights": weights}}
+    return content | {"configuration": made_with}
 
 
 def _sampled(content: Fields) -> Fields:
