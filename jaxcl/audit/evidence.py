@@ -8,24 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcl.audit.allocation import mass_of
 from jaxcl.audit.guesses import EVEN, Calibration, calibrate
 from jaxcl.audit.quantities import (
     BUCKET,
     BUCKETS,
     MISSES,
-    OF_A_CLASS,
     Quantity,
     Rows,
-    Span,
-    pairs_of,
     quantities,
 )
 from jaxcl.audit.questions import Questions
 from jaxcl.audit.strata import Strata, Succession, stratify
 from jaxcl.bounds.stratified import window_share
 
-EVEN_MASS = 0.4
-"""The part of a question's labels that ignores the guesses, since sure rows can be wrong too."""
 LABELS_THAT_CALIBRATE = 3000
 
 
@@ -159,11 +155,11 @@ def plan_batch(evidence: Evidence, questions: Questions, rows: Rows, labelled: i
     ]
     has_buckets = evidence.has_buckets
     if "gain" in questions.weights:
-        rows, predicted = _with_usual_class(evidence, rows)
-        has_buckets |= not evidence.batches and predicted >= BUCKETS
+        rows = _with_usual_class(evidence, rows)
+        has_buckets |= not evidence.batches and rows["known"].flat[0] > 2
     sums = list(quantities(questions, levels, has_buckets))
     calibrations = {each: _calibration(evidence, questions, each, rows) for each in sums}
-    mass = _mass(evidence, questions, rows, calibrations, sum(levels))
+    mass = mass_of(questions, rows, calibrations, evidence.designs, labelled)
     if not questions.single_look:
         return Plan(questions, rows, levels, calibrations, stratify(mass, labelled))
     # With nothing to steer by, equal chances allow an exact bound.
@@ -173,8 +169,8 @@ def plan_batch(evidence: Evidence, questions: Questions, rows: Rows, labelled: i
     return Plan(questions, rows, levels, calibrations, succession)
 
 
-def _with_usual_class(evidence: Evidence, rows: Rows) -> tuple[dict[str, np.ndarray], int]:
-    """With what the gain needs, and how many classes are predicted. Audits share predictions.
+def _with_usual_class(evidence: Evidence, rows: Rows) -> Rows:
+    """With what the gain needs. Audits along leading axes share their predictions.
 
     `usual` is the first batch's commonest prediction, `rival` how often the commonest other one is
     made, and `unusual` how often any other is. Codes below `known` were given before the draw.
@@ -191,53 +187,7 @@ def _with_usual_class(evidence: Evidence, rows: Rows) -> tuple[dict[str, np.ndar
     columns = {
         name: np.broadcast_to(np.asarray(value, float), shape) for name, value in added.items()
     }
-    return {**rows, **columns}, int(np.count_nonzero(counts))
-
-
-def _mass(
-    evidence: Evidence,
-    questions: Questions,
-    rows: Rows,
-    calibrations: Mapping[Quantity, Calibration],
-    segments: int,
-) -> np.ndarray:
-    """Each row's share of the labels."""
-
-    def guessed(quantity: Quantity) -> tuple[Span, np.ndarray]:
-        return quantity.span(questions, rows), calibrations[quantity](rows["doubt"])
-
-    def so_far(quantity: Quantity, field: str, now: np.ndarray) -> np.ndarray:
-        before = getattr(evidence.designs.get(quantity.name), field, np.zeros(1))
-        return before.sum(-1, keepdims=True) + now.sum(-1, keepdims=True)
-
-    def weight(quantity: Quantity) -> Any:
-        if quantity.question in OF_A_CLASS:
-            return quantity.share(questions)
-        return questions.weights.get(quantity.question, 0) / (
-            segments if quantity.is_segment else 1
-        )
-
-    weights = {quantity: weight(quantity) for quantity in calibrations}
-    focus = Quantity(str(questions.focus))
-    for pair in pairs_of(focus, questions):
-        # Between its two sums, labels go by how far each one's noise moves the figure.
-        (flagged, false), (others, missed) = map(guessed, pair)
-        wrong, misses = (
-            so_far(pair[0], "guess", flagged.high * false),
-            so_far(pair[1], "guess", others.high * missed),
-        )
-        size = so_far(pair[0], "size", flagged.high)
-        slopes = misses + size * focus.question.endswith("f1"), size - wrong
-        needs = [
-            (slope + 1) * (span.high * np.sqrt(places * (1 - places))).sum(-1, keepdims=True)
-            for slope, span, places in zip(slopes, (flagged, others), (false, missed), strict=True)
-        ]
-        # Their slacks add, and each falls as the root of its labels.
-        needs = [need ** (2 / 3) for need in needs]
-        both = weights[pair[0]] + weights[pair[1]]
-        weights |= {each: both * need / sum(needs) for each, need in zip(pair, needs, strict=True)}
-    steering = (each for each in calibrations if each.question != BUCKET)
-    return sum((weights[each] * _need(*guessed(each)) for each in steering), np.zeros(()))
+    return {**rows, **columns}
 
 
 def draw_batch(
@@ -265,18 +215,6 @@ def _calibration(
     priors = {"challenger": (EVEN, EVEN), "gain": (1.0, EVEN), BUCKET: (1 / BUCKETS, 1 / BUCKETS)}
     priors[MISSES] = 0.0, EVEN / max(len(questions.classes) - 1, 1)
     return calibrate(earlier["doubt"], places, priors.get(quantity.question, (0.0, EVEN)))
-
-
-def _need(span: Span, places: np.ndarray) -> np.ndarray:
-    """Each row's share of one sum's labels."""
-
-    def shares(values: np.ndarray) -> np.ndarray:
-        total = values.sum(-1, keepdims=True)
-        return values / np.where(total > 0, total, 1)
-
-    widths = span.high - span.low
-    deviations = widths * np.sqrt(places * (1 - places))
-    return EVEN_MASS * shares(widths) + (1 - EVEN_MASS) * shares(deviations)
 
 
 def _extended(evidence: Evidence, quantity: Quantity, added: SumDesign) -> SumDesign:

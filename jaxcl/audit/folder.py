@@ -42,9 +42,11 @@ class OpenAudit:
         self.mend, self.save = self._folder.mend, self._folder.save
         _require_strata(self.stored, needs, path)
         questions, asked = self.audit.questions, given_for(Questions, options)
+        if questions.requirements(asked.pop("require", ())) != questions.requirements():
+            raise InputError(f"{path} has its own requirements. Give others to jaxcl record.")
         fixed, respelled = (
             as_stored(dataclasses.asdict(questions)),
-            {"segment", "positive", "require", "classes"},
+            {"segment", "positive", "classes"},
         )
         require_unchanged(fixed, {n: asked[n] for n in asked if n not in respelled}, path)
         require_unchanged(fixed, dataclasses.asdict(dataclasses.replace(questions, **asked)), path)

@@ -57,7 +57,7 @@ class SampleOptions(BatchOptions):
     model_id: str | None = None
     """The model's name or version. By default that of the last batch."""
     show: str | Sequence[str] | None = None
-    """A column that labellers need to see on the form, or several. By default, as last time."""
+    """A column that labellers need to see on the form. Repeat it for more. Default: as before."""
     allow_repeats: bool = False
     """Without ids: declares that rows which equal earlier ones are new."""
     stratified: bool = False

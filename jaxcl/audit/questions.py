@@ -62,7 +62,7 @@ class Questions:
     """A column with what a mistake on each row costs, or a number or a column for each of
     false_positive and false_negative."""
     require: str | Sequence[str] = ()
-    """What the model must meet, such as "recall>=60%", or several. The verdict, the exit status
+    """What the model must meet, such as "recall>=60%". Repeat it for more. The verdict, the exit status
     and the alarm follow them all."""
     alarm_above: float | None = None
     """Raises an alarm once the error is proved to be above this."""
@@ -178,9 +178,8 @@ class Questions:
             require_choice("question", question, [*self.answered, *self.segment])
         low, high = self.range_of(question)
         if not low <= limit <= high:
-            raise InputError(
-                f"the limit in {text!r} is outside [{low:g}, {high:g}]. Write 5% as 5% or 0.05."
-            )
+            advice = " Write 5% as 5% or 0.05." * (self.unit_of(question) == SHARE)
+            raise InputError(f"the limit in {text!r} is outside [{low:g}, {high:g}].{advice}")
         return Requirement(question, sign, limit)
 
     def range_of(self, question: str) -> tuple[float, float]:
@@ -195,7 +194,11 @@ class Questions:
 
     def require_risk(self, name: str, value: object) -> None:
         if self.graded:
-            raise InputError(f'{name} is not for grades: write "grade>=0.8" in `require`.')
+            raise InputError(
+                f'{name} is not for grades: give `require` a limit such as "grade>={sum(self.grades) / 2:g}".'
+            )
+        if isinstance(value, str) and {"<", ">"} & set(value):
+            raise InputError(f"{name} is a number. Give {value!r:.40} as `require`.")
         if not (isinstance(value, Real) and 0 <= float(value) <= self.largest):
             raise InputError(
                 f"{name} {value!r} is no number in [0, {self.largest:g}]. Write 5% as 0.05."

@@ -18,6 +18,7 @@ from jaxcl.audit.status import Status
 from jaxcl.errors import InputError
 from jaxcl.options import checked
 from jaxcl.store.folder import Event, Folder
+from jaxcl.tables.class_spellings import common_forms
 from jaxcl.tables.columns import Categories
 from jaxcl.tables.table_file import TableSource
 
@@ -132,13 +133,16 @@ def enter_labels(
 def _read_labels(opened: OpenAudit, labels: TableSource, chosen: RecordOptions) -> Answers:
     state, audit, design = opened.stored.state, opened.audit, opened.design
     open_tasks = audit.tasks[design.open_rows(audit)]
+    questions = audit.questions
+    others = state["prediction_column"], state["confidence"], questions.challenger, questions.judge
+    others += *questions.segment, *questions.cost_columns, *state.get("show", ())
     return read_answers(
         labels,
         audit.batches[open_tasks[-1]].id_column if len(open_tasks) else state["id"],
         chosen.label,
         "label",
         "absolute" if audit.questions.graded else audit.questions.loss,
-        never=("prediction", state["prediction_column"] or "", *state.get("show", ())),
+        never=filter(None, ("prediction", *others)),
         distinct=not design.takes_late_labels,
         rule=chosen.rule(state["missing"], audit.classes),
     )
@@ -156,6 +160,17 @@ def _values(
     predicted, rule = audit.shown(audit.evidence.rows["prediction"][matched.rows]), answers.rule
     written = [answers.values.values[code] for code in answers.values.codes[matched.lines].tolist()]
     pairs: list[Pair] = [*zip(predicted, written, strict=True)]
+    if (
+        rule.match_spellings
+        and "gain" in audit.questions.weights
+        and opened.design.reads_predictions
+    ):
+        forms = common_forms(audit.classes, True, False)
+        if len(set(forms.values())) < len(audit.classes):
+            raise InputError(
+                "the predictions were stored with spellings such as Spam and spam as two classes, "
+                "so `match_spellings` cannot join them now. Drop it."
+            )
     if rule.match_spellings or not opened.design.reads_predictions:
         pairs = respelled(pairs, audit.classes, rule)
     places = {str(text): n for n, text in enumerate(dict.fromkeys(label for _, label in pairs))}

@@ -35,6 +35,10 @@ class Requirement(NamedTuple):
                 "in quotes."
             )
         question, sign, number, percent = found.groups()
+        if re.match(rf"[^=]*[<>≤≥]=?\s*{NUMBER}", question):
+            raise InputError(
+                f"{text!r:.60} has several limits. Give each as a requirement of its own."
+            )
         limit = Decimal(number.replace("−", "-")).scaleb(-2 * len(percent))
         return cls(question, SIGNS.get(sign, sign), float(limit))
 

@@ -51,7 +51,9 @@ class Stratified(Design):
                 "or start a new folder."
             )
         if audit.questions.single_look and audit.batches:
-            raise InputError("a `single_look` takes one batch, and has had it. Start a new folder.")
+            raise InputError(
+                "a `single_look` takes one batch, and has had it. Another model or test needs its own folder."
+            )
         is_new_model = audit.batches and model not in (None, audit.batches[-1].model_id)
         change = len(audit.version_starts) if is_new_model else None
         rows = {**offer.rows, "place": np.arange(count, dtype=float)}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcl.audit import alarms
+from jaxcl.audit.batches import MOST_SEGMENTS
 from jaxcl.audit.quantities import Quantity
 from jaxcl.audit.questions import OF_CLASSES
 from jaxcl.audit.readings import ERROR, Readings
@@ -25,13 +26,14 @@ def name_of(quantity: Quantity, audit: Audit) -> str:
     return f"{column}={values[quantity.level]}"
 
 
-def implies_gain(required: Sequence[Requirement]) -> bool:
+def implies_gain(required: Sequence[Requirement], is_constant: bool) -> bool:
     """Whether these leave a constant prediction to be ruled out.
 
     A screen that must find most cases may rightly make more mistakes than one that finds none.
     """
     asked = {each.question for each in required}
-    return asked.isdisjoint({"gain", "f1", *OF_CLASSES}) and not asked > {"recall"}
+    is_ruled_out = not asked.isdisjoint({"f1", *OF_CLASSES}) or asked > {"recall"}
+    return "gain" not in asked and (is_constant or not is_ruled_out)
 
 
 class Judge(NamedTuple):
@@ -44,7 +46,7 @@ class Judge(NamedTuple):
     def checks(self, required: Sequence[Requirement]) -> list[Check]:
         """Of these requirements, and of being better than doing nothing where that is implied."""
         found = [self._check(each) for each in self._spelled_out(required, self.recent)]
-        if "gain" in self.audit.questions.weights and implies_gain(required):
+        if "gain" in self.audit.questions.weights and implies_gain(required, self._is_constant):
             found.append(self._check(BETTER_THAN_NOTHING, watched=False))
         return found
 
@@ -52,6 +54,14 @@ class Judge(NamedTuple):
         """With `end` batches of evidence, of which those before `earliest` say nothing."""
         limits = self._spelled_out(required, self._quantities)
         return [self._alarm(limit, end, earliest) for limit in limits]
+
+    @property
+    def _is_constant(self) -> bool:
+        """Whether every recent prediction is of the usual class, or every one of another."""
+        if (gain := self.recent.get("gain")) is None:
+            return False
+        rival, unusual = self.readings.rivals[:, gain.first_task - 1 : gain.last_task].sum(1)
+        return bool(unusual == 0 or rival == gain.rows)
 
     @property
     def _quantities(self) -> dict[str, Quantity]:
@@ -68,6 +78,10 @@ class Judge(NamedTuple):
             is_own = each.question != "segment" and each.question in questions.answered
             values = [] if is_own else [name for name in names if name.startswith(starts)]
             found += [each._replace(question=name) for name in values] or [each]
+            # A full column may have had more values, which no sum covers.
+            levels = zip(questions.segment, self.audit.levels, strict=True)
+            is_full = any(name in columns and len(own) == MOST_SEGMENTS for name, own in levels)
+            found += [each] * (is_full and not is_own)
         return list(dict.fromkeys(found))
 
     def _check(self, limit: Requirement, watched: bool = True) -> Check:

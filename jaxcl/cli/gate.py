@@ -49,6 +49,8 @@ def check_gate(arguments: argparse.Namespace, stratifies: bool = False) -> None:
         return
     stored, largest = find_folder(arguments.folder), getattr(arguments, "loss_range", None) or 1.0
     questions = Questions()
+    if stored is None and not hasattr(arguments, "batch"):
+        return  # The command says that there is no such folder.
     if stored is not None:
         largest = max((each.ledger.settings.loss_range for each in stored.results), default=1)
         stratifies = is_stratified(stored)

@@ -129,6 +129,8 @@ def _described(stream: DatasetStream, data: Flags, options: Flags) -> Source:
         f"{stream.tasks:,} tasks, each with {sizes.sample:,} bound examples and "
         f"{'up to ' * stream.has_padding}{sizes.train:,} others to train on."
     )
+    if not stream.roles.certify:
+        shape = f"{stream.tasks:,} tasks of up to {sizes.train:,} examples, and no certificate."
     return Source(stream, configuration, f"{dataset.name} ({len(dataset):,} examples)", shape)
 
 

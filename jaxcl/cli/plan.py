@@ -40,6 +40,8 @@ def execute(arguments: argparse.Namespace) -> int:
             raise InputError("to plan an alarm, give `rise_to`, and neither `slack` nor `tasks`.")
         show(describe_rises(time_to_alarm(arguments.predictions, **options)), arguments.json)
         return 0
+    if options.get("single_look"):
+        options.setdefault("tasks", 1)
     if not options.keys() >= {"slack", "tasks"}:
         raise InputError("give the --slack that you can bear, and the number of --tasks.")
     if is_audit:

@@ -51,6 +51,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _classes(model: SavedModel, path: Path) -> Predictions:
     key = jax.random.key(secrets.randbits(31))
+    if model.spec.tokeniser and model.spec.label_shape:
+        raise InputError("this is a language model. Save it with jaxcl export, to generate texts.")
     if model.reads_texts:
         return model.predict_texts(path, key)
     try:

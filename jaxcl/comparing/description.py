@@ -101,10 +101,11 @@ def _notes(standings: Standings) -> list[str]:
         "bound on these seeds' mean."
     )
     found = [
-        *(f"No bound where {obstacle}." for obstacle in obstacles),
+        *(f"Some differences have no bound: {obstacle}." for obstacle in obstacles),
         f"A learner is better, and marked {MARK}, if it has less risk on these seeds, and is also "
         "proved to win on most of all possible seeds, which takes ten seeds or more.",
-        "A difference that is not proved may still be real: more bound examples narrow its bounds.",
+        "A difference that is not proved may still be real: more bound examples narrow its bounds."
+        * any(each.certified for each in standings.differences),
         "A missing label counts as a full loss, and against both ends of a difference." * unscored,
         "The window of last tasks is assumed to have been fixed in advance." * bool(standings.last),
         over_seeds * (len(runs) > len(standings.runs)),

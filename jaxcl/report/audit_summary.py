@@ -29,7 +29,7 @@ AGAINST_NOTHING = {
     "undecided": "The model is not proved better than a constant prediction.",
 }
 LEADING = ("gain", "precision", "recall")
-MOST_SPELLED_OUT = 4
+MOST_SPELLED_OUT, ROUNDING = 4, 1e-6
 ENOUGH_FOR_ESTIMATES = 0.9
 
 
@@ -68,7 +68,10 @@ def estimate_cell(status: AuditStatus, answer: Answer | None) -> Cell:
         return Cell("no rows")
     (lower, estimate, upper), window = answer.rounded(), window_of(answer)
     rows = sum(batch.rows for batch in status.audit.batches[window])
-    is_exact = answer.lower == answer.upper or status.audit.received[window].sum() == rows
+    # Even with every label, the gain among several classes is only bounded.
+    is_bounded = answer.question == "gain" and answer.upper - answer.lower > ROUNDING
+    is_whole = status.audit.received[window].sum() == rows and not is_bounded
+    is_exact = answer.lower == answer.upper or is_whole
     return Cell(estimate or "unknown", "exact" if is_exact else f"{lower} to {upper}")
 
 
@@ -153,7 +156,7 @@ def _verdict(status: AuditStatus, verdict: Verdict, gate: Gate) -> str:
         if check.outcome == "bad":
             return f"From some recent batch on, the {subject} is {BROKEN[check.sign]} {limit}."
         if check.question not in status.recent_answers:
-            return f"No recent row tells of the {subject}."
+            return f"The recent rows do not tell the {subject}."
         return f"The recent {subject} may be on either side of {limit}."
 
     deciding = [each for each in verdict.checks if each.outcome == verdict.outcome]
@@ -177,7 +180,9 @@ def _remedy(status: AuditStatus, checks: Sequence[Check], needed: int | None) ->
     focus = audit.questions.focus or ("challenger" if audit.questions.challenger else "none")
     is_elsewhere = focus not in ("none", *(each.question for each in checks))
     more = "At this estimate, it may take a label for every row to settle it."
-    if needed is not None and needed + recent.samples <= main.rows:
+    if audit.questions.single_look:
+        more = "A single look takes no more labels. Plan the next model's with jaxcl plan."
+    elif needed is not None and needed + recent.samples <= main.rows:
         each = math.ceil((needed + recent.samples) / recent.tasks)
         pace = f": label {each:,} rows in each of the next {recent.tasks:,} batches"
         pace *= recent.tasks >= audit.questions.recent

@@ -55,7 +55,6 @@ def describe_rises(rises: Sequence[Rise]) -> Document:
     ]
     table = Table(["new errors", "labels a batch", "batches to the alarm"], rows)
     advice = (
-        "Half of such rises take longer than this. Plan for confident errors if you cannot rule "
-        "them out, since those rows are drawn least."
+        "Half of such rises take longer than this. Plan for the slowest kind that could happen."
     )
     return Document("", [table, advice], fields={"rises": [rise._asdict() for rise in rises]})

@@ -24,12 +24,13 @@ def describe_versus(result: Versus) -> Document:
     verdict = (
         f"{overall.better} is proved better." if overall.proved else "Neither is proved better."
     )
-    headings = ["", "documents", "first", "second", "difference from", "to", "better"]
+    headings = ["", "documents", "first", "second", "first − second, from", "to", "better"]
     together = (
         f"All rows hold together, with probability at least {format_confidence(overall.delta)}."
     )
     blocks = [
         Finding(verdict, "good" if overall.proved else "undecided") if overall.certified else None,
+        f"The first is {overall.first}, and the second {overall.second}. Losses are in bits.",
         Table(headings, [row(None, overall), *(row(*each) for each in result.by.items())]),
         str(overall),
         Note(together * bool(result.by and overall.certified)),

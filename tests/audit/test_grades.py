@@ -128,3 +128,10 @@ def test_the_form_has_what_was_asked_for_as_text_and_goes_back_in(folder, tmp_pa
         daily.sample(folder, source)._repr_html_(),
     )
     assert all("<script>" not in page and "&lt;script&gt;" in page for page in pages)
+
+
+def test_a_judges_scores_are_never_taken_for_grades(folder):
+    batch = answers(20).assign(judge=1)
+    daily.sample(folder, batch.drop(columns="label"), 5, graded=True, judge="judge")
+    with pytest.raises(InputError, match="no column named 'label'"):
+        daily.record(folder, batch[["id", "judge"]])

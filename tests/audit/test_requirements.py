@@ -8,6 +8,7 @@ from sklearn import metrics
 import jaxcl
 from jaxcl import InputError, daily
 from jaxcl.audit.requirements import Requirement
+from jaxcl.report.audit_summary import estimate_cell
 from jaxcl.report.status import describe_status
 from jaxcl.report.text import to_text
 
@@ -180,3 +181,38 @@ def test_weeks_and_months_follow_the_calendar(desk):
     assert [each["error"].last_task for each in status.periods("month")] == [1, 3, 4]
     assert "A period is a month" in jaxcl.html_report(desk.folder, period="month")
     assert set(status.frame().period) == {"so far", "recent"}
+
+
+def test_a_constant_model_passes_no_requirement(folder):
+    batch = pd.DataFrame({"id": range(100), "prediction": 1, "label": 1 * (np.arange(100) < 70)})
+    status = audited(folder, batch, 100, positive=1, require="f1>=70%")
+    assert [each.outcome for each in status.verdict().checks] == ["good", "bad"]
+
+
+def test_a_weak_model_of_five_classes_is_proved_to_gain_and_not_called_exact(folder):
+    label = np.arange(1000) % 5
+    batch = pd.DataFrame(
+        {"id": range(1000), "prediction": (label + (np.arange(1000) < 450)) % 5, "label": label}
+    )
+    assert audited(folder, batch, 1000).answers["gain"].lower == pytest.approx(0.35, abs=1e-5)
+    uneven = batch.assign(
+        label=np.repeat([0, 1, 2], [400, 450, 150]),
+        prediction=np.repeat([0, 1, 2], [400, 250, 350]),
+    )
+    status = audited(folder.with_name("uneven"), uneven, 1000)
+    assert status.answers["gain"].lower <= 0.35 <= status.answers["gain"].upper
+    assert estimate_cell(status, status.answers["gain"]).note != "exact"
+
+
+def test_a_requirement_on_a_column_with_too_many_values_stays_undecided(folder):
+    for day, values in enumerate((32, 33)):
+        batch = screen(20, 0, 1000, day).assign(zone=np.arange(1000) % values)
+        status = audited(folder, batch, 1000, segment="zone", require="zone<=50%")
+    assert status.verdict().outcome == "undecided"
+
+
+def test_spellings_that_were_stored_apart_are_not_joined_later(folder):
+    batch = pd.DataFrame({"id": range(10), "prediction": ["ok", "OK"] * 5})
+    daily.sample(folder, batch, 10, stratified=True, as_written=True)
+    with pytest.raises(InputError, match="cannot join them now"):
+        daily.record(folder, batch[["id"]].assign(label="ok"), match_spellings=True)

@@ -10,6 +10,7 @@ from jaxcl.errors import InputError, require_count
 from jaxcl.models.decoders.network import ACTIVATIONS, Architecture, Family
 from jaxcl.models.files import CONFIG, Files, locate, naming_bad_settings
 from jaxcl.models.pretraining import training_data
+from jaxcl.types import UNKNOWN_DATA
 
 SHORT_NAMES = {"distilgpt2": "distilbert/distilgpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M"}
 DEFAULT_WEIGHTS = "distilgpt2"
@@ -70,9 +71,15 @@ def find(name: str | os.PathLike[str]) -> Checkpoint:
     """The checkpoint of `NAME` or `NAME@REVISION`. Its weights are not downloaded yet."""
     files, adapter = locate(name, SHORT_NAMES, "language model", CONFIG, ADAPTER_CONFIG), None
     # A folder with both holds the whole model, to which `transformers` adds the adapter.
-    if files.has(ADAPTER_CONFIG):
+    if training_data(files.published if files.commit else None) == UNKNOWN_DATA and files.has(
+        ADAPTER_CONFIG
+    ):
         files, adapter = files if files.has(CONFIG) else _base_of(files), files
     config = files.json(CONFIG)
+    if "experiment" in config and "model_type" not in config:
+        raise InputError(
+            f"{files.name} holds a run. Save its model with jaxcl export, and give that."
+        )
     if (kind := config.get("model_type")) not in ("gpt2", "llama"):
         raise InputError(f"{files.name} has the model_type {kind}, not gpt2 or llama. Use another.")
     files.require(config, SUPPORTED, CONFIG)
