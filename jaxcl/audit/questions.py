@@ -62,8 +62,8 @@ class Questions:
     """A column with what a mistake on each row costs, or a number or a column for each of
     false_positive and false_negative."""
     require: str | Sequence[str] = ()
-    """What the model must meet, such as "recall>=60%". Repeat it for more. The verdict, the exit status
-    and the alarm follow them all."""
+    """What the model must meet, such as "recall>=60%". Repeat it for more. The verdict, the exit
+    status and the alarm follow them all."""
     alarm_above: float | None = None
     """Raises an alarm once the error is proved to be above this."""
     focus: str | None = None
@@ -194,9 +194,8 @@ class Questions:
 
     def require_risk(self, name: str, value: object) -> None:
         if self.graded:
-            raise InputError(
-                f'{name} is not for grades: give `require` a limit such as "grade>={sum(self.grades) / 2:g}".'
-            )
+            middle = sum(self.grades) / 2
+            raise InputError(f'{name} is not for grades: give `require` "grade>={middle:g}", say.')
         if isinstance(value, str) and {"<", ">"} & set(value):
             raise InputError(f"{name} is a number. Give {value!r:.40} as `require`.")
         if not (isinstance(value, Real) and 0 <= float(value) <= self.largest):

@@ -52,7 +52,7 @@ class Stratified(Design):
             )
         if audit.questions.single_look and audit.batches:
             raise InputError(
-                "a `single_look` takes one batch, and has had it. Another model or test needs its own folder."
+                "a `single_look` takes one batch, and has had it. Each test has a folder."
             )
         is_new_model = audit.batches and model not in (None, audit.batches[-1].model_id)
         change = len(audit.version_starts) if is_new_model else None
