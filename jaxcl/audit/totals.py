@@ -1,5 +1,6 @@
 """What the evidence says of one sum."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -82,6 +83,7 @@ def _counted(totals: Totals, lowest: np.ndarray, highest: np.ndarray) -> Totals:
     """A simple random sample of zeros and ones."""
     rows, drawn = int(totals.certain.size.flat[0]), lowest.shape[-1]
 
+    @functools.cache
     def look(delta: float) -> Ends:
         most = np.vectorize(lambda ones: most_ones(int(ones), drawn, rows, delta), otypes=[float])
         return rows - most(drawn - lowest.sum(-1, keepdims=True)), most(
@@ -107,6 +109,7 @@ def _with_bets(
         places, hints, widths, chances, (room, design.guess - design.least), reach
     )
 
+    @functools.cache
     def look(delta: float) -> Ends:
         only, spare = np.zeros(1, int), np.array([FOR_MISSING_LABELS * delta])
         sure = (totals.certain.lower, totals.certain.upper)

@@ -217,7 +217,7 @@ def _alarm(status: AuditStatus, alarm: Alarm) -> Finding | str:
             "bad",
         )
     standing = f"is not raised now. It last stood after {last}" if last else "has not been raised"
-    named = "" if alarm.question == "error" else f" on the {subject}"
+    named = f" on the {subject}" * (alarm.question != "error" or len(status.alarms) > 1)
     return sentences(f"The alarm{named}, set at {limit}, {standing}.", _reach(status, alarm))
 
 
