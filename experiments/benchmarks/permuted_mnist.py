@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.permuted_mnist --data MNIST
 
-Cost: COST_B.
+Cost: about 80 s of one core for each seed.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.rotated_mnist --data MNIST
 
-Cost: COST_C.
+Cost: about 90 s of one core for each seed.
 """
 
 import argparse

@@ -4,7 +4,8 @@
     python -m experiments.benchmarks.si_blurry --data MNIST --small
 
 Cost: the full form needs a GPU, and has not been run. It takes about 3e16 operations for each
-method and seed, half of them for its 50 tests. The small one, with an MLP, takes COST_E.
+method and seed, half of them for its 50 tests. The small one, with an MLP, takes about a minute
+of one core for each seed.
 """
 
 import argparse

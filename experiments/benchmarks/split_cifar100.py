@@ -4,7 +4,7 @@
     python -m experiments.benchmarks.split_cifar100 --data CIFAR10 --small --out runs/cifar10
 
 Cost: the full form needs a GPU, and has not been run. It takes about 2.5e16 operations for each
-method that trains, and each seed. The small one, with DINOv2-small, takes COST_D.
+method that trains, and each seed. The small one, with DINOv2-small, takes 12 minutes of one core.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.split_mnist --data MNIST
 
-Cost: COST_A.
+Cost: about 35 s of one core for each seed.
 """
 
 import argparse

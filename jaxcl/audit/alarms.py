@@ -13,7 +13,7 @@ from jaxcl.bounds.stratified import Wealth, alarm_levels, strongest_start
 
 LENGTHS = np.unique(np.ceil(1.6 ** np.arange(45)).astype(int))
 """Of the windows that are tried, for a question that rests on several sums."""
-MOST_WINDOWS = 40_000
+MOST_WINDOWS = 8000
 """Times its sums. Past that, only the latest batches are looked at."""
 HALVINGS = 12
 

@@ -17,6 +17,7 @@ COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")
 BLUE, GREEN, ORANGE, RED = COLOURS[:4]
 GREY, INK = "#777777", "#222222"
 MOST_LABEL_CHARACTERS = 40
+LETTERS_AN_INCH = 11
 
 
 def new_figure(width: float = 7, height: float = 4.4) -> Figure:
@@ -57,6 +58,8 @@ def legend(figure: Figure, axes: Axes, columns: int = 2) -> None:
     """Under the figure, for the curves of `axes` that have a label."""
     handles, labels = axes.get_legend_handles_labels()
     if handles:
+        room = LETTERS_AN_INCH * figure.get_figwidth()
+        columns = columns if sum(sorted(map(len, labels))[-columns:]) <= room else 1
         drawn = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         drawn.set_frame_on(False)
         for text in drawn.get_texts():
