@@ -32,7 +32,7 @@ def test_json_fields(digits, digits_folder, tmp_path, monkeypatch, capsys):
     (tmp_path / "labels.csv").write_text("id,label\na,1\n")
     (tmp_path / "labelled.csv").write_text("id,prediction,label\na,1,1\n")
     small = "--tasks 3 --seeds 1 --model linear --matrix --reserve-pool 90 --diagnostics"
-    small += " --protocol online --train 200"
+    small += " --protocol online --train 200 --gain"
     run = output(f"run {small} --out run --data", digits_folder)
     certified = output("certify run/ledger-seed0.csv")
     oracle = output("oracle swap --sampler expected --features 5 --tasks 4")

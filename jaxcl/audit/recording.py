@@ -134,8 +134,8 @@ def _read_labels(opened: OpenAudit, labels: TableSource, chosen: RecordOptions) 
     state, audit, design = opened.stored.state, opened.audit, opened.design
     open_tasks = audit.tasks[design.open_rows(audit)]
     questions = audit.questions
-    others = state["prediction_column"], state["confidence"], questions.challenger, questions.judge
-    others += *questions.segment, *questions.cost_columns, *state.get("show", ())
+    others = [state["prediction_column"], state["confidence"], questions.challenger]
+    others += [questions.judge, *questions.segment, *questions.cost_columns, *state.get("show", ())]
     return read_answers(
         labels,
         audit.batches[open_tasks[-1]].id_column if len(open_tasks) else state["id"],

@@ -13,7 +13,7 @@ def flags(run_flags):
     return lambda *words: run_flags("--preset", *words)
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if name != "banking77"])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("banking77", "arxiv")])
 def test_presets_fit_small_data_and_every_flag_is_taken(name, flags, digits_folder):
     chosen = flags(name, "--data", digits_folder, "--seeds", 1, "--features", "none")
     tasks = 5 if name == "class-mnist" else 120

@@ -157,7 +157,7 @@ def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command
         (["--learning-rate", "-1"], "--learning-rate must be"),
         (["--label", "y"], "only for Parquet files"),
         (["--time", "y"], "--time is for the stream table"),
-        (["table", "--samples", "5"], "--samples is for the stream classes, permuted"),
+        (["table", "--samples", "5"], "--samples is for the stream blurry, classes, permuted"),
         (["--learner", "ranpac", "--epochs", "2"], "--epochs is not for the learner ranpac"),
         (["--model", "cnn", "--hidden", "4,4"], "--hidden takes one value"),
         (["--task", "5"], "unrecognized arguments"),

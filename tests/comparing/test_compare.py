@@ -108,7 +108,7 @@ def test_the_table_has_the_columns_asked_for_with_the_best_in_bold(comparison):
     assert 0 <= 1 - far.final_certificate.mean() - least < 1e-3
     as_errors = comparison.table("latex", columns=columns[:1], accuracies=False)
     assert "final error" in as_errors and r"\textbf{0.00\% $\pm$ 0.00}" in as_errors
-    with pytest.raises(InputError, match="matrix=True"):
+    with pytest.raises(InputError, match="need `matrix`"):
         comparison.table(columns=["forgetting"])
 
 

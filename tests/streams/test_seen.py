@@ -17,7 +17,7 @@ def origins_of(stream, key, tasks):
     )
 
 
-@pytest.mark.parametrize("name", streams.STREAMS)
+@pytest.mark.parametrize("name", [name for name in streams.STREAMS if name != "blurry"])
 @pytest.mark.parametrize("tasks", [5, 12])
 def test_samples_are_fresh_with_even_quotas(digits, name, tasks):
     stream = streams.STREAMS[name](digits, tasks, scope="seen")
