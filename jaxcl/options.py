@@ -23,7 +23,7 @@ Options: TypeAlias = Callable[[], Mapping[str, Any]]
 
 REQUIRED = inspect.Parameter.empty
 PLAIN = (bool, int, float, str)
-MOST_NAMED = 9
+MOST_NAMED = 6
 """A refusal names the factories that do take an option, if they are no more than this."""
 # A Google-style section, and an entry in it with the lines that continue it.
 SECTION = re.compile(r"^(?:Args|Attributes):\n((?: +.*\n?)+)", re.MULTILINE)

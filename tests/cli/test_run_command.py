@@ -152,7 +152,7 @@ def test_divergence_is_an_error_that_keeps_the_finished_tasks(run, jaxcl_command
         (["--model", "cnn"], "Use the MLP"),
         (["--protocol", "none"], "unknown protocol"),
         (["--bound", "eq9"], "unknown bound"),
-        (["--strength", "5"], "--strength is for the learner ewc"),
+        (["--strength", "5"], "--strength is not for the learner sgd"),
         (["--incremental", "class"], "--incremental is for the stream classes, not permuted"),
         (["--learning-rate", "-1"], "--learning-rate must be"),
         (["--label", "y"], "only for Parquet files"),

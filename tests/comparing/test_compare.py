@@ -229,7 +229,7 @@ def test_a_stored_comparison_resumes_from_its_toml_file(tmp_path, capsys):
         ("compare", "\ufefftasks = 'many'\r\n", "is not a whole number"),
         ("compare", "tasks =", "line 1|end of document"),
         ("compare", "learners = ['sgd', 'ewc']\nbuffer-size = 5", "not for the learner sgd or ewc"),
-        ("compare", "[learners.sgd]\nstrength = 1", "is for the learner"),
+        ("compare", "[learners.sgd]\nstrength = 1", "not for the learner"),
         ("compare", "[learners.sgd]\n[grid]\nepochs = 2", "a list of values"),
         ("compare", "[lerners.sgd]", "Did you mean 'learners'"),
         ("compare", "tasks = 2", "name the learners"),
