@@ -31,6 +31,21 @@ def test_format_3(inside, design):
     assert figures(daily.record(design, f"{design}.csv")) == pytest.approx(expected["carried on"])
 
 
+@pytest.mark.parametrize("kind", ["classes", "graded"])
+def test_the_questions_of_classes_and_a_single_look(inside, kind):
+    inside("audit-3")
+    expected = json.loads(Path("expected.json").read_text())[kind]
+    found = daily.record(kind, f"{kind}.csv").answers
+    assert found.keys() == expected.keys()
+    for name, ends in expected.items():
+        assert [found[name].lower, found[name].upper] == pytest.approx(ends)
+
+
+def test_an_audit_from_before_the_gain_keeps_its_questions(inside):
+    inside("audit-2")
+    assert daily.status("sample").answers.keys().isdisjoint({"gain", "f1"})
+
+
 def test_an_older_folder_gets_todays_format_only_with_its_next_change(inside, write, snapshot):
     inside("format-1")
     before, first = snapshot(Path("sample")), daily.status("sample").overall
