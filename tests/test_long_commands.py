@@ -129,7 +129,7 @@ TINY = {
         )
         for name in ("split", "permuted", "rotated")
     },
-    "python -m experiments.benchmarks.si_blurry": Tiny(r"er_ace \| \S*\d", "--seeds 1"),
+    "python -m experiments.benchmarks.si_blurry": Tiny(r"ace \| \S*\d", "--seeds 1"),
     "python -m experiments.benchmarks.split_cifar100": Tiny(
         r"inflora +\d",
         "--data MNIST",

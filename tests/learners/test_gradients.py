@@ -69,7 +69,11 @@ def assert_slopes_match(stream, learner, relabelled=None, predictor=None):
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["holdout", "self"])
 @pytest.mark.parametrize("name", FACTORIES)
-def test_gradients_match_finite_differences_and_ignore_the_bound_examples(name, protocol):
+def test_gradients_match_finite_differences_and_ignore_the_bound_examples(
+    name, protocol, monkeypatch
+):
+    if name == "coda_prompt":  # Its cosines of small vectors curve sharply.
+        monkeypatch.setitem(globals(), "STEP", STEP / 5)
     stream = stream_of(protocol)
     first = jaxcl.program(stream, make(name)).initial_weights()
     options = {"learning_rate": 0.003, "weight_decay": 0.1, "initial_weights": first}
