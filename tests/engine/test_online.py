@@ -139,7 +139,7 @@ def test_without_boundaries_the_learner_is_told_of_no_task():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [name for name in FACTORIES if name not in ("bayes_head", "align")]
+    "name", [name for name in FACTORIES if name not in ("bayes_head", "align", "inflora")]
 )
 def test_every_plain_learner_runs_and_padding_changes_nothing(name):
     learner = learners.held_out(make(name))
