@@ -102,7 +102,9 @@ class Run:
         protocol, scoring = self.experiment.protocol, self.experiment.scoring
         sampling = (outline := self.experiment.outline).sampling
         failed = failed_by_dependence(self.metrics) if sampling == IID else {}
-        failed |= {**self.audit.failed_premises, **self.experiment.known_failures}
+        # Of two reasons against one premise, the later is the more specific.
+        failed |= {**self.experiment.known_failures, **self.audit.failed_premises}
+        failed |= self.experiment.failed_premises
         if outline.tuning:
             failed[2] = FOR_TUNING
         if self.diverged:
