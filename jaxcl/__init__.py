@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxcl.lazy import without_collections
+
 if TYPE_CHECKING:
     from jaxcl import bounds, daily, data, engine, learners, losses, models, oracle, streams, types
     from jaxcl.bounds import Certificate, Ledger, certify, certify_model, samples_needed
@@ -90,6 +92,7 @@ _HOMES = {
 }
 
 
+@without_collections()
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:

@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "streams": {"bounds", "data"},
     "learners": {"bounds", "data", "models"},
     "features": {"data", "models"},
-    "engine": LEARNING | {"store", "features"},
+    "engine": LEARNING | {"store", "features", "runtime"},
     "oracle": LEARNING | {"engine"},
     "tabular": LEARNING | {"tables", "store", "audit", "engine"},
     "language": LEARNING | {"tables", "engine"},

@@ -60,7 +60,7 @@ def begin_all(experiment: Experiment, starts: Sequence[Start]) -> list[Run]:
     require_room_for_runs(carry_shapes(experiment, starts[0][1]), experiment.audited, len(starts))
     runs: list[Run] = []
     for seed, hyper in starts:
-        carry = experiment.init(seed_key(seed), traceable(hyper), experiment.pretrained)
+        carry = experiment.init_on_host(seed_key(seed), traceable(hyper), experiment.pretrained)
         carry = sharing_frozen(carry, runs[0].carry) if runs else carry
         runs.append(begin(experiment, seed, hyper, carry))
     return runs
@@ -93,7 +93,8 @@ def begin_while_compiling(experiment: Experiment, starts: Sequence[Start]) -> li
 
 
 def carry_shapes(experiment: Experiment, hyper: Mapping[str, float]) -> Carry:
-    return experiment.init.eval_shape(seed_key(0), traceable(hyper), experiment.pretrained)
+    given = seed_key(0), traceable(hyper), experiment.pretrained
+    return experiment.init_on_host.eval_shape(*given)
 
 
 @if_memory_runs_out("Lower `runs_at_once`, or use a smaller model, buffer or `batch_size`.")

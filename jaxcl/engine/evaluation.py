@@ -9,10 +9,12 @@ import numpy as np
 from jax import lax
 
 from jaxcl.engine.experiment import Experiment
+from jaxcl.engine.programs import trace_name
 from jaxcl.engine.task_scan import Draw, draw_of, draw_role, measure_latest
 from jaxcl.engine.task_step import Keys
 from jaxcl.losses import ZERO_ONE
 from jaxcl.progress import progress_if_slow
+from jaxcl.runtime.kept_traces import kept
 from jaxcl.types import PADDING, Drawn, Key, Learner, Loss, Needs, TaskInfo, Tree
 
 
@@ -104,4 +106,7 @@ def _drawer(draw: Draw) -> Callable[..., Drawn]:
 
 @functools.lru_cache(maxsize=8)
 def _scorer(draw: Draw, role: str, learner: Learner, loss: Loss) -> Callable[..., Scored]:
-    return jax.jit(functools.partial(score_tasks, draw, role, learner, loss))
+    def score(key: Key, state: Tree, now: TaskInfo, arrays: Tree, numbers: jax.Array) -> Scored:
+        return score_tasks(draw, role, learner, loss, key, state, now, arrays, numbers)
+
+    return kept(score, lambda *given: trace_name(score, given, learner, draw, given[3]))

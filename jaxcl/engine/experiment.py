@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,18 +21,19 @@ from jaxcl.engine.blocks import count_scored
 from jaxcl.engine.losses import count_outputs
 from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.plan import Design, cumulative_settings
+from jaxcl.engine.programs import every_role, init_program, kept_init, scan_program
 from jaxcl.engine.run_options import RunOptions, choose_predictor, choose_scoring
 from jaxcl.engine.scoring import Scoring
-from jaxcl.engine.task_scan import Draw, draw_of, draw_task, scan_tasks
+from jaxcl.engine.task_scan import draw_of
 from jaxcl.engine.wrapping import wrapped
 from jaxcl.errors import InputError, require_count
 from jaxcl.features.overlap import failed_by_overlap
 from jaxcl.outputs import are_classes
+from jaxcl.runtime.compilation_cache import use_cache_by_default
 from jaxcl.types import (
     ROLES,
     UNKNOWN_DATA,
     Hyper,
-    Key,
     Learner,
     Model,
     Needs,
@@ -143,11 +144,16 @@ class Experiment:
     @property
     def init(self) -> Any:
         """Jitted `(key, hyper, pretrained) -> carry`."""
-        return _init_program(self.learner, self.spec, self.outline.truth)
+        return init_program(self.learner, self.spec, self.outline.truth)
+
+    @property
+    def init_on_host(self) -> Any:
+        """`init`, with a trace that outlives the process."""
+        return kept_init(self.init, self.learner)
 
     def scan(self, layout: Layout) -> Placed:
         """`scan_tasks` for runs' (key, hyper, carry, seen), and (arrays, numbers, stop)."""
-        return _scan_program(draw_of(self.stream), self.learner, self.scoring, layout)
+        return scan_program(draw_of(self.stream), self.learner, self.scoring, layout)
 
 
 def make_experiment(
@@ -160,6 +166,7 @@ def make_experiment(
 ) -> Experiment:
     """Checks the options, and wraps a plain learner for the stream's protocol."""
     _require_parts(stream, learner)
+    use_cache_by_default()
     predictor = choose_predictor(stream.protocol, learner, options.predictor)
     stream = stream.in_sequence() if predictor == BLOCKS else stream
     tasks, outline = count_tasks(stream, options.tasks), stream.outline
@@ -264,7 +271,7 @@ def _first_task(stream: Stream) -> tuple[Spec, dict[str, int]]:
     """A `transform` may crop bytes or make them floats, and buffers must hold what it gives."""
     key = task_step.seed_key(0)
     arrays = stream.arrays(Needs([key], [0], ROLES))
-    task, given = _every_role(draw_of(stream)).eval_shape(key, np.int32(0), arrays)
+    task, given = every_role(draw_of(stream)).eval_shape(key, np.int32(0), arrays)
     if stream.examples and any(each and each.ids is None for each in given.values()):
         raise InputError("a stream that counts its examples must give their ids in every draw.")
     rows = {role: len(each.batch.mask) if each else 0 for role, each in given.items()}
@@ -273,16 +280,6 @@ def _first_task(stream: Stream) -> tuple[Spec, dict[str, int]]:
         most = stream.tasks * (rows["train"] + rows["sample"])
         spec = dataclasses.replace(spec, most_examples=int(most))
     return spec, rows
-
-
-@functools.lru_cache(maxsize=8)
-def _every_role(draw: Draw) -> Any:
-    @jax.jit
-    def drawn(key: Key, number: jax.Array, arrays: Tree) -> Tree:
-        given = {role: draw(key, number, role, arrays) for role in ROLES}
-        return draw_task(lambda _, __, role, ___: given[role], key, number, None)[0], given
-
-    return drawn
 
 
 def _is_sealed(protocol: str, outline: Outline, learner: Learner) -> bool:
@@ -312,32 +309,3 @@ def _failed_premises(stream: Stream, outline: Outline, learner: Learner) -> dict
             "pool, or on equal ones. If examples may be equal by chance, set `allow_repeats`"
         )
     return failed
-
-
-@functools.lru_cache(maxsize=8)
-def _init_program(
-    learner: Learner, spec: Spec, truth: Callable[[Key], Tree] | None
-) -> Callable[..., task_step.Carry]:
-    @jax.jit
-    def init(key: Key, hyper: Hyper, pretrained: Tree) -> task_step.Carry:
-        known = truth(task_step.Keys.of(key).stream) if truth else None
-        given = dataclasses.replace(spec, pretrained=pretrained, truth=known)
-        carry = task_step.init(key, learner, hyper, given)
-        # A weakly typed leaf would change type in the first chunk, and compile the scan twice.
-        return jax.tree.map(_strongly_typed, carry)
-
-    return init
-
-
-@functools.lru_cache(maxsize=8)
-def _scan_program(draw: Draw, learner: Learner, scoring: Scoring, layout: Layout) -> Placed:
-    def scan(own: Tree, shared: Tree) -> Tree:
-        key, hyper, *so_far = own
-        return scan_tasks(key, draw, learner, hyper, scoring, *so_far, *shared)
-
-    return Placed(scan, layout)
-
-
-def _strongly_typed(leaf: Tree) -> jax.Array:
-    array = jnp.asarray(leaf)
-    return array.astype(array.dtype) if getattr(array, "weak_type", False) else array

@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxcl.engine.blocking import blocks, blocks_if_batched
 from jaxcl.engine.frozen import completed, computed_part, passed_through
 from jaxcl.engine.memory import device_limit, program_bytes, require_room_for_program
+from jaxcl.lazy import without_collections
+from jaxcl.runtime.kept_traces import Name, kept, remembered
 from jaxcl.threads import count_cores
 from jaxcl.types import Tree
 
@@ -74,48 +77,82 @@ def choose_layout(
     return Layout(per_device, devices, per_device > 1 and not is_chosen), min(threads, calls)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Outline:
+    """What the host must know of one run's program before it places it."""
+
+    name: str | None
+    results: Any
+    """Their tree structure."""
+    sources: tuple[int | None, ...]
+    """As from `passed_through`."""
+    blocks: bool
+
+
 class Placed:
     """Compiles `function(own, shared)` as a function of a list of up to `layout.runs` `own`s.
 
     Every process gets every run's result, so all of them take the same decisions. What
     `function` returns untouched is not copied, nor stacked if all runs hold the very same array.
+    With a `name` for the function, its trace is kept for later processes.
     """
 
-    def __init__(self, function: Callable[[Tree, Tree], Tree], layout: Layout) -> None:
-        self._alone, self._layout, self.has_run = jax.jit(function), layout, False
+    def __init__(
+        self, function: Callable[[Tree, Tree], Tree], layout: Layout, name: Name = lambda *_: None
+    ) -> None:
+        alone = jax.jit(function)
+
+        def outline(own: Tree, shared: Tree) -> _Outline:
+            def from_trace() -> _Outline:
+                traced = alone.trace(own, shared)
+                sources = passed_through(traced, (own, shared), len(jax.tree.leaves(own)))
+                results = jax.tree.structure(traced.out_info)
+                return _Outline(known, results, sources, blocks(traced.jaxpr.jaxpr))
+
+            return remembered(known := name(own, shared), from_trace)
+
+        # Under jit, so that it is found anew when the arguments' types or JAX's settings change.
+        self._outline = jax.jit(outline).eval_shape
+        self._alone, self._layout, self.has_run = alone, layout, False
         self._program_for, self._turn = functools.cache(self._program), threading.Lock()
 
     def __call__(self, owns: Sequence[Tree], shared: Tree) -> list[Tree]:
         leaves, self.has_run = [jax.tree.leaves(own) for own in owns], True
         with self._turn:  # so that threads share one trace
-            traced = self._alone.trace(owns[0], shared)
-            sources = passed_through(traced, (owns[0], shared), len(leaves[0]))
-            passed = {at for at in sources if at is not None}
+            outline = self._outline(owns[0], shared)
+            passed = {at for at in outline.sources if at is not None}
             common = {at for at in passed if all(own[at] is leaves[0][at] for own in leaves)}
-            program = self._program_for(jax.tree.structure(owns[0]), sources, frozenset(common))
+            program = self._program_for(jax.tree.structure(owns[0]), outline, frozenset(common))
         varying = [
             [None if at in common else leaf for at, leaf in enumerate(own)] for own in leaves
         ]
-        results = program(varying, ({at: leaves[0][at] for at in common}, shared))
-        structure = jax.tree.structure(traced.out_info)
+        results = program(*_committed((varying, ({at: leaves[0][at] for at in common}, shared))))
         return [
-            jax.tree.unflatten(structure, completed(result, sources, own))
+            outline.results.unflatten(completed(result, outline.sources, own))
             for result, own in zip(results, leaves, strict=True)
         ]
 
-    def _program(self, structure: Any, sources: tuple[int | None, ...], _common: Any) -> Any:
-        def pruned(varying: list[Any], others: Tree) -> Tree:
+    def _program(self, structure: Any, outline: _Outline, common: frozenset[int]) -> Any:
+        def scan(varying: list[Any], others: Tree) -> Tree:
             held, shared = others
             own = structure.unflatten(held.get(place, leaf) for place, leaf in enumerate(varying))
-            return computed_part(self._alone(own, shared), sources)
+            return computed_part(self._alone(own, shared), outline.sources)
 
-        return _in_batches_that_fit(pruned, self._layout)
+        name = outline.name and f"{outline.name} {sorted(common)}"
+        for_layout = functools.partial(_for_layout, scan, name, outline.blocks)
+        return _in_batches_that_fit(for_layout, self._layout)
+
+
+def _committed(tree: Tree) -> Tree:
+    """A kept trace's results are tied to their device, and jit compiles anew for such arguments."""
+    return jax.device_put(tree, jax.device_put(0).device) if jax.device_count() == 1 else tree
 
 
 def _in_batches_that_fit(
-    function: Callable[[Tree, Tree], Tree], whole: Layout
+    for_layout: Callable[[Layout], Any], whole: Layout
 ) -> Callable[..., list[Tree]]:
-    program_for, fitting = functools.cache(functools.partial(_for_layout, function)), whole
+    program_for, fitting = functools.cache(for_layout), whole
     turn = threading.Lock()
 
     def call(owns: Sequence[Tree], shared: Tree) -> list[Tree]:
@@ -138,7 +175,7 @@ def _in_batches_that_fit(
 
 
 def _for_layout(
-    function: Callable[[Tree, Tree], Tree], layout: Layout
+    function: Callable[[Tree, Tree], Tree], name: str | None, can_block: bool, layout: Layout
 ) -> Callable[..., list[Tree]]:
     alone, on_cpu = jax.jit(function), jax.default_backend() == "cpu"
 
@@ -152,8 +189,9 @@ def _for_layout(
     if layout.devices > 1:
         program = _sharded(on_one_device, layout)
     else:
-        program = alone if layout.runs == 1 else jax.jit(on_one_device)
-        program = _guarded(program, layout, on_cpu)
+        whole = function if layout.runs == 1 else on_one_device
+        program = kept(whole, lambda *_: name and f"{name} {layout.runs}")
+        program = _guarded(program, layout, in_turn=on_cpu and can_block)
     if layout.runs == 1:
         return lambda owns, shared: [program(*owns, shared)]
 
@@ -165,21 +203,21 @@ def _for_layout(
     return together
 
 
-def _guarded(program: Any, layout: Layout, in_threads: bool) -> Callable[..., Tree]:
-    """Refuses a program too large for memory, and runs in turn one that could deadlock threads."""
-    turn, blocking = threading.Lock(), None
+def _guarded(program: Any, layout: Layout, in_turn: bool) -> Callable[..., Tree]:
+    """Refuses a program too large for memory. One that could deadlock threads runs `in_turn`."""
+    turn, fits = threading.Lock(), False
 
     def call(*arguments: Tree) -> Tree:
-        nonlocal blocking
+        nonlocal fits
         with turn:
-            if blocking is None:
-                traced = program.trace(*arguments)
-                needed, limit = program_bytes(traced), device_limit()
+            if not fits:
+                with without_collections():
+                    needed, limit = program_bytes(program.trace(*arguments)), device_limit()
                 if layout.may_split and needed > SHARE_FOR_A_BATCH * limit:
                     raise _TooManyRuns(needed / (SHARE_FOR_A_BATCH * limit))
                 require_room_for_program(needed, limit)
-                blocking = in_threads and blocks(traced.jaxpr.jaxpr)
-            if blocking:
+                fits = True
+            if in_turn:
                 return jax.block_until_ready(program(*arguments))
         return program(*arguments)
 
@@ -191,7 +229,7 @@ def _sharded(function: Callable[[Tree, Tree], Tree], layout: Layout) -> Callable
     mapped = jax.shard_map(
         function, mesh=mesh, in_specs=(BY_RUN, EVERYWHERE), out_specs=BY_RUN, check_vma=False
     )
-    program = _guarded(jax.jit(mapped), layout, in_threads=False)
+    program = _guarded(jax.jit(mapped), layout, in_turn=False)
     # A leaf at a time: within one program, CPU processes may order the transfers differently.
     gather = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(mesh, EVERYWHERE))
 

@@ -2,22 +2,21 @@
 
 import functools
 import hashlib
-import re
 import sys
-from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from jaxcl.engine.experiment import traceable
 from jaxcl.engine.identity import DIGITS, data_digest
+from jaxcl.engine.programs import init_program, trace_name
 from jaxcl.engine.results import Run
 from jaxcl.engine.task_scan import draw_of, draw_task
 from jaxcl.engine.task_step import seed_key, step
+from jaxcl.runtime.jaxpr_digests import digest_of, jaxpr_digest
+from jaxcl.runtime.kept_traces import remembered
 from jaxcl.store.configurations import PACKAGES
 from jaxcl.types import Hyper, Key, Needs, Tree
 
@@ -40,17 +39,21 @@ def traced_identity(run: Run) -> dict[str, str]:
     stream, contents = experiment.stream, experiment.outline.contents
     arrays = stream.arrays(Needs([seed_key(0)], [0]))
 
+    draw, scoring = draw_of(stream), experiment.scoring
+    init = init_program(learner, experiment.spec, experiment.outline.truth)
+
     def one_task(key: Key, hyper: Hyper, number: jax.Array, arrays: Tree, pretrained: Tree) -> Tree:
-        task, ids = draw_task(draw_of(stream), key, number, arrays)
-        carry = experiment.init(key, hyper, pretrained)
-        after = step(key, learner, hyper, experiment.scoring, carry, task)
+        task, ids = draw_task(draw, key, number, arrays)
+        carry = init(key, hyper, pretrained)
+        after = step(key, learner, hyper, scoring, carry, task)
         if not tests_latest:
             return after, ids
         x = jax.tree.map(lambda leaf: leaf[:1], task.sample.x)
         return after, ids, learner.predict_latest(after[0].state, task.info, x)
 
     given = run.key, traceable(run.hyper), np.int32(0), arrays, experiment.pretrained
-    program = jax.make_jaxpr(one_task)(*given)
+    name = trace_name(one_task, given, learner, draw, arrays)
+    program = remembered(name, lambda: jaxpr_digest(jax.make_jaxpr(one_task)(*given)))
     # No trace shows the values of its arguments.
     untraced = contents() if contents else arrays, learner.options()
     surroundings = (
@@ -62,8 +65,8 @@ def traced_identity(run: Run) -> dict[str, str]:
         [np.shape(leaf) for leaf in jax.tree.leaves(arrays) if stream.fingerprint],
     )
     return {
-        "digest": _hash([_of_value(program), data_digest(untraced)])[:DIGITS],
-        "traced_with": _hash(surroundings)[:DIGITS],
+        "digest": digest_of([program, data_digest(untraced)])[:DIGITS],
+        "traced_with": digest_of(surroundings)[:DIGITS],
     }
 
 
@@ -71,36 +74,4 @@ def traced_identity(run: Run) -> dict[str, str]:
 def _own_source() -> str:
     """Our own code is in the trace too, and may change while the version does not."""
     files = sorted(Path(str(resources.files("jaxcl"))).rglob("*.py"))
-    return _hash(file.read_bytes() for file in files)
-
-
-def _hash(parts: Iterable[Any]) -> str:
-    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()
-
-
-def _of_jaxpr(jaxpr: Any, constants: Iterable[Any]) -> str:
-    """Each result is known by the operations that lead to it, and not by their names or order."""
-    inputs = [*jaxpr.constvars, *jaxpr.invars]
-    known = {each: _hash([place, str(each.aval)]) for place, each in enumerate(inputs)}
-    known |= dict(zip(jaxpr.constvars, map(_of_value, constants), strict=False))
-
-    def of(atom: Any) -> str:
-        return _of_value(np.asarray(atom.val)) if isinstance(atom, Literal) else known[atom]
-
-    for equation in jaxpr.eqns:
-        options = {n: _of_value(value) for n, value in equation.params.items() if n != "name"}
-        link = _hash([equation.primitive.name, sorted(options.items()), *map(of, equation.invars)])
-        known |= {each: f"{link} {place}" for place, each in enumerate(equation.outvars)}
-    return _hash(map(of, jaxpr.outvars))
-
-
-def _of_value(value: Any) -> str:
-    if hasattr(value, "eqns"):
-        return _of_jaxpr(getattr(value, "jaxpr", value), getattr(value, "consts", ()))
-    if isinstance(value, tuple | list):
-        return _hash(map(_of_value, value))
-    if hasattr(value, "__array__") and not isinstance(value, type):
-        return data_digest(value if isinstance(value, jax.Array) else np.asarray(value))
-    # A rule for derivatives that was used has left its operations in the program.
-    is_function = callable(value) or hasattr(value, "call_wrapped")
-    return "" if is_function else re.sub(r"0x[0-9a-f]+", "", repr(value))
+    return digest_of(hashlib.sha256(file.read_bytes()).digest() for file in files)
