@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 
@@ -180,10 +181,17 @@ def training_loss(
 
     def loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
         if are_classes(y):
-            return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
+            return _cross_entropy(outputs, y)
         return of_numbers(outputs, y)
 
     return mean_over_positions(loss, outputs, y, is_smooth=True)
+
+
+def _cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
+    """With a mask: a gather and its scatter would be a third of a small step's kernels."""
+    classes = lax.broadcasted_iota(np.int32, logits.shape, logits.ndim - 1)
+    picked = jnp.where(classes == y[..., None], jax.nn.log_softmax(logits), 0).sum(-1)
+    return jnp.where(y.astype(np.int32) < logits.shape[-1], -picked, jnp.nan)
 
 
 def without_missing_slopes(outputs: Tree, y: Tree) -> Tree:

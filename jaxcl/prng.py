@@ -18,6 +18,7 @@ from jaxcl.types import Key, Numeric, Tree
 DEFAULT = "threefry2x32"
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 PARITY = np.uint32(0x1BD11BDA)
+GOLDEN = np.uint32(0x9E3779B9)
 
 
 def unrolled(key: Key) -> Key:
@@ -109,33 +110,34 @@ COEFFICIENTS = (
 
 
 def normal_noise(key: Key, draws: int, like: Tree) -> Tree:
-    """For each array, `draws` of its shape from N(0, 1), which are half of a step of `vi` on a CPU.
+    """For each array, `draws` of its shape from N(0, 1), for the steps of `vi` and its like.
 
-    No certificate rests on them: the engine makes its own draws, with `gaussian_draw`.
+    The hash is quick, and only statistically random. No certificate rests on it: the engine makes
+    its own draws, with `gaussian_draw`.
     """
     leaves, structure = jax.tree.flatten(like)
+    ends = np.cumsum([leaf.size for leaf in leaves], dtype=int).tolist()
+    first, second = jax.random.bits(unrolled(key), (2, draws, 1), np.uint32)
+    bits = mixed(mixed(_counters((1, max(ends, default=0))) * GOLDEN + first) ^ second)
+    # The centres of 2²³ equal parts of (−1, 1).
+    uniform = ((bits >> 9).astype(np.int32) * 2 + (1 - 2**23)).astype(np.float32) * 2.0**-23
+    # Without the barrier, XLA would make a bias's noise again for each example.
+    noise = lax.optimization_barrier(math.sqrt(2) * _inverse_erf(uniform))
+    return structure.unflatten(
+        noise[:, end - leaf.size : end].reshape(draws, *leaf.shape)
+        for leaf, end in zip(leaves, ends, strict=True)
+    )
 
-    def uniforms(key: Key) -> list[jax.Array]:
-        return list(map(_uniform, jax.random.split(key, len(leaves)), leaves))
 
-    def normals(uniforms: list[jax.Array]) -> list[jax.Array]:
-        return [math.sqrt(2) * _inverse_erf(each) for each in uniforms]
-
-    # The loops keep XLA from joining these steps into one slower kernel, and from making a bias's
-    # noise again for each example.
-    together = None if jax.default_backend() == "cpu" else draws
-    drawn = lax.map(uniforms, jax.random.split(unrolled(key), draws), batch_size=together)
-    return jax.tree.unflatten(structure, lax.map(normals, drawn, batch_size=together))
-
-
-def _uniform(key: Key, like: jax.Array) -> jax.Array:
-    dtype = jnp.promote_types(like.dtype, jnp.float32)
-    return jax.random.uniform(key, like.shape, dtype, np.nextafter(dtype.type(-1), dtype.type(0)))
+@jax.jit
+def mixed(word: jax.Array) -> jax.Array:
+    """MurmurHash3's last step."""
+    word = (word ^ word >> 16) * np.uint32(0x85EBCA6B)
+    word = (word ^ word >> 13) * np.uint32(0xC2B2AE35)
+    return word ^ word >> 16
 
 
 def _inverse_erf(x: jax.Array) -> jax.Array:
-    if x.dtype != jnp.float32:
-        return lax.erf_inv(x)
     # `lax.erf_inv` is this with `log1p`, which is slower and adds no precision here.
     depth = -jnp.log(1 - x * x)
     is_central = depth < 5

@@ -98,7 +98,7 @@ def _exported(function: Callable[..., Tree], arguments: Tree) -> tuple[bytearray
 
 
 def _folder() -> Path | None:
-    """Inside JAX's cache, if that is on this machine. Of several devices, results would keep one."""
+    """Inside JAX's cache, if that is local. Of several devices, results would keep one."""
     settings = jax.config.values
     cache = settings["jax_compilation_cache_dir"]
     is_debugging = any(settings[f"jax_{name}"] for name in ("disable_jit", "debug_nans"))

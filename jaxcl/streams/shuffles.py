@@ -9,7 +9,6 @@ from jaxcl import prng
 from jaxcl.types import Key, Numeric
 
 ROUNDS = 24
-GOLDEN = np.uint32(0x9E3779B9)
 
 
 @jax.jit
@@ -22,13 +21,13 @@ def shuffled(key: Key, places: jax.Array, count: Numeric, *salts: Numeric) -> ja
     """
     count, seed = jnp.asarray(count).astype(jnp.uint32), np.uint32(0)
     for word in (*jax.random.key_data(key), *salts):
-        seed = _mixed(seed + jnp.asarray(word).astype(jnp.uint32))
+        seed = prng.mixed(seed + jnp.asarray(word).astype(jnp.uint32))
 
     def swap_or_not(number: jax.Array, place: jax.Array) -> jax.Array:
-        word = _mixed(seed + GOLDEN * number.astype(jnp.uint32))
+        word = prng.mixed(seed + prng.GOLDEN * number.astype(jnp.uint32))
         pivot = lax.rem(word, count)
         partner = lax.select(pivot >= place, pivot - place, pivot + count - place)
-        swaps = _mixed(_mixed(word) ^ lax.max(place, partner)) >= np.uint32(2**31)
+        swaps = prng.mixed(prng.mixed(word) ^ lax.max(place, partner)) >= np.uint32(2**31)
         return lax.select(swaps, partner, place)
 
     # Under `shard_map`, the carry must vary over the same devices from the start.
@@ -52,11 +51,3 @@ def earlier_alike(labels: jax.Array) -> jax.Array:
     order, places = jnp.argsort(labels, stable=True), jnp.arange(len(labels))
     is_first = labels[order] != jnp.roll(labels[order], 1)
     return jnp.zeros_like(places).at[order].set(places - lax.cummax(jnp.where(is_first, places, 0)))
-
-
-@jax.jit
-def _mixed(word: jax.Array) -> jax.Array:
-    """MurmurHash3's last step."""
-    word = (word ^ word >> 16) * np.uint32(0x85EBCA6B)
-    word = (word ^ word >> 13) * np.uint32(0xC2B2AE35)
-    return word ^ word >> 16
