@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.settings import Settings
@@ -22,6 +21,7 @@ from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.identity import identity
 from jaxcl.engine.memory import bytes_a_run
 from jaxcl.engine.plan import later_share
+from jaxcl.engine.processes import in_every_process
 from jaxcl.engine.results import Run
 from jaxcl.engine.run_state import results_of, resume, software_and_devices, stored_history
 from jaxcl.engine.traced_identity import traced_identity
@@ -184,10 +184,8 @@ def _without_data_name(configuration: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_agreement(runs: list[Run]) -> None:
-    if jax.process_count() > 1:
-        finished = multihost_utils.process_allgather(np.int32(max(run.tasks for run in runs)))
-        if np.ptp(finished) > 0:
-            raise InputError("to resume on several machines, each must see the same folder.")
+    if np.ptp(in_every_process(max(run.tasks for run in runs))) > 0:
+        raise InputError("to resume on several machines, each must see the same folder.")
 
 
 class _Saver:

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxcl.engine.frozen import weights_in
+from jaxcl.engine.processes import in_every_process
 from jaxcl.errors import InputError
 from jaxcl.limits import is_out_of_memory, memory_limit, require_fits
 from jaxcl.types import Tree
@@ -20,14 +19,7 @@ SMALLER = "Use a smaller model, buffer or batch"
 def device_limit(default: int | None = None) -> int:
     """The least of any process's. Without a `default`, a CPU has that of its process."""
     stated = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return int(_in_every_process(stated or default or memory_limit()).min())
-
-
-def _in_every_process(size: float) -> np.ndarray:
-    """Machines may differ, and must all take the same decisions. All of them must ask."""
-    if jax.process_count() == 1:
-        return np.array([size])
-    return multihost_utils.process_allgather(np.float32(size))
+    return int(in_every_process(stated or default or memory_limit()).min())
 
 
 def count_bytes(tree: Tree) -> int:
@@ -62,10 +54,10 @@ def program_bytes(traced: Any) -> float:
     except jax.errors.JaxRuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        return float(_in_every_process(math.inf).max())
+        return float(in_every_process(math.inf).max())
     parts = "argument", "output", "temp"
     needed = 0 if use is None else sum(getattr(use, f"{part}_size_in_bytes") for part in parts)
-    return float(_in_every_process(needed).max())
+    return float(in_every_process(needed).max())
 
 
 def require_room_for_program(needed_bytes: float, limit: int) -> None:
