@@ -4,14 +4,12 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 
+from jaxcl import cgroups
 from jaxcl.errors import InputError, RunError
 
-# Where Linux states a container's limit, under versions 2 and 1 of its control groups.
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # XLA has no class for it, and its status depends on where the allocation failed.
 EXHAUSTED = re.compile(r"[A-Z_]+: .*((?i:out.of.memory)|Failed to allocate)", re.DOTALL)
 
@@ -22,9 +20,7 @@ class OutOfMemoryError(RunError):
 
 def memory_limit() -> int:
     """The most bytes that this process may hold: the machine's, its container's or its own."""
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
-    stated = (path.read_text().strip() for path in map(Path, CONTAINER_LIMITS) if path.is_file())
-    limits += [int(text) for text in stated if text.isdecimal()]
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total, *cgroups.memory_limits()]
     if sys.platform == "linux":
         limits += [
             psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)

@@ -9,7 +9,7 @@ import jaxcl
 
 SOURCE = Path(jaxcl.__file__).parent
 SHARED = {"types", "errors", "lazy", "limits", "options", "losses", "progress"}
-SHARED |= {"outputs", "prng", "precision", "threads", "logits"}
+SHARED |= {"outputs", "prng", "precision", "threads", "logits", "cgroups"}
 LEARNING = {"bounds", "data", "streams", "models", "learners"}
 MAY_IMPORT = {
     "bounds": set(),

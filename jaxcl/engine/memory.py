@@ -17,9 +17,9 @@ SMALLER = "Use a smaller model, buffer or batch"
 
 
 def device_limit(default: int | None = None) -> int:
-    """The least of any process's. Without a `default`, a CPU has that of its process."""
+    """The least of any process's. A CPU has that of its process, or `default` if that is less."""
     stated = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return int(in_every_process(stated or default or memory_limit()).min())
+    return int(in_every_process(stated or min(default or math.inf, memory_limit())).min())
 
 
 def count_bytes(tree: Tree) -> int:

@@ -101,15 +101,6 @@ def test_seeds_in_waves_give_the_same_results(digits_folder, capsys, monkeypatch
     assert (capsys.readouterr().out, sizes) == (together, [2, 2, 1])
 
 
-def test_the_limit_is_the_containers_if_that_is_lower(tmp_path, monkeypatch):
-    (tmp_path / "unlimited").write_text("max\n")
-    (tmp_path / "limited").write_text("1048576\n")
-    monkeypatch.setattr(
-        limits, "CONTAINER_LIMITS", [tmp_path / name for name in ("unlimited", "limited", "absent")]
-    )
-    assert limits.memory_limit() == 2**20
-
-
 def small_state_large_activations(own, _):
     activations = own + jnp.arange(2.0**18) % 3  # 1 MiB, which a sort keeps from being fused away
     return jnp.sort(activations)[2**17]
