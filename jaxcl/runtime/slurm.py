@@ -1,6 +1,10 @@
 """Which GPUs are a SLURM task's own. JAX assumes one each, with all of the node's in view."""
 
+import re
 from collections.abc import Mapping
+
+# As in `gres/gpu:2` and `cpu=4,gres/gpu:h100=2`. Older releases write `gres:gpu:2`.
+GPUS_IN_TRES = re.compile(r"gres[/:]gpu(?::[^,:=]+)?[:=](\d+)(?:,|$)")
 
 
 def local_devices(environment: Mapping[str, str]) -> list[int] | None:
@@ -9,10 +13,18 @@ def local_devices(environment: Mapping[str, str]) -> list[int] | None:
     if not visible:
         return None
     tasks, own = _tasks_on_this_node(environment), int(environment["SLURM_LOCALID"])
-    # Such a task is bound to its GPUs, and does not see the others'.
-    if visible < tasks or environment.get("SLURM_GPUS_PER_TASK", "").split(":")[-1] == str(visible):
+    if _is_bound(environment, visible, tasks):
         return list(range(visible))
     return list(range(own * visible // tasks, (own + 1) * visible // tasks))
+
+
+def _is_bound(environment: Mapping[str, str], visible: int, tasks: int) -> bool:
+    """Whether the task sees only its own GPUs."""
+    each = GPUS_IN_TRES.findall(environment.get("SLURM_TRES_PER_TASK", ""))
+    each.append(environment.get("SLURM_GPUS_PER_TASK", "").split(":")[-1])
+    on_node = environment.get("SLURM_GPUS_ON_NODE", "")
+    has_room_for_all = on_node.isdecimal() and visible * tasks <= int(on_node)
+    return visible < tasks or str(visible) in each or has_room_for_all
 
 
 def _tasks_on_this_node(environment: Mapping[str, str]) -> int:

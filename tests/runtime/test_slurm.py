@@ -25,3 +25,20 @@ def test_each_task_takes_its_share(tasks_per_node, node, visible, gpus_per_task,
     }
     found = [local_devices(step | {"SLURM_LOCALID": str(task)}) for task in range(len(shares))]
     assert found == shares
+
+
+@pytest.mark.parametrize(
+    ("variables", "share"),
+    [
+        pytest.param({"GPUS_ON_NODE": "4"}, [2, 3], id="--gpus-per-node=4"),
+        pytest.param({"GPUS_ON_NODE": "8"}, [0, 1, 2, 3], id="--gpus-per-node=8 --gpu-bind"),
+        pytest.param({"GPUS_ON_NODE": "4", "GPUS_PER_TASK": "2"}, [2, 3], id="--gpu-bind=none"),
+        pytest.param({"TRES_PER_TASK": "gres/gpu:4"}, [0, 1, 2, 3], id="--tres-per-task"),
+        pytest.param({"TRES_PER_TASK": "gres/gpu:h100=4,cpu=2"}, [0, 1, 2, 3], id="with a type"),
+        pytest.param({"TRES_PER_TASK": "cpu=4,gres/gpu=2"}, [2, 3], id="four cores"),
+    ],
+)
+def test_the_second_of_two_tasks_that_sees_four_gpus(variables, share):
+    step = {"STEP_TASKS_PER_NODE": "2", "NODEID": "0", "LOCALID": "1"} | variables
+    named = {f"SLURM_{name}": value for name, value in step.items()}
+    assert local_devices(named | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}) == share
