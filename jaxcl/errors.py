@@ -1,4 +1,4 @@
-"""The two kinds of failure, and the checks on arguments that raise the first."""
+"""The ways in which work ends early, and the checks on arguments that raise `InputError`."""
 
 import difflib
 import math
@@ -13,6 +13,8 @@ __all__ = ["InputError", "RunError"]
 OTHER_NAMES = {"er": "replay", "lr": "learning_rate"}
 """Usual names, whose nearest spelling would be the wrong choice."""
 LARGEST_COUNT = 10**19
+TERMINATED = 143
+"""The exit status that a shell gives a process that SIGTERM has ended."""
 # A `Path` has lost one of the two slashes. One letter is a drive.
 URI = re.compile(r"([A-Za-z][\w+.:-]+:)[/\\]+(.*)", re.DOTALL)
 
@@ -23,6 +25,17 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that started and could not finish."""
+
+
+class Terminated(SystemExit):
+    """A SIGTERM has stopped the work. Of a job's processes, only the first has a message."""
+
+    def __init__(self, message: str, is_abrupt: bool = False) -> None:
+        super().__init__(TERMINATED)
+        self.message, self.is_abrupt = message, is_abrupt
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:

@@ -19,7 +19,7 @@ from jaxcl.cli.experiment_file import names_a_file, with_experiment_file
 from jaxcl.cli.failures import INTERRUPTED, explain, leave
 from jaxcl.cli.messages import with_flags
 from jaxcl.cli.parser import Parser
-from jaxcl.errors import local_path
+from jaxcl.errors import TERMINATED, Terminated, local_path
 
 __all__ = ["main"]
 
@@ -80,6 +80,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             # On its way out, Python would wait for the compiled program that is running.
             os._exit(status)
         return status
+    except Terminated as stop:
+        leave(TERMINATED, str(stop))
+        if argv is None and stop.is_abrupt:
+            os._exit(TERMINATED)
+        return TERMINATED
     except Exception as error:
         if sys.flags.dev_mode:
             traceback.print_exc()

@@ -102,6 +102,8 @@ def _join(cluster: Cluster) -> None:
         _require_free(bind)
     # If they shared the tuning of kernels, they would wait for one that has the program cached.
     add_xla_flags("joining other processes", "--xla_gpu_shard_autotuning=false")
+    # Its handler would replace ours, and only takes note of a SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
     _keep_standard_output_for_python()
     watch = threading.Timer(seconds, _give_up, [seconds, address])
     watch.start()

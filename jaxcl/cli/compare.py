@@ -14,6 +14,7 @@ from jaxcl.comparing.description import describe_comparison
 from jaxcl.comparing.means import PROVED
 from jaxcl.comparing.results import FORMATS, Comparison
 from jaxcl.comparing.running import AUTO, MAX_SEEDS, compare, compare_entries
+from jaxcl.engine.sigterm import stops_the_command
 from jaxcl.errors import InputError, require_choice
 from jaxcl.options import declared, picked
 from jaxcl.report.measures import HEADINGS
@@ -47,6 +48,7 @@ def add_arguments(parser: Parser) -> None:
     parser.set_defaults(tables={})
 
 
+@stops_the_command()
 def execute(arguments: argparse.Namespace) -> int:
     flags = experiment_flags(arguments)
     require_choice("format", flags.get("format", "text"), FORMATS)

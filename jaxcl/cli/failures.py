@@ -33,7 +33,8 @@ def explain(error: Exception) -> tuple[int, str]:
 
 def leave(status: int, message: str) -> int:
     with suppress(OSError):
-        print(f"jaxcl: {message}", file=sys.stderr)
+        if message:
+            print(f"jaxcl: {message}", file=sys.stderr)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -15,6 +15,7 @@ from jaxcl.cli.terminal import show
 from jaxcl.engine import Run
 from jaxcl.engine.experiment import Experiment
 from jaxcl.engine.running import announce_loaded, carry_out, plan_sweep
+from jaxcl.engine.sigterm import stops_the_command
 from jaxcl.report.sweeps import describe_sweep, save_summary
 from jaxcl.store.checkpoints import Checkpoints
 
@@ -38,6 +39,7 @@ def _in_blocks(experiment: Experiment) -> str:
     return f"{experiment.tasks:,} tasks{size}. All train, and the later ones are scored first."
 
 
+@stops_the_command()
 def execute(arguments: argparse.Namespace) -> int:
     flags, out = experiment_flags(arguments), arguments.out
     if asks_for_audit(flags):

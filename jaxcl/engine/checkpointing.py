@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxcl.bounds.dependence import dependence_warnings
 from jaxcl.bounds.settings import Settings
+from jaxcl.engine import sigterm
 from jaxcl.engine.driver import DivergenceError
 from jaxcl.engine.evaluation import own_examples
 from jaxcl.engine.experiment import Experiment
@@ -25,7 +26,7 @@ from jaxcl.engine.processes import in_every_process
 from jaxcl.engine.results import Run
 from jaxcl.engine.run_state import results_of, resume, software_and_devices, stored_history
 from jaxcl.engine.traced_identity import traced_identity
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, Terminated
 from jaxcl.learners import LEARNERS
 from jaxcl.limits import require_fits
 from jaxcl.store.configurations import as_stored, first_difference
@@ -95,7 +96,7 @@ def saved_in(
         stored = dataclasses.replace(stored, software=software)
     is_checked = stored.software.get(PROGRAM, {}).get("digest") == program["digest"]
 
-    with ExitStack() as stack:
+    with sigterm.deferred(), ExitStack() as stack:
         if jax.process_index() == 0:
             stack.enter_context(opened.locked())
         _require_agreement(runs)
@@ -104,10 +105,19 @@ def saved_in(
             if saver.unfinished:
                 saver.save("started" if opened.stored is None else "resumed")
             yield Opened(runs, saver.offer, is_checked)
-        except (KeyboardInterrupt, DivergenceError) as stop:
+        except (KeyboardInterrupt, Terminated, DivergenceError) as stop:
             saver.save("diverged" if isinstance(stop, DivergenceError) else "interrupted", True)
+            # Every process comes here, so none leaves before the first has written.
+            if not isinstance(stop, KeyboardInterrupt):
+                sigterm.stop_if_asked(_how_far(folder, saver.runs))
             raise
         saver.save("finished", with_ledgers=True)
+        sigterm.stop_if_asked(_how_far(folder, saver.runs))
+
+
+def _how_far(folder: str | os.PathLike[str], runs: list[Run]) -> str:
+    tasks = min((run.tasks for run in runs if not run.diverged), default=runs[0].tasks)
+    return f"{folder} holds {tasks:,} of {runs[0].experiment.tasks:,} tasks: run again to resume."
 
 
 def _added(fresh: Run, first: Settings, place: int) -> Run:

@@ -16,6 +16,7 @@ from jaxcl.engine.placement import Layout, choose_layout
 from jaxcl.engine.results import Run
 from jaxcl.engine.reuse import Audit
 from jaxcl.engine.run_options import Callback
+from jaxcl.engine.sigterm import stop_if_asked
 from jaxcl.engine.task_scan import Scanned
 from jaxcl.engine.task_step import Carry, Keys, seed_key
 from jaxcl.errors import RunError
@@ -109,6 +110,7 @@ def advance(
     """
     runs = list(runs)
     while behind := [i for i, run in enumerate(runs) if not run.diverged and run.tasks < stop]:
+        stop_if_asked()
         start = min(runs[i].tasks for i in behind)
         experiment = next(runs[i].experiment for i in behind if runs[i].tasks == start)
         alike = [i for i, run in enumerate(runs) if run.experiment is experiment]
