@@ -79,6 +79,13 @@ TINY = {
     "python -m experiments.vision table2": Tiny(
         r"Replay \| 1 of 2", f"{VISION_TABLE} split-imagenet/replay --imagenet twice.npz"
     ),
+    "python -m experiments.vision tables": Tiny(
+        r"(?s)EWC \| 1 of 2.*Replay \| 1 of 2",
+        f"{VISION_TABLE} split-mnist/ewc split-imagenet/replay --imagenet twice.npz",
+    ),
+    "python -m experiments.vision variations": Tiny(
+        r"`unchanged` \| 1 to 1", f"{VISION} --only unchanged --tasks 1"
+    ),
     "python -m experiments.vision figures": Tiny("figure3_small.png", "--results results"),
     "python -m experiments.vision docs": Tiny(r"\A\Z", "--page paper.md"),
     "python -m experiments.presets": Tiny(

@@ -1,4 +1,4 @@
-"""The paper's vision experiments: `python -m experiments.vision table1|table2|figures|docs`."""
+"""The paper's vision experiments: `python -m experiments.vision --help` lists the commands."""
 
 from experiments.vision.command import main
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import optax
 
+from experiments.vision.minibatch_ewc import minibatch_ewc
 from experiments.vision.split_imagenet import GroupsWithHeads, fine_tuning_sgd
 from jaxcl import learners, models, streams
 from jaxcl.data import Dataset
@@ -22,6 +23,7 @@ SEEDS = {
 }
 STREAMS = {"permuted": streams.permuted, "split": streams.split, "groups": GroupsWithHeads}
 MODELS = {"cnn": models.cnn, "resnet18": models.resnet18, "linear": models.linear}
+LEARNERS = {**learners.LEARNERS, "minibatch ewc": minibatch_ewc}
 OPTIMIZERS = {"adam": optax.adam, "fine-tuning sgd": fine_tuning_sgd}
 SMOKE_TRAINING = {"learning_rate": 0.03, "batch_size": 32, "epochs": 20}
 
@@ -62,9 +64,11 @@ class Cell:
         roles = {"protocol": "paper", "official_test": False}
         return STREAMS[self.stream](dataset, **roles, **self.stream_options)
 
-    def make_learner(self) -> PlainLearner:
+    def make_learner(self, weights: str | None = None) -> PlainLearner:
+        """`weights` is a local copy of ResNet-18's, for a machine that cannot download them."""
+        given = {"weights": weights} if weights and self.model == "resnet18" else {}
         options = self.learner_options | {"optimizer": OPTIMIZERS[self.optimizer]}
-        return learners.LEARNERS[self.learner](MODELS[self.model](heads="task"), **options)
+        return LEARNERS[self.learner](MODELS[self.model](heads="task", **given), **options)
 
 
 def cells(table: str, scale: str) -> list[Cell]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.markdown import markdown, refilled
-from experiments.vision import printed, quantities
+from experiments.vision import printed, quantities, variations
 from experiments.vision.cells import SEEDS, Cell, cells
 from experiments.vision.figures import FIGURES, figure_path, seeds_by_method
 from experiments.vision.measuring import Entry
@@ -140,6 +140,8 @@ def block_text(name: str, results: Path) -> str | None:
     kind, _, scale = name.partition(" ")
     if kind == "figures":
         return _figure_links(results, scale)
+    if kind == "variations":
+        return variations.report(results, scale)
     return report(results, kind, scale) if kind in SEEDS else None
 
 
