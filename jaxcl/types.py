@@ -364,6 +364,8 @@ class Backbone(NamedTuple):
     blank: Callable[[Tree], Array]
     """`blank(weights)` is a token that says nothing, such as a grey patch."""
     heads: str = "shared"
+    for_training: Callable[[Tree], Tree] | None = None
+    """Optional: `for_training(weights)` gives those that training steps use while it is frozen."""
 
 
 class Model(NamedTuple):

@@ -37,6 +37,7 @@ def pytest_configure(config):
     if not checkout.is_installed():
         checkout.run_without_installing()
     config.addinivalue_line("markers", "slow: compiles much, so the quick tier leaves it out")
+    config.addinivalue_line("markers", "h100: compiles for an H100, with JAX's CUDA plugin")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -50,14 +50,17 @@ def program_bytes(traced: Any) -> float:
     It is infinite if compiling runs out of memory, as it can when a GPU tries its kernels.
     """
     try:
-        use = traced.lower().compile().memory_analysis()
+        compiled = traced.lower().compile()
     except jax.errors.JaxRuntimeError as error:
         if not is_out_of_memory(error):
             raise
         return float(in_every_process(math.inf).max())
-    parts = "argument", "output", "temp"
-    needed = 0 if use is None else sum(getattr(use, f"{part}_size_in_bytes") for part in parts)
-    return float(in_every_process(needed).max())
+    return float(in_every_process(planned_bytes(compiled)).max())
+
+
+def planned_bytes(compiled: Any) -> int:
+    use, parts = compiled.memory_analysis(), ("argument", "output", "temp")
+    return 0 if use is None else sum(getattr(use, f"{part}_size_in_bytes") for part in parts)
 
 
 def require_room_for_program(needed_bytes: float, limit: int) -> None:

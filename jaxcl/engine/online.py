@@ -170,6 +170,7 @@ def _in_stretches(
             lambda index, carry: one_step(start + index, carry),
             carry,
             skip=True,
+            never_ask=True,
         )
         return carry, look(carry, place, end)
 

@@ -10,6 +10,7 @@ import optax
 from jaxcl.errors import InputError
 from jaxcl.learners.training import Trained
 from jaxcl.models.heads import with_heads
+from jaxcl.models.wrapping import training_with
 from jaxcl.types import Additions, Encoded, Key, Model, Spec, TaskInfo, Tree, Weights
 
 PRETRAINED = "pretrained"
@@ -59,6 +60,8 @@ def extension(
 
         kept = "name", "pretrained_on", "pretrained", "history", "options", "backbone"
         trunk = Model(init_trunk, apply, **{field: getattr(model, field) for field in kept})
+        if model.backbone and (rounded := model.backbone.for_training):
+            trunk = training_with(trunk, lambda own: own | {PRETRAINED: rounded(own[PRETRAINED])})
         headed = with_heads(trunk, model.backbone.heads if model.backbone else "shared")
 
         def init_whole(key: Key, spec: Spec) -> Weights:

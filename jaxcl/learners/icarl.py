@@ -17,6 +17,7 @@ from jaxcl.learners.class_means import (
     with_nearest_mean,
 )
 from jaxcl.learners.composition import compose, composed_learner
+from jaxcl.learners.loops import repeat
 from jaxcl.learners.minibatches import masked_mean
 from jaxcl.learners.part import Examples, Now, Part
 from jaxcl.options import recorded
@@ -53,7 +54,8 @@ def herding_ranks(features: jax.Array, y: jax.Array, classes: int, turns: Any) -
         rows = jnp.where(is_free.any(0), best, len(y))
         return ranks.at[rows].set(turn, mode="drop"), lacking - features[best]
 
-    return lax.fori_loop(0, turns, take, (jnp.full(len(y), -1), jnp.zeros_like(means)))[0]
+    first = jnp.full(len(y), -1), jnp.zeros_like(means)
+    return repeat(jnp.minimum(turns, len(y)), len(y), take, first)[0]
 
 
 def _features(now: Now, x: Tree, mask: jax.Array) -> jax.Array:

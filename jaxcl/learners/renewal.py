@@ -59,9 +59,10 @@ def when(is_due: jax.Array, change: Callable[[jax.Array, Tree], Tree], arrays: T
     """`change(0, arrays)`, if it is due.
 
     A loop of one turn or none works in place, where `lax.cond` would copy at every step. Costly
-    work must use the 0, or XLA moves it out of the loop and does it every time.
+    work must use the 0, or XLA moves it out of the loop and does it every time. A GPU does so
+    anyway, which spares it asking its host.
     """
-    return repeat(is_due.astype(jnp.int32), 1, change, arrays, skip=True)
+    return repeat(is_due.astype(jnp.int32), 1, change, arrays, skip=True, never_ask=True)
 
 
 def layers_of(now: Now, given: Sequence[Layer] | None) -> Sequence[Layer]:

@@ -1,6 +1,8 @@
 """The pieces of a transformer's layer. Matrices are (outputs, inputs), as PyTorch stores them."""
 
+import functools
 import math
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -45,8 +47,10 @@ def attention(
 
     starts = None if starts is None else starts.repeat(heads, 0)
     each = by_head(queries) / math.sqrt(size), by_head(keys), by_head(values), starts
-    is_long = jax.default_backend() == "cpu" and asking.shape[1] >= LONG_SEQUENCE
-    mixed = lax.map(attend, each) if is_long else attend(each)
+    if asking.shape[1] < LONG_SEQUENCE:
+        mixed = attend(each)
+    else:
+        mixed = lax.platform_dependent(each, cpu=functools.partial(lax.map, attend), default=attend)
     mixed = mixed.reshape(batch, heads, -1, size).transpose(0, 2, 1, 3)
     return dense(layer["mix"], mixed.reshape(asking.shape))
 
@@ -70,7 +74,10 @@ def exact_gelu(x: jax.Array) -> jax.Array:
 
 def dense(layer: Tree, x: jax.Array) -> jax.Array:
     rows = x.reshape(-1, x.shape[-1])
-    outputs = rows @ layer["weight"].T
+    if (weight := layer["weight"]).dtype == jnp.bfloat16:
+        outputs = (rows.astype(weight.dtype) @ weight.T).astype(x.dtype)
+    else:
+        outputs = rows @ weight.T
     if "bias" in layer:
         outputs += layer["bias"][None]
     if DOWN in layer:
@@ -78,6 +85,14 @@ def dense(layer: Tree, x: jax.Array) -> jax.Array:
     if "scale" in layer:
         outputs *= layer["scale"][None]
     return outputs.reshape(*x.shape[:-1], -1)
+
+
+def in_bfloat16(layers: Tree, matrices: Iterable[str]) -> Tree:
+    """`layers`, whose products with these matrices `dense` then takes in bfloat16."""
+    return layers | {
+        name: layers[name] | {"weight": layers[name]["weight"].astype(jnp.bfloat16)}
+        for name in matrices
+    }
 
 
 def normalise(epsilon: float, norm: Tree, x: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxcl.models.native_convolution import native_convolution
 from jaxcl.models.transforms import spectral_convolution, winograd_convolution
 from jaxcl.types import Tree
 
@@ -42,9 +43,15 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str | in
         pads = lax.padtype_to_pads(x.shape[:2], kernel.shape[:2], strides, padding)
     else:
         pads = [(padding, padding)] * 2
-    if jax.default_backend() != "cpu":
-        layout = "HWNC", "HWIO", "HWNC"
-        return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+    on_a_cpu = functools.partial(convolution_by_products, stride=stride, pads=pads)
+    native = functools.partial(native_convolution, strides=strides, pads=pads)
+    return lax.platform_dependent(x, kernel, cpu=on_a_cpu, default=native)
+
+
+def convolution_by_products(
+    x: jax.Array, kernel: jax.Array, stride: int = 1, pads: Tree = ((0, 0), (0, 0))
+) -> jax.Array:
+    """`convolve`, as a CPU does it."""
     x = jnp.pad(x, [*pads, (0, 0), (0, 0)])
     if stride == 1 and _suits_winograd(x.shape, kernel.shape):
         return winograd_convolution(x, kernel)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcl.models.convolution import FEW_CHANNELS, patches, stretches, window_places
+from jaxcl.models.convolution import FEW_CHANNELS, stretches, window_places
 from jaxcl.models.pooling import unpooled
 
 EXAMPLES_IN_CACHE = 4
@@ -19,13 +19,20 @@ MOST_WINDOWS_UNROLLED = 36
 def kernel_squares(
     x: jax.Array, kernel: jax.Array, winners: jax.Array, pulled: jax.Array
 ) -> jax.Array:
-    window = kernel.shape[:2]
-    if jax.default_backend() != "cpu":
-        gradients = jnp.einsum("hwbk,hwbo->bko", patches(x, window), unpooled(pulled, winners))
-        return (gradients**2).sum(0).reshape(kernel.shape)
     is_small = pulled.shape[0] * pulled.shape[1] <= MOST_WINDOWS_UNROLLED
     way = _at_the_winners if is_small and x.shape[3] > FEW_CHANNELS else _by_products
-    return way(x, window, winners, pulled)
+    given = x, kernel.shape[:2], winners, pulled
+    return lax.platform_dependent(cpu=lambda: way(*given), default=lambda: _at_once(*given))
+
+
+def _at_once(
+    x: jax.Array, window: tuple[int, ...], winners: jax.Array, pulled: jax.Array
+) -> jax.Array:
+    slopes = unpooled(pulled, winners)
+    places = window_places(x.shape[1], window, slopes.shape[:2])
+    windows, slopes = (a.reshape(-1, *a.shape[2:]) for a in (x, slopes))
+    gradients = jnp.einsum("wpbi,pbo->bwio", windows[places], slopes)
+    return (gradients**2).sum(0).reshape(*window, *gradients.shape[2:])
 
 
 def _at_the_winners(

@@ -15,6 +15,7 @@ from jaxcl.models.convolution import (
     transposed_matmul,
     window_places,
 )
+from jaxcl.models.native_convolution import native_convolution
 
 Pooled = tuple[jax.Array, jax.Array]
 """Each window's largest value, and its place in the window, from 0 to 3 by rows."""
@@ -24,9 +25,14 @@ KEEP_WINNERS = jax.checkpoint_policies.save_only_these_names("winners")
 
 def pooled_convolution(x: jax.Array, kernel: jax.Array) -> Pooled:
     """`max_pool(convolve(x, kernel))`, with no padding."""
-    if x.shape[3] > FEW_CHANNELS or jax.default_backend() != "cpu":
+    if x.shape[3] > FEW_CHANNELS:
         return max_pool(convolve(x, kernel))
+    return lax.platform_dependent(
+        x, kernel, cpu=_by_rows, default=lambda *both: max_pool(native_convolution(*both))
+    )
 
+
+def _by_rows(x: jax.Array, kernel: jax.Array) -> Pooled:
     (height, width, batch, inputs), (rows, columns, _, outputs) = x.shape, kernel.shape
     # Windows run on past the end of a row, so that what each weight reads is one stretch.
     planes = jnp.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]).transpose(3, 0, 1, 2).ravel()

@@ -57,6 +57,18 @@ def wrapped(
     )
 
 
+def training_with(model: Model, rounded: Callable[[Tree], Tree] | None) -> Model:
+    """A model whose training steps, and nothing else, see `rounded(weights.frozen)`."""
+    if rounded is None:
+        return model
+
+    def apply_training(weights: Weights, info: TaskInfo, x: Tree, key: Key) -> Tree:
+        outputs = model.apply(weights._replace(frozen=rounded(weights.frozen)), info, x)
+        return outputs, weights.frozen
+
+    return model._replace(apply_training=apply_training)
+
+
 @recorded()
 def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
     """The model with only some `weights` trained, beside any heads. The others are frozen.

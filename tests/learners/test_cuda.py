@@ -1,4 +1,4 @@
-"""Every learner's whole program lowers for CUDA, by a GPU's branches. Nothing is compiled."""
+"""Every learner's whole program lowers for CUDA by a GPU's branches, whatever the host has."""
 
 import jax
 import numpy as np
@@ -9,16 +9,6 @@ from jaxcl import learners, models, streams
 from tests.encoders import ON_A_BACKBONE, learner_named
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def as_on_a_gpu():
-    """A trace that JAX has kept took the other device's branches."""
-    jax.clear_caches()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: "gpu")
-        yield
-    jax.clear_caches()
 
 
 @pytest.fixture(scope="module")

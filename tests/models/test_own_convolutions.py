@@ -10,6 +10,7 @@ from jaxcl import models
 from jaxcl.models.adapters.convolutions import with_fast_convolutions
 from jaxcl.types import Spec, TaskInfo
 from tests.models.test_convolution import assert_same_function, normal
+from tests.platforms import other_branches
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's are replaced")
 
@@ -17,7 +18,7 @@ NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
 
 
 def is_native(function, *arguments):
-    return "conv_general_dilated" in str(jax.make_jaxpr(function)(*arguments))
+    return "stablehlo.convolution" in jax.jit(function).lower(*arguments).as_text()
 
 
 def replaced(function):
@@ -43,6 +44,9 @@ def test_a_replaced_convolution_has_the_same_value_and_gradient(
     arguments = normal(*image), normal(*kernel)
     assert not is_native(replaced(native), *arguments)
     assert_same_function(replaced(native), native, *arguments)
+    with other_branches():
+        assert is_native(replaced(native), *arguments)
+        assert_same_function(replaced(native), native, *arguments)
 
 
 def convolved(x, kernel):

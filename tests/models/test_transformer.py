@@ -123,6 +123,7 @@ def test_it_works_under_a_users_jit_vmap_and_grad(encoders, tokens):
         ("vit", {"lora": 0}, IMAGES, "lora must be a whole number"),
         ("vit", {"lora": 9}, IMAGES, "above the limit of 8"),
         ("vit", {"lora": 2, "frozen": True}, IMAGES, "drop one"),
+        ("vit", {"bfloat16": True}, IMAGES, "Add `lora` or `frozen`"),
     ],
 )
 def test_bad_options_and_inputs_are_refused(encoders, kind, options, spec, message):

@@ -1,7 +1,8 @@
-"""Swaps a user's convolutions for `convolve` on a CPU, where XLA's own are slow inside a scan."""
+"""Swaps a user's convolutions for forms that are fast in a CPU's scan and under a GPU's `vmap`."""
 
 import functools
 import math
+import typing
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,15 +13,14 @@ from jax import lax
 from jax.extend import core
 from jax.extend.core import primitives
 
-from jaxcl.models.convolution import convolve, shifts
+from jaxcl.models.convolution import convolution_by_products, shifts
 from jaxcl.models.jaxprs import as_traced, evaluate
+from jaxcl.models.native_convolution import with_grouped_slope
 from jaxcl.types import Tree
 
 
 def with_fast_convolutions(function: Callable[[], Tree]) -> Tree:
     """`function()`, which differs only in its rounding."""
-    if jax.default_backend() != "cpu":
-        return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(closed.jaxpr, closed.consts))
 
@@ -45,15 +45,29 @@ def _apply(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
             inner = functools.partial(_evaluate, options["jaxpr"], ())
             return jax.checkpoint(inner, policy=options["policy"])(*inputs)
         if primitive is primitives.conv_general_dilated_p and _is_supported(equation):
-            result: Any = equation.outvars[0].aval
-            return [_convolution(*inputs, **options).astype(result.dtype)]
-        warnings.warn(
-            "on a CPU, XLA's convolutions are slow inside a scan. jaxcl replaces those of one or "
-            "two dimensions, but not in a loop, a branch or a custom derivative of your own. "
-            "There, call jaxcl.models.conv2d.",
-            stacklevel=1,
-        )
+            return [_by_platform(equation, *inputs)]
+        if jax.default_backend() == "cpu":
+            warnings.warn(
+                "on a CPU, XLA's convolutions are slow inside a scan. jaxcl replaces those of one "
+                "or two dimensions, but not in a loop, a branch or a custom derivative of your "
+                "own. There, call jaxcl.models.conv2d.",
+                stacklevel=1,
+            )
     return as_traced(equation, inputs)
+
+
+def _by_platform(equation: core.JaxprEqn, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    options, result = equation.params, typing.cast(Any, equation.outvars[0].aval)
+
+    def on_a_cpu() -> jax.Array:
+        return _convolution(x, kernel, **options).astype(result.dtype)
+
+    def native() -> jax.Array:
+        if options["feature_group_count"] > 1:
+            return as_traced(equation, [x, kernel])[0]
+        return with_grouped_slope(x, kernel, **options)
+
+    return lax.platform_dependent(cpu=on_a_cpu, default=native)
 
 
 def _is_supported(equation: core.JaxprEqn) -> bool:
@@ -89,7 +103,7 @@ def _spread(x: jax.Array, dilations: Sequence[int], pads: Sequence[Sequence[int]
 
 def _in_groups(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
     if groups == 1:
-        return convolve(x, kernel, stride)
+        return convolution_by_products(x, kernel, stride)
     if kernel.shape[2] == 1:  # depthwise, which mixes no channels
         x = jnp.repeat(x, kernel.shape[3] // groups, axis=3)
         pairs = zip(
@@ -99,5 +113,5 @@ def _in_groups(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax
         )
         return functools.reduce(jnp.add, (shifted * weights for shifted, weights in pairs))
     apart = (a.reshape(*a.shape[:3], groups, -1) for a in (x, kernel))
-    result = jax.vmap(functools.partial(convolve, stride=stride), 3, 3)(*apart)
+    result = jax.vmap(functools.partial(convolution_by_products, stride=stride), 3, 3)(*apart)
     return result.reshape(*result.shape[:3], -1)

@@ -7,19 +7,24 @@ import jax
 
 from jaxcl.errors import InputError, require_count
 from jaxcl.logits import Logits
+from jaxcl.models.blocks import in_bfloat16
 from jaxcl.models.decoders.network import decode
 from jaxcl.models.decoders.reading import read_weights
 from jaxcl.models.decoders.saving import save
 from jaxcl.models.decoders.settings import DEFAULT_WEIGHTS, Checkpoint, find
 from jaxcl.models.decoders.tokens import Tokeniser
 from jaxcl.models.low_rank import merged, new_adapter
+from jaxcl.models.wrapping import training_with
 from jaxcl.options import recorded
-from jaxcl.types import Key, Model, Spec, TaskInfo, Weights
+from jaxcl.types import Key, Model, Spec, TaskInfo, Tree, Weights
 
 
 @recorded()
 def language_model(
-    weights: str | os.PathLike[str] = DEFAULT_WEIGHTS, *, lora: int | None = None
+    weights: str | os.PathLike[str] = DEFAULT_WEIGHTS,
+    *,
+    lora: int | None = None,
+    bfloat16: bool = False,
 ) -> Model:
     """A GPT-2 or a Llama, which predicts each next token. By default every weight trains.
 
@@ -28,7 +33,11 @@ def language_model(
             folder in its layout. `NAME@REVISION` pins it.
         lora: the rank of adapters (Hu et al., 2021), which alone train. Each of the layers'
             matrices W acts as W + BA, and B starts at 0.
+        bfloat16: training multiplies by the frozen layers' matrices in bfloat16. The model that is
+            scored, served and saved stays in float32.
     """
+    if bfloat16 and lora is None:
+        raise InputError("`bfloat16` is for frozen weights, and all train. Add `lora`.")
     checkpoint = find(weights)
     if lora is not None:
         require_count("lora", lora, maximum=checkpoint.sizes.width)
@@ -48,7 +57,10 @@ def language_model(
     def apply(weights: Weights, _: TaskInfo, ids: jax.Array) -> Logits:
         return decode(architecture, merged(weights.frozen, weights.shared), ids)
 
-    return Model(
+    def rounded(frozen: Tree) -> Tree:
+        return frozen | {"layers": in_bfloat16(frozen["layers"], architecture.family.matrices)}
+
+    model = Model(
         init,
         apply,
         name="language_model",
@@ -56,6 +68,7 @@ def language_model(
         pretrained=lambda: stored,
         export=functools.partial(save, checkpoint),
     )
+    return training_with(model, rounded if bfloat16 else None)
 
 
 def _require_tokens(checkpoint: Checkpoint, tokeniser: str, spec: Spec) -> None:

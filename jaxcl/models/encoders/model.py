@@ -6,16 +6,19 @@ import os
 import jax
 
 from jaxcl.errors import InputError, require_choice, require_count
+from jaxcl.models.blocks import in_bfloat16
 from jaxcl.models.encoders.network import encode
 from jaxcl.models.encoders.reading import Encoder, read_encoder
 from jaxcl.models.encoders.tokens import tokeniser_of
 from jaxcl.models.heads import HEADS, with_heads
 from jaxcl.models.inputs import require_one_array
 from jaxcl.models.low_rank import merged, new_adapter
+from jaxcl.models.wrapping import training_with
 from jaxcl.options import recorded
 from jaxcl.types import Additions, Backbone, Key, Model, Spec, TaskInfo, Tree, Weights
 
 ADAPTED = ("query", "value")
+MATRICES = ("query", "key", "value", "mix", "up", "down")
 STACKS = ("layers", "last_layer")
 
 
@@ -25,6 +28,7 @@ def transformer(
     *,
     lora: int | None = None,
     frozen: bool = False,
+    bfloat16: bool = False,
     resolution: int | None = None,
     heads: str = "shared",
 ) -> Model:
@@ -36,6 +40,8 @@ def transformer(
         lora: the rank of adapters (Hu et al., 2021), which alone train beside the heads. Each
             layer's query and value matrices W act as W + BA, and B starts at 0.
         frozen: trains the heads alone.
+        bfloat16: training multiplies by the frozen layers' matrices in bfloat16. The model that is
+            scored, served and saved stays in float32.
         resolution: the side to which whole images are scaled. By default the checkpoint says.
         heads: `"shared"`, or `"task"` for one each.
     """
@@ -44,6 +50,8 @@ def transformer(
         require_count("lora", lora)
         if frozen:
             raise InputError("frozen trains the heads alone, and lora adapters too: drop one.")
+    elif bfloat16 and not frozen:
+        raise InputError("`bfloat16` is for frozen weights, and all train. Add `lora` or `frozen`.")
     encoder = read_encoder(weights, resolution)
     if lora is not None:
         require_count("lora", lora, maximum=len(encoder.weights["norm"]["bias"]))
@@ -58,6 +66,7 @@ def transformer(
         return pretrained["patches" if encoder.architecture.pixels else "norm"]["bias"]
 
     backbone = Backbone(load, functools.partial(encode, *encoder[:2]), blank, heads)
+    backbone = backbone._replace(for_training=_in_bfloat16 if bfloat16 else None)
 
     def init(key: Key, spec: Spec) -> Weights:
         pretrained = load(spec)
@@ -68,8 +77,14 @@ def transformer(
     def apply(weights: Weights, _: TaskInfo, x: jax.Array) -> jax.Array:
         return backbone.apply(merged(weights.frozen, weights.shared), x, Additions()).features
 
-    model = with_heads(Model(init, apply, name="transformer", backbone=backbone), heads)
+    trunk = Model(init, apply, name="transformer", backbone=backbone)
+    model = with_heads(training_with(trunk, backbone.for_training), heads)
     return model._replace(pretrained_on=encoder.pretrained_on, pretrained=lambda: encoder.weights)
+
+
+def _in_bfloat16(pretrained: Tree) -> Tree:
+    stacks = pretrained.keys() & STACKS
+    return pretrained | {stack: in_bfloat16(pretrained[stack], MATRICES) for stack in stacks}
 
 
 def _adapters(key: Key, pretrained: Tree, rank: int) -> Tree:
