@@ -112,7 +112,7 @@ def allowed_classes(outputs: Tree, info: TaskInfo) -> jax.Array:
 
 
 def is_masked(logits: jax.Array) -> jax.Array:
-    """Which logits stand for a class that may not be predicted. No distance may include those."""
+    """Which `logits` stand for a class that may not be predicted. No distance may include those."""
     return wide(logits) <= MASKED_LOGIT / 2
 
 

@@ -60,7 +60,10 @@ class SavedModel:
         return "text" in self._folder.configuration.get("data", {})
 
     def outputs(self, x: Numeric, key: Key | None = None) -> np.ndarray:
-        """The logits of inputs as the last task presents them. Only `gibbs` needs a fresh `key`."""
+        """The logits of inputs `x` as the last task presents them.
+
+        Only `gibbs` needs a fresh `key`.
+        """
         spec, configuration = self.spec, self._folder.configuration
         x = checked_inputs(
             spec, as_inputs(x, configuration) if isinstance(spec.input_dtype, str) else x
@@ -76,7 +79,12 @@ class SavedModel:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs)
 
     def predict_texts(self, path: TableSource, key: Key | None = None) -> Predictions:
-        """The class of each text in a table that has the model's column of texts."""
+        """The class of each text in a table that has the model's column of texts.
+
+        Args:
+            path: the table.
+            key: a fresh key, for a `gibbs` predictor.
+        """
         if not self.reads_texts:
             raise InputError("this model was not trained on texts: give it an array.")
         data, stream = (self._folder.configuration[part] for part in ("data", "stream"))
@@ -92,7 +100,10 @@ class SavedModel:
 
         A row's prediction depends on that row alone, but for `whole_windows`.
 
+        Otherwise it takes the scaling of the last window that had 30 rows or more.
+
         Args:
+            path: the table.
             whole_windows: a model made with `labelled` scales each window of the file by its own
                 rows, as it does when it is scored.
             date_order: `dmy` or `mdy`, for dates that could be either.
@@ -116,6 +127,8 @@ def load_model(
     The latest is the one that the run's final certificate covers.
 
     Args:
+        folder: one that `jaxcl run`, `update` or `resumable_sweep` made.
+        which: `latest` or `certified`.
         seed: whose model. By default the first seed's.
         learner: the one that made the folder, if `resumable_sweep` did.
     """

@@ -115,7 +115,7 @@ class Spec:
         )
 
     def padding(self, rows: int = 1) -> "Batch":
-        """A batch of zeros, all masked out, which shows the shapes."""
+        """A batch of so many `rows` of zeros, all masked out, which shows the shapes."""
         import jax
         import jax.numpy as jnp
 
@@ -284,7 +284,11 @@ class Stream(ABC):
         return None
 
     def has_met(self, key: Key, task: Array, learned: Array, other: Drawn, arrays: Tree) -> Array:
-        """Pure: which of an `other` task's test examples count, after `learned` of this task's."""
+        """Pure: which of an `other` task's test examples count, after `learned` of this task's.
+
+        Args:
+            key, task, arrays: as for `draw`.
+        """
         return other.info.number <= task
 
     def unmixed(self) -> "Stream":
@@ -296,7 +300,11 @@ class Stream(ABC):
         return self
 
     def for_tuning(self, tasks: int | None = None) -> "Stream":
-        """A stream like this one, on other examples, which certifies nothing."""
+        """A stream like this one, on other examples, which certifies nothing.
+
+        Args:
+            tasks: how many it has. By default, as many as this one.
+        """
         if self.outline.tuning and tasks in (None, self.tasks):
             return self
         raise InputError(
@@ -435,7 +443,11 @@ class Totals(NamedTuple):
     tasks: Numeric = np.float32(0)
 
     def add(self, samples: Numeric, empirical_risk: Numeric, kl: Numeric = 0.0) -> "Totals":
-        """The totals after one more task."""
+        """The totals after one more task.
+
+        Args:
+            samples, empirical_risk, kl: that task's sample size, mean loss and KL.
+        """
         total = self.samples + samples
         risk = (self.samples * self.empirical_risk + samples * empirical_risk) / total
         return Totals(risk, self.kl + kl, total, self.tasks + 1)

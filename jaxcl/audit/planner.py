@@ -67,6 +67,10 @@ def labels_needed(
 ) -> "Plan[Need]":
     """Plans a stratified audit, by simulating its draws. The options are those of `sample`.
 
+    Without true labels it takes the confidences at their word, which is too hopeful for an
+    overconfident model. It assumes that every label comes: each 1% that is missing adds about a
+    point to the error's upper end.
+
     Args:
         predictions: a typical batch.
         slack: how far each end may lie from its estimate. For a cost, it is a share of the cost

@@ -49,6 +49,13 @@ def record(folder: str | os.PathLike[str], labels: TableSource, **options: Any) 
     Labels that were recorded before change nothing, and a table with none to use is refused. So is
     a label that may be a slip, such as `pending`, or `Spam` for `spam`, until an option settles it.
 
+    `1` and `1.000000` are one class, and with only two classes so are `TRUE`, `true` and `1`.
+    `Spam` beside `spam`, `yes` beside `True`, or a class under another name need `match_spellings`
+    or `as_written`, which hold for one call.
+
+    A uniform audit records its samples in the order of their drawing, counts a missing label as a
+    full loss, and refuses a row that was not drawn.
+
     Args:
         folder: one that `sample` made.
         labels: a table with the id and the label of drawn rows.

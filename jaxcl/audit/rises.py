@@ -52,6 +52,9 @@ def time_to_alarm(
 ) -> Plan[Rise]:
     """Plans an alarm on the error. The options are those of `sample`.
 
+    For another question than the error, give `labels_needed` a slack of the fall that you must
+    notice, and read its figure for a recent window.
+
     Args:
         predictions: a typical batch from before the rise.
         rise_to: the error after it.

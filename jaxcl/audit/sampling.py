@@ -84,6 +84,15 @@ def sample(
     makes it a stratified audit, which gives both ends and takes labels in any order. Otherwise
     it is uniform.
 
+    A batch with no rows adds nothing. Batches must come in order of date, and a date over a year
+    ahead is refused. A missing confidence counts as ½. A batch that is given again keeps what was
+    stored the first time, and the same ids with other predictions are refused.
+
+    Predictions that look like probabilities, percentages or logits are refused, unless `as_written`
+    says that they are classes. Whole percentages show only when their labels come. Such a sample
+    cannot be withdrawn, since that would let a bad day be dropped: start a new folder, or close it
+    with `allow_full_loss`.
+
     Args:
         folder: made by the first call.
         predictions: a table with an id and a prediction for every row.

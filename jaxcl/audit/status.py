@@ -67,6 +67,9 @@ class Status:
         It fails on old evidence: when more than `max_pending` batches wait for their labels, or
         the last one with labels is more than `max_age` days old. Without `max_age`, that is when
         batches have stopped for longer than two of their usual gaps, and than a week.
+
+        Args:
+            max_risk: the largest recent certificate that passes.
         """
         is_stale = bool(self.recency.why_stale(max_age)) or self.pending > max_pending
         recent = self.recent and replace(self.recent, stale=is_stale)
@@ -177,7 +180,13 @@ class AuditStatus(Status):
         *,
         require: str | Sequence[str] = (),
     ) -> bool:
-        """A release gate: whether the `verdict` is `good`."""
+        """A release gate: whether the `verdict` is `good`.
+
+        Args:
+            max_risk: a limit on the recent error, beside the folder's own requirements.
+            max_pending, max_age: how old the evidence may be, as for `Status.meets`.
+            require: further requirements, such as `recall>=60%`.
+        """
         return bool(self.verdict(max_risk, max_pending, max_age, require=require))
 
     def periods(self, tasks: int | str = 1) -> list[dict[str, Answer]]:

@@ -39,6 +39,10 @@ def _invert(q: Numeric, c: Numeric) -> Numeric:
 def kl_inverse(q: Numeric, c: Numeric) -> Numeric:
     """The largest p with kl(q ‖ p) ≤ c, where kl is the divergence between two coins.
 
+    Args:
+        q: the observed share, in [0, 1].
+        c: the largest divergence, in nats.
+
     >>> round(kl_inverse(0.1, 0.05), 4)
     0.2201
     """
@@ -59,7 +63,16 @@ def single_kl(
     delta: Numeric = 0.05,
     loss_range: Numeric = 1.0,
 ) -> Numeric:
-    """kl⁻¹(r, (KL + ln(2√n/δ)) / n), for one sample of n ≥ 8 examples and one prior."""
+    """kl⁻¹(r, (KL + ln(2√n/δ)) / n), for one sample of n ≥ 8 examples and one prior.
+
+    Args:
+        empirical_risk: r, the mean loss on the bound samples.
+        kl: the KL in nats.
+        samples: n.
+        tasks: must be 1, since the bound is not proved across tasks.
+        delta: δ, the chance that the bound is wrong.
+        loss_range: K, where losses lie in [0, K].
+    """
     xp = namespace(empirical_risk)
     budget = (kl + xp.log(2 * xp.sqrt(samples)) - xp.log(delta)) / samples
     return loss_range * _invert(empirical_risk / loss_range, budget)

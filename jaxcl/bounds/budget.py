@@ -65,12 +65,22 @@ class Budget:
         return math.prod(share.ways for share in self.shares)
 
     def split(self, name: str, ways: int) -> "Budget":
-        """One of `ways` equal parts."""
+        """One of `ways` equal parts.
+
+        Args:
+            name: what is divided, such as `seeds`.
+            ways: the number of parts.
+        """
         require_count(name, ways)
         return self._after(Share(name, ways=int(ways)))
 
     def take(self, name: str, fraction: float) -> "Budget":
-        """One of several unequal parts, whose fractions sum to at most 1."""
+        """One of several unequal parts, whose fractions sum to at most 1.
+
+        Args:
+            name: what the part is for.
+            fraction: its size, in (0, 1].
+        """
         if not 0 < fraction <= 1:
             raise InputError(f"the share for {name} must be in (0, 1], not {fraction!r}.")
         return self._after(Share(name, fraction=fraction))

@@ -141,6 +141,11 @@ def bound_curve(
 
     For a bound that holds at one T, each point stands alone. Never take a minimum over the
     curve: each point bounds a different mean.
+
+    Args:
+        ledger: the tasks.
+        after: numbers of tasks, counting from 1. By default, every one.
+        settings: those of `Settings`, in place of the ledger's.
     """
     chosen = _choose_settings(ledger, settings)
     points = np.arange(1, len(ledger) + 1) if after is None else np.asarray(after)

@@ -18,6 +18,10 @@ def gaussian_kl(posterior: Gaussian, prior: Gaussian) -> Numeric:
     Means are pytrees or dicts of arrays, such as a PyTorch `state_dict`. Concrete values are
     summed in float64.
 
+    Args:
+        posterior, prior: the distributions after and before the bound sample, with means of one
+            structure.
+
     >>> gaussian_kl(Gaussian({"w": [1.0, 2.0]}, 0.5), Gaussian({"w": [1.0, 1.0]}, 0.5))
     2.0
     """
@@ -32,7 +36,12 @@ def gaussian_kl(posterior: Gaussian, prior: Gaussian) -> Numeric:
 
 
 def gaussian_log_ratio(weights: Tree, posterior: Gaussian, prior: Gaussian) -> Numeric:
-    """ln (dQ/dP)(weights), summed over every weight. It can be negative."""
+    """ln (dQ/dP)(weights), summed over every weight. It can be negative.
+
+    Args:
+        weights: the one draw from the posterior that is scored and kept.
+        posterior, prior: Q and P, as for `gaussian_kl`.
+    """
     total = 0.0
     for shift, stretch, log_stretch, noise in _compare(weights, posterior, prior):
         # The prior's z-score less the posterior's, formed without subtracting the two.
@@ -42,7 +51,12 @@ def gaussian_log_ratio(weights: Tree, posterior: Gaussian, prior: Gaussian) -> N
 
 
 def gaussian_draw(key: Key, gaussian: Gaussian) -> Tree:
-    """One draw, with the structure of the mean."""
+    """One draw, with the structure of the mean.
+
+    Args:
+        key: a JAX random key, of which the posterior knew nothing.
+        gaussian: the distribution.
+    """
     means, structure = jax.tree.flatten(gaussian.mean)
     scales = jax.tree.leaves(gaussian.scale)
     scales = scales * len(means) if _is_single(gaussian.scale) else scales

@@ -50,6 +50,13 @@ class Ledger:
     a value not finite. A lower bound needs it, and takes them as 0. NaN is an unknown count.
     `variance` is the mean squared deviation of a task's losses, for `variance_adaptive`.
 
+    Args:
+        samples: the size of each task's bound sample.
+        empirical_risk: each task's mean loss on it.
+        weight: how much each task counts in the certified mean.
+        task: a number, a date or a name for each task.
+        provenance: what is known of how the rows came about, such as the name of the loss.
+
     >>> ledger = Ledger(delta=0.01)
     >>> ledger.add(samples=100, empirical_risk=0.04)
     >>> ledger.add(losses=[0, 0, 1, 0])
@@ -100,6 +107,10 @@ class Ledger:
 
         A loss that is not finite counts as a full one, and is added to `unscored`. If anything is
         wrong, nothing is added.
+
+        Args:
+            kl, log_ratio, draws, weight, task, clipped, variance: this task's entry in that column
+                of the `Ledger`.
         """
         if losses is not None and samples is None and empirical_risk is None:
             samples, empirical_risk, not_finite, spread = self._summarise(losses)
@@ -121,7 +132,7 @@ class Ledger:
         return f"<Ledger of {len(self)} tasks, {self.predictor} predictor>"
 
     def column(self, name: str) -> np.ndarray | None:
-        """A copy of one of `ALL_COLUMNS` in float64, or `None` if the ledger lacks it."""
+        """A copy of the column `name` in float64, or `None` if the ledger lacks it."""
         return np.array(self._columns[name]) if name in self._columns else None
 
     @property

@@ -31,6 +31,9 @@ def tuned_mixture(
     `samples` and `kl` are the planned totals, and `risk` is a fraction of the loss range. Without
     a `risk`, that half is spread over risks from 1% to 40%. The bound is valid whatever happens,
     and a wrong plan costs at most ln 2 nats.
+
+    Args:
+        delta: the δ at which the bound will be taken.
     """
     risks = USUAL_RISKS if risk is None else np.array([risk], float)
     p = kl_inverse(risks, (kl + math.log(2 / delta)) / samples)
@@ -63,8 +66,16 @@ def anytime(
 ) -> Numeric:
     """The largest L with Σ_j w_j exp(N [ψ_j(L) − η_j r]) ≤ e^KL / δ, scaled to the loss range.
 
-    It bounds the true risk with tasks weighted by their sample sizes, for every T at once. N is
-    `samples`, the total over tasks; the value does not depend on `tasks`.
+    It bounds the true risk with tasks weighted by their sample sizes, for every T at once.
+
+    Args:
+        empirical_risk: r, the mean loss on the bound samples.
+        kl: the KL in nats, summed over all tasks.
+        samples: N, the bound examples of all tasks together.
+        tasks: has no effect on the value.
+        delta: δ, the chance that the bound is wrong.
+        loss_range: K, where losses lie in [0, K].
+        mixture: the rates η and their weights w, fixed in advance, as from `tuned_mixture`.
 
     >>> round(anytime(0.05, 0.0, samples=36 * 365), 4)
     0.0568

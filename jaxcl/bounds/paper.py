@@ -50,7 +50,14 @@ def eq1(
 ) -> Numeric:
     """Equation 1: r + (KL + ln(1/δ)) / (λT) + λK²/m.
 
-    `lam` must be fixed in advance. By default it is the best value for this T and m at KL = 0.
+    Args:
+        empirical_risk: r, the mean loss on the bound samples.
+        kl: the KL in nats, summed over all tasks.
+        samples: the bound examples of all tasks together: m times T.
+        tasks: T.
+        delta: δ, the chance that the bound is wrong.
+        loss_range: K, where losses lie in [0, K].
+        lam: λ, fixed in advance. By default, the best for this T and m at KL = 0.
     """
     return _linear_in_lam(empirical_risk, kl, tasks, delta, lam, loss_range**2 * tasks / samples)
 
@@ -66,7 +73,11 @@ def hoeffding(
     loss_range: Numeric = 1.0,
     lam: Numeric | None = None,
 ) -> Numeric:
-    """Equation 1 with the sharp constant of Hoeffding's lemma: λK²/(8m) for λK²/m."""
+    """Equation 1 with the sharp constant of Hoeffding's lemma: λK²/(8m) for λK²/m.
+
+    Args:
+        empirical_risk, kl, samples, tasks, delta, loss_range, lam: as for `eq1`.
+    """
     slope = loss_range**2 * tasks / (8 * samples)
     return _linear_in_lam(empirical_risk, kl, tasks, delta, lam, slope)
 
@@ -86,6 +97,10 @@ def subgaussian(
 
     It needs E exp(u(ℓ − Eℓ)) ≤ exp(s²u²/2) for every predictor and task. The paper's constant K
     in E exp(u(ℓ − Eℓ)) ≤ exp(Ku²) is s²/2.
+
+    Args:
+        empirical_risk, kl, samples, tasks, delta, lam: as for `eq1`.
+        variance_proxy: s².
     """
     slope = variance_proxy * tasks / (2 * samples)
     return _linear_in_lam(empirical_risk, kl, tasks, delta, lam, slope)
@@ -106,6 +121,11 @@ def eq2(
     """Equation 2: r + (KL + ln(1/δ) + ln{(1 − δ₂) exp(λK√(ln(1/δ₂)/(2mT))) + δ₂ exp(λK)}) / λ.
 
     The defaults, λ = T^1.5 / K and δ₂ = exp(−T^1.5), are those behind equation 3.
+
+    Args:
+        empirical_risk, kl, samples, tasks, delta, loss_range: as for `eq1`.
+        lam: λ, fixed in advance.
+        delta2: δ₂, fixed in advance.
     """
     xp = namespace(empirical_risk)
     lam = tasks**1.5 / loss_range if lam is None else lam
@@ -129,6 +149,9 @@ def eq3(
     loss_range: Numeric = 1.0,
 ) -> Numeric:
     """Equation 3: r + K (KL + 1 + ln(1/δ)) / T^1.5 + K T^0.25 / √(2m).
+
+    Args:
+        empirical_risk, kl, samples, tasks, delta, loss_range: as for `eq1`.
 
     >>> round(eq3(0.05, 0.0, samples=36 * 365, tasks=365), 4)
     0.5657

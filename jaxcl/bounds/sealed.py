@@ -56,6 +56,11 @@ def exact(errors: Numeric, samples: Numeric, *, delta: Numeric = 0.05) -> Numeri
     This is the bound of Clopper and Pearson. It holds for the mean of unequal coins too, with two
     changes: it is 1 from `samples` − 1 errors on, and a δ above 1/4 counts as 1/4.
 
+    Args:
+        errors: how many examples the predictor got wrong.
+        samples: how many sealed examples there are. The number must be fixed in advance.
+        delta: δ, the chance that the bound is wrong.
+
     >>> round(exact(89, 710), 4)
     0.1477
     """
@@ -116,6 +121,12 @@ def variance_adaptive(
 
     The losses X_i are replaced by the worst that have this mean and `variance`, their mean squared
     deviation. The stakes s_j depend on `samples` alone.
+
+    Args:
+        empirical_risk, variance: the losses' mean, and their mean squared deviation.
+        samples: how many sealed examples there are. The number must be fixed in advance.
+        delta: δ, the chance that the bound is wrong.
+        loss_range: K, where losses lie in [0, K].
 
     >>> round(variance_adaptive(0.3, 0.01, 1000), 4)
     0.3116

@@ -76,6 +76,7 @@ def compare(
     statements, so the best row may be picked afterwards. A learner that diverges is marked so.
 
     Args:
+        stream: the tasks that all learners meet.
         learners: a list, or a dictionary that names them.
         seeds: the seeds, or how many. `auto` adds seeds until, for each pair with the first
             learner, one of the two is proved to win on most seeds.

@@ -21,7 +21,11 @@ SUBSET_SEED = 1
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Examples and their targets. An example's id is its position."""
+    """Examples and their targets. An example's id is its position.
+
+    `dataclasses.replace` keeps `test_ids` unless they no longer fit. If you select or reorder
+    examples with it, give the new `test_ids` too, or `None`.
+    """
 
     x: Tree
     """The inputs: an array with a row for each example, or a dict of those. Texts are one array
@@ -67,7 +71,7 @@ class Dataset:
         return len(leaves(self.y)[0])
 
     def rows(self, ids: np.ndarray) -> tuple[Tree, Tree]:
-        """The inputs and the targets of these examples, in memory."""
+        """The inputs and the targets of the examples with these `ids`, in memory."""
         x, y = (map_leaves(lambda leaf: np.asarray(leaf[ids]), tree) for tree in (self.x, self.y))
         return x, y
 
@@ -101,6 +105,12 @@ class Dataset:
         """At most so many examples, in memory, and in a random order that is always the same.
 
         A larger subset starts with every smaller one. Groups come one after another.
+
+        Pools are drawn anew for each size, so what was tuned on in one subset may be a bound
+        example in another.
+
+        Args:
+            examples: how many to keep.
         """
         require_count("subset", examples, minimum=2)
         random = np.random.RandomState(SUBSET_SEED)
@@ -111,7 +121,7 @@ class Dataset:
         return replace(self.take(ids[:examples]), name=f"a random subset of {self.name}")
 
     def take(self, ids: np.ndarray) -> "Dataset":
-        """The examples with these ids, in that order and in memory."""
+        """The examples with these `ids`, in that order and in memory."""
         x, y = self.rows(ids)
         tested = np.flatnonzero(np.isin(ids, () if self.test_ids is None else self.test_ids))
         return replace(
@@ -145,6 +155,13 @@ def from_arrays(
     regression: bool = False,
 ) -> Dataset:
     """A data set from inputs and their targets.
+
+    Floats are a regression if most of their different values have a fraction. One whole float for
+    each example is a class, unless there are over 20 values of which one occurs only once. That is
+    refused, as are other doubtful floats: give `regression=True`, or `y.astype(int)`.
+
+    Also refused are a missing label, a name such as `NA` unless `classes` lists it, and −1 beside
+    other numbers than +1. If −1 is a class, give the labels as names.
 
     Args:
         x: a row for each example. Inputs of type uint8 are pixels, and stay as they are. Others

@@ -48,6 +48,43 @@ def load(
 
     Only IDX files, CIFAR and `tfds:` sources are `pooled`, so that streams cut them anew.
 
+    Images are uint8, of shape (height, width) if all are grey, and (height, width, 3) otherwise. An
+    example's id is its position, and the same files always give the same ids.
+
+    **Image folders.** The classes are the first level at which folders differ, or the level below
+    splits such as `train` and `val`. Classes are sorted by name, and ids by path. JPEG, PNG, BMP,
+    GIF, WebP, TIFF and PPM are read: alpha is dropped, 16 bits become 8, an animation gives its
+    first frame, and EXIF rotation is ignored. Without `image_size`, images of one size keep it, up
+    to 256 pixels a side. Others are scaled to the largest of 32, 64, 128 and 224 that does not
+    exceed the median shorter side. A warning counts the strays that are left out.
+
+    **Test splits** are known by a word in the name of a file, folder, array or TFDS split, or in a
+    table's column `split`: first `test`, `testing` or `t10k`, then `eval` or `evaluation`, and then
+    `val`, `valid`, `validation` or `dev`. Of several such words, or `train`, the last counts.
+
+    **Parquet files** are read as Hugging Face stores them, one configuration at a time, with the
+    training split first. Images are the column of records with `bytes`, or of several, `image` or
+    `img`. A bare path is not opened. Labels are `label`, `labels`, `fine_label` or the only
+    `ClassLabel` column, which keeps its names and order, and in which −1 is no label. Loose images
+    in class folders come first, unless you give `label`.
+
+    **An .npz file** has inputs called `x`, `images`, `inputs`, `features` or `data`, and labels
+    `y`, `labels` or `targets`, with any split's name before or after. It may have `class_names` and
+    `groups`. Integer images within 0 to 255 become uint8.
+
+    **A table of texts** has its labels in `label`, `labels`, `category` or `class`, or in the only
+    other column. One class in two spellings is refused. Here and in Parquet files, rows with no
+    input or no label are left out, with a warning.
+
+    **TFDS.** `mnist`, `fashion_mnist` and `cifar10` are downloaded, and checked against their
+    SHA-256 sums. Any other needs `tfds build NAME` first, which takes TensorFlow, and may have a
+    configuration and a version: `tfds:imagenette/160px:1.0.0`. TFRecord's checksums are not
+    verified. The Parquet writer of tensorflow-datasets 4.9.10 drops examples from long shards,
+    which are then refused.
+
+    Archives are read in place. Nothing is unpickled, so CIFAR's Python version and object arrays
+    are refused.
+
     Args:
         source: `tfds:NAME`, a folder of IDX files, CIFAR's binary archive or folder, an `.npz`
             file, class-per-folder images in a directory or a tar archive, a folder of such

@@ -25,7 +25,11 @@ def from_texts(
 ) -> Dataset:
     """A data set from texts and their labels, or the numbers to predict from them.
 
-    Named classes are sorted, unless `classes` lists them. Other arguments are as for `from_arrays`.
+    Args:
+        texts: a string for each example.
+        labels: a name or a whole number for each, or a float to predict.
+        classes: the classes in their order. By default, names are sorted.
+        name, allow_repeats, test_ids, groups, regression: as for `from_arrays`.
 
     >>> from_texts(["Where is my card?", "Close my account"], ["card", "account"]).y.tolist()
     [1, 0]

@@ -120,7 +120,7 @@ class Program:
         return jax.tree.map(lambda *values: jnp.stack(values), *self._declared.hypers)
 
     def plan(self, seed: Numeric) -> jax.Array:
-        """A seed, checked, as the program takes it. It may be traced."""
+        """A `seed`, checked, as the program takes it. It may be traced."""
         if isinstance(seed, jax.Array) and (
             seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)
         ):
@@ -137,6 +137,9 @@ class Program:
         """The trainable weights that a seed starts from, with one head.
 
         They are the pattern for a hyperparameter with a value for each layer or weight.
+
+        Args:
+            seed: whose weights.
         """
         init = self._declared.experiment.init
         return trainable_weights(init(seed_key(seed), self.hyper, self.data[1]))
@@ -160,6 +163,9 @@ class Program:
 
         A batch of traces gives a flat list of runs. Their seeds and their values of `hyper`
         share δ, so the best may be picked afterwards.
+
+        Args:
+            trace: what this program returned, outside `jit`.
         """
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trace)):
             raise InputError("finish runs on the host: return the trace, and call it outside jit.")

@@ -322,7 +322,7 @@ class Run:
         return whole(predict(self.state, info, self._inputs(x)))
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Saves a language model's latest weights in a new folder, for PEFT or `transformers`."""
+        """Saves a language model's latest weights in a new `folder`, for PEFT or `transformers`."""
         export(self.experiment.learner, self.state, folder)
 
     def predict_certified(self, x: Numeric, key: Key | None = None) -> jax.Array:
@@ -330,6 +330,9 @@ class Run:
 
         Under `drawn` that is the very draw that was scored. `gibbs` draws with `key`, which must
         be fresh each time. With `chunk=1`, a callback meets every task's predictor.
+
+        Args:
+            x: a batch of inputs, as the last task presents them.
         """
         if self.experiment.protocol in (ONLINE, BLOCKS):
             raise InputError(f"{NO_ONE_PREDICTOR} Use predict, for the latest model.")

@@ -65,14 +65,21 @@ def tune(
     examples that it keeps out of its bound, test and reserve pools. The learner remembers those
     examples, and a run that would certify it on any of them fails premise 2.
 
+    Positive values stay positive. If the last ten steps are plainly worse than the best ten so far,
+    it goes back to the best, and halves its step size.
+
     Args:
         stream: the stream that will be certified. Under `self` it needs a `tuning_pool`.
+        learner: whose `hyper` is the starting point.
         optimizer: any of optax's. It moves the logarithms of positive values, and other values in
             units of their array's deviation. By default Adam, from 0.05 down to 0, with clipping.
+        steps: how many gradient steps it takes.
         names: the entries of `learner.hyper` to tune. By default all but those that are 0.
         tasks: how many the tuning stream has. By default as many of `stream`'s as fit.
         loss: a smooth loss to descend. By default `losses.soft_error()`.
+        seed: fixes the seeds of those steps.
         callback: gets each step's number and objective, and stops the tuning by returning true.
+        progress: shows a progress bar.
         options: those of `program`, such as `predictor` and `delta`.
     """
     if not isinstance(stream, Stream):

@@ -43,7 +43,21 @@ def with_features(
     labels, the test split and failed premises carry over, and premise 2 fails if the features'
     weights are known to have seen the examples.
 
+    `edges` is the Sobel edge strength in 8 directions, and each channel's brightness, over 7 × 7
+    zones and under a square root: 441 values for a grey image, and 539 for RGB. `strokes` first
+    centres, unslants and scales a bright shape on a dark ground. `resnet18` gives 512 pooled
+    values, of images enlarged to at least 64 pixels. A text's features have length 1. Several kinds
+    are each scaled to length 1, and joined.
+
+    Features are cached by each example's content, every ten seconds, so an interrupted call goes
+    on, and a changed data set computes only what is new. Other weights, settings or kinds of device
+    start afresh.
+
+    A function gets up to 64 examples at a time. It is refused if eight of them give other results
+    alone than together, as with batch statistics or dropout.
+
     Args:
+        dataset: images or texts.
         names: `edges`, `strokes`, `resnet18`, a transformer as for `models.transformer`, or a
             function that takes an array of inputs, or a list of texts, and gives a row of numbers
             for each.
@@ -76,6 +90,10 @@ def with_tokens(
     """The data set with each text as the token ids that `models.transformer(weights)` reads.
 
     Every row has `max_tokens` ids, by default 64 or the model's lower limit, and −1 fills it up.
+
+    Args:
+        dataset: texts.
+        weights: the encoder whose tokeniser is used, as for `models.transformer`.
     """
     _require_dataset(dataset)
     if not dataset.has_texts:

@@ -97,6 +97,10 @@ def documents(
 ) -> Documents:
     """Tasks from a table or a JSON Lines file of texts, for a language model.
 
+    Every document has a row to itself, and starts with the model's start mark, so a text of one
+    token has a loss. A row with no text is left out, with a warning. White space at either end of a
+    cell is dropped, and a mark such as `<|endoftext|>` is plain text, except in a prompt.
+
     Args:
         path: a file, or a data frame.
         weights: the language model, whose tokeniser is used.

@@ -88,6 +88,9 @@ def versus(
 
     The loss is in bits a token, or where the tokenisers differ, in bits a byte.
 
+    Bits a byte are clipped at 8. Each text is then cut until it fits both models, and one that a
+    tokeniser cannot spell costs its model the full 8.
+
     Args:
         first, second: each as the `weights` of `language_model`.
         path: a table, a JSON Lines file or a data frame.

@@ -23,7 +23,12 @@ def _dot(one: Weights, other: Weights) -> jax.Array:
 
 @recorded()
 def project_gradients(size: int = 1000, *, batch_size: int | None = None) -> Part:
-    """The buffer of `agem`, and its projection."""
+    """The buffer of `agem`, and its projection.
+
+    Args:
+        size: the `buffer_size` of `agem`.
+        batch_size: old examples in each step. By default, as many as new ones.
+    """
     part = buffered("agem", size, batch_size, every_step=False)
 
     def gradients(now: Now, gradient: Weights) -> Weights:
@@ -56,6 +61,7 @@ def agem(
     tasks.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples are kept.
         replay_batch_size: old examples in each step. By default, as many as new ones.
 

@@ -72,6 +72,9 @@ def align(model: Model, **training: Any) -> PlainLearner:
     It never sees a permutation: inputs are matched by their mean in each class, over the first
     examples that a task gives it. That undoes the `permuted` stream, and helps on no stream whose
     labels change.
+
+    Args:
+        model: the network to train.
     """
     matching = Part("align", init=_nothing_matched, before_task=_match, whole_task=True)
     return compose(_reordering(model), matching, **training)

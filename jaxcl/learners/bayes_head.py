@@ -70,6 +70,15 @@ def bayes_head(
     descend the certificate. Where a task has examples for its prior, they join the replay, and
     the posterior that they give is the prior.
 
+    That prior has a full covariance, so directions that no task has needed add little noise and
+    need no KL. The posterior is factorised in coordinates that whiten it, and starts from a
+    least-squares fit. Its risk is the expected 0-1 loss in closed form, which is exact for two
+    classes. The `fixed` predictor is the prior's mean.
+
+    Inputs are scaled by the past's statistics, unless the model is pretrained or has
+    `initial_weights`. The trunk is not told the task, so it suits streams whose labels change, and
+    not `permuted`.
+
     Args:
         model: the trunk.
         head_width: how many outputs the trunk is made with. They are the head's features.

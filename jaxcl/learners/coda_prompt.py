@@ -26,7 +26,11 @@ def prompt_components(
     prompted_layers: int = 5,
     strength: float = 0.1,
 ) -> Part:
-    """The components of `coda_prompt`, and the penalty that keeps them orthogonal."""
+    """The components of `coda_prompt`, and the penalty that keeps them orthogonal.
+
+    Args:
+        pool_size, per_task, prompt_length, prompted_layers, strength: as for `coda_prompt`.
+    """
     require_count("pool_size", pool_size)
     require_count("per_task", per_task, maximum=pool_size)
     require_count("prompt_length", prompt_length)
@@ -111,7 +115,11 @@ def coda_prompt(
     used up, the last go on training. It minimises the loss among the task's own classes + strength
     · Σ mean (BBᵀ − I)², where the rows of B are a layer's A, K or P.
 
+    The prefix joins the keys and values after their projections, and the penalty is a mean of
+    squares, both as in the authors' code.
+
     Args:
+        model: a `transformer`, which is frozen whatever its own `lora` or `frozen`.
         pool_size: how many components there are.
         per_task: how many each task trains.
         prompt_length: the keys in a prefix. It has as many values.

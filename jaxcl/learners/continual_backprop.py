@@ -44,7 +44,11 @@ def replace_least_useful(
     utility_decay: float = 0.99,
     layers: Sequence[Layer] | None = None,
 ) -> Part:
-    """The replacement of `continual_backprop`."""
+    """The replacement of `continual_backprop`.
+
+    Args:
+        replacement_rate, maturity, utility_decay, layers: as for `continual_backprop`.
+    """
     require_share("replacement_rate", replacement_rate)
     require_count("maturity", maturity, minimum=0, maximum=MAX_STEPS - 1)
     require_share("utility_decay", utility_decay, or_one=False)
@@ -108,7 +112,12 @@ def continual_backprop(
     |activation| · Σ |outgoing weights|, and it is mature after `maturity` steps. A replaced unit
     gets fresh incoming weights, and outgoing ones of 0. Its mean output moves into their biases.
 
+    Under `mlp(layer_norm=True)` a unit's incoming weights are its norm's scale and bias. With a
+    head for each task, outgoing weights are cleared only in the heads that are training. `redo`
+    does likewise.
+
     Args:
+        model: the network to train.
         replacement_rate: the share of the mature units that a step replaces.
         maturity: steps before a new unit may be replaced.
         utility_decay: the decay of each unit's running utility.

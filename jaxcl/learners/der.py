@@ -24,7 +24,13 @@ def dark_replay(
     batch_size: int | None = None,
     all_outputs: bool = True,
 ) -> Part:
-    """The buffer of `der`, and its two terms."""
+    """The buffer of `der`, and its two terms.
+
+    Args:
+        size: the `buffer_size` of `der`.
+        alpha, beta, all_outputs: as for `der`.
+        batch_size: old examples in each step. By default, as many as new ones.
+    """
     require_positive("alpha", alpha, or_zero=True)
     require_positive("beta", beta, or_zero=True)
 
@@ -69,6 +75,7 @@ def der(
     the classes that came after it.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples are kept.
         alpha: the weight of the stored logits.
         beta: the weight of the stored labels.

@@ -16,7 +16,12 @@ from jaxcl.types import Model, PlainLearner
 
 @recorded()
 def asymmetric_replay(size: int = 1000, *, batch_size: int | None = None) -> Part:
-    """The buffer of `er_ace`, and its loss."""
+    """The buffer of `er_ace`, and its loss.
+
+    Args:
+        size: the `buffer_size` of `er_ace`.
+        batch_size: old examples in each step. By default, as many as new ones.
+    """
 
     def loss(now: Now, given: jax.Array) -> jax.Array:
         require_classes(now.batch.y, "er_ace", one_each=False)
@@ -36,6 +41,7 @@ def er_ace(
     reservoir.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples are kept.
         replay_batch_size: old examples in each step. By default, as many as new ones.
 

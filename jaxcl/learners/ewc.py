@@ -31,7 +31,11 @@ def elastic_penalty(
     examples: int | None = None,
     decay: float | None = None,
 ) -> Part:
-    """The penalty of `ewc`, with the Fisher at these `labels` and on this many `examples`."""
+    """The penalty of `ewc`, with the Fisher at these `labels` and on this many `examples`.
+
+    Args:
+        strength, decay: as for `ewc`.
+    """
     require_positive("strength", strength, or_zero=True)
     require_choice("fisher_labels", labels, FISHER_LABELS)
     if examples is not None:
@@ -88,7 +92,12 @@ def ewc(
     With a `decay` γ it is online EWC: one penalty (strength / 2) F (w − w_previous)², where each
     task makes F ← γF + F_s.
 
+    For sequences, the Fisher squares the gradient of a whole example's loss. For numbers, `sampled`
+    labels come from a normal of variance ½, and `predicted` ones are refused, since their gradients
+    are 0.
+
     Args:
+        model: the network to train.
         strength: the penalty's weight.
         fisher_labels: takes the Fisher at the `true`, `predicted` or `sampled` labels.
         fisher_examples: how many examples estimate the Fisher. By default, all.

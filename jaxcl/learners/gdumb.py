@@ -25,7 +25,12 @@ def from_scratch() -> Part:
 
 @recorded()
 def balanced_examples(size: int = 1000, *, train_from: int = 1) -> Part:
-    """Trains on the buffer of `gdumb`, in place of the task's examples."""
+    """Trains on the buffer of `gdumb`, in place of the task's examples.
+
+    Args:
+        size: the `buffer_size` of `gdumb`.
+        train_from: as for `gdumb`.
+    """
     require_count("buffer_size", size, maximum=MAX_SIZE)
     require_count("train_from", train_from, maximum=MAX_SIZE)
 
@@ -62,6 +67,7 @@ def gdumb(
     the others.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples are kept.
         train_from: tasks before this one only fill the buffer.
         epochs: passes over the buffer.

@@ -66,7 +66,11 @@ def _features(now: Now, x: Tree, mask: jax.Array) -> jax.Array:
 
 @recorded()
 def herded_exemplars(size: int = 2000) -> Part:
-    """Trains on a task with the exemplars of `icarl`, and predicts by their nearest mean."""
+    """Trains on a task with the exemplars of `icarl`, and predicts by their nearest mean.
+
+    Args:
+        size: the `buffer_size` of `icarl`.
+    """
     require_count("buffer_size", size, maximum=MAX_SIZE)
 
     def init(now: Now) -> Exemplars:
@@ -104,7 +108,11 @@ def herded_exemplars(size: int = 2000) -> Part:
 
 @recorded()
 def binary_distillation(temperature: float = 1.0) -> Part:
-    """The loss of `icarl`, in place of the usual one."""
+    """The loss of `icarl`, in place of the usual one.
+
+    Args:
+        temperature: as for `icarl`.
+    """
     require_positive("temperature", temperature)
 
     def init(now: Now) -> jax.Array:
@@ -156,6 +164,7 @@ def icarl(
     equally, and fill their shares by herding.
 
     Args:
+        model: the network to train.
         buffer_size: how many exemplars are kept.
         temperature: divides the earlier model's outputs, and so softens the targets.
 

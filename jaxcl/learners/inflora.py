@@ -72,7 +72,11 @@ def _new_directions(now: Now) -> tuple[jax.Array, jax.Array]:
 
 @recorded()
 def subspace_adapters(rank: int = 10, *, energy: float = 0.95) -> Part:
-    """The adapters of `inflora`. Its memory projects each layer's inputs on the directions used."""
+    """The adapters of `inflora`. Its memory projects each layer's inputs on the directions used.
+
+    Args:
+        rank, energy: as for `inflora`.
+    """
     require_count("rank", rank)
     require_positive("energy", energy, maximum=1)
 
@@ -125,7 +129,11 @@ def inflora(
     that earlier tasks use. So it hardly moves what the layer does to those tasks. The loss is among
     the task's own classes.
 
+    `energy` is constant, where the authors raise it to 1 over a known number of tasks. Each task
+    takes two more passes, to measure the inputs, and BA is merged at its end.
+
     Args:
+        model: a `transformer`, which is frozen whatever its own `lora` or `frozen`.
         rank: the rows of A.
         energy: after a task, directions are set aside until they hold this share of its inputs.
         reset_optimizer: starts each task with a fresh optimiser state, as its B is new.

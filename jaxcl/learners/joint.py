@@ -31,7 +31,12 @@ def _capacity(size: int | None, needed: int | None) -> int:
 
 @recorded()
 def all_examples(size: int | None = None, *, train_from: int = 1) -> Part:
-    """Trains on all the examples so far, in place of the task's own."""
+    """Trains on all the examples so far, in place of the task's own.
+
+    Args:
+        size: the `buffer_size` of `joint`.
+        train_from: as for `joint`.
+    """
     require_count("buffer_size", 1 if size is None else size, maximum=MAX_SIZE)
     require_count("train_from", train_from, maximum=MAX_SIZE)
 
@@ -70,6 +75,7 @@ def joint(
     `train_from=T`: earlier tasks then only fill the buffer.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples there is room for. By default, all.
         train_from: tasks before this one only fill the buffer.
         reset_optimizer: starts each new model with a fresh optimiser state.

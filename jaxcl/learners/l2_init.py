@@ -14,7 +14,11 @@ from jaxcl.types import Model, PlainLearner
 
 @recorded()
 def initial_penalty(strength: float = 1e-3) -> Part:
-    """The penalty of `l2_init`."""
+    """The penalty of `l2_init`.
+
+    Args:
+        strength: as for `l2_init`.
+    """
     require_positive("strength", strength, or_zero=True)
 
     def penalty(now: Now) -> jax.Array:
@@ -31,6 +35,7 @@ def l2_init(model: Model, *, strength: float = 1e-3, **training: Any) -> PlainLe
     Weights that the recent tasks do not use drift back to where they could learn.
 
     Args:
+        model: the network to train.
         strength: the penalty's weight.
 
     >>> from jaxcl.models import mlp

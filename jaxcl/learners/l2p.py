@@ -28,7 +28,11 @@ def prompt_pool(
     strength: float = 0.5,
     read_prompts: bool = False,
 ) -> Part:
-    """The prompts of `l2p`, and the loss that pulls their keys to the examples that pick them."""
+    """The prompts of `l2p`, and the loss that pulls their keys to the examples that pick them.
+
+    Args:
+        pool_size, prompt_length, top_k, strength, read_prompts: as for `l2p`.
+    """
     require_count("pool_size", pool_size)
     require_count("prompt_length", prompt_length)
     require_count("top_k", top_k, maximum=pool_size)
@@ -75,7 +79,11 @@ def l2p(
     The transformer stays frozen. It minimises the loss among the task's own classes + strength ·
     Σ (1 − cos(features, picked key)). It needs no task boundaries.
 
+    Prompts start near a blank token, since random ones wipe out DINOv2's features. Where there are
+    boundaries, give it `reset_optimizer=True`.
+
     Args:
+        model: a `transformer`, which is frozen whatever its own `lora` or `frozen`.
         pool_size: how many prompts there are.
         prompt_length: the tokens in each.
         top_k: how many an example picks.

@@ -81,7 +81,11 @@ def _distance(now: Now) -> jax.Array:
 
 @recorded()
 def distil(strength: float = 1.0, *, temperature: float = 2.0, weigh_by_tasks: bool = True) -> Part:
-    """The distillation of `lwf`."""
+    """The distillation of `lwf`.
+
+    Args:
+        strength, temperature, weigh_by_tasks: as for `lwf`.
+    """
     require_positive("strength", strength, or_zero=True)
     require_positive("temperature", temperature)
 
@@ -129,6 +133,7 @@ def lwf(
     strength · T² · H.
 
     Args:
+        model: the network to train.
         strength: the weight of the distillation.
         temperature: softens the targets.
         weigh_by_tasks: gives the loss on task t the weight 1/t.

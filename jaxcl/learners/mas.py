@@ -38,7 +38,12 @@ def _sensitivity(now: Now, together: int) -> Weights:
 
 @recorded()
 def sensitivity_penalty(strength: float = 1.0, *, batch_size: int = 1) -> Part:
-    """The penalty of `mas`. Its memory is Ω, and during a task the first weights too."""
+    """The penalty of `mas`. Its memory is Ω, and during a task the first weights too.
+
+    Args:
+        strength: as for `mas`.
+        batch_size: the `importance_batch_size` of `mas`.
+    """
     require_positive("strength", strength, or_zero=True)
     require_count("importance_batch_size", batch_size)
 
@@ -67,6 +72,7 @@ def mas(
     which is faster and gives less: `importance_batch_size` does that.
 
     Args:
+        model: the network to train.
         strength: the penalty's weight.
         importance_batch_size: examples in each gradient that estimates importance.
 

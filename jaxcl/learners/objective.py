@@ -36,11 +36,14 @@ def minimise_certificate(
     sets the price of a nat. Steps shrink to zero, and are in units of the prior's deviation.
 
     Args:
+        key: a JAX random key.
         risk: `risk(key, posterior)`, a differentiable stand-in for the posterior's empirical
             risk, within the loss range. Each step has its own key.
+        prior: a `Gaussian` that has not seen the sample.
         samples: the size of this task's bound sample.
         totals: the ledger before this task.
         start: the first posterior's mean, if not the prior's. It may depend on the sample.
+        steps, learning_rate: how many steps Adam takes, and its rate at the start.
     """
     require_count("steps", steps)
     bound_parameters = settings.parameters(settings.budget().delta)

@@ -37,7 +37,11 @@ def _with_room(adapters: int, model: Model) -> Model:
 
 @recorded()
 def orthogonal_adapters(strength: float = 0.5, *, adapters: int = 16) -> Part:
-    """The adapters of `olora`, and its penalty."""
+    """The adapters of `olora`, and its penalty.
+
+    Args:
+        strength, adapters: as for `olora`.
+    """
     require_positive("strength", strength, or_zero=True)
     require_count("adapters", adapters, minimum=2)
 
@@ -88,6 +92,7 @@ def olora(
     over the earlier tasks s and the adapted matrices. It stores no example.
 
     Args:
+        model: a model with `lora`.
         strength: the weight of the penalty.
         adapters: how many there is room for. The last one goes on training.
         reset_optimizer: starts each task with a fresh optimiser state, as its adapter is new.

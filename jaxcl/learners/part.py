@@ -90,7 +90,13 @@ class Now:
     def predict(
         self, x: Tree, info: TaskInfo | None = None, weights: Weights | None = None
     ) -> Tree:
-        """Outputs as at test time, by default for this task and with these weights."""
+        """Outputs as at test time, by default for this task and with these weights.
+
+        Args:
+            x: a batch of inputs.
+            info: the task that they belong to.
+            weights: others than those being trained.
+        """
         weights = (self.weights if weights is None else weights)._replace(frozen=self.frozen)
         return self.model.apply(weights, self.info if info is None else info, x)
 

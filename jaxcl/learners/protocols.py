@@ -26,6 +26,9 @@ def held_out(plain: PlainLearner, *, stochastic: bool = False, absorb: bool = Fa
 
     With `absorb`, the model then trains on the sample, which helps later tasks. `stochastic`
     keeps the noise on the weights, for the `drawn` and `gibbs` predictors.
+
+    Args:
+        plain: the method to wrap.
     """
 
     def fit(
@@ -40,7 +43,11 @@ def held_out(plain: PlainLearner, *, stochastic: bool = False, absorb: bool = Fa
 
 
 def self_certified(plain: PlainLearner) -> Learner:
-    """For `self` and `paper`: the model trains on the sample, and pays the KL of that move."""
+    """For `self` and `paper`: the model trains on the sample, and pays the KL of that move.
+
+    Args:
+        plain: the method to wrap.
+    """
 
     def fit(
         key: Key, hyper: Hyper, state: Tree, info: TaskInfo, prior: Prior, sample: Batch, _: Totals

@@ -95,6 +95,9 @@ def ranpac(
     f is what `model` gives its head, and is never trained: for `linear()` it is the input. With a
     head for each task, the sums start afresh whenever the head changes.
 
+    An example costs about 2 · width² operations, and a task's solve width³ / 3. The outputs are not
+    log-probabilities.
+
     Args:
         width: the size of h. The paper has 10,000, whose sums take 400 MB.
         ridge: λ, in units of the mean of ‖h‖², so that it suits features of any size. The paper

@@ -23,7 +23,11 @@ def recycle_dormant(
     scored_examples: int = 64,
     layers: Sequence[Layer] | None = None,
 ) -> Part:
-    """The recycling of `redo`."""
+    """The recycling of `redo`.
+
+    Args:
+        threshold, interval, scored_examples, layers: as for `redo`.
+    """
     require_positive("threshold", threshold, or_zero=True)
     require_count("interval", interval, maximum=MAX_STEPS // 2)
     require_count("scored_examples", scored_examples, maximum=MAX_STEPS // 2)
@@ -67,6 +71,7 @@ def redo(
     weights, and outgoing ones of 0.
 
     Args:
+        model: the network to train.
         threshold: units below this share of their layer's mean activation are replaced.
         interval: steps between renewals.
         scored_examples: how many examples the activations are measured on.

@@ -66,6 +66,7 @@ def replay(
     old ones'. Replayed examples train their own heads.
 
     Args:
+        model: the network to train.
         buffer_size: how many old examples are kept.
         replay_weight: the weight of the old examples' loss.
         every_step: adds to the buffer at every step, and not only after a task.

@@ -12,6 +12,9 @@ def sgd(model: Model, **training: Any) -> PlainLearner:
 
     The default optimiser is Adam, as in the paper.
 
+    Args:
+        model: the network to train.
+
     >>> from jaxcl.models import mlp
     >>> sgd(mlp([100]), learning_rate=0.01).hyper
     {'learning_rate': 0.01, 'weight_decay': 0.0, 'posterior_scale': 0.01}

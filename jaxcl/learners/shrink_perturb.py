@@ -19,7 +19,11 @@ from jaxcl.types import Model, PlainLearner, Weights
 
 @recorded()
 def shrink_and_perturb(shrink: float = 0.05, *, noise: float = 0.1, interval: int = 100) -> Part:
-    """The renewal of `shrink_perturb`."""
+    """The renewal of `shrink_perturb`.
+
+    Args:
+        shrink, noise, interval: as for `shrink_perturb`.
+    """
     require_share("shrink", shrink)
     require_positive("noise", noise, or_zero=True)
     require_count("interval", interval, maximum=MAX_STEPS)
@@ -58,6 +62,7 @@ def shrink_perturb(
     norm's scale. Ash and Adams do this once a task, and Kumar et al. at every step.
 
     Args:
+        model: the network to train.
         shrink: the share that is taken off each weight.
         noise: the noise's deviation, over that of the initial weights.
         interval: steps between renewals.

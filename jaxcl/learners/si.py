@@ -24,7 +24,11 @@ class Path(NamedTuple):
 
 @recorded()
 def synaptic_penalty(strength: float = 1.0, *, damping: float = 0.1) -> Part:
-    """The penalty of `si`."""
+    """The penalty of `si`.
+
+    Args:
+        strength, damping: as for `si`.
+    """
     require_positive("strength", strength, or_zero=True)
     require_positive("damping", damping)
 
@@ -70,6 +74,7 @@ def si(
     implementations let it go negative.
 
     Args:
+        model: the network to train.
         strength: the penalty's weight.
         damping: keeps Ω finite for a weight that barely moved.
 

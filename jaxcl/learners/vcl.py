@@ -95,6 +95,7 @@ def vcl(
     for any learner. The defaults are the authors', who train for 100 epochs.
 
     Args:
+        model: the network to train.
         prior_scale: the first prior's deviation.
         initial_scale: the first posterior's deviation.
         training_draws: draws of the weights in each step.

@@ -20,12 +20,17 @@ HEADS = ("shared", "task")
 
 
 def task_part(weights: Weights, info: TaskInfo) -> Weights:
-    """The trainable weights that the task's forward pass uses: the shared ones and one head."""
+    """The trainable weights that the task's forward pass uses: the shared ones and one head.
+
+    Args:
+        weights: the whole model's.
+        info: the task.
+    """
     return Weights(weights.shared, jax.tree.map(lambda x: x[slot_of(x, info)][None], weights.heads))
 
 
 def with_task_part(weights: Weights, part: Weights, info: TaskInfo) -> Weights:
-    """`weights`, with `task_part` replaced by `part`."""
+    """`weights`, with the `task_part` of the task `info` replaced by `part`."""
     heads = jax.tree.map(
         lambda x, new: x.at[slot_of(x, info)].set(new[0]), weights.heads, part.heads
     )

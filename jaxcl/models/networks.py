@@ -127,6 +127,9 @@ def mlp(
 ) -> Model:
     """A ReLU network on the flattened input, or on that of each position.
 
+    A dictionary of inputs is read side by side, as floats. With targets by position and inputs of
+    shape (rows, length, features), an array without that axis is repeated at each position.
+
     Args:
         hidden: the widths of the hidden layers.
         heads: `shared`, or `task` for a head for each task.

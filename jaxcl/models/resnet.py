@@ -125,6 +125,13 @@ def resnet18(
 ) -> Model:
     """ResNet-18's trunk under new linear heads.
 
+    Batch norm always uses the stored statistics, so they never move on a bound sample. Its scales
+    and biases train. Inputs are grey or RGB of any size, and are standardised with ImageNet's
+    constants, but not resized. The default weights were trained at 224 pixels.
+
+    Refused are pickled files such as `.pth`, a missing, extra or misshapen tensor, and a
+    `config.json` with another mean, deviation, pooling, activation or stride.
+
     Args:
         weights: a model on the Hugging Face hub, or a safetensors file, in the layout of
             torchvision and timm. `None` starts from random weights.

@@ -64,6 +64,9 @@ def train_only(model: Model, weights: str | Callable[[str], bool]) -> Model:
     Frozen weights cost no KL and no optimiser state. `weights` is a regular expression that is
     searched for in each weight's name, such as `Dense_1/kernel`, or a function of that name.
 
+    Args:
+        model: any model.
+
     >>> from jaxcl.models import mlp
     >>> from jaxcl.types import Spec
     >>> biases = train_only(mlp([5]), "bias").init(jax.random.key(0), Spec((3,), classes=2))

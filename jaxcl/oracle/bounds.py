@@ -34,6 +34,10 @@ def eq4(weights: ArrayLike, minimise: Minimise = linear_minimisers) -> Floats:
     """Theorem 4.1: (1/T) Σ_{t≥2} L(h*_{1:t−1}, D_t), the next risk of the best h for all the past.
 
     As printed, it leaves out L(P, D_1) / T. Add that before comparing it with a finite run.
+
+    Args:
+        weights: the true weights, of shape (tasks, features).
+        minimise: gives the best predictor for each row of weights. By default, the linear one.
     """
     # The summed risk over tasks is, up to a constant, the risk on the task of their mean weights.
     pooled = minimise(running_mean(weights)[:-1])
@@ -45,6 +49,11 @@ def eq5(weights: ArrayLike, first_task: float, minimise: Minimise = linear_minim
 
     This describes a learner that follows the latest task. The Gibbs posterior of Definition 5
     can exceed it: see the page "Relation to the paper".
+
+    Args:
+        weights: the true weights, of shape (tasks, features).
+        first_task: L(P, D_1), the prior's risk on the first task.
+        minimise: gives the best predictor for each row of weights. By default, the linear one.
     """
     weights = as_floats(weights)
     return running_mean(join(first_task, true_risk(minimise(weights[:-1]), weights[1:])))
@@ -57,6 +66,12 @@ def lemma_a4(
 
     It holds in expectation over the samples, not for each run. Since Q̂_{t−1} has not seen S_t,
     `previous_losses` may hold the true risks L(Q̂_{t−1}, D_t) as well as the empirical ones.
+
+    Args:
+        inverse_temperature: λ.
+        loss_bound: K. The proof uses only the loss's lower tail, so for the squared error on a ball
+            of radius R, with label noise σ, √1.5 (4R² + σ²) serves.
+        samples: m, the examples in each task.
     """
     inverse_temperature = continuous("inverse_temperature", inverse_temperature)
     loss_bound = continuous("loss_bound", loss_bound)
@@ -106,6 +121,11 @@ def corollary_a7(weights: ArrayLike, first_task: float, radius: float | None = N
     """Corollary A.7, for linear regression on a ball. It is never below equation 4.
 
     Task t ≥ 2 adds the least mean risk over earlier tasks, and G times its mean distance to them.
+
+    Args:
+        weights: the true weights, of shape (tasks, features).
+        first_task: L(P, D_1), the prior's risk on the first task.
+        radius: R, of the ball on which G = 4R. By default, the longest true weight vector.
     """
     weights = as_floats(weights)
     lipschitz = lipschitz_constant(ball_radius(weights, radius))
@@ -155,6 +175,12 @@ def scenario_bound(
     need one h that is best for both tasks. Here that means r = 0, where these reduce to them.
 
     Weights that do not follow the scenario are refused, or give NaN if they are traced.
+
+    Args:
+        scenario: one of those four names.
+        weights: the true weights, of shape (tasks, features).
+        first_task: L(P, D_1), the prior's risk on the first task.
+        radius: R, of the ball on which G = 4R. By default, the longest true weight vector.
     """
     require_choice("scenario", scenario, SCENARIOS)
     weights = as_floats(weights)

@@ -134,7 +134,7 @@ class OracleProgram:
     _fixed: OracleSettings
 
     def plan(self, seed: Any) -> jax.Array:
-        """The key that gives `run_oracle`'s experiment for a Python or a traced seed."""
+        """The key that gives `run_oracle`'s experiment for a Python or a traced `seed`."""
         if not isinstance(seed, jax.Array):
             require_count("seed", seed, minimum=0, maximum=MAX_SEED)
         return jax.random.key(seed, impl="threefry2x32")
@@ -149,6 +149,9 @@ class OracleProgram:
 
     def finish(self, trace: OracleTrace) -> Any:
         """An `OracleResult`, scored on the host in float64. A batch of traces gives a list.
+
+        Args:
+            trace: what this program returned, outside `jit`.
 
         Raises:
           RunError: If a trace diverged, as `run_oracle` does.
@@ -165,6 +168,13 @@ class OracleProgram:
 
 def program(settings: OracleSettings) -> OracleProgram:
     """The experiment as a pure function, for `jit`, `vmap`, `grad`, `scan` and `shard_map`.
+
+    A trace cannot raise, so check `diverged` before using its losses. It is in float32, unless you
+    work under `jax.enable_x64(True)`. Slopes hold the random draws fixed, and a network's
+    minimisers too.
+
+    A gradient keeps one state for each task, and the steps of one task at a time. `vmap` factorises
+    `empirical`'s matrices one at a time, since a batch of them can deadlock a CPU.
 
     Args:
         settings: the experiment. Its continuous settings become the program's `hyper`.

@@ -46,6 +46,7 @@ class Linear:
         return self.prior_variance
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The predictions of the weights `params` for a batch `x`."""
         return x @ params["slope"]
 
     def describe(self, key: jax.Array, params: Params) -> Predictors:
@@ -91,6 +92,7 @@ class MLP:
         return self.prior_variance * (activation + 1 / self.hidden)
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The predictions of the weights `params` for a batch `x`."""
         activations = jax.nn.relu(jnp.append(x, jnp.ones_like(x[:, :1]), axis=1) @ params["hidden"])
         return activations @ params["output"] + params["output_bias"]
 

@@ -66,7 +66,11 @@ def running_mean(values: ArrayLike) -> Floats:
 
 
 def true_risk(predictors: Predictors, weights: ArrayLike) -> Floats:
-    """The risk of each predictor on the task with the matching row of true `weights`."""
+    """The risk of each predictor on the task with the matching row of true `weights`.
+
+    Args:
+        predictors: each one's `slope` and `spread`, as a sampler gives them.
+    """
     xp = namespace(predictors, weights)
     slope, truth = xp.broadcast_arrays(as_floats(predictors.slope), as_floats(weights))
     return squared_norm(slope - truth) + as_floats(predictors.spread)

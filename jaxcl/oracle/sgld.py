@@ -53,13 +53,17 @@ class SGLD(MCMCKernel):
     rows, drawn with replacement, at every step. Or drive the kernel yourself and pass each batch
     in `model_args`: `init` and `sample` work under `jit`, `scan` and `vmap`.
 
+    Check `diverging`, which says that a position is not finite, before using any draw. A continuous
+    latent site inside a subsampled plate is refused. `MCMC` can run chains by any `chain_method`,
+    and can be pickled if the model and the schedules can: optax's need `cloudpickle`.
+
     Args:
-      model: A numpyro model. U is its negative log density in unconstrained space.
-      potential_fn: In place of a model, U itself, called as `U(z, *model_args, **model_kwargs)`.
-      step_size: η, as a number or as a function of the step count, such as an optax schedule.
-      temperature: τ, likewise. At 1 the target is the posterior; at 0 this is gradient descent,
-        and the slope with respect to τ, which is infinite there, is taken as 0.
-      init_strategy: Where a model's chain starts when no `init_params` are given.
+        model: A numpyro model. U is its negative log density in unconstrained space.
+        potential_fn: In place of a model, U itself, called as `U(z, *model_args, **model_kwargs)`.
+        step_size: η, as a number or as a function of the step count, such as an optax schedule.
+        temperature: τ, likewise. At 1 the target is the posterior; at 0 this is gradient descent,
+          and the slope with respect to τ, which is infinite there, is taken as 0.
+        init_strategy: Where a model's chain starts when no `init_params` are given.
     """
 
     sample_field = "z"
@@ -105,7 +109,15 @@ class SGLD(MCMCKernel):
         model_args: tuple[Any, ...] = (),
         model_kwargs: dict[str, Any] | None = None,
     ) -> SGLDState:
-        """Starts one chain, or one for each of a batch of keys. Nothing adapts in warm-up."""
+        """Starts one chain, or one for each of a batch of keys. Nothing adapts in warm-up.
+
+        Args:
+            rng_key: a key, or a batch of them.
+            num_warmup: has no effect.
+            init_params: the first position. A `potential_fn` needs it.
+            model_args, model_kwargs: the arguments of the model or the potential, such as a
+                minibatch.
+        """
         chains = () if is_prng_key(rng_key) else rng_key.shape[:1]
         if self.model is not None:
             split = jax.vmap(jax.random.split, out_axes=1) if chains else jax.random.split
@@ -124,7 +136,13 @@ class SGLD(MCMCKernel):
         model_args: tuple[Any, ...] = (),
         model_kwargs: dict[str, Any] | None = None,
     ) -> SGLDState:
-        """Takes one step."""
+        """Takes one step.
+
+        Args:
+            state: from `init`, or from the step before.
+            model_args, model_kwargs: the arguments of the model or the potential, such as a
+                minibatch.
+        """
         if state.step.ndim:  # MCMC's "vectorized" method hands over all the chains at once
             return jax.vmap(lambda chain: self.sample(chain, model_args, model_kwargs))(state)
         if self._potential_fn is None:
@@ -152,6 +170,9 @@ class SGLD(MCMCKernel):
         """Maps a position to the sites' supports, and adds the deterministic sites.
 
         Deterministic sites in a subsampled plate are computed on that plate's first rows.
+
+        Args:
+            model_args, model_kwargs: the model's arguments.
         """
         if self._constrain_for is None:
             return identity

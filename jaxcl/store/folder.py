@@ -46,6 +46,7 @@ class Event(NamedTuple):
 
     @classmethod
     def now(cls, event: str, tasks: int, **details: Any) -> "Event":
+        """An `event` at the present time, in a folder that has so many `tasks`."""
         return cls(datetime.now(UTC).isoformat(timespec="seconds"), event, tasks, **details)
 
 

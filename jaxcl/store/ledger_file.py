@@ -48,6 +48,10 @@ def write_ledger(ledger: Ledger, path: str | os.PathLike[str]) -> None:
     """Saves a ledger with its settings and provenance, atomically and to the last digit.
 
     A file at `path` that jaxcl did not write, or that has been edited, is kept under another name.
+
+    Args:
+        ledger: the tasks and their settings.
+        path: a local CSV file.
     """
     write_atomically(local_path(path), ledger_bytes(ledger), is_own=_is_as_written)
 
@@ -93,7 +97,9 @@ def ledger_bytes(
 def read_ledger(path: TableSource, **settings: Any) -> Ledger:
     """Reads a ledger from a file or a data frame, whether jaxcl, a script or a person made it.
 
-    Keyword arguments are the `Settings` of a file that stores none, such as `loss_range`.
+    Args:
+        path: a table with the columns `samples` and `empirical_risk`, and perhaps `task` and `kl`.
+        settings: the `Settings` of a file that stores none, such as `loss_range`.
     """
     file = read_ledger_file(path, settings)
     if settings and file.has_settings:

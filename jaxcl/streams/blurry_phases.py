@@ -134,6 +134,9 @@ def blurry(
     Each seed deals the classes out among the phases, in random numbers. The protocol is online,
     and a holdout certifies the run.
 
+    A phase may get no class. The bound and test pools are ordered and cut as the training pool is,
+    so the final model is scored on all classes in their own shares.
+
     Args:
         dataset: it needs one class for each example.
         tasks: the equal stretches in which the pass is scored. The learner is told of none.

@@ -30,7 +30,19 @@ def classes(
 ) -> DatasetStream:
     """Each task has its own group of classes. After the last group, the groups come round again.
 
+    All tasks get bound samples of one size, which the group with the fewest examples decides. Under
+    `class_order="seed"`, that is what the rarest classes would leave.
+
+    Where one split of all the data would leave a group next to no bound or test examples, each
+    group is split by itself, at random and in the same shares. Such pools depend on the groups, so
+    tune and certify with the same ones.
+
+    A group with at most a fifth of the median group's examples draws a warning, and is refused if
+    it leaves every task one bound example: leave its classes out of `class_order`, or set
+    `samples`. A task whose empty classes leave it only one answer is refused.
+
     Args:
+        dataset: the examples, as from `jaxcl.data.load`.
         tasks: by default, one for each group.
         classes_per_task: the size of a group. Or several, of which the last repeats: 50 and 10
             are 50 in the first task, and then 10 at a time.

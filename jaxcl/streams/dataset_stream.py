@@ -49,6 +49,10 @@ class DatasetStream(DeclaredStream):
 
     A subclass says what sets a task apart (`draw_description` or `describe`), and how that changes
     the examples (`transform`). Keyword arguments are those of `Roles`.
+
+    Args:
+        dataset: the examples, as from `jaxcl.data.load`.
+        tasks: how many tasks there are.
     """
 
     needs_run_key = True
@@ -66,18 +70,34 @@ class DatasetStream(DeclaredStream):
         return self.tasks
 
     def draw_description(self, key: Key, number: jax.Array) -> Tree:
-        """Traced: the arrays that define task `number`, from a key for that task alone."""
+        """Traced: the arrays that define task `number`, from a `key` for that task alone."""
         raise InputError(f"{type(self).__name__} needs a method draw_description, or describe.")
 
     def describe(self, number: int, random: np.random.RandomState) -> Tree:
-        """`draw_description` in NumPy. Each seed gets one of up to 64 that are made in advance."""
+        """`draw_description` in NumPy. Each seed gets one of up to 64 that are made in advance.
+
+        Of descriptions above 16 KiB fewer are made, and at least 4.
+
+        Args:
+            number: the task, from 0.
+            random: a NumPy generator, for all its randomness.
+        """
         return NotImplemented
 
     @abstractmethod
     def transform(self, description: Tree, x: Tree, y: Tree) -> tuple[Tree, Tree]:
-        """Traced: base examples and targets, as the task presents them."""
+        """Traced: base examples and targets, as the task presents them.
+
+        It must treat each example on its own, and may change the inputs' shape and type. Models
+        divide uint8 inputs by 255 and take others as they are.
+
+        Args:
+            description: what sets the task apart.
+            x, y: a batch of the data set's inputs and targets.
+        """
 
     def info(self, number: jax.Array, description: Tree) -> TaskInfo:
+        """Traced: the head and the classes of task `number`, which has this `description`."""
         return TaskInfo(number, number, jnp.ones(self.classes, bool))
 
     @functools.cached_property
@@ -103,6 +123,9 @@ class DatasetStream(DeclaredStream):
         """This stream, for a run whose first tasks were drawn in another way.
 
         Its bound samples avoid the `spent` examples, and `describe(number)` defines its tasks.
+
+        Args:
+            finished: how many tasks the run has done.
         """
         is_spent = spent[self._units.originals(np.arange(self.examples))]
         tables = self._schedule.without(is_spent, finished)
@@ -159,7 +182,13 @@ class DatasetStream(DeclaredStream):
         return self._arrays._replace(examples=examples, loaded=loaded)
 
     def ids(self, key: Key, tasks: Sequence[int], role: str) -> np.ndarray:
-        """On the host: the positions in the data set of what `draw` gives, with a row a task."""
+        """On the host: the positions in the data set of what `draw` gives, with a row a task.
+
+        Args:
+            key: the run's key, as `draw` gets it.
+            tasks: their numbers, from 0.
+            role: `train`, `sample`, `test` or `reserve`.
+        """
         if getattr(self._rows, role) == 0:
             return np.zeros((len(tasks), 0), np.int32)
         with jax.ensure_compile_time_eval():
@@ -210,7 +239,7 @@ class DatasetStream(DeclaredStream):
         return Drawn(Batch(x, y, mask), info, ids)
 
     def description(self, key: Key, task: int) -> Tree:
-        """What `transform` gets in a task, in the run whose key `draw` gets."""
+        """What `transform` gets in a `task`, in the run whose `key` `draw` gets."""
         return self._description(key, jnp.int32(task), self._described)
 
     def _description(self, key: Key, number: jax.Array, stock: Tree) -> Tree:

@@ -168,6 +168,10 @@ def from_tasks(
 ) -> DatasetStream:
     """A stream from a list of tasks: `(x, y)`, `(x, y, x_test, y_test)` or a `Dataset` for each.
 
+    Tasks may differ in size, and are held in memory. One without a test set is tested on a seventh
+    of its examples. One test set may serve every task: except under `domain`, each leaves out the
+    classes that only other tasks train on, and for the final certificate they share it out.
+
     Args:
         tasks: their inputs and targets are as for `from_arrays`, and have one shape in all. A label
             means the same class in every task, and a group's name the same group. A task's own

@@ -30,6 +30,12 @@ class PermutedPixels(DatasetStream):
 @STREAMS.add
 @checked(Roles)
 def permuted(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
-    """Each task shuffles the pixels in its own way, and keeps the labels."""
+    """Each task shuffles the pixels in its own way, and keeps the labels.
+
+    Args:
+        dataset: the examples, as from `jaxcl.data.load`.
+        tasks: how many tasks there are.
+        roles: the options of `Roles`.
+    """
     require_movable_inputs(dataset, "permuted")
     return PermutedPixels(dataset, tasks, **roles)

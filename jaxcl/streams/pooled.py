@@ -187,6 +187,9 @@ class PooledStream(Stream):
         """A stream like this one, over its training pool alone, which certifies nothing.
 
         It has bound samples of the same size, and by default as many of the tasks as fit.
+
+        Args:
+            tasks: how many it has.
         """
         ids = self.pools.train
         if len(ids) == 0:

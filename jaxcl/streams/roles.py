@@ -196,7 +196,10 @@ class Roles:
         return self.bound_pool if self.certify else 0
 
     def pools(self, examples: int, order: np.ndarray | None = None) -> Pools:
-        """`order` has the ids that may be drawn, by default all, in the order of their taking."""
+        """Shares out the ids of so many `examples` among the pools.
+
+        `order` has the ids that may be drawn, by default all, in the order of their taking.
+        """
         ids, given = self._free(examples, order), self.given_pools
         count = examples if order is None else len(order)
 
@@ -291,6 +294,7 @@ class Roles:
         return Sizes(train, sample, test, available.reserve // tasks)
 
     def default_sample(self, room: int) -> int:
+        """The size of a bound sample, where each task has `room` for so many examples."""
         return max(room if self.certify else min(room, UNCERTIFIED_SAMPLE), 1)
 
     def _shortage(self, each: int, tasks: int, available: int) -> str:

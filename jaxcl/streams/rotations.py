@@ -61,6 +61,8 @@ def rotated(
     A pixel takes its nearest source's value, and corners are zero.
 
     Args:
+        dataset: the examples, as from `jaxcl.data.load`.
+        tasks: how many tasks there are.
         angles: each task's, in degrees. By default they are uniform from 0 to 180.
     """
     require_movable_inputs(dataset, "rotated")

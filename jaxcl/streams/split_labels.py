@@ -60,5 +60,10 @@ def split(dataset: Dataset, tasks: int, **roles: Any) -> DatasetStream:
     """Each task calls a random half of the classes positive and the rest negative.
 
     The learner sees those two labels only.
+
+    Args:
+        dataset: the examples, as from `jaxcl.data.load`.
+        tasks: how many tasks there are.
+        roles: the options of `Roles`.
     """
     return SplitLabels(dataset, tasks, **roles)

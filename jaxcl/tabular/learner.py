@@ -53,6 +53,14 @@ def tabular(
     `method` may be a `Part`, such as a `chain` of several, which is then composed with the model.
     It scales numbers, and learns of categories and classes, from the rows that it trains on and
     from no others. Until it has seen a label its outputs are NaN, which is a full loss.
+
+    `joint`, `ranpac`, `ncm` and the methods for transformers are refused, since a table may grow
+    and its scaling moves. `gdumb` with a large buffer retrains on every row. A regression trains on
+    the Huber loss.
+
+    Args:
+        model: the network. By default, an MLP with 32 hidden units.
+        options: those of `method`.
     """
     require_suits_tables(getattr(method, "__name__", None))
     if not callable(options.get("optimizer", optax.adam)):

@@ -181,7 +181,7 @@ class TableStream(Stream):
         return self._guesses[seed]
 
     def samples_of(self, key: Key) -> Sequence[np.ndarray]:
-        """On the host: the rows of each task's sample."""
+        """On the host: the rows of each task's sample, in the run with this `key`."""
         if self.options.labelled is None:
             return np.split(self.rows.canonical, self.rows.cut.edges[1:-1])
         return [
@@ -256,7 +256,18 @@ def table(
     It needs the `label`, and either `rows_per_task`, or `time` and `every`. Its learner comes from
     `jaxcl.learners.tabular`.
 
+    Every column is a feature, except the label, the time, the id and those to `ignore`. A feature
+    may be missing, and classes and categories may first appear at any time. A column is numbers or
+    text according to the first window that has a value for it. An empty window is no task, and
+    weeks start on Monday.
+
+    Scaling comes from the rows that the model has trained on. Under `labelled` it also gets each
+    number in deviations from its own window's mean, which is sound because the sample is drawn
+    after the features. `time_features` follow the time's own clock, so give every batch in one
+    zone.
+
     Args:
+        path: the table.
         allow_repeats: declares that equal rows are new observations, and not copies.
         group: a column that related rows share, such as a patient's number. One random row of each
             group is then used, and no other.

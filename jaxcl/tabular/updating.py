@@ -70,6 +70,14 @@ def update(
     `learner` and a `model`, with their own. Later calls need none. If anything is wrong, the folder
     is left as it was.
 
+    Later calls may repeat the options, change `labelled`, add to `ignore` and `missing`, and name a
+    `date_order`. A batch with the same rows as an earlier one adds nothing. Refused are an id that
+    was used before, another export of earlier rows, a missing or new column, and a window whose
+    rows are mostly older than all the recent tasks. Other late rows join the recent tasks.
+
+    With `time`, it also knows earlier rows whose labels have changed, and a whole batch whose times
+    have. A premise that has failed stays failed for the life of the folder.
+
     Args:
         folder: made by the first call.
         batch: a table of new rows. Without one, or with an earlier one, nothing is added.

@@ -33,8 +33,15 @@ def from_equinox(
 
     The module takes one example. A stateful one comes as the pair `(module, state)`, and is called
     as `module(x, state)`. Its floating-point arrays are trained, and its state is not.
-    `activations` takes the module and then the same arguments, and gives the layers' activations
-    by name. The other options are those of `from_linen`.
+
+    Args:
+        module: the module, that pair, or a function that makes either.
+        arguments, training_mode: as for `from_linen`. Training leaves inference mode, with a `key`
+            for each example. `BatchNorm` starts with variances of 0, so it needs a training step or
+            statistics before it predicts.
+        activations: takes the module and then the same arguments, and gives the layers' activations
+            by name.
+        options: those of `from_functions`.
     """
     import equinox as eqx
 

@@ -33,12 +33,20 @@ def from_functions(
     [0, 1]. Where a lone array holds whole numbers as floats, a network that cannot take those, such
     as one that looks up token ids, gets them as int32.
 
+    Outputs have a row for each example, and for a dictionary of targets the same keys. Single
+    numbers need no last axis. Weights and outputs may be bfloat16 or float16.
+
+    `heads` take their shape from the targets, with a head for each array of a dictionary. With
+    targets by position, features of shape (rows, length, ...) share one head, and others get
+    weights for each position. A task's mask of classes applies only to targets that are one array.
+
     Args:
         has_state: `init` gives `(params, state)`, and `apply(params, state, x)` takes both. No
             gradient changes the state.
         heads: `None` if the outputs are the logits, or the numbers predicted. If they are
             features, `"shared"` adds one linear head and `"task"` one for each task.
         frozen: trains those heads alone.
+        name: what reports and folders call the model.
         pretrained_on: the data that the initial weights have seen.
         apply_training: `apply` for training steps, with a key after `x`. With `has_state`, it
             gives `(outputs, state)`.

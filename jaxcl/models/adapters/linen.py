@@ -36,6 +36,7 @@ def from_linen(
     """A model from a Linen module. Only its `params` collection is trained.
 
     Args:
+        module: it takes a batch. A required `train`, `deterministic` or `key` is filled in.
         variables: replace the random initial ones.
         arguments: keywords for every call.
         training_mode: `True` uses dropout and batch statistics in training steps, by setting the

@@ -32,8 +32,12 @@ def from_nnx(
     """A model from an NNX module, or from a function `rngs -> module`.
 
     A function gives each seed its own initial weights. Only `nnx.Param` variables are trained.
-    `activations(module, x)` gives the layers' activations by name. The other options are those of
-    `from_linen`.
+
+    Args:
+        module: the module, its class, or that function.
+        arguments, training_mode: as for `from_linen`. Training also calls `module.train()`.
+        activations: `activations(module, x)` gives the layers' activations by name.
+        options: those of `from_functions`.
     """
     from flax import nnx
 

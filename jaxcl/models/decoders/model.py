@@ -23,6 +23,14 @@ def language_model(
 ) -> Model:
     """A GPT-2 or a Llama, which predicts each next token. By default every weight trains.
 
+    It needs safetensors and a `tokenizer.json`, and computes in float32 without dropout. A setting
+    that it lacks, such as a sliding window or quantisation, is refused by name. Adapters have a
+    scale of 1.
+
+    `apply` gives `Logits`, which losses work out a block of positions at a time. A loss of your own
+    can call `jnp.asarray` on them, at the cost of the memory. `der`, `er_ace` and `mas` need every
+    logit, and refuse them.
+
     Args:
         weights: `distilgpt2`, `smollm2`, a model or a PEFT adapter on the Hugging Face hub, or a
             folder in its layout. `NAME@REVISION` pins it.

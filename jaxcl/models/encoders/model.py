@@ -30,6 +30,21 @@ def transformer(
 ) -> Model:
     """DINOv2, ViT or BERT under new linear heads. By default every weight trains.
 
+    There is no dropout. Images are scaled to a multiple of the patch: 14 pixels for `dinov2` and 16
+    for `vit`, which by default see the whole image at 224. For texts, the heads read the embedding
+    before it is scaled to length 1.
+
+    A folder has `config.json` and `model.safetensors`, with `preprocessor_config.json` or
+    `tokenizer.json`. Its settings are followed as `transformers` and sentence-transformers do:
+    every mode of `Pooling`, `Dense` and `Normalize`; the length limit, truncation, casing, accents,
+    default prompt and `truncate_dim`; rescaling and normalising, and without a `resolution`,
+    resizing and cropping. `NAME@REVISION+plain` ignores them, and takes the mean of up to 256
+    tokens, or whole standardised images.
+
+    Anything else is refused by name, such as DINOv2's giant model or registers, RoBERTa, MPNet, an
+    inexact GELU, custom code, quantisation, a residual `Dense`, a pooling that leaves out the
+    prompt, or images that end up not square. For those, give `with_features` a function.
+
     Args:
         weights: `dinov2`, `vit`, `minilm`, a model on the Hugging Face hub, or a folder in its
             layout. `NAME@REVISION` pins it. An encoder of texts takes `with_tokens` of the data.
