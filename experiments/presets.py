@@ -10,7 +10,6 @@ from pathlib import Path
 
 from experiments.markdown import markdown
 from experiments.preset_runs import Results, mean_of, percent
-from jaxcl.bounds.rounding import format_upper
 
 SAME_BUDGET = "--protocol", "holdout", "--train", 400, "--samples", 100, "--bound-pool", 12_000
 # Garments come centred and upright, and `strokes` would hide their size.
@@ -36,17 +35,6 @@ TERMS = {
     "Empirical risk": "empirical_risk",
     "Confidence": "confidence",
 }
-NOT_COMPARABLE = "not comparable"
-# The README's rows: what the preset does, and the paper's least bound if it is on equal terms.
-HEADLINES = {
-    "Split-MNIST, holdout": ("fixed stroke features, with nothing pretrained", "4.2%"),
-    "Split-MNIST, self": (
-        "the same, but every label trains, half of them after being scored",
-        f"{NOT_COMPARABLE}: 500 images a task",
-    ),
-    "Permuted-MNIST, holdout": ("infers each task's pixel order", NOT_COMPARABLE),
-    "Split-CIFAR10, holdout": ("features pretrained on ImageNet", NOT_COMPARABLE),
-}
 
 
 def table(results: dict) -> str:
@@ -57,15 +45,6 @@ def table(results: dict) -> str:
         final = percent(runs, "final_certificate") if "final_certificate" in runs[0] else "none"
         rows.append((row, len(runs), *terms, f"**{percent(runs)}**", final))
     return markdown(["Benchmark", "Seeds", *TERMS, "Certificate", "Final model"], rows)
-
-
-def headline(results: dict) -> str:
-    rows = []
-    for row, (method, printed) in HEADLINES.items():
-        error, bound = (mean_of(results[row]["seeds"], n) for n in ("test_risk", "certificate"))
-        rows.append((f"`{ROWS[row][1]}`", method, f"{error:.2%}", format_upper(bound), printed))
-    headings = "Preset", "Method", "Test error", "Certificate", "The paper's bound on this stream"
-    return markdown(headings, rows)
 
 
 def main():

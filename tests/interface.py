@@ -1,5 +1,6 @@
-"""Lists the public interface. `python -m tests.interface` writes it into docs/api.md."""
+"""Lists the public interface. `python -m tests.interface` writes it into tests/interface.md."""
 
+import dataclasses
 import functools
 import inspect
 import textwrap
@@ -13,8 +14,7 @@ from jaxcl.store.folder import Event, Folder, Results
 from jaxcl.tabular.prediction import Predictions
 from jaxcl.tabular.stream import TableStream
 
-PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MARK = "<!-- From here on, written by: python -m tests.interface -->\n"
+PAGE = Path(__file__).with_suffix(".md")
 PLAIN = (bool, int, float, str, tuple, type(None))
 
 RETURNED_ONLY = (Folder, Results, Event, SavedModel, Predictions, TableStream)
@@ -143,6 +143,20 @@ def python_sections():
         yield from [f"### `{module.__name__}`", "\n".join(lines), *also]
 
 
+def public_functions():
+    """Each by name, with the methods, and the classes whose `__init__` is written by hand."""
+    things = {cls.__name__: cls for cls in RETURNED_ONLY}
+    for module, own, _ in public_modules(jaxcl, set()):
+        things |= {f"{module.__name__}.{name}": thing for name, thing in own.items()}
+    for name, thing in things.items():
+        is_record = dataclasses.is_dataclass(thing) or hasattr(thing, "_fields")
+        if is_made(thing) and not is_record:
+            yield name, thing
+        for own, member in public_members(thing).items() if inspect.isclass(thing) else ():
+            if inspect.isfunction(member) or inspect.ismethod(member):
+                yield f"{name}.{own}", member
+
+
 def commands():
     return {name: parser_for(name) for name in COMMANDS}
 
@@ -175,10 +189,10 @@ def _wrapped(line):
 
 def listing():
     returned = "\n".join(entry(cls.__name__, cls) for cls in RETURNED_ONLY)
-    sections = ["## Commands", "\n".join(command_lines()), "## Python", *python_sections()]
-    return "\n" + "\n\n".join([*sections, "### Types that are only returned", returned]) + "\n"
+    sections = ["# The public interface, as `python -m tests.interface` lists it"]
+    sections += ["## Commands", "\n".join(command_lines()), "## Python", *python_sections()]
+    return "\n\n".join([*sections, "### Types that are only returned", returned]) + "\n"
 
 
 if __name__ == "__main__":
-    introduction = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
-    PAGE.write_text(introduction + MARK + listing(), encoding="utf-8")
+    PAGE.write_text(listing(), encoding="utf-8")

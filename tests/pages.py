@@ -12,7 +12,10 @@ def text(path):
     return path.read_text(encoding="utf-8")
 
 
-def blocks(page):
+def blocks(page, section=None):
     """Each block's kind and code, and whether it is too long to run as it stands."""
-    found = BLOCK.findall(text(page))
+    whole = text(page)
+    found = BLOCK.findall(
+        whole.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else whole
+    )
     return [(kind, code, kind == "sh" or bool(marked)) for marked, kind, code in found]

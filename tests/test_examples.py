@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tests.pages import ROOT, text
+from tests.pages import PAGES, ROOT, blocks, text
 
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 # Those that need data are run as long commands.
@@ -31,7 +31,12 @@ def test_an_example_prints_a_certificate_and_plots(path, capsys, tmp_path, monke
 
 
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda p: p.stem)
-def test_the_gallery_has_each_example_and_its_plot(path):
-    gallery = text(ROOT / "docs" / "examples.md")
-    assert f"(../examples/{path.name})" in gallery
-    assert (f"(../examples/plots/{path.stem}.png)" in gallery) == has_plot(path)
+def test_the_manual_links_to_each_example_and_its_plot(path):
+    manual = "".join(map(text, PAGES))
+    assert f"(../examples/{path.name})" in manual
+    assert (f"(../examples/plots/{path.stem}.png)" in manual) == has_plot(path)
+
+
+def test_the_tutorial_on_methods_is_its_example():
+    shown = (code for kind, code, _ in blocks(ROOT / "docs" / "tutorial-method.md") if kind != "sh")
+    assert text(ROOT / "examples" / "own_method.py").partition('"""\n\n')[2] == "\n".join(shown)

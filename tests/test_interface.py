@@ -1,14 +1,20 @@
-"""Pins the public interface to docs/api.md. A release may add to that page, but never take away."""
+"""Pins the public interface to interface.md, and its JSON to docs/formats.md."""
 
+import inspect
 import json
 import re
 
 import numpy as np
 
 from jaxcl.cli import main
+from jaxcl.options import declared
 from tests import interface
+from tests.pages import ROOT, text
 
-PAGE = interface.PAGE.read_text(encoding="utf-8")
+PAGE = text(ROOT / "docs" / "formats.md")
+# Their docstrings are yet to be written.
+UNEXPLAINED = "jaxcl.learners.vi", "jaxcl.models.conv2d", "jaxcl.learners.Training."
+UNEXPLAINED += ("jaxcl.learners.parts.Reservoir.",)
 
 
 def documented(name):
@@ -18,7 +24,31 @@ def documented(name):
 
 
 def test_names_signatures_and_flags():
-    assert interface.listing() == PAGE.partition(interface.MARK)[2]
+    assert interface.listing() == text(interface.PAGE), "run: python -m tests.interface"
+
+
+def unexplained(function):
+    """The arguments that have no entry under `Args`, and that the text does not name in code."""
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    names = [name for name in names if name != "self" and not name.startswith("_")]
+    quoted = re.findall(r"`(\w+)", inspect.getdoc(function) or "")
+    return [n for n in names if n not in quoted and not declared(function, n)[n].text]
+
+
+def test_every_public_function_explains_its_arguments():
+    def careless(first, second, third):
+        """Takes the `first` thing, and then a third.
+
+        Args:
+            second: another.
+        """
+
+    assert unexplained(careless) == ["third"]
+    found = {name: unexplained(function) for name, function in interface.public_functions()}
+    assert not {
+        name: each for name, each in found.items() if each and not name.startswith(UNEXPLAINED)
+    }
 
 
 def test_json_fields(digits, digits_folder, tmp_path, monkeypatch, capsys):

@@ -50,11 +50,8 @@ def in_this_process(_):
 TINY = {
     "jaxcl oracle swap": Tiny("(?i)cumulative loss", ORACLE),
     "jaxcl oracle alternating": Tiny("(?i)cumulative loss", ORACLE),
-    "jaxcl oracle gradual": Tiny("cumulative_loss", f"{ORACLE} --hidden 10"),
-    "jaxcl run --preset split": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --replay-examples 64"),
     "jaxcl run --preset class-mnist": Tiny("Final model: error at most", "--width 20"),
     "jaxcl run --learner": Tiny("Forgetting: from"),
-    "jaxcl run permuted": Tiny(CERTIFIED, "--tasks 2 --seeds 1 --model linear"),
     "jaxcl run split": Tiny(CERTIFIED, "--data CIFAR10 --tasks 1 --seeds 1 --train 8 --test 8"),
     "jaxcl run classes": Tiny(
         CERTIFIED,

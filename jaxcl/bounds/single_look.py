@@ -1,6 +1,6 @@
 """Bounds on a sum over one batch, from a number of labels that was fixed in advance.
 
-Rows are drawn one after another, without replacement. `docs/audit-theory.md` has the proofs. Every
+Rows are drawn one after another, without replacement. `docs/theorems.md` has the proofs. Every
 array may have leading axes, for independent audits.
 """
 

@@ -1,6 +1,6 @@
 """Bounds on a sum over fixed rows, from one random row of each stratum.
 
-`docs/audit-theory.md` has the proofs. Every array may have leading axes, for independent audits.
+`docs/theorems.md` has the proofs. Every array may have leading axes, for independent audits.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Named sets of flags for `jaxcl run`. docs/optimisation.md says how they were tuned."""
+"""Named sets of flags for `jaxcl run`. docs/experiments.md says how they were tuned."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

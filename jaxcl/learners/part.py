@@ -39,12 +39,15 @@ class Now:
     key: Key
     """This call's own."""
     hyper: Hyper
+    """The hyperparameters, by name."""
     info: TaskInfo
+    """The task's `number` from 0, its `head`, and the mask of its `classes`."""
     batch: Batch
     """The minibatch in a step, and otherwise the task's examples. It is not augmented."""
     weights: Weights
     """Those being trained. Unless a part asks for `every_head`, they have the task's head alone."""
     frozen: Tree
+    """The weights that no gradient changes."""
     memory: Tree = None
     """The part's own. Any `Weights` in it have the same heads as `weights`."""
     step_inputs: Tree = None
@@ -53,6 +56,7 @@ class Now:
     replayed: Any = None
     """In a step: the `Examples` that the part's `replay` gave."""
     replayed_outputs: Any = None
+    """The model's outputs on those."""
     gradient: Weights | None = None
     """In `gradients` and `after_step`: the gradient of the loss, without any penalty."""
     update: Weights | None = None

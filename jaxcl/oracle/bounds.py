@@ -48,7 +48,7 @@ def eq5(weights: ArrayLike, first_task: float, minimise: Minimise = linear_minim
     """Corollary 4.2: (1/T) [L(P, D_1) + Σ_{t≥2} L(h*_{t−1}, D_t)].
 
     This describes a learner that follows the latest task. The Gibbs posterior of Definition 5
-    can exceed it: see the page "Relation to the paper".
+    can exceed it: see `docs/paper.md`.
 
     Args:
         weights: the true weights, of shape (tasks, features).
@@ -164,7 +164,7 @@ def scenario_bound(
     """Section 4's bound for one scenario at the last task, for linear regression on a ball.
 
     Every L*_t is 0, the O(1/T) term is L(P, D_1) / T, and r is the longest step between tasks.
-    What is added to that term:
+    What is added to that term::
 
         stationary   0
         alternating  ½ min_h (L(h, D_1) + L(h, D_2)) + ½ G r, or the paper's `coarse` form G r

@@ -132,8 +132,9 @@ def test_the_manuals_examples(jaxcl_command, encoder_hub, digits, tmp_path, monk
         "": "--width 32",
     }
     names = {}
-    for kind, code, is_long in blocks(ROOT / "docs" / "encoders.md"):
-        if is_long and kind == "python":
+    pages = (ROOT / "docs" / name for name in ("models.md", "results.md"))
+    for kind, code, _ in (b for page in pages for b in blocks(page, "Pretrained transformers")):
+        if kind == "python":
             exec(code, names)
         for line in code.splitlines() if kind == "console" else ():
             flags = "--seeds 1 " + next(flags for word, flags in tiny.items() if word in line)

@@ -68,7 +68,7 @@ def test_the_manuals_examples_run(jaxcl_command, tmp_path, monkeypatch):
     write_texts(tmp_path / "held-out.jsonl", text=texts_in("cdefgi", 20, 1), domain=["a", "b"] * 10)
     names, served = {}, {SHORT_NAMES["smollm2"]: {COMMIT: folder}}
     with serving(served, tmp_path / "hub", monkeypatch):
-        for kind, code, _ in blocks(ROOT / "docs" / "language-models.md"):
+        for kind, code, _ in blocks(ROOT / "docs" / "models.md", "Language models"):
             if kind == "python":
                 exec(code, names)
             for line in code.splitlines() if kind == "console" else ():

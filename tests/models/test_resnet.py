@@ -209,7 +209,7 @@ def test_the_manuals_example(hub, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "weights").mkdir()
     (tmp_path / "weights" / "resnet18.safetensors").symlink_to(checkpoint)
-    (code,) = (code for _, code, is_long in blocks(ROOT / "docs" / "models.md") if is_long)
+    ((_, code, _),) = blocks(ROOT / "docs" / "models.md", "ResNet-18")
     exec(code, names := {})
     assert names["fine_tuned"].pretrained_on == "ImageNet"
     assert not names["feature_extractor"].init(KEY, Spec((8, 8), 2)).shared

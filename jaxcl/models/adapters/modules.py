@@ -28,9 +28,13 @@ class SharedOptions:
     """What these adapters pass on to `from_functions`."""
 
     heads: str | None = None
+    """`shared` or `task` adds linear heads, if the outputs are features."""
     frozen: bool = False
+    """Trains those heads alone."""
     name: str | None = None
+    """What reports and folders call the model."""
     pretrained_on: str | None = None
+    """The data that ready-made weights have seen."""
 
 
 def adapt(
