@@ -1,13 +1,9 @@
 """Turns the pages' TeX into MathML, which browsers draw with no script and no download."""
 
-import html
 import re
-from typing import Any
 
+from docutils import nodes
 from latex2mathml.converter import convert
-
-# What pymdownx.arithmatex leaves of `$...$` and `$$...$$`.
-FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.S)
 
 # Browsers leave no room around a function's name, and too much around a slash.
 SPACING = {
@@ -17,15 +13,16 @@ SPACING = {
 }
 
 
-def _as_mathml(found: re.Match[str]) -> str:
-    tag, tex = found[1], html.unescape(found[2]).strip()
-    mathml = convert(tex, display="block" if tag == "div" else "inline")
+def visit_formula(writer, node):
+    is_block, tex = isinstance(node, nodes.math_block), node.astext().strip()
+    mathml = convert(tex, display="block" if is_block else "inline")
     if unknown := re.search(r"\\[a-zA-Z]+", mathml):
         raise ValueError(f"{unknown[0]} is no known command, in the formula {tex}")
     for pattern, spaced in SPACING.items():
         mathml = re.sub(pattern, spaced, mathml)
-    return f'<{tag} class="formula">{mathml}</{tag}>'
+    writer.body.append(f'<div class="formula">{mathml}</div>' if is_block else mathml)
+    raise nodes.SkipNode
 
 
-def on_page_content(content: str, **_: Any) -> str:
-    return FORMULA.sub(_as_mathml, content)
+def setup(app):
+    app.add_html_math_renderer("mathml", (visit_formula, None), (visit_formula, None))

@@ -1,49 +1,71 @@
 """Makes the reference: a page of docstrings for each public module, and every command's help."""
 
 import inspect
-import json
-import sys
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from types import ModuleType
-from typing import Any
-
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
+import re
+import shutil
 
 import jaxcl
 from tests import interface
 
 
-def _entries(things: Mapping[str, Any]) -> Iterator[str]:
-    """mkdocstrings' directives. They show the members that docs/api.md lists, and no others."""
+def entries(things):
+    """Autodoc's directives, for the members that `tests/interface.md` lists and no others."""
     for name, thing in things.items():
-        members = list(interface.public_members(thing)) if inspect.isclass(thing) else []
-        options = {"members": members or False, "merge_init_into_class": interface.is_made(thing)}
-        # By where it is defined, since `learners.der` is a module too.
-        yield f"::: {thing.__module__}.{name}\n    options: {json.dumps(options)}"
+        if not inspect.isclass(thing):
+            yield f".. autofunction:: {name}"
+            continue
+        members = ", ".join(interface.public_members(thing))
+        options = f":members: {members}\n   :undoc-members:\n   :inherited-members:" * bool(members)
+        yield f".. autoclass:: {name}{'' if interface.is_made(thing) else '()'}\n   {options}"
 
 
-def _module_page(module: ModuleType, own: Mapping[str, Any], aliases: list[str]) -> str:
-    also = f"Also here: {', '.join(f'`{alias}`' for alias in aliases)}." * bool(aliases)
-    return "\n\n".join([f"# {module.__name__}", inspect.getdoc(module) or "", also, *_entries(own)])
+def titled(title, paragraphs):
+    return "\n\n".join([f"{title}\n{'=' * len(title)}", *paragraphs])
 
 
-def _pages() -> Iterator[tuple[str, str]]:
+def pages():
     for module, own, aliases in interface.public_modules(jaxcl, set()):
-        yield module.__name__, _module_page(module, own, aliases)
-    returned = {cls.__name__: cls for cls in interface.RETURNED_ONLY}
-    yield "returned", "\n\n".join(["# Types that are only returned", *_entries(returned)])
+        name = module.__name__
+        also = f"Also here: {', '.join(f'`{alias}`' for alias in aliases)}." * bool(aliases)
+        yield f"{name}.rst", titled(name, [f".. automodule:: {name}", also, *entries(own)])
+    returned = {f"{cls.__module__}.{cls.__name__}": cls for cls in interface.RETURNED_ONLY}
+    yield "returned.rst", titled("Types that are only returned", entries(returned))
     helps = (
         f"## jaxcl {name}\n\n```text\n{parser.format_help(['all'])}```"
         for name, parser in interface.commands().items()
     )
-    yield "commands", "\n\n".join(["# The commands", *helps])
+    yield "commands.md", "\n\n".join(["# The commands", *helps])
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    for name, content in _pages():
-        files.append(File.generated(config, f"reference/{name}.md", content=content))
-    return files
+def write_pages(app):
+    shutil.rmtree(folder := app.srcdir / "docs" / "reference", ignore_errors=True)
+    folder.mkdir()
+    for name, content in pages():
+        (folder / name).write_text(content + "\n", "utf-8")
+
+
+def as_plain_text(app, what, name, thing, options, lines):
+    """Docstrings are written for `help()`. Sphinx would take some of their signs for markup."""
+    if lines and lines[0].startswith("Alias for field number"):
+        lines.clear()
+    if lines and what in ("attribute", "data", "property"):
+        lines[0] = f": {lines[0]}"  # What stands before the first colon is taken for a type.
+    is_example = False
+    for at, line in enumerate(lines):
+        is_example = line.startswith(">>>") or (is_example and bool(line))
+        parts = re.split(r"(`[^`]*`|\*\*)", line)
+        parts[::2] = (re.sub(r"[|*]|_(?![A-Za-z0-9])", r"\\\g<0>", part) for part in parts[::2])
+        parts[1::2] = (part + r"\ " * part.startswith("`") for part in parts[1::2])
+        lines[at] = line if is_example else "".join(parts)
+
+
+def short_signature(app, what, name, thing, options, signature, returns):
+    """The options that a function passes on are explained below it, and would fill a screen."""
+    return (interface.signature(thing), None) if signature not in (None, "", "()") else None
+
+
+def setup(app):
+    app.setup_extension("sphinx.ext.autodoc")
+    app.connect("builder-inited", write_pages)
+    app.connect("autodoc-process-signature", short_signature)
+    app.connect("autodoc-process-docstring", as_plain_text, priority=400)
