@@ -39,12 +39,15 @@ class Now:
     key: Key
     """This call's own."""
     hyper: Hyper
+    """The hyperparameters, by name."""
     info: TaskInfo
+    """The task's `number` from 0, its `head`, and the mask of its `classes`."""
     batch: Batch
     """The minibatch in a step, and otherwise the task's examples. It is not augmented."""
     weights: Weights
     """Those being trained. Unless a part asks for `every_head`, they have the task's head alone."""
     frozen: Tree
+    """The weights that no gradient changes."""
     memory: Tree = None
     """The part's own. Any `Weights` in it have the same heads as `weights`."""
     step_inputs: Tree = None
@@ -53,6 +56,7 @@ class Now:
     replayed: Any = None
     """In a step: the `Examples` that the part's `replay` gave."""
     replayed_outputs: Any = None
+    """The model's outputs on those."""
     gradient: Weights | None = None
     """In `gradients` and `after_step`: the gradient of the loss, without any penalty."""
     update: Weights | None = None
@@ -90,7 +94,13 @@ class Now:
     def predict(
         self, x: Tree, info: TaskInfo | None = None, weights: Weights | None = None
     ) -> Tree:
-        """Outputs as at test time, by default for this task and with these weights."""
+        """Outputs as at test time, by default for this task and with these weights.
+
+        Args:
+            x: a batch of inputs.
+            info: the task that they belong to.
+            weights: others than those being trained.
+        """
         weights = (self.weights if weights is None else weights)._replace(frozen=self.frozen)
         return self.model.apply(weights, self.info if info is None else info, x)
 
