@@ -1,4 +1,4 @@
-"""A SIGTERM stops a resumable sweep with its checkpoint written, and leaves the caller's handler."""
+"""A SIGTERM stops a resumable sweep with its checkpoint written, and keeps the caller's handler."""
 
 import faulthandler
 import signal

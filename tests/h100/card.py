@@ -48,7 +48,7 @@ def h100():
 
 
 def compiled(jitted, arguments, kernels):
-    """For arguments like these. Programs share most of their kernels, through the file `kernels`."""
+    """For arguments like these. Programs share most kernels, through the file `kernels`."""
 
     def on_the_card(leaf):
         kind, there = jax.typeof(leaf), jax.sharding.SingleDeviceSharding(h100())

@@ -1,4 +1,4 @@
-"""Finds what would slow a GPU in the text of an optimised program. Each check lists its findings."""
+"""What would slow a GPU, in the text of an optimised program. Each check lists its findings."""
 
 import math
 import re
@@ -90,7 +90,7 @@ def cudnn_calls(program):
 
 
 def slow_convolutions(program, kernel_side):
-    """Those left to XLA's own loops, and kernels' gradients that slide a whole image as a window."""
+    """Those left to XLA's own loops, and kernels' gradients whose window is a whole image."""
 
     def side(call):
         return max(map(int, call.field(r"window=\{size=([\dx]+)").split("x")))

@@ -48,7 +48,7 @@ def fresh_traces():
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
-    return functools.partial(swept, "/tmp/h100-work/kernels")
+    return functools.partial(swept, tmp_path_factory.mktemp("h100") / "kernels")
 
 
 @functools.cache
@@ -67,20 +67,6 @@ def faults_of(program):
         "convolutions": hlo.slow_convolutions(program.instructions, KERNEL_SIDE),
         "memory": [(program.needed, program.estimate)] * (program.needed > program.estimate),
     }
-    import os
-
-    print(
-        "FOUND",
-        os.times()[:4],
-        program.needed / program.estimate,
-        found,
-        [
-            e
-            for e in program.instructions
-            if e.operation == "copy" and e.depth > 1 and max(e.sizes, default=0) > 100000
-        ],
-        flush=True,
-    )
     return {name: each for name, each in found.items() if each}
 
 
