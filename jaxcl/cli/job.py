@@ -20,7 +20,7 @@ from jaxcl.cli.experiment_flags import (
     TABLE,
     WHOLE_MODEL_RATE,
 )
-from jaxcl.cli.presets import preset_roles
+from jaxcl.cli.presets import preset_roles, with_tuning_overlap
 from jaxcl.cli.terminal import progress_bar
 from jaxcl.engine import Run
 from jaxcl.engine.run_options import Callback, choose_predictor
@@ -97,6 +97,7 @@ def _images(flags: Flags, stored: Folder | None) -> Source:
     if "tasks" not in options:
         options["tasks"] = flags.get("tasks", len(flags.get("angles", ())) or DEFAULT_TASKS)
     dataset, reading = load_dataset(flags)
+    dataset = with_tuning_overlap(flags, dataset)
     stream = factory(dataset, **options, **preset_roles(flags, dataset, roles))
     options = {"name": flags["stream"], **options}
     return _described(stream, {"classes": dataset.class_names, **reading}, options)

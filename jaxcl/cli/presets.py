@@ -1,5 +1,6 @@
 """Named sets of flags for `jaxcl run`. docs/experiments.md says how they were tuned."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,10 @@ TASKS = 120
 SELF_SAMPLES = 500
 """The most bound examples that a preset gives a task under `self`."""
 MODELS_OF_RAW_INPUTS = ("cnn", "resnet18", "transformer")
+TUNED_ON_THE_DIGITS = (
+    "the presets were tuned on pools of MNIST that overlap the default digits. Give --data, such "
+    "as tfds:mnist"
+)
 
 
 class Preset(NamedTuple):
@@ -158,6 +163,14 @@ def with_preset(flags: Mapping[str, Any]) -> dict[str, Any]:
         group = getattr(preset, name)
         values |= group if flags.get(name, group[name]) == group[name] else {}
     return values | dict(flags)
+
+
+def with_tuning_overlap(flags: Mapping[str, Any], dataset: Dataset) -> Dataset:
+    """The default digits have pools of their own, so a preset has seen their bound examples."""
+    if "preset" not in flags or "data" in flags:
+        return dataset
+    failed = {2: TUNED_ON_THE_DIGITS, **dataset.failed_premises}
+    return dataclasses.replace(dataset, failed_premises=failed)
 
 
 def preset_roles(

@@ -68,6 +68,22 @@ def test_only_a_plain_learner_gets_more_steps_in_blocks(flags):
     assert (plain["min_steps"], plain["batch_size"]) == (60, 32)
 
 
+def test_only_a_preset_on_the_default_digits_fails_premise_2(flags, run_flags, digits_folder):
+    words = "split-mnist", "--features", "none"
+    assert "Give --data" in load_source(flags(*words)).stream.failed_premises[2]
+    assert not load_source(flags(*words, "--data", digits_folder)).stream.failed_premises
+    assert not load_source(run_flags("split")).stream.failed_premises
+
+
+@pytest.mark.slow
+def test_a_preset_certifies_nothing_on_the_digits_that_it_was_tuned_on(jaxcl_command):
+    words = "--preset", "class-mnist", "--width", 20, "--features", "none", "--seeds", 1
+    (seed,) = json.loads(jaxcl_command("run", *words, "--json").out)["seeds"]
+    for statement in seed, seed["final_model"], seed["certified_forgetting"]:
+        assert not statement["certified"]
+        assert "tuned on pools of MNIST" in " ".join(statement["reasons"])
+
+
 SMALL_TRUNK = "--tasks", 3, "--hidden", 16, "--replay-examples", 3000
 
 
