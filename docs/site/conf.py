@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from docutils import nodes
 from pygments.lexers.shell import BashLexer
 
 sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[2])]
@@ -15,6 +16,8 @@ CONTENTS = {
     "Theory and figures": "docs/theorems docs/paper docs/results docs/performance",
     "Reference": "docs/reference/* docs/formats CHANGELOG CONTRIBUTING",
 }
+
+LONGEST_UNBROKEN_CELL = 14
 
 project = html_title = "jaxcl"
 root_doc = "README"
@@ -50,6 +53,12 @@ def add_contents(app, page, source):
         source[0] += "\n" + "\n".join(lines) + "\n"
 
 
+def mark_long_cells(app, tree):
+    for cell in tree.findall(nodes.entry):
+        if len(cell.astext()) > LONGEST_UNBROKEN_CELL:
+            cell["classes"].append("long")
+
+
 def add_index(app, error):
     if error is None:
         shutil.copy(app.outdir / f"{root_doc}.html", app.outdir / "index.html")
@@ -58,4 +67,5 @@ def add_index(app, error):
 def setup(app):
     app.add_lexer("console", BashLexer)  # Those blocks have no prompt.
     app.connect("source-read", add_contents)
+    app.connect("doctree-read", mark_long_cells)
     app.connect("build-finished", add_index)

@@ -5,11 +5,12 @@ import re
 from docutils import nodes
 from latex2mathml.converter import convert
 
-# Browsers leave no room around a function's name, and too much around a slash.
+# Browsers leave no room around a function's name, and too much around a slash or a sign.
 SPACING = {
     r"<mi>(exp|ln)</mi>(?=<mo\b)": r'<mo lspace="0.17em" rspace="0">\1</mo>',
     r"<mi>(exp|ln)</mi>": r'<mo lspace="0.17em" rspace="0.17em">\1</mo>',
     r"<mo>&#x0002F;</mo>": '<mo lspace="0" rspace="0">/</mo>',
+    r"(&#x00028;</mo>|&#x0003D;</mo>)<mo>&#x02212;": r'\1<mo lspace="0" rspace="0">&#x02212;',
 }
 
 
