@@ -49,7 +49,11 @@ class TableOptions:
     max_categories: int = 32
     """So many are told apart in each column. Later ones are treated as one."""
     time_features: bool = False
-    """Adds the hour and the weekday of `time` as features."""
+    """Adds the hour and the weekday of `time` as features.
+
+    They follow the time's own clock, so give every batch in one time zone. A file to predict then
+    needs that column too.
+    """
 
     def __post_init__(self) -> None:
         for name in ("ignore", "categorical"):
