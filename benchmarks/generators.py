@@ -28,7 +28,9 @@ def plain_noise(key, draws, like):
 SWAPS = {
     "nothing": contextlib.nullcontext(),
     "unrolled keys": mock.patch.object(prng, "unrolled", lambda key: key),
-    "the inverse of erf": mock.patch.object(prng, "_inverse_erf", jax.lax.erf_inv),
+    "the inverse of erf": mock.patch.object(
+        prng, "_as_normal", lambda x: 2**0.5 * jax.lax.erf_inv(x)
+    ),
     "all of normal_noise": mock.patch.object(prng, "normal_noise", plain_noise),
 }
 DER = learners.der(models.mlp([100, 100]), buffer_size=500, batch_size=10, optimizer=optax.sgd)

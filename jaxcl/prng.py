@@ -94,19 +94,9 @@ _UNROLLED = define_prng_impl(
 )
 
 
-# The single-precision polynomials of Giles, "Approximating the erfinv function": the coefficients
-# for the centre and for the tails, from the highest power down.
-COEFFICIENTS = (
-    (2.81022636e-08, -0.000200214257),
-    (3.43273939e-07, 0.000100950558),
-    (-3.5233877e-06, 0.00134934322),
-    (-4.39150654e-06, -0.00367342844),
-    (0.00021858087, 0.00573950773),
-    (-0.00125372503, -0.0076224613),
-    (-0.00417768164, 0.00943887047),
-    (0.246640727, 1.00167406),
-    (1.50140941, 2.83297682),
-)
+# √2 erfinv(x) / x is within 1e-5 of this ratio of cubics in −log(1 − x²), a minimax fit up to 15.3.
+NUMERATOR = (0.0080241579, 0.075656574, 0.42209262, 1.2533111)
+DENOMINATOR = (0.00041974993, 0.028033803, 0.074879925, 1.0)
 
 
 def normal_noise(key: Key, draws: int, like: Tree) -> Tree:
@@ -121,8 +111,7 @@ def normal_noise(key: Key, draws: int, like: Tree) -> Tree:
     bits = mixed(mixed(_counters((1, max(ends, default=0))) * GOLDEN + first) ^ second)
     # The centres of 2²³ equal parts of (−1, 1).
     uniform = ((bits >> 9).astype(np.int32) * 2 + (1 - 2**23)).astype(np.float32) * 2.0**-23
-    # Without the barrier, XLA would make a bias's noise again for each example.
-    noise = lax.optimization_barrier(math.sqrt(2) * _inverse_erf(uniform))
+    noise = _as_normal(uniform)
     return structure.unflatten(
         noise[:, end - leaf.size : end].reshape(draws, *leaf.shape)
         for leaf, end in zip(leaves, ends, strict=True)
@@ -137,14 +126,13 @@ def mixed(word: jax.Array) -> jax.Array:
     return word ^ word >> 16
 
 
-def _inverse_erf(x: jax.Array) -> jax.Array:
-    # `lax.erf_inv` is this with `log1p`, which is slower and adds no precision here.
-    depth = -jnp.log(1 - x * x)
-    is_central = depth < 5
-    place, total = jnp.where(is_central, depth - 2.5, jnp.sqrt(depth) - 3), jnp.zeros_like(x)
-    for central, tail in COEFFICIENTS:
-        total = total * place + jnp.where(is_central, np.float32(central), np.float32(tail))
-    return total * x
+def _as_normal(uniform: jax.Array) -> jax.Array:
+    """Ends in a division, which XLA does not copy into each kernel that reads the result."""
+    depth = -jnp.log(1 - uniform * uniform)
+    above, below = (
+        ((a * depth + b) * depth + c) * depth + d for a, b, c, d in (NUMERATOR, DENOMINATOR)
+    )
+    return uniform * above / below
 
 
 def fast_key(words: jax.Array) -> Key:

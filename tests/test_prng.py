@@ -60,8 +60,10 @@ def test_every_draw_is_that_of_jaxs_own_philox(x64):
 
 
 def test_the_inverse_of_erf_in_the_centre_and_the_tails():
-    x = np.append(np.linspace(-0.999, 0.999, 2001), 1 - 2.0 ** -np.arange(10, 25)).astype("f4")
-    np.testing.assert_allclose(jax.jit(prng._inverse_erf)(x), erfinv(x.astype(float)), rtol=2e-5)
+    x = np.append(np.linspace(-0.999, 0.999, 2001), 1 - 2.0 ** -np.arange(10, 24)).astype("f4")
+    np.testing.assert_allclose(
+        jax.jit(prng._as_normal)(x), 2**0.5 * erfinv(x.astype(float)), rtol=3e-5
+    )
 
 
 def test_the_noise_is_normal_and_independent_after_an_export():

@@ -29,6 +29,8 @@ WORKING_MEMORY_FACTOR = 16
 # A batch leaves the rest for the runs that wait, and for the copies that stacking makes.
 SHARE_FOR_A_BATCH = 1 / 2
 FALLBACK_DEVICE_BYTES = 4 * 2**30
+# XLA stops at 256 bits, even on a processor that has wider vectors.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 BY_RUN, EVERYWHERE = PartitionSpec("runs"), PartitionSpec()
 
@@ -190,7 +192,8 @@ def _for_layout(
         program = _sharded(on_one_device, layout)
     else:
         whole = function if layout.runs == 1 else on_one_device
-        program = kept(whole, lambda *_: name and f"{name} {layout.runs}")
+        options = CPU_OPTIONS if on_cpu else None
+        program = kept(whole, lambda *_: name and f"{name} {layout.runs}", compiler_options=options)
         program = _guarded(program, layout, in_turn=on_cpu and can_block)
     if layout.runs == 1:
         return lambda owns, shared: [program(*owns, shared)]

@@ -49,8 +49,7 @@ class Reservoir(NamedTuple):
 
     def draw(self, key: Key, count: int, now: TaskInfo) -> Examples:
         """`count` random examples, with replacement, as they are met during the task `now`."""
-        slots = jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
-        x, y, info, _, extra = rows_of(self, slots)
+        x, y, info, _, extra = rows_of(self, _random_slots(key, count, self.filled))
         return Examples(x, y, info.as_of(now), extra)
 
     def offer(self, key: Key, info: TaskInfo, batch: Batch, extra: Tree = None) -> "Reservoir":
@@ -95,7 +94,8 @@ class Reservoir(NamedTuple):
 
     def _candidates(self, key: Key, info: TaskInfo, batch: Batch, extra: Tree) -> "Reservoir":
         rows = len(batch.mask)
-        drawn = jax.vmap(lambda k: jax.random.uniform(k, dtype=jnp.float32))(row_keys(key, rows))
+        keys = row_keys(prng.unrolled(key), rows)
+        drawn = jax.vmap(lambda own: jax.random.uniform(own, dtype=jnp.float32))(keys)
         infos = jax.tree.map(
             lambda leaf, old: jnp.broadcast_to(leaf, (rows, *old.shape[1:])), info, self.info
         )
@@ -138,7 +138,11 @@ class Recent(NamedTuple):
         return Recent(x, y, infos, filled, (self.next_slot + added) % size)
 
     def random_slots(self, key: Key, count: int) -> jax.Array:
-        return jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
+        return _random_slots(key, count, self.filled)
+
+
+def _random_slots(key: Key, count: int, filled: jax.Array) -> jax.Array:
+    return jax.random.randint(prng.unrolled(key), (count,), 0, jnp.maximum(filled, 1))
 
 
 class Stocked(NamedTuple):
@@ -184,8 +188,7 @@ def buffered(
         return now.replace(memory=Stocked(buffer, draw(now, key, buffer)))
 
     def store_minibatch(now: Now) -> Now:
-        # On a CPU each use of JAX's default generator is a loop, which a small step would feel.
-        offer_key, draw_key = jax.random.split(prng.unrolled(now.key))
+        offer_key, draw_key = prng.split(now.key)
         offered = now.batch_info, now.batch, keep and keep(now)
         return stocked(now, draw_key, now.memory.buffer.offer_in_place(offer_key, *offered))
 

@@ -184,7 +184,7 @@ class Schedule:
             functools.reduce(prng.fold_in, (LABELS, again, family), key),
             len(bound.ids),
         )
-        labels = jax.random.randint(label_key, (everywhere,), 0, tables.strata[row])
+        labels = jax.random.randint(prng.unrolled(label_key), (everywhere,), 0, tables.strata[row])
         taken = jnp.zeros(most, int).at[labels].add((jnp.arange(everywhere) < start).astype(int))
         own = labels[start + places]
         places, salts = taken[own] + earlier_alike(own), family * most + own
