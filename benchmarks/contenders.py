@@ -181,7 +181,8 @@ class Contender:
             process.shutdown()
 
     def finish(self):
-        median, memory = float(np.median(self.seconds)), self._in_each(_peak_mebibytes)
+        median = float(np.median(self.seconds or [self.first]))
+        memory = self._in_each(_peak_mebibytes)
         self.close()
         return {
             "seconds": median,

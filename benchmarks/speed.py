@@ -3,13 +3,15 @@
     pip install torch
     python benchmarks/speed.py [--json] [--rows 1,3] [--data MNIST] [--cifar CIFAR]
 
-It needs no download. The sides alternate, and times are medians after a first round, whose excess
-is reported as compile time. Exits with 1 if the sides' accuracies disagree.
+It needs no download. The sides alternate, and times are medians. A whole process goes from starting
+Python to the answer. The work alone is the same job again, in a process that has done it once.
+Exits with 1 if the sides' accuracies disagree.
 """
 
 import argparse
 import json
 import os
+import statistics
 import sys
 import tempfile
 
@@ -22,11 +24,13 @@ ERROR_TOLERANCE = 0.04
 
 # Keeps glibc from handing large blocks back, which costs PyTorch a page fault for every 4 KiB.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-OVER_BEST_PEER = 1.1
+OVER_BEST_PEER = 1.25
+WHOLE_PROCESS = {"warm": 1.0, "cold": 0.8}
+MOST_MEMORY = 1.5
 
 AGAINST_PYTORCH = [
-    ("The paper's MNIST CNN, EWC", 1.6, Work("cnn", "ewc", train=2560, stream="plain")),
-    ("The paper's CIFAR CNN, SGD", 1.3, Work("cnn", train=2560, colour=True, stream="plain")),
+    ("The paper's MNIST CNN, EWC", 2.0, Work("cnn", "ewc", train=2560, stream="plain")),
+    ("The paper's CIFAR CNN, SGD", 1.5, Work("cnn", train=2560, colour=True, stream="plain")),
     ("MLP 400-400, 5 seeds, EWC", 1.5, Work("mlp", "ewc", 5, epochs=2)),
     ("MLP 400-400, 5 seeds, VI with 3 draws", 1.5, Work("mlp", "vi", 5)),
     ("MLP 32-32, batch 32, 32 seeds", 10.0, Work("mlp", "sgd", 32, (32, 32), 32, epochs=2)),
@@ -93,6 +97,23 @@ def keen_peers(work, examples, other_way):
     return peers
 
 
+def whole_processes(work, data, plain, rounds):
+    """Ours with an empty cache and then with a full one, and the plain loop's."""
+    found = {"cold": [], "warm": [], "pytorch": []}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            ours = contenders.cached_job, cache, work, data
+            for results, job in zip(found.values(), (ours, ours, plain), strict=True):
+                results.append(Contender(*job).finish())
+    return {
+        side: {
+            "seconds": statistics.median(each["whole_seconds"] for each in results),
+            "peak_mib": statistics.median(each["peak_mib"] or 0 for each in results),
+        }
+        for side, results in found.items()
+    }
+
+
 def against_pytorch(name, required, work, data, rounds, peak, plain_only):
     examples = in_new_process(contenders.planned_examples, work, data)
     plain, other_way = plain_loop(work, examples)
@@ -101,8 +122,8 @@ def against_pytorch(name, required, work, data, rounds, peak, plain_only):
     )
     with tempfile.TemporaryDirectory() as cache:
         sides = [Contender(contenders.cached_job, cache, work, data), *peers.values()]
-        (warm := Contender(contenders.cached_job, cache, work, data)).close()
         ours, *results = race(sides, rounds)
+    whole = whole_processes(work, data, (contenders.pytorch_job, work, examples, other_way), rounds)
     theirs = dict(zip(peers, results, strict=True))
     best = min(theirs, key=lambda peer: theirs[peer]["seconds"])
     ratio, over_best = (peer["seconds"] / ours["seconds"] for peer in (results[0], theirs[best]))
@@ -118,7 +139,8 @@ def against_pytorch(name, required, work, data, rounds, peak, plain_only):
         "same_accuracy": max(gaps) <= ERROR_TOLERANCE,
         "examples_per_second": work.examples / ours["seconds"],
         "share_of_matmul_peak": work.flops / ours["seconds"] / 1e9 / peak,
-        "jaxcl": ours | {"warm_whole_seconds": warm.whole},
+        "whole_process": whole,
+        "jaxcl": ours,
         "pytorch": results[0],
         "peers": theirs,
     }
@@ -158,20 +180,34 @@ def sweeping(data, rounds):
     return {"work": work, "ratio": worst, "required": 1.1, "met": worst <= 1.1, "models": models}
 
 
+def verdict(is_met):
+    return "met" if is_met else "MISSED"
+
+
+def describe_processes(whole):
+    theirs = whole["pytorch"]
+    yield f"    the plain loop's process: {theirs['seconds']:.1f} s, {theirs['peak_mib']:,.0f} MiB"
+    for side, least in WHOLE_PROCESS.items():
+        ratio = theirs["seconds"] / whole[side]["seconds"]
+        memory = whole[side]["peak_mib"] / max(theirs["peak_mib"], 1)
+        yield (
+            f"    ours, {side}: {ratio:.2f} times as fast ({verdict(ratio >= least)}), "
+            f"in {memory:.2f} times the memory ({verdict(memory <= MOST_MEMORY)})"
+        )
+
+
 def describe(row):
-    verdict = "met" if row["met"] else "MISSED"
-    lines = [f"{row['work']}: {row['ratio']:.2f} (required {row['required']:g}, {verdict})"]
+    lines = [f"{row['work']}: {row['ratio']:.2f} (required {row['required']:g}, "]
+    lines[0] += f"{verdict(row['met'])})"
     if "best_peer" in row:
-        verdict = "met" if row["met_against_best_peer"] else "MISSED"
-        lines[0] += f"; {row['ratio_to_best_peer']:.2f} over {row['best_peer']} ({verdict})"
+        lines[0] += f"; {row['ratio_to_best_peer']:.2f} over {row['best_peer']} "
+        lines[0] += f"({verdict(row['met_against_best_peer'])})"
+        lines += describe_processes(row["whole_process"])
     sides = {side: row[side] for side in ("jaxcl", "training_alone") if side in row}
     for side, result in (sides | row.get("peers", {})).items():
-        error, warm = result["test_error"], result.get("warm_whole_seconds")
+        error = result["test_error"]
         lines.append(
-            f"    {side}: {result['seconds']:.2f} s, compile {result['compile_seconds']:.1f} s, "
-            f"whole process {result['whole_seconds']:.1f} s"
-            + ("" if warm is None else f" cold and {warm:.1f} s warm")
-            + f", peak {result['peak_mib'] or 0:,.0f} MiB"
+            f"    {side}: {result['seconds']:.2f} s, compile {result['compile_seconds']:.1f} s"
             + ("" if error is None else f", test error {error:.1%}")
         )
     if "share_of_matmul_peak" in row:

@@ -23,22 +23,14 @@ def ratios(results: dict) -> str:
 
 
 def processes(results: dict) -> str:
-    ours = {
-        "The work alone": "seconds",
-        "Tracing and compiling": "compile_seconds",
-        "Whole process, cold": "whole_seconds",
-        "Warm": "warm_whole_seconds",
-    }
-    rows = (
-        (
-            row["work"],
-            *(f"{row['jaxcl'][name]:.1f}" for name in ours.values()),
-            f"{row['pytorch']['whole_seconds']:.1f}",
-            f"{row['jaxcl']['peak_mib']:.0f}, {row['pytorch']['peak_mib']:.0f}",
-        )
-        for row in _races(results)
-    )
-    return markdown(["Work", *ours, "The plain loop's process", "Peak MiB, ours and theirs"], rows)
+    def shown(row: dict) -> list[str]:
+        theirs, *ours = sides = [row["whole_process"][name] for name in ("pytorch", "warm", "cold")]
+        times = (f"{own['seconds']:.1f} ({theirs['seconds'] / own['seconds']:.2f})" for own in ours)
+        memory = ", ".join(f"{side['peak_mib']:.0f}" for side in sides)
+        return [row["work"], f"{theirs['seconds']:.1f}", *times, memory]
+
+    times = "PyTorch, s", "Warm, s (times as fast)", "Cold, s (times as fast)"
+    return markdown(["Work", *times, "Peak MiB: PyTorch, warm, cold"], map(shown, _races(results)))
 
 
 def overheads(results: dict) -> str:

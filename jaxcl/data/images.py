@@ -14,8 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from rich.console import Console
-from rich.progress import track
 
 from jaxcl.data.cache import Unread
 from jaxcl.data.contents import Contents, Request, labelled
@@ -109,6 +107,9 @@ def decode_all(
             return _pixels(image, shape)
 
     if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
         records = track(records, "Decoding", count, console=Console(stderr=True), transient=True)
     remaining = iter(records)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

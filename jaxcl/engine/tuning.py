@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from rich.console import Console
-from rich.progress import Progress
 
 from jaxcl.data.history import SeenExamples
 from jaxcl.engine.pure_program import Program, program
@@ -173,6 +171,9 @@ class _Guard:
 
 @contextlib.contextmanager
 def _progress(steps: int, is_shown: bool) -> Iterator[Callable[[int, float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True, quiet=not is_shown)
     with Progress(console=console, disable=not (is_shown and console.is_terminal)) as bar:
         line = bar.add_task("tuning", total=steps)
