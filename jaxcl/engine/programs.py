@@ -14,14 +14,26 @@ from jaxcl.engine.placement import Layout, Placed
 from jaxcl.engine.scoring import Scoring
 from jaxcl.engine.task_scan import Draw, draw_task, scan_tasks
 from jaxcl.runtime.jaxpr_digests import jaxpr_digest
-from jaxcl.runtime.kept_traces import kept, name_for
+from jaxcl.runtime.kept_traces import keeps_traces, kept, kinds_of, name_for
 from jaxcl.types import ROLES, Hyper, Key, Learner, Spec, Tree
+
+_just_made: dict[Draw, Any] = {}
+"""Only a new trace can name a stream: a notebook may change what its `draw` reads."""
+
+
+def every_role(draw: Draw) -> Any:
+    """Jitted `(key, number, arrays) -> task, draws by role`, for a new experiment."""
+    _just_made.clear()
+    return _every_role_once(draw)
 
 
 @functools.lru_cache(maxsize=8)
-def every_role(draw: Draw) -> Any:
-    """Jitted `(key, number, arrays) -> task, draws by role`."""
+def _every_role_once(draw: Draw) -> Any:
+    made = _just_made[draw] = _every_role_anew(draw)
+    return made
 
+
+def _every_role_anew(draw: Draw) -> Any:
     @jax.jit
     def drawn(key: Key, number: jax.Array, arrays: Tree) -> Tree:
         given = {role: draw(key, number, role, arrays) for role in ROLES}
@@ -34,16 +46,20 @@ def trace_name(
     function: Any, arguments: Tree, learner: Learner, draw: Draw | None = None, arrays: Tree = None
 ) -> str | None:
     """As `name_for`. A stream is anyone's code, so the trace of its `draw` stands in for it."""
-    if learner.pretrained is not None:  # Its model may read its files as it is traced.
+    # A pretrained model may read its files as it is traced.
+    if learner.pretrained is not None or not keeps_traces():
         return None
     if draw is None:
         return name_for(function, arguments)
     key = jax.eval_shape(jax.random.key, 0)
-    drawn = every_role(draw).trace(key, np.int32(0), arrays)
-    if drawn.jaxpr.effects:
+    roles = _just_made.pop(draw, None) or _every_role_anew(draw)
+    try:
+        drawn = roles.trace(key, np.int32(0), arrays)
+        digest, results = jaxpr_digest(drawn.jaxpr), drawn.out_info
+    except Exception:  # `arrays` need not serve every role. The program's own trace will tell.
         return None
-    stand_in = jaxpr_digest(drawn.jaxpr), str(jax.tree.structure(drawn.out_info))
-    return name_for(function, arguments, {id(draw): stand_in})
+    stand_in = digest, jax.tree.structure(results), kinds_of(results)
+    return None if drawn.jaxpr.effects else name_for(function, arguments, {id(draw): stand_in})
 
 
 @functools.lru_cache(maxsize=8)

@@ -6,6 +6,7 @@ libraries can be followed so, since anyone else's may read a file or a clock. Th
 
 import functools
 import hashlib
+import operator
 import os
 import pickle
 import sys
@@ -14,9 +15,11 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import flax
 import jax
 import numpy as np
 import psutil
+from flax.ids import FlaxId
 from jax.extend.core import Primitive
 
 LIBRARIES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "chex")
@@ -27,6 +30,13 @@ STABLE |= {"typing", "inspect", "numbers", "_collections", "_functools", "_opera
 MOST_BYTES = 2**26
 PLAIN = {bool, int, float, str, bytes, type(None), tuple, list, dict, pickle.PickleBuffer}
 WRAPPERS = type(jax.jit(abs)), type(functools.cache(abs)), staticmethod, classmethod
+METHODS = types.FunctionType, property, functools.cached_property, *WRAPPERS
+MADE_IN_C = 1 << 8
+"""The flag of a class that cannot be changed."""
+STARTED = psutil.Process().create_time()
+"""Taken now, since a forked process runs the text that its parent read."""
+
+_first_seen: dict[str, list[Any] | None] = {}
 
 
 def fingerprint(value: Any, stand_ins: Mapping[int, Any] | None = None) -> str | None:
@@ -36,14 +46,15 @@ def fingerprint(value: Any, stand_ins: Mapping[int, Any] | None = None) -> str |
         value: functions, with whatever else their trace depends on.
         stand_ins: by `id`, what describes an object in place of its code and contents.
     """
-    if (files := _library_files()) is None:
+    if (files := _library_files()) is None or _was_patched_meanwhile():
         return None
-    devices = jax.default_backend(), str(jax.sharding.get_abstract_mesh())
-    digest = _Digest()
-    digest.write(ascii([files, sys.version, np.__version__, jax.config.values, devices]).encode())
+    device, mesh = jax.local_devices()[0], str(jax.sharding.get_abstract_mesh())
+    devices = device.platform, device.device_kind, device.client.platform_version, mesh
+    settings, digest = (jax.config.values, repr(flax.config)), _Digest()
+    digest.write(ascii([files, sys.version, np.__version__, settings, devices]).encode())
     try:
         _Follower(digest, stand_ins or {}).follow(value)
-    except (pickle.PicklingError, TypeError, ValueError, AttributeError, RecursionError):
+    except Exception:  # An object may raise anything as it is pickled.
         return None
     return digest.hash.hexdigest()
 
@@ -51,18 +62,32 @@ def fingerprint(value: Any, stand_ins: Mapping[int, Any] | None = None) -> str |
 @functools.cache
 def _library_files() -> str | None:
     """`None` if a file is newer than this process, which may then be running its earlier text."""
-    homes = (Path(str(__import__(name).__file__)).parent for name in LIBRARIES)
+    firsts = [str(__import__(name).__file__) for name in LIBRARIES]
     files = sorted(
         os.path.join(folder, name)  # noqa: PTH118 (a fifth of the time)
-        for home in homes
-        for folder, _, names in os.walk(home)
+        for first in firsts
+        for folder, _, names in os.walk(Path(first).parent)
         for name in names
         if name.endswith((".py", ".so", ".pyd"))
     )
-    stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]
-    if max(changed for *_, changed in stamps) / 1e9 >= psutil.Process().create_time():
+    try:
+        stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, firsts + files)]
+    except OSError:  # a library in an archive, or an editor's link to nothing
+        return None
+    if max(changed for *_, changed in stamps) / 1e9 >= STARTED:
         return None
     return hashlib.sha256(ascii([files, stamps]).encode()).hexdigest()
+
+
+def _was_patched_meanwhile() -> bool:
+    """Whether a library's global was replaced or reloaded. `jax.jit` keeps traces from before."""
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] in LIBRARIES and "._" not in name:
+            values = list(getattr(module, "__dict__", {}).values())
+            before = _first_seen.get(name, values)
+            is_same = before is not None and all(map(operator.is_, before, values))
+            _first_seen[name] = values if is_same else None
+    return None in _first_seen.values()
 
 
 class _Digest:
@@ -83,6 +108,7 @@ class _Follower(pickle.Pickler):
         super().__init__(digest, protocol=5)
         self.fast = True  # so that equal values give equal bytes, whether or not they are shared
         self._stand_ins, self._numbers, self._code = stand_ins, dict[int, int](), list[Any]()
+        self._modules: dict[FlaxId, int] = {}
 
     def follow(self, value: Any) -> None:
         self.dump(value)
@@ -99,6 +125,8 @@ class _Follower(pickle.Pickler):
                 self._numbers[id(value)] = len(self._code)
                 self._code.append(value)
             return "code", self._numbers[id(value)]
+        if isinstance(value, FlaxId):  # It counts every module that the process has made.
+            return "module", self._modules.setdefault(value, len(self._modules))
         if isinstance(value, types.BuiltinFunctionType):
             _require_known(value.__module__ or "builtins")
         _require_known(type(value).__module__)
@@ -117,7 +145,8 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Primitive):
         return value.name
     if isinstance(value, types.CodeType):
-        return value.co_filename, value.co_qualname, value.co_firstlineno, value.co_code
+        place = value.co_filename, value.co_qualname, value.co_firstlineno
+        return place, value.co_code, value.co_consts, value.co_names
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, WRAPPERS):
@@ -140,13 +169,22 @@ def _require_known(module: str) -> bool:
 def _of_class(kind: type) -> Any:
     name = kind.__module__, kind.__qualname__
     if not _require_known(kind.__module__):
+        # A class that a library makes on request, as `nn.remat` does, holds its caller's code.
+        if not _is_told_by_its_name(kind):
+            raise pickle.PicklingError(f"{name} does not tell what the class is")
         return name
     members = {
         label: member
         for label, member in vars(kind).items()
-        if not label.startswith("_") or isinstance(member, types.FunctionType | property)
+        # A named tuple's `__new__` belongs to no module.
+        if not label.startswith("_") or (isinstance(member, METHODS) and label != "__new__")
     }
     return name, kind.__bases__, members
+
+
+def _is_told_by_its_name(kind: type) -> bool:
+    members = vars(sys.modules[kind.__module__]).values()
+    return bool(kind.__flags__ & MADE_IN_C) or any(member is kind for member in members)
 
 
 def _of_function(function: types.FunctionType) -> Any:

@@ -40,7 +40,9 @@ def jaxpr_digest(program: Any) -> str:
             return finished[id(value)]
         if isinstance(value, tuple | list):
             return digest_of(map(of_value, value))
-        if hasattr(value, "__array__") and not isinstance(value, type):
+        if isinstance(value, type):
+            return value.__qualname__
+        if hasattr(value, "__array__"):
             return _of_array(value)
         # A rule for derivatives that was used has left its operations in the program.
         is_function = callable(value) or hasattr(value, "call_wrapped")
