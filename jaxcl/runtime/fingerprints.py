@@ -6,6 +6,7 @@ libraries can be followed so, since anyone else's may read a file or a clock. Th
 
 import functools
 import hashlib
+import marshal
 import operator
 import os
 import pickle
@@ -82,7 +83,7 @@ def _library_files() -> str | None:
 def _was_patched_meanwhile() -> bool:
     """Whether a library's global was replaced or reloaded. `jax.jit` keeps traces from before."""
     for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] in LIBRARIES and "._" not in name:
+        if "._" not in name and name.partition(".")[0] in LIBRARIES:
             values = list(getattr(module, "__dict__", {}).values())
             before = _first_seen.get(name, values)
             is_same = before is not None and all(map(operator.is_, before, values))
@@ -145,8 +146,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Primitive):
         return value.name
     if isinstance(value, types.CodeType):
-        place = value.co_filename, value.co_qualname, value.co_firstlineno
-        return place, value.co_code, value.co_consts, value.co_names
+        return marshal.dumps(value, 2)  # Later versions tell which objects are shared.
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, WRAPPERS):
@@ -158,6 +158,7 @@ def _parts(value: Any) -> Any:
     return dict(value) if isinstance(value, types.MappingProxyType) else None
 
 
+@functools.cache
 def _require_known(module: str) -> bool:
     """Whether it is jaxcl's own."""
     package = module.partition(".")[0]
@@ -182,6 +183,7 @@ def _of_class(kind: type) -> Any:
     return name, kind.__bases__, members
 
 
+@functools.cache
 def _is_told_by_its_name(kind: type) -> bool:
     members = vars(sys.modules[kind.__module__]).values()
     return bool(kind.__flags__ & MADE_IN_C) or any(member is kind for member in members)
@@ -193,15 +195,14 @@ def _of_function(function: types.FunctionType) -> Any:
     is_own = _require_known(scope.get("__name__", ""))
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     # A script may have replaced a global of ours, or an attribute of a library that we call.
-    used = list(_used(scope, sorted(set(_names_in(code))), set())) if is_own else []
+    used = list(_used(scope, _names_in(code), set())) if is_own else []
     return code, function.__defaults__, function.__kwdefaults__, cells, used
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+@functools.cache
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return sorted(set(code.co_names).union(*inner))
 
 
 def _used(scope: Mapping[str, Any], names: Collection[str], entered: set[str]) -> Iterator[Any]:
