@@ -117,7 +117,7 @@ class Placed:
         # Under jit, so that it is found anew when the arguments' types or JAX's settings change.
         self._outline = jax.jit(outline).eval_shape
         self._alone, self._layout, self.has_run = alone, layout, False
-        self._program_for, self._turn = functools.cache(self._program), threading.Lock()
+        self._name, self._programs, self._turn = name, dict[Any, Any](), threading.Lock()
 
     def __call__(self, owns: Sequence[Tree], shared: Tree) -> list[Tree]:
         leaves, self.has_run = [jax.tree.leaves(own) for own in owns], True
@@ -125,7 +125,12 @@ class Placed:
             outline = self._outline(owns[0], shared)
             passed = {at for at in outline.sources if at is not None}
             common = {at for at in passed if all(own[at] is leaves[0][at] for own in leaves)}
-            program = self._program_for(jax.tree.structure(owns[0]), outline, frozenset(common))
+            kind = jax.tree.structure(owns[0]), outline, frozenset(common)
+            if kind not in self._programs:
+                # A notebook may have changed the stream since the outline was named.
+                name = self._name(owns[0], shared) if self._programs else outline.name
+                self._programs[kind] = self._program(*kind, name)
+            program = self._programs[kind]
         varying = [
             [None if at in common else leaf for at, leaf in enumerate(own)] for own in leaves
         ]
@@ -135,13 +140,15 @@ class Placed:
             for result, own in zip(results, leaves, strict=True)
         ]
 
-    def _program(self, structure: Any, outline: _Outline, common: frozenset[int]) -> Any:
+    def _program(
+        self, structure: Any, outline: _Outline, common: frozenset[int], name: str | None
+    ) -> Any:
         def scan(varying: list[Any], others: Tree) -> Tree:
             held, shared = others
             own = structure.unflatten(held.get(place, leaf) for place, leaf in enumerate(varying))
             return computed_part(self._alone(own, shared), outline.sources)
 
-        name = outline.name and f"{outline.name} {sorted(common)}"
+        name = f"{name} {sorted(common)}" if name and name == outline.name else None
         for_layout = functools.partial(_for_layout, scan, name, outline.blocks)
         return _in_batches_that_fit(for_layout, self._layout)
 
