@@ -112,10 +112,9 @@ def normal_noise(key: Key, draws: int, like: Tree) -> Tree:
     # The centres of 2²³ equal parts of (−1, 1).
     uniform = ((bits >> 9).astype(np.int32) * 2 + (1 - 2**23)).astype(np.float32) * 2.0**-23
     noise = _as_normal(uniform)
-    return structure.unflatten(
-        noise[:, end - leaf.size : end].reshape(draws, *leaf.shape)
-        for leaf, end in zip(leaves, ends, strict=True)
-    )
+    each = zip(leaves, ends, strict=True)
+    parts = (noise[:, end - leaf.size : end].reshape(draws, *leaf.shape) for leaf, end in each)
+    return jax.tree.unflatten(structure, parts)
 
 
 @jax.jit

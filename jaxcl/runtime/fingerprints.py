@@ -150,7 +150,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, WRAPPERS):
-        return value.__wrapped__  # type: ignore[attr-defined]
+        return value.__wrapped__  # type: ignore[union-attr]
     if isinstance(value, property):
         return value.fget
     if isinstance(value, functools.cached_property):

@@ -127,7 +127,8 @@ def _exported(function: Callable[..., Tree], arguments: Tree) -> tuple[bytearray
 
     @jax.jit
     def flat(leaves: list[jax.Array]) -> list[jax.Array]:
-        results, result_structure = jax.tree.flatten(function(*structure.unflatten(leaves)))
+        given = jax.tree.unflatten(structure, leaves)
+        results, result_structure = jax.tree.flatten(function(*given))
         structures.append(result_structure)
         return results
 
