@@ -36,12 +36,13 @@ def test_blocking_operations_are_found_inside_loops(operation, alone, if_batched
 
 
 @on_cpu
-def test_batching_runs_never_batches_their_decompositions():
+def test_batching_runs_never_batches_their_decompositions(monkeypatch):
     traces = in_a_loop(jnp.linalg.eigvalsh)
     assert blocks(jax.make_jaxpr(jax.vmap(traces))(np.stack(MATRICES)).jaxpr)
-    program = Placed(traces, Layout(3))
-    assert np.allclose(program(MATRICES, ()), [3, 4, 5])
-    assert not blocks(jax.make_jaxpr(program)(MATRICES, ()).jaxpr)
+    compiled = []
+    monkeypatch.setattr(placement, "program_bytes", lambda traced: compiled.append(traced) or 0)
+    assert np.allclose(Placed(traces, Layout(3))(MATRICES, ()), [3, 4, 5])
+    assert [blocks(traced.jaxpr.jaxpr) for traced in compiled] == [False]
 
 
 @on_cpu

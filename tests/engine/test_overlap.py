@@ -26,7 +26,7 @@ def test_compiling_ahead_changes_no_result_and_compiles_nothing_twice(
             names.clear()
             learner = learners.sgd(models.linear())
             found[cores] = jaxcl.sweep(stream, learner, 2, runs_at_once=runs_at_once)
-            assert sum(name in ("jit(pruned)", "jit(on_one_device)") for name in names) == 1
+            assert sum(name in ("jit(scan)", "jit(on_one_device)") for name in names) == 1
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     for in_turn, ahead in zip(*found.values(), strict=True):
