@@ -25,7 +25,7 @@ BATCHED_STATE_BYTES_ON_CPU = 2**18
 # Larger batches gain nothing there, take long to compile, and report their progress late.
 MOST_BATCHED_ON_CPU = 32
 # A first guess at a run's memory, as a multiple of its state and task. The compiler corrects it.
-WORKING_MEMORY_FACTOR = 16
+WORKING_MEMORY_ON_CPU, WORKING_MEMORY_ELSEWHERE = 16, 40
 # A batch leaves the rest for the runs that wait, and for the copies that stacking makes.
 SHARE_FOR_A_BATCH = 1 / 2
 FALLBACK_DEVICE_BYTES = 4 * 2**30
@@ -64,7 +64,8 @@ def choose_layout(
     devices = jax.device_count() if jax.process_count() > 1 else min(jax.device_count(), runs)
     each, on_cpu = -(-runs // devices), jax.default_backend() == "cpu"
     memory, is_chosen = device_limit(FALLBACK_DEVICE_BYTES), runs_at_once is not None
-    fitting = max(memory // (WORKING_MEMORY_FACTOR * (state_bytes + task_bytes)), 1)
+    factor = WORKING_MEMORY_ON_CPU if on_cpu else WORKING_MEMORY_ELSEWHERE
+    fitting = max(memory // (factor * (state_bytes + task_bytes)), 1)
     # Cores are better used by a run each than by sharing out one run's small operations.
     threads = min(count_cores(), each, fitting) if on_cpu and devices == 1 else 1
     if runs_at_once is None:

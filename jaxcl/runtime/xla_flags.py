@@ -5,7 +5,12 @@ import os
 from jaxcl.errors import InputError
 
 # The first keeps sums in one order. The second keeps a timing from choosing among kernels.
-DETERMINISTIC = ("--xla_gpu_deterministic_ops=true", "--xla_gpu_autotune_level=0")
+# Untimed, Triton's products take tiles that some programs cannot be compiled with.
+DETERMINISTIC = (
+    "--xla_gpu_deterministic_ops=true",
+    "--xla_gpu_autotune_level=0",
+    "--xla_gpu_enable_triton_gemm=false",
+)
 
 
 def use_deterministic_gpu() -> None:

@@ -28,6 +28,8 @@ FIGURES = {
 OPTIONS = {
     # The tests ask for determinism, which users do not.
     "xla_gpu_deterministic_ops": False,
+    # Without a card to time them on, Triton's products may get tiles that do not compile.
+    "xla_gpu_enable_triton_gemm": False,
     # These only save time, in making the machine code.
     "xla_gpu_disable_gpuasm_optimizations": True,
     "xla_gpu_enable_llvm_module_compilation_parallelism": True,
@@ -57,4 +59,6 @@ def compiled(jitted, arguments, kernels):
         )
 
     lowered = jitted.lower(*jax.tree.map(on_the_card, arguments))
+    # A card that is not there takes no Python functions. Their calls stay in the program.
+    lowered._lowering.compile_args["host_callbacks"] = ()
     return lowered.compile(OPTIONS | {"xla_gpu_kernel_cache_file": str(kernels)})

@@ -11,11 +11,14 @@ from jaxcl.runtime import kept_traces
 from tests.h100 import hlo
 from tests.h100.card import FIGURES, compiled
 
+CUBLAS_WORKSPACE = 2**25
+"""An H100 needs it once, however many runs go together."""
+
 
 class Swept(NamedTuple):
     instructions: list[hlo.Instruction]
     needed: int
-    """The bytes that the compiler plans."""
+    """The bytes that the compiler plans for the runs."""
     estimate: int
     """Those that `sweep` expected when it chose how many runs go together."""
 
@@ -30,7 +33,7 @@ def swept(kernels, stream, learner, seeds=2, **options):
     def choose_layout(runs, state_bytes, task_bytes, runs_at_once):
         layout, threads = placement.choose_layout(runs, state_bytes, task_bytes, runs_at_once)
         assert layout.per_device == seeds
-        estimates.append(seeds * placement.WORKING_MEMORY_FACTOR * (state_bytes + task_bytes))
+        estimates.append(seeds * placement.WORKING_MEMORY_ELSEWHERE * (state_bytes + task_bytes))
         return layout, threads
 
     def catching(program, *_, **__):
@@ -50,4 +53,5 @@ def swept(kernels, stream, learner, seeds=2, **options):
         patch.setattr(driver, "choose_layout", choose_layout)
         jaxcl.sweep(stream, learner, seeds=range(seeds), **options)
     program = compiled(*caught.value.args, kernels)
-    return Swept(hlo.instructions(program.as_text()), memory.planned_bytes(program), estimates[-1])
+    needed = memory.planned_bytes(program) - CUBLAS_WORKSPACE
+    return Swept(hlo.instructions(program.as_text()), needed, estimates[-1])

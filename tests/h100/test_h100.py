@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.interpreters import mlir
 
 import jaxcl
 from jaxcl import learners, models, streams
@@ -111,6 +112,8 @@ def planted(compiled):
         patch.setattr(
             loops, "_in_stretches", lambda count, _, *loop: lax.fori_loop(0, count, *loop)
         )
+        # A callback is lowered with the help of a backend, and only the host has one.
+        patch.setattr(mlir.ModuleContext, "get_backend", lambda *_, **__: jax.devices()[0].client)
         patch.setattr(loops, "_writes", lambda _, pairs: [None] * len(pairs))
         patch.setattr(native_convolution, "_in_halves", lambda plain, *both: plain(*both))
         learner = learners.der(models.cnn(), buffer_size=SLOTS, augment=augment)
