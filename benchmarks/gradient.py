@@ -53,12 +53,15 @@ def main():
     random = np.random.default_rng(0)
     x = random.integers(0, 256, (1000 * LONG + 8000, 28, 28), np.uint8)
     dataset = jaxcl.data.from_arrays(x, x[:, 0, :10].argmax(1))
-    print("| Learner | Protocol | Forward (s) | Gradient ÷ forward | States a task |")
-    print("| --- | --- | --- | --- | --- |")
+    headings = "Forward (s) | Gradient ÷ forward | States a task | The gradient's compiling (s)"
+    print(f"| Learner | Protocol | {headings} |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for name in parser.parse_args().learners:
         for protocol in ("holdout", "self"):
             short, long = (program_of(dataset, name, protocol, tasks) for tasks in (SHORT, LONG))
-            both = compiled(certificate, short), compiled(jax.grad(certificate), short)
+            both, start = [compiled(certificate, short)], time.perf_counter()
+            both.append(compiled(jax.grad(certificate), short))
+            compiling = time.perf_counter() - start
             times = [[seconds(*each) for each in both] for _ in range(REPEATS + 1)][1:]
             forward, backward = map(statistics.median, zip(*times, strict=True))
             small, large = (
@@ -68,9 +71,10 @@ def main():
             state = jax.eval_shape(lambda long=long: long(long.hyper, 0)).state
             size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
             growth = (large - small) / (LONG - SHORT) / size
-            figures = f"{forward:.2f} | {backward / forward:.1f} | {growth:.3f}"
+            figures = f"{forward:.2f} | {backward / forward:.1f} | {growth:.3f} | {compiling:.0f}"
             print(f"| `{name}` | `{protocol}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_enable_compilation_cache", False)
     main()

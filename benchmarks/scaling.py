@@ -5,6 +5,7 @@ python benchmarks/scaling.py [--data PATH]
 
 import argparse
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -49,6 +50,7 @@ def main():
         print(json.dumps(measure(arguments)))
         return
 
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     results = [
         json.loads(subprocess.check_output([sys.executable, *sys.argv, "--tasks", str(tasks)]))
         for _ in range(arguments.rounds)

@@ -33,11 +33,19 @@ def test_the_readmes_sentences_quote_the_results():
     (mnist, *_) = (row for row in manual.read("audit_savings") if row.get("data") == "MNIST")
     races = [row for row in manual.read("speed")["ratios"] if "best_peer" in row]
     ratios = [row["ratio"] for row in races]
+    warm, cold = (
+        [
+            row["whole_process"]["pytorch"]["seconds"] / row["whole_process"][side]["seconds"]
+            for row in races
+        ]
+        for side in ("warm", "cold")
+    )
     readme = " ".join(text(ROOT / "README.md").split())
     for quoted in [
         f"{agree} of {len(cells)} published",
         f"{mnist['labels_saved']:.1f} times fewer labels",
         f"{min(ratios):.1f} to {max(ratios):.0f} times",
+        *(f"{min(each):.1f} to {max(each):.1f} times" for each in (warm, cold)),
     ]:
         assert quoted in readme
 

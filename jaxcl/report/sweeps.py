@@ -24,9 +24,6 @@ from jaxcl.report.measures import (
     seed_table,
 )
 from jaxcl.report.plasticity import diagnostics_table, plasticity_finding
-from jaxcl.report.plasticity_plot import plasticity_figure
-from jaxcl.report.plots import png
-from jaxcl.report.risk_plots import risk_figure
 from jaxcl.report.statements import final_figures, lead
 from jaxcl.store.checkpoints import FORMAT_VERSION
 from jaxcl.store.files import json_bytes, write_together
@@ -73,6 +70,11 @@ def describe_sweep(runs: Sequence[Run]) -> Document:
 
 def save_summary(folder: Path, summary: Document, title: str) -> None:
     """Writes `describe_sweep`'s fields, and the plots, into the runs' folder."""
+    # matplotlib takes half a second to import, which a run without a folder is spared.
+    from jaxcl.report.plasticity_plot import plasticity_figure
+    from jaxcl.report.plots import png
+    from jaxcl.report.risk_plots import risk_figure
+
     stored = read_folder(folder)
     files = {
         "summary.json": json_bytes({"format": FORMAT_VERSION, **summary.fields}),
