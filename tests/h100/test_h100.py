@@ -33,7 +33,7 @@ BUFFER = SLOTS * SIDE**2
 # How many loops ask the host for their count, since spare turns would cost more than asking.
 ASKING = {
     # Once an epoch, whether there is anything to train on.
-    **dict.fromkeys(["gdumb", "icarl", "joint"], 1),
+    **dict.fromkeys(["gdumb", "icarl", "joint", "vcl"], 1),
     # Once a task, whether the factorisation must be tried again.
     "ranpac": 1,
 }

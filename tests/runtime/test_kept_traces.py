@@ -375,6 +375,7 @@ print(json.dumps(["_learn_and_score" in called, [run.ledger.empirical_risk.tolis
 def script(cache, data=0, **variables):
     environment = os.environ | {"JAXCL_CACHE": str(cache)} | variables
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    environment.pop("XLA_FLAGS", None)  # Unoptimised, JAX 0.12 rounds a kept trace otherwise.
     command = [sys.executable, "-c", SCRIPT, str(data)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
