@@ -82,7 +82,8 @@ def repeat(
         if any(writes):
             rule = functools.partial(_dropping, writes, is_due)
             function = functools.partial(evaluate, rule, closed_over, captured)
-        return _chosen(function(index, *merged(changing, fixed)), changes, True)
+        # In float64 mode, a loop of a static length counts in 64 bits.
+        return _chosen(function(index.astype(np.int32), *merged(changing, fixed)), changes, True)
 
     def if_due(count: jax.Array, outside: Tree, index: jax.Array, changing: list[Any]) -> list[Any]:
         is_due = index < count

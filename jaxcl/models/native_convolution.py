@@ -19,7 +19,8 @@ def native_convolution(
 ) -> jax.Array:
     """For (height, width, batch, channels) images and an HWIO kernel."""
     options = {"window_strides": strides, "padding": pads, "dimension_numbers": LAYOUT}
-    return with_grouped_slope(x, kernel, **options)
+    dtype = jnp.result_type(x, kernel)
+    return with_grouped_slope(x.astype(dtype), kernel.astype(dtype), **options)
 
 
 def with_grouped_slope(x: jax.Array, kernel: jax.Array, **options: Any) -> jax.Array:
