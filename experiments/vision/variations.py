@@ -84,7 +84,7 @@ def _scores(run: Run) -> dict[str, int]:
     pools, posterior = run.experiment.stream.pools, run.predictor.posterior
     unseen = np.concatenate([pools.test, pools.reserve])
     seen = np.flatnonzero(run.audit.seen)
-    trained = np.random.default_rng(run.tasks).choice(seen, len(unseen), replace=False)
+    trained = np.random.default_rng(run.tasks).choice(seen, len(unseen), len(seen) < len(unseen))
     mean = run.predictor._replace(posterior=posterior._replace(scale=0 * posterior.scale))
     return {
         "images": len(unseen),
